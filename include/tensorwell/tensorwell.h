@@ -1,0 +1,260 @@
+/* Tensorwell: an object store for AI data, and a path from it to GPU memory and back.
+ *
+ * Addresses   `tw://bucket/key` names objects in a store; anything else is a path to plain files.
+ * Errors      A call that can fail returns a status and describes the failure in `error`, which
+ *             may be NULL.
+ * Options     Option structs start with their own size, so that they can grow. Zero is every
+ *             field's default, and so is a NULL pointer to the struct:
+ *                 tw_loader_options options = {.struct_size = sizeof options, .batch_size = 64};
+ * Threads     A store may be shared by threads. Every other handle is for one thread at a time,
+ *             except where a function says otherwise.
+ * fork        No handle may be used in a child process. Open new ones there.
+ */
+#ifndef TENSORWELL_H
+#define TENSORWELL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TW_API __attribute__((visibility("default")))
+
+/* The library's version, as "major.minor.patch". */
+TW_API const char *tw_version(void);
+
+typedef enum tw_status {
+    TW_OK = 0,
+    TW_INVALID = 1,     /* an argument, address or key is malformed or past a limit */
+    TW_NOT_FOUND = 2,   /* no such store, bucket, object or file */
+    TW_DENIED = 3,      /* no permission, or a read-only store */
+    TW_NO_SPACE = 4,    /* the disk is full */
+    TW_NO_MEMORY = 5,   /* host or GPU memory ran out */
+    TW_IO = 6,          /* the system failed a read, a write or a sync */
+    TW_CORRUPT = 7,     /* stored bytes are damaged or missing */
+    TW_CHANGED = 8,     /* a plain file changed while it was read */
+    TW_UNSUPPORTED = 9, /* a newer format, or a forced path that cannot run here */
+    TW_GPU = 10,        /* there is no such GPU, or its driver failed */
+    TW_CANCELLED = 11,
+    TW_TIMEOUT = 12,
+} tw_status;
+
+typedef struct tw_error {
+    tw_status status;
+    char message[2044]; /* what failed, on what, and what to do next */
+} tw_error;
+
+/* ---- The store ---- */
+
+typedef struct tw_store tw_store;
+
+typedef struct tw_store_options {
+    size_t struct_size;
+    bool write;  /* open for writing too */
+    bool create; /* create the store if it is missing; implies `write` */
+} tw_store_options;
+
+/* Opens the store in `folder`. NULL means $TENSORWELL_STORE, else $XDG_DATA_HOME/tensorwell. */
+TW_API tw_status tw_store_open(const char *folder, const tw_store_options *options,
+                               tw_store **store, tw_error *error);
+
+/* Close the store's writers first. */
+TW_API void tw_store_close(tw_store *store);
+
+/* Valid during the call that passes it. Later versions may add fields at the end. */
+typedef struct tw_object_info {
+    const char *key;
+    uint64_t size;
+    int64_t modified_ns; /* since the Unix epoch */
+    const char *etag;    /* without quotes */
+} tw_object_info;
+
+/* Returns false to end the listing. */
+typedef bool tw_list_fn(const tw_object_info *object, void *context);
+
+/* Visits the objects whose keys start with the URL's prefix, in byte order. A listing is not a
+ * snapshot: it may or may not show what is committed while it runs. */
+TW_API tw_status tw_list(tw_store *store, const char *url, tw_list_fn *visit, void *context,
+                         tw_error *error);
+
+/* A writer stages puts and deletes, which nobody sees before tw_commit. After a failed write or
+ * sync it refuses all further work, since a retried sync can falsely succeed: open a new one. */
+typedef struct tw_writer tw_writer;
+
+TW_API tw_status tw_writer_open(tw_store *store, tw_writer **writer, tw_error *error);
+
+/* Stages an object. The commit creates its bucket if that is missing. */
+TW_API tw_status tw_put(tw_writer *writer, const char *url, const void *data, size_t size,
+                        tw_error *error);
+
+/* Stages a delete. A key that does not exist is no error. */
+TW_API tw_status tw_delete(tw_writer *writer, const char *url, tw_error *error);
+
+/* Makes the staged changes durable and visible, all of them or none. Writers of one store that
+ * commit at the same time share a transaction and its sync. */
+TW_API tw_status tw_commit(tw_writer *writer, tw_error *error);
+
+/* Drops whatever is staged. */
+TW_API void tw_writer_close(tw_writer *writer);
+
+/* ---- Transfers between storage and host or GPU memory ---- */
+
+typedef enum tw_path {
+    TW_PATH_AUTO = 0,
+    TW_PATH_MAPPED = 1, /* the GPU reads page cache that is pinned in place */
+    TW_PATH_STAGED = 2, /* through a ring of pinned host memory */
+    TW_PATH_GDS = 3,    /* through cuFile */
+    TW_PATH_HOST = 4,   /* to or from host memory, with no GPU */
+} tw_path;
+
+typedef struct tw_transfer_options {
+    size_t struct_size;
+    const char *store;  /* as for tw_store_open */
+    const char *device; /* "cpu" (the default), "cuda" or "cuda:N" */
+    tw_path path;
+    uint64_t memory_budget_bytes; /* default: half of the machine's or the cgroup's memory */
+} tw_transfer_options;
+
+/* Set `struct_size` before asking for statistics. */
+typedef struct tw_transfer_stats {
+    size_t struct_size;
+    uint64_t mapped_bytes;
+    uint64_t staged_bytes;
+    uint64_t gds_bytes;        /* cuFile's counters prove that these bypassed the CPU */
+    uint64_t gds_compat_bytes; /* through cuFile, with no such proof */
+    uint64_t host_bytes;
+    uint64_t pinned_peak_bytes;
+    uint64_t fallbacks;        /* times that a path refused a file, which then took another */
+    char fallback_reason[512]; /* the latest */
+} tw_transfer_stats;
+
+typedef struct tw_transfer tw_transfer;
+
+TW_API tw_status tw_transfer_open(const tw_transfer_options *options, tw_transfer **transfer,
+                                  tw_error *error);
+TW_API void tw_transfer_get_stats(tw_transfer *transfer, tw_transfer_stats *stats);
+TW_API void tw_transfer_close(tw_transfer *transfer);
+
+/* One version of a stored object, whatever is committed later; or a plain file, whose reads fail
+ * with TW_CHANGED once it changes. Close it before its transfer. */
+typedef struct tw_object tw_object;
+
+TW_API tw_status tw_object_open(tw_transfer *transfer, const char *url, tw_object **object,
+                                tw_error *error);
+TW_API uint64_t tw_object_size(const tw_object *object);
+TW_API void tw_object_close(tw_object *object);
+
+/* `memory` is on the transfer's device, in its primary context, and needs no alignment. No work
+ * that touches it may be pending on any stream. */
+typedef struct tw_range {
+    uint64_t offset; /* in the object */
+    uint64_t size;
+    void *memory;
+} tw_range;
+
+/* Returns once every range has arrived and, if it comes from a store, is verified. After a failure
+ * the memory's contents are unspecified. */
+TW_API tw_status tw_read(tw_object *object, const tw_range *ranges, size_t count, tw_error *error);
+
+/* Writes an object or a plain file from ranges that follow each other from offset 0 on. Returns
+ * once it is durable; until then, and after a failure, the old version stays. */
+TW_API tw_status tw_write(tw_transfer *transfer, const char *url, const tw_range *ranges,
+                          size_t count, tw_error *error);
+
+/* ---- The loader ---- */
+
+typedef enum tw_shuffle {
+    TW_SHUFFLE_EXACT = 0,  /* a permutation of all samples */
+    TW_SHUFFLE_BLOCKS = 1, /* for data that is cold or larger than memory */
+    TW_SHUFFLE_NONE = 2,   /* key order */
+} tw_shuffle;
+
+typedef struct tw_loader_options {
+    size_t struct_size;
+    const tw_transfer_options *transfer;
+    uint32_t batch_size; /* default 256 */
+    tw_shuffle shuffle;
+    uint64_t seed;
+    bool drop_last;
+    uint32_t rank;
+    uint32_t world_size; /* default 1 */
+
+    /* If set, tw_loader_open calls this now and then, and gives up once it returns true. */
+    bool (*interrupted)(void *context);
+    void *interrupted_context;
+} tw_loader_options;
+
+typedef struct tw_loader_stats {
+    size_t struct_size;
+    uint64_t samples; /* delivered, over all epochs */
+    uint64_t batches;
+    uint64_t bytes;
+    double seconds;      /* from each epoch's start to its latest batch */
+    double wait_seconds; /* of those, the time that the consumer had no work */
+    double cpu_seconds;  /* of the loader's threads */
+    double samples_per_second;
+    double wait_share; /* from 0 to 1 */
+} tw_loader_stats;
+
+typedef struct tw_loader tw_loader;
+typedef struct tw_batch tw_batch;
+
+/* Takes a snapshot of the objects under a prefix, or lists the files under a folder. */
+TW_API tw_status tw_loader_open(const char *url, const tw_loader_options *options,
+                                tw_loader **loader, tw_error *error);
+
+/* The samples in the whole dataset, and this rank's batches in each epoch. */
+TW_API uint64_t tw_loader_samples(const tw_loader *loader);
+TW_API uint64_t tw_loader_batches(const tw_loader *loader);
+
+/* Starts prefetching an epoch, and abandons the one before. */
+TW_API void tw_loader_start(tw_loader *loader, uint64_t epoch);
+
+/* Gives the next batch, complete and verified, or NULL at the end of the epoch. `stream` is the
+ * CUstream that will use it. After TW_TIMEOUT call again; a negative timeout waits without limit.
+ * Any other failure ends the epoch. */
+TW_API tw_status tw_loader_next(tw_loader *loader, void *stream, int timeout_ms, tw_batch **batch,
+                                tw_error *error);
+
+/* Either struct may be NULL. */
+TW_API void tw_loader_get_stats(tw_loader *loader, tw_loader_stats *stats,
+                                tw_transfer_stats *transfer);
+
+/* Batches that were handed out stay valid. */
+TW_API void tw_loader_close(tw_loader *loader);
+
+/* The arrays are on the loader's device. Later versions may add fields at the end. */
+typedef struct tw_batch_view {
+    uint32_t count;
+    int gpu;          /* the CUDA ordinal, or -1 for host memory */
+    uint64_t bytes;   /* in `data` */
+    uint8_t *data;    /* the samples, back to back */
+    int64_t *offsets; /* count + 1 places in `data` */
+    int64_t *index;   /* each sample's place in key order */
+    int64_t *labels;  /* its first folder's place in name order, or -1; NULL if none has a folder */
+} tw_batch_view;
+
+/* The functions on batches may be called from any thread. */
+TW_API const tw_batch_view *tw_batch_get(const tw_batch *batch);
+
+#define TW_KEY_BYTES 4096
+
+/* Copies the key of the batch's sample `position`: a plain file's is its path in the folder. */
+TW_API tw_status tw_batch_key(const tw_batch *batch, uint32_t position, char key[TW_KEY_BYTES],
+                              tw_error *error);
+
+/* Names one more CUstream that uses the batch. The batch's memory is reused only after the work
+ * that its streams hold at the last release, so they must exist until then. */
+TW_API tw_status tw_batch_use_stream(tw_batch *batch, void *stream, tw_error *error);
+
+TW_API void tw_batch_retain(tw_batch *batch);
+TW_API void tw_batch_release(tw_batch *batch);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

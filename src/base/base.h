@@ -1,0 +1,99 @@
+/* What nearly every file needs: sizes, slices, rounding and option structs. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+
+/* What direct I/O needs of offsets, sizes and buffers. */
+#define DIRECT_ALIGN ((uint64_t)4096)
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+typedef struct slice {
+    const char *data;
+    size_t size;
+} slice;
+
+/* For printf's "%.*s". */
+#define SLICE_ARG(s) (int)(s).size, (s).data
+
+static inline slice slice_of(const char *text)
+{
+    return (slice){text, strlen(text)};
+}
+
+static inline bool slice_starts_with(slice text, slice prefix)
+{
+    return text.size >= prefix.size &&
+           (prefix.size == 0 || memcmp(text.data, prefix.data, prefix.size) == 0);
+}
+
+static inline bool slice_equal(slice a, slice b)
+{
+    return a.size == b.size && slice_starts_with(a, b);
+}
+
+static inline slice slice_from(slice text, size_t start)
+{
+    return (slice){text.data + start, text.size - start};
+}
+
+static inline uint64_t divide_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit;
+}
+
+static inline uint64_t align_up(uint64_t value, uint64_t unit)
+{
+    return divide_up(value, unit) * unit;
+}
+
+static inline uint64_t align_down(uint64_t value, uint64_t unit)
+{
+    return value - value % unit;
+}
+
+static inline uint64_t clamp(uint64_t value, uint64_t low, uint64_t high)
+{
+    return MAX(low, MIN(value, high));
+}
+
+/* Host and GPU addresses travel as the same integer type. */
+static inline void *pointer_to(uint64_t address)
+{
+    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+/* A bijection in which each bit of the input reaches each bit of the output. Sample orders and
+ * the catalog's file stamps depend on it, so it cannot change. */
+static inline uint64_t mix64(uint64_t value)
+{
+    value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9U;
+    value = (value ^ (value >> 27)) * 0x94d049bb133111ebU;
+    return value ^ (value >> 31);
+}
+
+/* Reads a caller's option struct, which may be NULL, shorter or longer than ours. */
+static inline void options_read(void *ours, size_t our_size, const void *theirs)
+{
+    memset(ours, 0, our_size);
+    if (theirs) {
+        memcpy(ours, theirs, MIN(our_size, *(const size_t *)theirs));
+    }
+}
+
+/* Fills a caller's statistics struct as far as it reaches, and keeps its size field. */
+static inline void stats_write(void *theirs, const void *ours, size_t our_size)
+{
+    size_t size = MIN(our_size, *(size_t *)theirs);
+    if (size > sizeof(size_t)) {
+        memcpy((size_t *)theirs + 1, (const size_t *)ours + 1, size - sizeof(size_t));
+    }
+}

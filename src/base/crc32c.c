@@ -1,0 +1,46 @@
+#include "base/crc32c.h"
+
+#include "base/base.h"
+
+#include <isa-l/crc.h>
+#include <pthread.h>
+
+/* powers[i] is x^(8 * 2^i). */
+static uint32_t powers[64];
+static pthread_once_t powers_once = PTHREAD_ONCE_INIT;
+
+static uint32_t multiply(uint32_t a, uint32_t b)
+{
+    uint32_t product = 0;
+    for (; a; a <<= 1) {
+        product ^= b & -(a >> 31);
+        b = (b >> 1) ^ (CRC32C_POLYNOMIAL & -(b & 1));
+    }
+    return product;
+}
+
+static void powers_init(void)
+{
+    powers[0] = CRC32C_ONE >> 8;
+    for (size_t i = 1; i < COUNT_OF(powers); i++) {
+        powers[i] = multiply(powers[i - 1], powers[i - 1]);
+    }
+}
+
+uint32_t crc32c_shift(uint32_t state, uint64_t bytes)
+{
+    pthread_once(&powers_once, powers_init);
+    for (; bytes; bytes &= bytes - 1) {
+        state = multiply(state, powers[__builtin_ctzll(bytes)]);
+    }
+    return state;
+}
+
+uint32_t crc32c_feed(uint32_t state, const void *data, size_t size)
+{
+    /* ISA-L takes the length as an int. */
+    for (size_t done = 0; done < size; done += GIB) {
+        state = crc32_iscsi((unsigned char *)data + done, (int)MIN(size - done, GIB), state);
+    }
+    return state;
+}

@@ -1,0 +1,209 @@
+#include "base/io.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define RESIDENCY_PROBES 16
+
+static int result_of(int returned)
+{
+    return returned < 0 ? errno : 0;
+}
+
+int io_open(int folder_fd, const char *path, int flags, int *fd)
+{
+    *fd = (int)TEMP_FAILURE_RETRY(openat(folder_fd, path, flags | O_CLOEXEC | O_NOCTTY, 0666));
+    return result_of(*fd);
+}
+
+void io_close(int *fd)
+{
+    if (*fd >= 0) {
+        close(*fd);
+        *fd = -1;
+    }
+}
+
+int io_read(int fd, void *data, size_t size, uint64_t offset, size_t *got)
+{
+    for (*got = 0; *got < size;) {
+        ssize_t count =
+            TEMP_FAILURE_RETRY(pread(fd, (char *)data + *got, size - *got, (off_t)(offset + *got)));
+        if (count <= 0) {
+            return result_of((int)count);
+        }
+        *got += (size_t)count;
+    }
+    return 0;
+}
+
+int io_read_all(int fd, void *data, size_t size, uint64_t offset)
+{
+    size_t got = 0;
+    int code = io_read(fd, data, size, offset, &got);
+    return code == 0 && got < size ? ENODATA : code;
+}
+
+int io_write(int fd, const void *data, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(
+            pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done)));
+        if (count <= 0) {
+            return count < 0 ? errno : EIO;
+        }
+        done += (size_t)count;
+    }
+    return 0;
+}
+
+int io_allocate(int fd, uint64_t offset, uint64_t size)
+{
+    int code = result_of((int)TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)offset, (off_t)size)));
+    return code == EOPNOTSUPP ? 0 : code;
+}
+
+int io_stat(int fd, struct stat *info)
+{
+    return result_of(fstat(fd, info));
+}
+
+int io_sync(int fd)
+{
+    return result_of(fdatasync(fd));
+}
+
+int io_sync_folder(int folder_fd, const char *path)
+{
+    int fd = -1;
+    int code = io_open(folder_fd, path, O_RDONLY | O_DIRECTORY, &fd);
+    if (code == 0) {
+        code = result_of(fsync(fd));
+    }
+    io_close(&fd);
+    return code;
+}
+
+int io_sync_file_system(int fd)
+{
+    return result_of(syncfs(fd));
+}
+
+void io_start_sync(int fd, uint64_t offset, uint64_t size)
+{
+    /* Without the flags that wait, this leaves a write error for the sync to report. */
+    sync_file_range(fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
+}
+
+int io_rename(int folder_fd, const char *from, const char *to)
+{
+    return result_of(renameat(folder_fd, from, folder_fd, to));
+}
+
+int io_unlink(int folder_fd, const char *path)
+{
+    return result_of(unlinkat(folder_fd, path, 0));
+}
+
+int io_make_folder(int folder_fd, const char *path)
+{
+    return result_of(mkdirat(folder_fd, path, 0777));
+}
+
+int io_make_folders(const char *path)
+{
+    char copy[PATH_MAX];
+    if (snprintf(copy, sizeof copy, "%s", path) >= (int)sizeof copy) {
+        return ENAMETOOLONG;
+    }
+    const char *parent = dirname(copy);
+    int code = io_make_folder(AT_FDCWD, path);
+    if (code == ENOENT && strcmp(parent, path) != 0) {
+        code = io_make_folders(parent);
+        code = code ? code : io_make_folder(AT_FDCWD, path);
+    }
+    if (code == 0) {
+        return io_sync_folder(AT_FDCWD, parent);
+    }
+    return code == EEXIST ? 0 : code;
+}
+
+int io_open_temporary(int folder_fd, char name[IO_TEMPORARY_NAME_BYTES], int *fd)
+{
+    uint64_t unique = mix64((uint64_t)clock_ns(CLOCK_REALTIME)) ^ (uint64_t)gettid();
+    snprintf(name, IO_TEMPORARY_NAME_BYTES, ".tensorwell-%016" PRIx64, unique);
+    return io_open(folder_fd, name, O_RDWR | O_CREAT | O_EXCL, fd);
+}
+
+bool io_set_direct(int fd, bool direct)
+{
+    return fcntl(fd, F_SETFL, direct ? O_DIRECT : 0) == 0 && direct;
+}
+
+int io_map(int fd, uint64_t offset, size_t size, void **address)
+{
+    *address = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, (off_t)offset);
+    if (*address == MAP_FAILED) {
+        *address = NULL;
+        return errno;
+    }
+    /* Faults then read 2 MiB at a time, into large folios, which pin several times faster. */
+    madvise(*address, size, MADV_HUGEPAGE);
+    return 0;
+}
+
+void io_unmap(void *address, size_t size)
+{
+    if (address) {
+        munmap(address, size);
+    }
+}
+
+int io_populate(void *address, size_t size)
+{
+    int code = result_of((int)TEMP_FAILURE_RETRY(madvise(address, size, MADV_POPULATE_READ)));
+    /* Linux before 5.14 lacks this advice; there the first use faults the pages in. */
+    return code == EINVAL ? 0 : code;
+}
+
+bool io_is_mapping_resident(void *address, size_t size)
+{
+    size_t page = memory_page_bytes();
+    size_t step = align_up(divide_up(size, RESIDENCY_PROBES), page);
+    for (size_t at = 0; at < size; at += step) {
+        /* The middle of each step: a header that was read just before proves nothing. */
+        size_t probe = align_down(MIN(at + step / 2, size - 1), page);
+        unsigned char resident = 0;
+        if (mincore((char *)address + probe, 1, &resident) != 0 || !(resident & 1)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool io_is_resident(int fd, uint64_t offset, size_t size)
+{
+    uint64_t start = align_down(offset, memory_page_bytes());
+    size_t length = size + (offset - start);
+    void *address = NULL;
+    bool resident =
+        io_map(fd, start, length, &address) == 0 && io_is_mapping_resident(address, length);
+    io_unmap(address, length);
+    return resident;
+}
+
+uint64_t io_stamp(const struct stat *info)
+{
+    uint64_t stamp = mix64((uint64_t)info->st_size);
+    stamp = mix64(stamp ^ info->st_ino);
+    stamp = mix64(stamp ^ (uint64_t)timespec_ns(info->st_mtim));
+    return mix64(stamp ^ (uint64_t)timespec_ns(info->st_ctim));
+}

@@ -1,0 +1,61 @@
+/* The seam that file I/O crosses. Tests fail or drop calls here by wrapping the system's functions
+ * at link time. Each function retries what was interrupted or cut short, and returns 0 or an errno
+ * value; the caller knows the name to put in the message. */
+#pragma once
+
+#include "base/base.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+int io_open(int folder_fd, const char *path, int flags, int *fd);
+
+/* Closes `*fd` unless it is -1, and sets it to -1. */
+void io_close(int *fd);
+
+/* Reads `size` bytes, or as many as the file has. */
+int io_read(int fd, void *data, size_t size, uint64_t offset, size_t *got);
+
+/* Reads `size` bytes; ENODATA if the file ends first. */
+int io_read_all(int fd, void *data, size_t size, uint64_t offset);
+
+int io_write(int fd, const void *data, size_t size, uint64_t offset);
+
+/* Takes the disk space for a range now, where the file system can. */
+int io_allocate(int fd, uint64_t offset, uint64_t size);
+
+int io_stat(int fd, struct stat *info);
+int io_sync(int fd);
+int io_sync_folder(int folder_fd, const char *path);
+int io_sync_file_system(int fd);
+
+/* Starts writeback, so that the sync to come has less to wait for. */
+void io_start_sync(int fd, uint64_t offset, uint64_t size);
+
+int io_rename(int folder_fd, const char *from, const char *to);
+int io_unlink(int folder_fd, const char *path);
+int io_make_folder(int folder_fd, const char *path);
+
+/* Creates a folder and its missing parents, durably. */
+int io_make_folders(const char *path);
+
+/* Creates a file with a new, hidden name, which a rename can later put in place. */
+#define IO_TEMPORARY_NAME_BYTES 40
+int io_open_temporary(int folder_fd, char name[IO_TEMPORARY_NAME_BYTES], int *fd);
+
+/* Turns O_DIRECT on or off. Returns whether it is on: not every file system has it. */
+bool io_set_direct(int fd, bool direct);
+
+/* A shared, read-only mapping. `offset` is a multiple of the page size. */
+int io_map(int fd, uint64_t offset, size_t size, void **address);
+void io_unmap(void *address, size_t size);
+
+/* Reads a mapped range into the page cache and the page tables. */
+int io_populate(void *address, size_t size);
+
+/* Whether a range is in the page cache, judged from a few pages spread over it. */
+bool io_is_mapping_resident(void *address, size_t size);
+bool io_is_resident(int fd, uint64_t offset, size_t size);
+
+/* Differs after any change to the file, but for one within the clock tick of the change before. */
+uint64_t io_stamp(const struct stat *info);

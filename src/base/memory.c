@@ -1,0 +1,87 @@
+#include "base/memory.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+size_t memory_page_bytes(void)
+{
+    return (size_t)getpagesize();
+}
+
+static uint64_t read_limit(const char *root, const char *group, const char *name)
+{
+    char path[2 * PATH_MAX];
+    char text[32] = "";
+    snprintf(path, sizeof path, "%s%s/%s", root, group, name);
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        return UINT64_MAX;
+    }
+    uint64_t limit = fgets(text, sizeof text, file) ? strtoull(text, NULL, 10) : 0;
+    fclose(file);
+    return limit ? limit : UINT64_MAX; /* the word "max" reads as 0 */
+}
+
+/* A container sees its own group at the root, whatever path the list gives; climbing to the root
+ * covers that too. */
+static uint64_t lowest_limit(const char *root, char *group, const char *name)
+{
+    uint64_t lowest = UINT64_MAX;
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        *end = '\0';
+        uint64_t limit = read_limit(root, group, name);
+        lowest = MIN(lowest, limit);
+    }
+    return lowest;
+}
+
+uint64_t memory_cgroup_limit_bytes(const char *list_path, const char *root)
+{
+    uint64_t lowest = UINT64_MAX;
+    FILE *list = fopen(list_path, "re");
+    if (!list) {
+        return lowest;
+    }
+    char version1_root[PATH_MAX];
+    snprintf(version1_root, sizeof version1_root, "%s/memory", root);
+    for (char line[PATH_MAX]; fgets(line, sizeof line, list);) {
+        line[strcspn(line, "\n")] = '\0';
+        char *version1 = strstr(line, ":memory:");
+        uint64_t limit = UINT64_MAX;
+        if (strncmp(line, "0::", 3) == 0) {
+            limit = lowest_limit(root, line + 3, "memory.max");
+        } else if (version1) {
+            limit = lowest_limit(version1_root, version1 + 8, "memory.limit_in_bytes");
+        }
+        lowest = MIN(lowest, limit);
+    }
+    fclose(list);
+    return lowest;
+}
+
+uint64_t memory_limit_bytes(void)
+{
+    uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * memory_page_bytes();
+    uint64_t cgroup = memory_cgroup_limit_bytes("/proc/self/cgroup", "/sys/fs/cgroup");
+    return MIN(machine, cgroup);
+}
+
+void *pages_allocate(size_t size)
+{
+    void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address == MAP_FAILED) {
+        return NULL;
+    }
+    madvise(address, size, MADV_HUGEPAGE);
+    return address;
+}
+
+void pages_free(void *address, size_t size)
+{
+    if (address) {
+        munmap(address, size);
+    }
+}

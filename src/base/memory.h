@@ -1,0 +1,16 @@
+/* Host memory: how much there is, and large buffers of it. */
+#pragma once
+
+#include "base/base.h"
+
+size_t memory_page_bytes(void);
+
+/* The machine's memory, or the lowest limit on this process's cgroup and those above it. */
+uint64_t memory_limit_bytes(void);
+
+/* That lowest limit, from a list like /proc/self/cgroup and a tree like /sys/fs/cgroup. */
+uint64_t memory_cgroup_limit_bytes(const char *list_path, const char *root);
+
+/* Page-aligned memory, on huge pages where the kernel has them. NULL if there is none. */
+void *pages_allocate(size_t size);
+void pages_free(void *address, size_t size);

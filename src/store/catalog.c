@@ -1,0 +1,390 @@
+#include "store/catalog.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define APPLICATION_ID 1415004995 /* "TWCC" */
+#define BUSY_TIMEOUT_MS 60000
+#define TEXT_OF(value) #value
+#define NUMBER(value) TEXT_OF(value)
+#define REPAIR_ADVICE "run `tensorwell check --repair`"
+
+static const char schema[] =
+    "PRAGMA journal_mode = WAL;"
+    "BEGIN IMMEDIATE;"
+    "CREATE TABLE buckets(id INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE,"
+    " created_ns INTEGER NOT NULL);"
+    "CREATE TABLE objects(bucket INTEGER NOT NULL, key BLOB NOT NULL, record BLOB NOT NULL,"
+    " PRIMARY KEY(bucket, key)) WITHOUT ROWID;"
+    "CREATE TABLE segments(id INTEGER PRIMARY KEY AUTOINCREMENT);"
+    "PRAGMA application_id = " NUMBER(APPLICATION_ID) ";"
+                                                      "PRAGMA user_version = " NUMBER(
+                                                          CATALOG_VERSION) ";";
+
+typedef enum query {
+    VERSION,
+    INTEGRITY,
+    FIND_BUCKET,
+    ADD_BUCKET,
+    DROP_BUCKET,
+    BUCKETS,
+    PUT,
+    REPLACE,
+    DELETE,
+    SCAN,
+    ADD_SEGMENT,
+    DROP_SEGMENT,
+    SEGMENTS,
+    QUERY_COUNT,
+} query;
+
+/* ?1 is always the number, and ?2 onwards are the byte strings. */
+static const char *const queries[QUERY_COUNT] = {
+    [VERSION] = "SELECT * FROM pragma_user_version, pragma_application_id",
+    [INTEGRITY] = "PRAGMA integrity_check(1)",
+    [FIND_BUCKET] = "SELECT id FROM buckets WHERE name = ?2",
+    [ADD_BUCKET] = "INSERT OR IGNORE INTO buckets(created_ns, name) VALUES(?1, ?2)",
+    [DROP_BUCKET] = "DELETE FROM buckets WHERE name = ?2"
+                    " AND NOT EXISTS(SELECT 1 FROM objects WHERE bucket = buckets.id)",
+    [BUCKETS] = "SELECT name, created_ns FROM buckets ORDER BY name",
+    [PUT] = "REPLACE INTO objects VALUES(?1, ?2, ?3)",
+    [REPLACE] = "UPDATE objects SET record = ?4 WHERE bucket = ?1 AND key = ?2 AND record = ?3",
+    [DELETE] = "DELETE FROM objects WHERE bucket = ?1 AND key = ?2 AND ?3 IN (x'', record)",
+    [SCAN] = "SELECT key, record FROM objects WHERE bucket = ?1 AND key >= ?2 AND key < ?3"
+             " ORDER BY key",
+    [ADD_SEGMENT] = "INSERT INTO segments VALUES(nullif(?1, 0))",
+    [DROP_SEGMENT] = "DELETE FROM segments WHERE id = ?1",
+    [SEGMENTS] = "SELECT id FROM segments ORDER BY id",
+};
+
+struct catalog {
+    sqlite3 *db;
+    sqlite3_stmt *statements[QUERY_COUNT];
+    char path[PATH_MAX];
+};
+
+static tw_status sql_fail(catalog *c, tw_error *error)
+{
+    const char *cause = sqlite3_errmsg(c->db);
+    switch (sqlite3_errcode(c->db)) {
+    case SQLITE_FULL:
+        return fail_errno(error, ENOSPC, "%s", c->path);
+    case SQLITE_NOMEM:
+        return fail_memory(error);
+    case SQLITE_ERROR: /* our SQL is sound, so the schema is not */
+    case SQLITE_CORRUPT:
+    case SQLITE_NOTADB:
+        return fail(error, TW_CORRUPT, "%s: %s; " REPAIR_ADVICE, c->path, cause);
+    case SQLITE_READONLY:
+        return fail(error, TW_DENIED, "%s: %s", c->path, cause);
+    case SQLITE_IOERR:
+    case SQLITE_CANTOPEN:
+        return fail_errno(error, sqlite3_system_errno(c->db), "%s: %s", c->path, cause);
+    default:
+        return fail(error, TW_IO, "%s: %s", c->path, cause);
+    }
+}
+
+static tw_status execute(catalog *c, const char *sql, tw_error *error)
+{
+    return sqlite3_exec(c->db, sql, NULL, NULL, NULL) == SQLITE_OK ? TW_OK : sql_fail(c, error);
+}
+
+typedef struct arguments {
+    int64_t number;
+    slice strings[3];
+} arguments;
+
+/* Sets `*more` to false to end the query early. */
+typedef tw_status row_fn(void *context, sqlite3_stmt *row, bool *more, tw_error *error);
+
+static tw_status run(catalog *c, query q, arguments given, row_fn *visit, void *context,
+                     tw_error *error)
+{
+    if (!c->statements[q] && sqlite3_prepare_v3(c->db, queries[q], -1, SQLITE_PREPARE_PERSISTENT,
+                                                &c->statements[q], NULL) != SQLITE_OK) {
+        return sql_fail(c, error);
+    }
+    sqlite3_stmt *statement = c->statements[q];
+    int count = sqlite3_bind_parameter_count(statement);
+    if (count > 0) {
+        sqlite3_bind_int64(statement, 1, given.number);
+    }
+    for (int i = 2; i <= count; i++) {
+        slice text = given.strings[i - 2];
+        sqlite3_bind_blob64(statement, i, text.size ? text.data : "", text.size, SQLITE_STATIC);
+    }
+    tw_status status = TW_OK;
+    for (bool more = true; more && status == TW_OK;) {
+        int result = sqlite3_step(statement);
+        if (result == SQLITE_ROW && visit) {
+            status = visit(context, statement, &more, error);
+        } else {
+            status = result == SQLITE_DONE ? TW_OK : sql_fail(c, error);
+            more = false;
+        }
+    }
+    sqlite3_reset(statement);
+    return status;
+}
+
+static slice column_slice(sqlite3_stmt *row, int column)
+{
+    sqlite3_value *value = sqlite3_column_value(row, column);
+    const char *data = sqlite3_value_blob(value);
+    return (slice){data ? data : "", (size_t)sqlite3_value_bytes(value)};
+}
+
+/* Reads the row's columns into an array of int64_t. */
+static tw_status read_numbers(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+{
+    for (int i = 0; i < sqlite3_column_count(row); i++) {
+        ((int64_t *)context)[i] = sqlite3_column_int64(row, i);
+    }
+    return TW_OK;
+}
+
+/* WAL mode needs its two side files. We keep them, so that a read-only mount has them; a copy
+ * without them, where they cannot be made, has no writer and is read as it lies. */
+static bool is_frozen(const char *folder, const char *path)
+{
+    char log[PATH_MAX + 8];
+    snprintf(log, sizeof log, "%s-wal", path);
+    return access(folder, W_OK) != 0 && access(log, F_OK) != 0;
+}
+
+static tw_status connect_to(catalog *c, const char *folder, bool write, tw_error *error)
+{
+    sqlite3_str *text = sqlite3_str_new(NULL);
+    sqlite3_str_appendall(text, "file:");
+    for (const char *at = c->path; *at; at++) {
+        sqlite3_str_appendf(text, "%%%02x", (uint8_t)*at);
+    }
+    sqlite3_str_appendall(text, !write && is_frozen(folder, c->path) ? "?immutable=1" : "");
+    char *uri = sqlite3_str_finish(text);
+    if (!uri) {
+        return fail_memory(error);
+    }
+    /* SQLite falls back to reading where it may not write. */
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
+    int result = sqlite3_open_v2(uri, &c->db, flags | (write ? SQLITE_OPEN_CREATE : 0), NULL);
+    sqlite3_free(uri);
+    if (result != SQLITE_OK) {
+        return sql_fail(c, error);
+    }
+    int keep = 1;
+    sqlite3_file_control(c->db, "main", SQLITE_FCNTL_PERSIST_WAL, &keep);
+    sqlite3_busy_timeout(c->db, BUSY_TIMEOUT_MS);
+    return execute(c,
+                   "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864;"
+                   "PRAGMA secure_delete = OFF",
+                   error);
+}
+
+tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_error *error)
+{
+    catalog *c = calloc(1, sizeof *c);
+    if (!c) {
+        return fail_memory(error);
+    }
+    snprintf(c->path, sizeof c->path, "%s/" CATALOG_NAME, folder);
+    tw_status status = connect_to(c, folder, write, error);
+    if (status != TW_OK) {
+        catalog_close(c);
+        c = NULL;
+    }
+    *opened = c;
+    return status;
+}
+
+void catalog_close(catalog *c)
+{
+    if (c) {
+        for (size_t i = 0; i < QUERY_COUNT; i++) {
+            sqlite3_finalize(c->statements[i]);
+        }
+        sqlite3_close(c->db);
+        free(c);
+    }
+}
+
+tw_status catalog_version(catalog *c, int *version, tw_error *error)
+{
+    int64_t found[2] = {0, 0};
+    TRY(run(c, VERSION, (arguments){0}, read_numbers, found, error));
+    *version = (int)found[0];
+    if (found[1] != (*version == 0 ? 0 : APPLICATION_ID)) {
+        return fail(error, TW_CORRUPT, "%s: not a Tensorwell catalog", c->path);
+    }
+    if (*version > CATALOG_VERSION) {
+        return fail(error, TW_UNSUPPORTED,
+                    "%s: a newer Tensorwell wrote this store (format version %d; this one reads up "
+                    "to %d); upgrade Tensorwell",
+                    c->path, *version, CATALOG_VERSION);
+    }
+    return TW_OK;
+}
+
+tw_status catalog_begin_create(catalog *c, tw_error *error)
+{
+    return execute(c, schema, error);
+}
+
+tw_status catalog_begin(catalog *c, bool write, tw_error *error)
+{
+    TRY(execute(c, write ? "BEGIN IMMEDIATE" : "BEGIN", error));
+    /* A newer program may have migrated the store since this one opened it. */
+    int version = 0;
+    tw_status status = catalog_version(c, &version, error);
+    return status == TW_OK ? TW_OK : catalog_end(c, status, error);
+}
+
+tw_status catalog_end(catalog *c, tw_status status, tw_error *error)
+{
+    if (status == TW_OK) {
+        status = execute(c, "COMMIT", error);
+    }
+    if (!sqlite3_get_autocommit(c->db)) {
+        execute(c, "ROLLBACK", NULL);
+    }
+    return status;
+}
+
+static tw_status read_integrity(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+{
+    slice verdict = column_slice(row, 0);
+    if (!slice_equal(verdict, slice_of("ok"))) {
+        return fail(error, TW_CORRUPT, "%s: %.*s; " REPAIR_ADVICE, ((catalog *)context)->path,
+                    SLICE_ARG(verdict));
+    }
+    return TW_OK;
+}
+
+tw_status catalog_check(catalog *c, tw_error *error)
+{
+    return run(c, INTEGRITY, (arguments){0}, read_integrity, c, error);
+}
+
+tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error)
+{
+    *id = 0;
+    TRY(run(c, FIND_BUCKET, (arguments){0, {name}}, read_numbers, id, error));
+    if (*id == 0) {
+        return fail(error, TW_NOT_FOUND, "tw://%.*s: no such bucket; `tensorwell ls` lists them",
+                    SLICE_ARG(name));
+    }
+    return TW_OK;
+}
+
+tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error)
+{
+    TRY(run(c, ADD_BUCKET, (arguments){clock_ns(CLOCK_REALTIME), {name}}, NULL, NULL, error));
+    return catalog_find_bucket(c, name, id, error);
+}
+
+tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error)
+{
+    return run(c, DROP_BUCKET, (arguments){0, {name}}, NULL, NULL, error);
+}
+
+static tw_status read_bucket(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+{
+    bucket_info *bucket = BUFFER_PUSH(context, bucket_info);
+    if (!bucket) {
+        return fail_memory(error);
+    }
+    slice name = column_slice(row, 0);
+    snprintf(bucket->name, sizeof bucket->name, "%.*s", SLICE_ARG(name));
+    bucket->created_ns = sqlite3_column_int64(row, 1);
+    return TW_OK;
+}
+
+tw_status catalog_buckets(catalog *c, buffer *buckets, tw_error *error)
+{
+    return run(c, BUCKETS, (arguments){0}, read_bucket, buckets, error);
+}
+
+tw_status catalog_put(catalog *c, int64_t bucket, slice key, slice record, tw_error *error)
+{
+    return run(c, PUT, (arguments){bucket, {key, record}}, NULL, NULL, error);
+}
+
+tw_status catalog_replace(catalog *c, int64_t bucket, slice key, slice record, slice expected,
+                          tw_error *error)
+{
+    return run(c, REPLACE, (arguments){bucket, {key, expected, record}}, NULL, NULL, error);
+}
+
+tw_status catalog_delete(catalog *c, int64_t bucket, slice key, slice expected, tw_error *error)
+{
+    return run(c, DELETE, (arguments){bucket, {key, expected}}, NULL, NULL, error);
+}
+
+key_range key_range_of(slice prefix, bool exact, char end[KEY_MAX_BYTES + 2])
+{
+    /* Neither byte occurs in a key. */
+    memcpy(end, prefix.data, prefix.size);
+    end[prefix.size] = exact ? '\0' : '\xff';
+    return (key_range){prefix, {end, prefix.size + 1}, -1};
+}
+
+typedef struct scan {
+    catalog *catalog;
+    object_fn *visit;
+    void *context;
+    int64_t left;
+} scan;
+
+static tw_status read_object(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+{
+    scan *s = context;
+    object o;
+    slice key = column_slice(row, 0);
+    if (key.size > KEY_MAX_BYTES || !object_decode(key, column_slice(row, 1), &o)) {
+        return fail(error, TW_CORRUPT, "%s: the row of the key %.*s is damaged; " REPAIR_ADVICE,
+                    s->catalog->path, SLICE_ARG(key));
+    }
+    *more = --s->left != 0;
+    return s->visit(s->context, &o, error);
+}
+
+tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, object_fn *visit, void *context,
+                       tw_error *error)
+{
+    scan s = {c, visit, context, range.limit};
+    return run(c, SCAN, (arguments){bucket, {range.first, range.end}}, read_object, &s, error);
+}
+
+tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error)
+{
+    TRY(run(c, ADD_SEGMENT, (arguments){.number = *id}, NULL, NULL, error));
+    int64_t added = sqlite3_last_insert_rowid(c->db);
+    if (added >= UINT32_MAX) {
+        return fail(error, TW_NO_SPACE, "%s: the store has used up its segment ids", c->path);
+    }
+    *id = (uint32_t)added;
+    return TW_OK;
+}
+
+tw_status catalog_drop_segment(catalog *c, uint32_t id, tw_error *error)
+{
+    return run(c, DROP_SEGMENT, (arguments){.number = id}, NULL, NULL, error);
+}
+
+static tw_status read_segment(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+{
+    uint32_t id = (uint32_t)sqlite3_column_int64(row, 0);
+    buffer_append(context, &id, sizeof id);
+    return ((buffer *)context)->failed ? fail_memory(error) : TW_OK;
+}
+
+tw_status catalog_segments(catalog *c, buffer *ids, tw_error *error)
+{
+    return run(c, SEGMENTS, (arguments){0}, read_segment, ids, error);
+}

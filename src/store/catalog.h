@@ -1,0 +1,69 @@
+/* One connection to the catalog, for one thread at a time. All of the store's SQL is here. */
+#pragma once
+
+#include "base/error.h"
+#include "store/object.h"
+#include "store/url.h"
+
+#define CATALOG_NAME "catalog.db"
+#define CATALOG_VERSION 1
+
+typedef struct catalog catalog;
+
+/* Creates the file, but no tables, if `write` is set and it is missing. */
+tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_error *error);
+void catalog_close(catalog *c);
+
+/* Gives 0 for a catalog without tables, and refuses a newer version or another program's file. */
+tw_status catalog_version(catalog *c, int *version, tw_error *error);
+
+/* Makes the tables in a new transaction, which it leaves open. */
+tw_status catalog_begin_create(catalog *c, tw_error *error);
+
+tw_status catalog_begin(catalog *c, bool write, tw_error *error);
+
+/* Commits, with a sync, if `status` is TW_OK, and rolls back if not. Returns the outcome. */
+tw_status catalog_end(catalog *c, tw_status status, tw_error *error);
+
+tw_status catalog_check(catalog *c, tw_error *error);
+
+/* A bucket's id holds for one transaction. */
+tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
+tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
+tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error);
+
+typedef struct bucket_info {
+    char name[BUCKET_MAX_BYTES + 1];
+    int64_t created_ns;
+} bucket_info;
+
+/* Appends a bucket_info for each bucket, in name order. */
+tw_status catalog_buckets(catalog *c, buffer *buckets, tw_error *error);
+
+tw_status catalog_put(catalog *c, int64_t bucket, slice key, slice record, tw_error *error);
+
+/* With a non-empty `expected`, these change only a row that still holds that record. */
+tw_status catalog_replace(catalog *c, int64_t bucket, slice key, slice record, slice expected,
+                          tw_error *error);
+tw_status catalog_delete(catalog *c, int64_t bucket, slice key, slice expected, tw_error *error);
+
+typedef tw_status object_fn(void *context, const object *o, tw_error *error);
+
+typedef struct key_range {
+    slice first;   /* included */
+    slice end;     /* not included */
+    int64_t limit; /* on rows; negative for none */
+} key_range;
+
+/* The keys that start with `prefix`, or with `exact` only that key. `end` is scratch space. */
+key_range key_range_of(slice prefix, bool exact, char end[KEY_MAX_BYTES + 2]);
+
+tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, object_fn *visit, void *context,
+                       tw_error *error);
+
+/* Registers the segment `*id`, or if that is 0 one whose id has never been used. */
+tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error);
+tw_status catalog_drop_segment(catalog *c, uint32_t id, tw_error *error);
+
+/* Appends each segment's id, ascending, to an array of uint32_t. */
+tw_status catalog_segments(catalog *c, buffer *ids, tw_error *error);

@@ -1,0 +1,120 @@
+#include "store/commit.h"
+
+/* Lives on the stack of the thread that waits for it. */
+typedef struct commit_request {
+    struct commit_request *next;
+    slice changes;
+    bool done;
+    tw_error outcome;
+} commit_request;
+
+void change_encode(buffer *changes, const change *c)
+{
+    buffer_put_varint(changes, c->kind);
+    buffer_put_slice(changes, c->name.bucket);
+    buffer_put_slice(changes, c->name.key);
+    buffer_put_slice(changes, c->record);
+    buffer_put_slice(changes, c->expected);
+}
+
+static change change_decode(cursor *from)
+{
+    change c;
+    c.kind = (change_kind)cursor_varint(from);
+    c.name.bucket = cursor_slice(from);
+    c.name.key = cursor_slice(from);
+    c.record = cursor_slice(from);
+    c.expected = cursor_slice(from);
+    return c;
+}
+
+/* The bucket that the change before was in. */
+typedef struct known_bucket {
+    slice name;
+    int64_t id;
+} known_bucket;
+
+static tw_status apply_change(catalog *c, const change *todo, known_bucket *bucket, tw_error *error)
+{
+    slice name = todo->name.bucket;
+    if (todo->kind == CHANGE_DROP_BUCKET) {
+        bucket->id = 0;
+        return catalog_drop_bucket_if_empty(c, name, error);
+    }
+    if (bucket->id == 0 || !slice_equal(bucket->name, name)) {
+        bool creates = todo->kind == CHANGE_PUT || todo->kind == CHANGE_ADD_BUCKET;
+        tw_status status =
+            (creates ? catalog_ensure_bucket : catalog_find_bucket)(c, name, &bucket->id, error);
+        if (status != TW_OK) {
+            /* A missing bucket has no row to replace or delete. */
+            return status == TW_NOT_FOUND && !creates ? TW_OK : status;
+        }
+        bucket->name = name;
+    }
+    switch (todo->kind) {
+    case CHANGE_PUT:
+        return catalog_put(c, bucket->id, todo->name.key, todo->record, error);
+    case CHANGE_REPLACE:
+        return catalog_replace(c, bucket->id, todo->name.key, todo->record, todo->expected, error);
+    case CHANGE_DELETE:
+        return catalog_delete(c, bucket->id, todo->name.key, todo->expected, error);
+    default:
+        return TW_OK;
+    }
+}
+
+/* No change can fail for a reason of its own, so the group stands or falls as one. */
+static tw_status apply_group(tw_store *store, const commit_request *group, tw_error *error)
+{
+    catalog *c = NULL;
+    TRY(store_begin(store, true, &c, error));
+    tw_status status = TW_OK;
+    known_bucket bucket = {0};
+    for (; group; group = group->next) {
+        for (cursor from = {group->changes, false}; status == TW_OK && from.rest.size > 0;) {
+            change todo = change_decode(&from);
+            status = apply_change(c, &todo, &bucket, error);
+        }
+    }
+    return store_end(store, c, status, error);
+}
+
+/* Commits all that is queued. Called, and returns, with the store's mutex held. */
+static void lead(tw_store *store)
+{
+    commit_request *group = store->commit_queue;
+    store->commit_queue = NULL;
+    store->committing = true;
+    pthread_mutex_unlock(&store->mutex);
+
+    tw_error outcome = {0};
+    outcome.status = apply_group(store, group, &outcome);
+
+    pthread_mutex_lock(&store->mutex);
+    for (; group; group = group->next) {
+        group->outcome = outcome;
+        group->done = true;
+    }
+    store->committing = false;
+    pthread_cond_broadcast(&store->commit_done);
+}
+
+tw_status commit_changes(tw_store *store, slice changes, tw_error *error)
+{
+    commit_request request = {.changes = changes};
+    pthread_mutex_lock(&store->mutex);
+    commit_request **last = &store->commit_queue;
+    while (*last) {
+        last = &(*last)->next;
+    }
+    *last = &request;
+    while (!request.done) {
+        if (store->committing) {
+            pthread_cond_wait(&store->commit_done, &store->mutex);
+        } else {
+            lead(store);
+        }
+    }
+    pthread_mutex_unlock(&store->mutex);
+    return request.outcome.status == TW_OK ? TW_OK : error_copy(error, &request.outcome);
+}

@@ -1,0 +1,287 @@
+/* Compaction goes copy, sync, repoint, unlink.
+ *
+ * It touches only segments that no writer holds. No new row ever points into such a segment, so
+ * the catalog can be read in pages, beside any other work: what seems unused is unused. A row is
+ * repointed only if it is unchanged since it was read, so a put or delete meanwhile wins. Copies
+ * are made in key order, which also turns scattered objects into runs that read fast. */
+#include "store/compact.h"
+
+#include "base/io.h"
+#include "store/list.h"
+#include "store/locks.h"
+#include "store/reader.h"
+#include "store/segment.h"
+#include "store/writer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* A segment is worth copying if over a twentieth of it is dead. */
+#define DEAD_SHARE_DIVISOR 20
+/* Segments under a 64th of the full size are merged, if there are two. */
+#define SMALL_DIVISOR 64
+/* One round copies up to this many full segments, which bounds the spare disk that it needs. */
+#define ROUND_SEGMENTS 8
+
+typedef struct candidate {
+    uint32_t id;
+    uint64_t file_bytes;
+    uint64_t live_bytes; /* at most this much would a copy take */
+    bool moving;         /* in this round */
+    bool finished;
+} candidate;
+
+typedef struct compaction {
+    tw_store *store;
+    task *task;
+    compact_result *result;
+    int locks_fd;
+    buffer candidates;
+    tw_writer *writer;
+    reader reader;
+} compaction;
+
+#define EACH_CANDIDATE(c, job)                                                                     \
+    for (candidate *c = BUFFER_ITEMS((job)->candidates, candidate),                                \
+                   *end = c + BUFFER_COUNT((job)->candidates, candidate);                          \
+         c < end; c++)
+
+static candidate *find_candidate(const compaction *job, uint32_t id)
+{
+    return bsearch(&id, job->candidates.data, BUFFER_COUNT(job->candidates, candidate),
+                   sizeof(candidate), segment_id_compare);
+}
+
+static tw_status add_candidate(compaction *job, uint32_t id, tw_error *error)
+{
+    if (lock_is_held(job->locks_fd, LOCK_WRITING(id))) {
+        job->result->segments_in_use++;
+        return TW_OK;
+    }
+    char path[SEGMENT_PATH_BYTES];
+    segment_path(id, path);
+    struct stat info = {0};
+    if (fstatat(job->store->folder_fd, path, &info, 0) != 0 && errno != ENOENT) {
+        return fail_errno(error, errno, "%s/%s", job->store->folder, path);
+    }
+    candidate c = {.id = id, .file_bytes = (uint64_t)info.st_size};
+    buffer_append(&job->candidates, &c, sizeof c);
+    return job->candidates.failed ? fail_memory(error) : TW_OK;
+}
+
+static tw_status list_candidates(compaction *job, tw_error *error)
+{
+    if (!buffer_reserve(&job->candidates, 0)) {
+        return fail_memory(error);
+    }
+    catalog *c = NULL;
+    buffer ids = {0};
+    TRY(store_begin(job->store, false, &c, error));
+    tw_status status = store_end(job->store, c, catalog_segments(c, &ids, error), error);
+    for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(ids, uint32_t); i++) {
+        status = add_candidate(job, BUFFER_ITEMS(ids, uint32_t)[i], error);
+    }
+    buffer_free(&ids);
+    return status;
+}
+
+static tw_status measure_page(void *context, page *p, tw_error *error)
+{
+    compaction *job = context;
+    for (const object *o = p->objects; o < p->objects + p->count; o++) {
+        slice extents = o->extents;
+        for (extent e; extent_next(&extents, &e);) {
+            candidate *c = find_candidate(job, e.segment);
+            if (c) {
+                uint64_t entry = p->bucket.size + o->key.size + o->record.size + 8;
+                c->live_bytes +=
+                    e.size + extent_table_bytes(e.size) + extent_alignment(e.size) + entry;
+            }
+        }
+    }
+    return task_check(job->task, error);
+}
+
+static tw_status unlink_segment(compaction *job, const candidate *c, tw_error *error)
+{
+    char path[SEGMENT_PATH_BYTES];
+    segment_path(c->id, path);
+    int code = io_unlink(job->store->folder_fd, path);
+    if (code != 0 && code != ENOENT) {
+        return fail_errno(error, code, "cannot remove %s/%s", job->store->folder, path);
+    }
+    job->result->segments_removed++;
+    job->result->freed_bytes += c->file_bytes;
+    return TW_OK;
+}
+
+/* The rows go only once the files are gone for good, so that no file is ever forgotten. */
+static tw_status drop_rows(compaction *job, const buffer *ids, tw_error *error)
+{
+    int code = io_sync_folder(job->store->folder_fd, SEGMENTS_NAME);
+    if (code != 0) {
+        return fail_errno(error, code, "cannot sync %s/" SEGMENTS_NAME, job->store->folder);
+    }
+    catalog *c = NULL;
+    TRY(store_begin(job->store, true, &c, error));
+    tw_status status = TW_OK;
+    for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(*ids, uint32_t); i++) {
+        status = catalog_drop_segment(c, BUFFER_ITEMS(*ids, uint32_t)[i], error);
+    }
+    return store_end(job->store, c, status, error);
+}
+
+/* Measures each candidate afresh, and removes those that no row and no reader needs. */
+static tw_status remove_unused(compaction *job, tw_error *error)
+{
+    EACH_CANDIDATE(c, job)
+    {
+        c->live_bytes = 0;
+    }
+    tw_status status = list_all_pages(job->store, measure_page, job, error);
+    buffer removed = {0};
+    EACH_CANDIDATE(c, job)
+    {
+        bool unused = status == TW_OK && !c->finished && c->live_bytes == 0;
+        if (unused && lock_is_held(job->locks_fd, LOCK_PINNED(c->id))) {
+            job->result->segments_in_use++;
+        } else if (unused) {
+            status = unlink_segment(job, c, error);
+            buffer_append(&removed, &c->id, sizeof c->id);
+        }
+        c->finished |= unused || c->moving;
+        c->moving = false;
+    }
+    if (status == TW_OK && removed.size > 0) {
+        status = drop_rows(job, &removed, error);
+    }
+    buffer_free(&removed);
+    return status;
+}
+
+static bool is_wasteful(const candidate *c)
+{
+    return c->file_bytes - c->file_bytes / DEAD_SHARE_DIVISOR >
+           c->live_bytes + SEGMENT_OVERHEAD_BYTES;
+}
+
+static bool is_small(const compaction *job, const candidate *c)
+{
+    return c->file_bytes < job->store->segment_bytes / SMALL_DIVISOR;
+}
+
+/* Marks the next round's segments; false if there are none. */
+static bool choose_round(compaction *job)
+{
+    size_t worthwhile = 0;
+    EACH_CANDIDATE(c, job)
+    {
+        worthwhile += c->finished ? 0 : is_wasteful(c) ? 2 : is_small(job, c);
+    }
+    if (worthwhile < 2) {
+        return false;
+    }
+    uint64_t bytes = 0;
+    EACH_CANDIDATE(c, job)
+    {
+        if (!c->finished && (is_wasteful(c) || is_small(job, c)) &&
+            bytes < (uint64_t)ROUND_SEGMENTS * job->store->segment_bytes) {
+            c->moving = true;
+            bytes += c->live_bytes;
+        }
+    }
+    return true;
+}
+
+static bool is_moving(const compaction *job, const extent *e)
+{
+    const candidate *c = find_candidate(job, e->segment);
+    return c && c->moving;
+}
+
+static bool has_moving_extent(const compaction *job, const object *o)
+{
+    slice extents = o->extents;
+    for (extent e; extent_next(&extents, &e);) {
+        if (is_moving(job, &e)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static tw_status copy_bytes(void *context, slice bytes, tw_error *error)
+{
+    compaction *job = context;
+    TRY(task_check(job->task, error));
+    job->task->bytes += bytes.size;
+    return writer_append(job->writer, bytes.data, bytes.size, error);
+}
+
+static tw_status move_object(compaction *job, url name, const object *o, tw_error *error)
+{
+    writer_begin_object(job->writer);
+    slice extents = o->extents;
+    for (extent e; extent_next(&extents, &e);) {
+        if (!is_moving(job, &e)) {
+            writer_keep_extent(job->writer, &e);
+            continue;
+        }
+        TRY(writer_begin_extent(job->writer, e.size, error));
+        TRY(reader_read(&job->reader, &e, copy_bytes, job, error));
+        TRY(writer_end_extent(job->writer, error));
+    }
+    job->task->objects++;
+    return writer_end_object(job->writer, name, &o->facts, o->record, error);
+}
+
+static tw_status move_page(void *context, page *p, tw_error *error)
+{
+    compaction *job = context;
+    for (const object *o = p->objects; o < p->objects + p->count; o++) {
+        url name = {p->bucket, o->key};
+        tw_error cause;
+        tw_status status = has_moving_extent(job, o) ? move_object(job, name, o, &cause) : TW_OK;
+        if (status == TW_CORRUPT) {
+            error_name_object(&cause, name);
+            task_problem(job->task, &cause);
+        } else if (status != TW_OK) {
+            return error_copy(error, &cause);
+        }
+        TRY(writer_is_due(job->writer) ? tw_commit(job->writer, error) : TW_OK);
+    }
+    return task_check(job->task, error);
+}
+
+static tw_status compact(compaction *job, tw_error *error)
+{
+    TRY(tw_writer_open(job->store, &job->writer, error));
+    TRY(locks_open(job->store->folder_fd, true, &job->locks_fd, error));
+    if (!lock_try_exclusive(job->locks_fd, LOCK_COMPACT)) {
+        return fail(error, TW_DENIED, "%s: another compaction is running", job->store->folder);
+    }
+    TRY(list_candidates(job, error));
+    /* This first pass needs no free space. */
+    TRY(remove_unused(job, error));
+    while (choose_round(job)) {
+        TRY(list_all_pages(job->store, move_page, job, error));
+        TRY(tw_commit(job->writer, error));
+        reader_close(&job->reader);
+        TRY(remove_unused(job, error));
+    }
+    return TW_OK;
+}
+
+tw_status store_compact(tw_store *store, task *t, compact_result *result, tw_error *error)
+{
+    *result = (compact_result){0};
+    compaction job = {
+        .store = store, .task = t, .result = result, .locks_fd = -1, .reader = {.store = store}};
+    tw_status status = compact(&job, error);
+    result->freed_bytes -= MIN(result->freed_bytes, (uint64_t)t->bytes);
+    reader_close(&job.reader);
+    tw_writer_close(job.writer);
+    io_close(&job.locks_fd);
+    buffer_free(&job.candidates);
+    return status;
+}

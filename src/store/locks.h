@@ -1,0 +1,29 @@
+/* How processes tell each other what they use: locks on single bytes of one empty file.
+ *
+ * A lock belongs to the descriptor that took it, and the kernel drops it when that closes, so a
+ * killed process leaves none behind. Shared locks need only read access, so they work on a
+ * read-only mount. One descriptor pins any number of segments. */
+#pragma once
+
+#include "base/base.h"
+#include "base/error.h"
+
+#define LOCKS_NAME "locks"
+
+#define LOCK_OPEN 0    /* shared by all who have the store open; exclusive to rebuild it */
+#define LOCK_CREATE 1  /* exclusive to create the catalog */
+#define LOCK_COMPACT 2 /* exclusive to compact */
+#define LOCK_SEGMENTS ((uint64_t)1 << 32)
+#define LOCK_PINNED(segment) (LOCK_SEGMENTS + (segment))      /* a reader may need it */
+#define LOCK_WRITING(segment) (2 * LOCK_SEGMENTS + (segment)) /* a commit may still point at it */
+
+/* Without `write`, a store that has no such file gives -1, which the functions below accept. */
+tw_status locks_open(int folder_fd, bool write, int *fd, tw_error *error);
+
+tw_status lock_shared(int fd, uint64_t first, uint64_t count, tw_error *error);
+tw_status lock_exclusive(int fd, uint64_t byte, tw_error *error);
+bool lock_try_exclusive(int fd, uint64_t byte);
+void lock_release(int fd, uint64_t first, uint64_t count);
+
+/* Whether another descriptor holds the byte. In doubt, true. */
+bool lock_is_held(int fd, uint64_t byte);

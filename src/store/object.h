@@ -1,0 +1,68 @@
+/* An object's record. The catalog and the segments hold the same bytes; see docs/formats.md. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* The unit that a checksum covers. */
+#define BLOCK_BYTES (64 * KIB)
+
+#define DIGEST_BYTES 16
+#define ETAG_TEXT_BYTES 48
+
+/* A run of an object's bytes in one segment. If it has more than one block, the blocks' checksums
+ * follow it there. An empty object has one empty extent. */
+typedef struct extent {
+    uint32_t segment;
+    uint32_t size;
+    uint64_t offset;
+    uint32_t crc; /* of all its bytes */
+} extent;
+
+typedef struct etag {
+    uint8_t digest[DIGEST_BYTES];
+    uint32_t parts; /* 0: the digest is the MD5 of the bytes */
+} etag;
+
+/* What stays the same when an object moves. */
+typedef struct object_facts {
+    int64_t modified_ns;
+    uint64_t origin; /* the io_stamp of the file that it was imported from, or 0 */
+    etag etag;
+    slice metadata;
+} object_facts;
+
+/* A decoded record, pointing into the encoded one. */
+typedef struct object {
+    slice key;
+    slice record;
+    slice extents; /* for extent_next */
+    uint64_t size;
+    object_facts facts;
+} object;
+
+static inline uint64_t block_count(uint64_t size)
+{
+    return divide_up(size, BLOCK_BYTES);
+}
+
+static inline uint64_t extent_table_bytes(uint64_t size)
+{
+    return size > BLOCK_BYTES ? block_count(size) * sizeof(uint32_t) : 0;
+}
+
+void extent_encode(buffer *extents, const extent *e);
+
+/* Takes the first extent off `extents`; false once there is none. */
+bool extent_next(slice *extents, extent *e);
+
+/* Replaces the contents of `record`. */
+void object_encode(buffer *record, slice key, slice extents, const object_facts *facts);
+
+/* False if the record is damaged, or is another key's. */
+bool object_decode(slice key, slice record, object *decoded);
+
+/* Appends the checksum of each block of `data` to an array of uint32_t. */
+void block_sums_append(buffer *sums, const void *data, size_t size);
+
+/* The checksum of `size` bytes, from those of their blocks. */
+uint32_t block_sums_join(const uint32_t *sums, uint64_t size);

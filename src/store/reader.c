@@ -1,0 +1,108 @@
+#include "store/reader.h"
+
+#include "base/crc32c.h"
+#include "base/io.h"
+#include "store/segment.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#define READ_BYTES (2 * MIB)
+
+tw_status fail_mismatch(uint32_t id, tw_error *error)
+{
+    return fail(error, TW_CORRUPT, "checksum mismatch in segment %" PRIu32, id);
+}
+
+tw_status fail_cut_short(uint32_t id, tw_error *error)
+{
+    return fail(error, TW_CORRUPT, "segment %" PRIu32 " is cut short", id);
+}
+
+void error_name_object(tw_error *error, url name)
+{
+    error_prefix(error, URL_FORMAT, URL_ARG(name));
+    if (error && error->status == TW_CORRUPT) {
+        size_t used = strlen(error->message);
+        snprintf(error->message + used, sizeof error->message - used, "; run `tensorwell check`");
+    }
+}
+
+/* Replaces the contents of `into`. */
+static tw_status read_at(reader *r, uint32_t id, uint64_t offset, size_t size, buffer *into,
+                         tw_error *error)
+{
+    if (r->segment != id) {
+        if (r->segment != 0) {
+            io_close(&r->fd);
+            r->segment = 0;
+        }
+        TRY(segment_open(r->store, id, &r->fd, error));
+        r->segment = id;
+    }
+    buffer_clear(into);
+    int code = buffer_extend(into, size) ? io_read_all(r->fd, into->data, size, offset) : ENOMEM;
+    if (code == ENODATA) {
+        return fail_cut_short(id, error);
+    }
+    return code ? fail_errno(error, code, "cannot read segment %" PRIu32, id) : TW_OK;
+}
+
+static bool sums_match(const reader *r, const extent *e)
+{
+    return block_sums_join(BUFFER_ITEMS(r->sums, uint32_t), e->size) == e->crc;
+}
+
+tw_status reader_load_sums(reader *r, const extent *e, tw_error *error)
+{
+    r->table_damaged = false;
+    size_t table_bytes = extent_table_bytes(e->size);
+    if (table_bytes == 0) {
+        buffer_clear(&r->sums);
+        buffer_append(&r->sums, &e->crc, sizeof e->crc);
+        return r->sums.failed ? fail_memory(error) : TW_OK;
+    }
+    tw_status status = read_at(r, e->segment, e->offset + e->size, table_bytes, &r->sums, error);
+    if (status == TW_OK ? sums_match(r, e) : status != TW_CORRUPT) {
+        return status;
+    }
+    /* A damaged table need not cost the object: the record's checksum can vouch for the bytes. */
+    buffer_clear(&r->sums);
+    for (uint64_t at = 0; at < e->size; at += READ_BYTES) {
+        TRY(read_at(r, e->segment, e->offset + at, MIN(e->size - at, READ_BYTES), &r->data, error));
+        block_sums_append(&r->sums, r->data.data, r->data.size);
+    }
+    if (r->sums.failed) {
+        return fail_memory(error);
+    }
+    r->table_damaged = true;
+    return sums_match(r, e) ? TW_OK : fail_mismatch(e->segment, error);
+}
+
+tw_status reader_read(reader *r, const extent *e, bytes_fn *take, void *context, tw_error *error)
+{
+    TRY(reader_load_sums(r, e, error));
+    const uint32_t *sum = BUFFER_ITEMS(r->sums, uint32_t);
+    for (uint64_t at = 0; at < e->size; at += READ_BYTES) {
+        size_t size = MIN(e->size - at, READ_BYTES);
+        TRY(read_at(r, e->segment, e->offset + at, size, &r->data, error));
+        for (size_t block = 0; block < size; block += BLOCK_BYTES) {
+            if (crc32c(r->data.data + block, MIN(size - block, BLOCK_BYTES)) != *sum++) {
+                return fail_mismatch(e->segment, error);
+            }
+        }
+        TRY(take(context, buffer_slice(&r->data), error));
+    }
+    return TW_OK;
+}
+
+void reader_close(reader *r)
+{
+    if (r->segment != 0) {
+        io_close(&r->fd);
+    }
+    buffer_free(&r->data);
+    buffer_free(&r->sums);
+    r->segment = 0;
+}

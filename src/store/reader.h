@@ -1,0 +1,32 @@
+/* Verified reads on the CPU. The caller keeps the segments pinned. */
+#pragma once
+
+#include "store/store.h"
+
+/* For one thread. Start it as {.store = store}. */
+typedef struct reader {
+    const tw_store *store;
+    uint32_t segment; /* the one that `fd` is open on, or 0 */
+    int fd;
+    buffer data;
+    buffer sums;
+    bool table_damaged; /* in the latest extent, whose bytes were sound all the same */
+} reader;
+
+/* Gets whole blocks, except at an extent's end. */
+typedef tw_status bytes_fn(void *context, slice bytes, tw_error *error);
+
+/* Passes on an extent's bytes, each of them verified first. */
+tw_status reader_read(reader *r, const extent *e, bytes_fn *take, void *context, tw_error *error);
+
+/* Leaves the checksum of each of an extent's blocks in `r->sums`. */
+tw_status reader_load_sums(reader *r, const extent *e, tw_error *error);
+
+void reader_close(reader *r);
+
+/* The two ways in which an extent in the segment `id` can be damaged. */
+tw_status fail_mismatch(uint32_t id, tw_error *error);
+tw_status fail_cut_short(uint32_t id, tw_error *error);
+
+/* Puts the object's name before the message, and for damage what to do after it. */
+void error_name_object(tw_error *error, url name);

@@ -1,0 +1,58 @@
+/* An open store: its folder, and the catalog connections that its threads share. */
+#pragma once
+
+#include "store/catalog.h"
+
+#include <limits.h>
+#include <pthread.h>
+
+#define SEGMENTS_NAME "segments"
+#define STORE_IDLE_CATALOGS 16
+
+struct tw_store {
+    /* Set at open. */
+    char folder[PATH_MAX];
+    int folder_fd;
+    int locks_fd;
+    bool writable;
+    uint32_t segment_bytes; /* the size past which a writer starts a new one; the largest extent */
+
+    /* Under `mutex`. */
+    pthread_mutex_t mutex;
+    pthread_cond_t commit_done;
+    catalog *idle[STORE_IDLE_CATALOGS];
+    size_t idle_count;
+    struct commit_request *commit_queue;
+    bool committing;
+};
+
+/* Opens the folder but not the catalog, which may be missing or damaged. */
+tw_status store_open_folder(const char *folder, const tw_store_options *options, tw_store **opened,
+                            tw_error *error);
+
+/* Checks the catalog's version, and with `create` makes the catalog of a new store. */
+tw_status store_open_catalog(tw_store *store, bool create, tw_error *error);
+
+/* Closes the connections that are not in use. */
+void store_disconnect(tw_store *store);
+
+/* Starts a transaction on a connection that is the caller's until store_end. */
+tw_status store_begin(tw_store *store, bool write, catalog **c, tw_error *error);
+
+/* As catalog_end. */
+tw_status store_end(tw_store *store, catalog *c, tw_status status, tw_error *error);
+
+/* Pins every segment until `*fd` is closed. Pin first, then read the catalog: compaction repoints
+ * rows first, then looks for pins, so either it sees the pin or the reader sees the new rows. */
+tw_status store_pin(tw_store *store, int *fd, tw_error *error);
+
+/* Keeps only the pins on the given segments, whose ids ascend. */
+void store_narrow_pin(int fd, const uint32_t *segments, size_t count);
+
+tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error);
+
+/* Appends the id of each segment file, ascending, to an array of uint32_t. */
+tw_status store_segment_files(tw_store *store, buffer *ids, tw_error *error);
+
+/* For qsort and bsearch, over uint32_t or structs that start with one. */
+int segment_id_compare(const void *a, const void *b);
