@@ -1,0 +1,37 @@
+#include "gpu/driver.h"
+
+#include <pthread.h>
+
+driver_functions driver;
+
+static pthread_once_t load_once = PTHREAD_ONCE_INIT;
+static tw_error load_outcome;
+
+tw_status driver_check(CUresult result, const char *action, tw_error *error)
+{
+    if (result == CUDA_SUCCESS) {
+        return TW_OK;
+    }
+    const char *cause = NULL;
+    driver.cuGetErrorString(result, &cause);
+    tw_status status = result == CUDA_ERROR_OUT_OF_MEMORY ? TW_NO_MEMORY : TW_GPU;
+    return fail(error, status, "cannot %s: %s (CUDA error %d)", action, cause ? cause : "unknown",
+                (int)result);
+}
+
+static void load(void)
+{
+#define SYMBOL(name) LIBRARY_SYMBOL(driver_functions, name, false)
+    static const library_symbol symbols[] = {DRIVER_FUNCTIONS(SYMBOL)};
+    if (library_load("libcuda.so.1", symbols, COUNT_OF(symbols), &driver, &load_outcome) != TW_OK ||
+        driver_check(driver.cuInit(0), "start the driver", &load_outcome) != TW_OK) {
+        load_outcome.status = TW_GPU;
+        error_prefix(&load_outcome, "there is no NVIDIA GPU to use; choose the device \"cpu\"");
+    }
+}
+
+tw_status driver_load(tw_error *error)
+{
+    pthread_once(&load_once, load);
+    return load_outcome.status == TW_OK ? TW_OK : error_copy(error, &load_outcome);
+}

@@ -1,0 +1,61 @@
+/* The CUDA driver's functions. Only this folder includes NVIDIA's headers. */
+#pragma once
+
+#include "gpu/gpu.h"
+#include "gpu/library.h"
+
+#include <cuda.h>
+
+#define DRIVER_FUNCTIONS(X)                                                                        \
+    X(cuInit)                                                                                      \
+    X(cuGetErrorString)                                                                            \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetName)                                                                             \
+    X(cuDeviceGetUuid_v2)                                                                          \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxGetStreamPriorityRange)                                                                 \
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuModuleLoadData)                                                                            \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuLaunchKernel)                                                                              \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemFree)                                                                                   \
+    X(cuMemHostRegister)                                                                           \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuMemHostGetDevicePointer)                                                                   \
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemcpyDtoH)                                                                                \
+    X(cuStreamCreateWithPriority)                                                                  \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamQuery)                                                                               \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventRecord)                                                                               \
+    X(cuEventQuery)
+
+typedef struct driver_functions {
+    DRIVER_FUNCTIONS(LIBRARY_FIELD)
+} driver_functions;
+
+extern driver_functions driver;
+
+struct gpu {
+    int ordinal;
+    char name[128];
+    CUuuid uuid;
+    CUcontext context;
+    CUfunction gather;
+    uint64_t gather_tables;
+};
+
+/* Loads and starts the driver, once. */
+tw_status driver_load(tw_error *error);
+
+tw_status driver_check(CUresult result, const char *action, tw_error *error);
+
+/* Loads the kernels into the current context. */
+tw_status gather_load(gpu *g, int major, tw_error *error);

@@ -1,0 +1,55 @@
+/* A GPU, its memory, streams and events. Addresses that a GPU uses are uint64_t. */
+#pragma once
+
+#include "base/base.h"
+#include "base/error.h"
+
+typedef struct gpu gpu;
+
+/* False for "cpu" and NULL. */
+bool gpu_is_named(const char *device);
+
+/* Gives NULL if none is named. A GPU uses its primary context, as PyTorch does, and stays open
+ * for the life of the process. */
+tw_status gpu_open(const char *device, const gpu **opened, tw_error *error);
+
+int gpu_ordinal(const gpu *g);
+
+/* What follows needs the calling thread to be between these two. Both accept NULL. */
+void gpu_enter(const gpu *g);
+void gpu_leave(const gpu *g);
+
+tw_status gpu_allocate(uint64_t size, uint64_t *address, tw_error *error);
+void gpu_free(uint64_t address);
+tw_status gpu_copy_to_host(void *to, uint64_t from, size_t size, tw_error *error);
+
+/* Pins a read-only mapping where it is. TW_UNSUPPORTED if the driver will not. */
+tw_status gpu_pin(void *memory, size_t size, uint64_t *address, tw_error *error);
+void gpu_unpin(void *memory);
+
+/* Host memory that the GPU reads and writes too; without a GPU, just host memory. */
+typedef struct shared_memory {
+    char *host;
+    uint64_t address;
+    size_t size;
+} shared_memory;
+
+tw_status shared_allocate(const gpu *g, size_t size, shared_memory *memory, tw_error *error);
+void shared_free(const gpu *g, shared_memory *memory);
+
+/* A stream that neither waits for the default stream nor queues behind a training step. */
+tw_status gpu_stream_open(void **stream, tw_error *error);
+void gpu_stream_close(void *stream);
+bool gpu_stream_is_busy(void *stream);
+
+/* Sleeps until the stream is idle. */
+tw_status gpu_stream_wait(void *stream, tw_error *error);
+
+/* Creates `*event` if it is NULL. */
+tw_status gpu_event_record(void **event, void *stream, tw_error *error);
+tw_status gpu_event_poll(void *event, bool *done, tw_error *error);
+void gpu_event_close(void *event);
+
+/* Sleeps between two polls, longer the longer the wait has lasted. The driver's own waits spin on
+ * a core, which the training process needs. */
+void gpu_pause(int64_t waiting_since_ns);

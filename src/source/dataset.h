@@ -1,0 +1,104 @@
+/* A dataset is what a source held under an address at one moment: its samples in key order, and
+ * the byte ranges of files that make up each. Once open it is read-only, and threads share it. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/task.h"
+#include "source/keys.h"
+
+#define DATASET_SAMPLES_MAX UINT32_MAX
+
+typedef struct location {
+    uint64_t offset;
+    uint32_t file;
+    uint32_t size;
+    uint32_t crc;  /* of its bytes if the source is checksummed, else the source's own business */
+    uint32_t next; /* the sample's next location in `overflow`, from 1; or 0 */
+} location;
+
+/* The part of a file that the dataset uses. */
+typedef struct file_use {
+    uint64_t first;
+    uint64_t end;
+} file_use;
+
+typedef struct dataset dataset;
+
+/* What a source supplies. Errors name no sample; dataset_name_sample adds that. */
+typedef struct source_ops {
+    tw_status (*open_file)(const dataset *d, uint32_t file, int *fd, tw_error *error);
+
+    /* After reading: were those the bytes that the listing saw? NULL if they cannot change. */
+    tw_status (*check_file)(const dataset *d, uint32_t file, int fd, tw_error *error);
+
+    /* Replaces `sums` with the checksum of each block of a location. NULL if there are none. */
+    tw_status (*block_sums)(const dataset *d, const location *l, buffer *sums, tw_error *error);
+
+    /* The error for a file that ends too early, or whose bytes fail their checksum. */
+    tw_status (*fail_file)(const dataset *d, uint32_t file, bool cut_short, tw_error *error);
+
+    void (*name_key)(const dataset *d, const char *key, tw_error *error);
+    void (*close)(dataset *d);
+} source_ops;
+
+typedef struct dataset_request {
+    const char *address;
+    const char *store;
+    bool one_object;   /* else all under the address as a folder, or failing that the one object */
+    bool keep_markers; /* the empty objects, named like "a/", that stand for folders */
+
+    /* Hears each key, from the dataset's folder on. May be NULL. */
+    tw_status (*visit)(void *context, slice name, tw_error *error);
+    void *context;
+
+    /* Asked now and then during a long listing. May be NULL. */
+    bool (*interrupted)(void *context);
+    void *interrupted_context;
+} dataset_request;
+
+struct dataset {
+    const source_ops *ops;
+    void *state;
+    uint64_t count;
+    uint64_t bytes;
+    buffer locations; /* each sample's first */
+    buffer overflow;
+    keys *keys;
+    size_t base_size; /* of the keys' common part, which names the dataset's folder */
+    uint32_t file_count;
+
+    /* A file_use for each file, if the files are large and never change, so that mappings of them
+     * can be kept. Otherwise empty. */
+    buffer uses;
+};
+
+/* An address with no sample under it is TW_NOT_FOUND. */
+tw_status dataset_open(const dataset_request *request, dataset **opened, tw_error *error);
+void dataset_close(dataset *d);
+
+/* Puts a sample's address before an error's message. */
+void dataset_name_sample(const dataset *d, uint64_t sample, tw_error *error);
+
+static inline const location *dataset_first(const dataset *d, uint64_t sample)
+{
+    return &BUFFER_ITEMS(d->locations, location)[sample];
+}
+
+static inline const location *dataset_next(const dataset *d, const location *l)
+{
+    return l->next ? &BUFFER_ITEMS(d->overflow, location)[l->next - 1] : NULL;
+}
+
+static inline uint64_t dataset_sample_bytes(const dataset *d, uint64_t sample)
+{
+    uint64_t bytes = 0;
+    for (const location *l = dataset_first(d, sample); l; l = dataset_next(d, l)) {
+        bytes += l->size;
+    }
+    return bytes;
+}
+
+/* For sources: a sample, then each of its locations, of which it has one at least. */
+tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice key,
+                             tw_error *error);
+tw_status dataset_add_location(dataset *d, location l, tw_error *error);

@@ -1,0 +1,119 @@
+#include "source/files.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "source/walk.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define LOCATION_BYTES GIB
+
+typedef struct files {
+    int folder_fd;
+    char folder[PATH_MAX];
+} files;
+
+/* Kept in a location's `crc`. It leaves out the change time, so a chmod does not end a run. */
+static uint32_t version_of(const struct stat *info)
+{
+    return (uint32_t)mix64(mix64((uint64_t)info->st_size) ^ (uint64_t)timespec_ns(info->st_mtim));
+}
+
+static tw_status fail_changed(const dataset *d, uint32_t file, bool cut_short, tw_error *error)
+{
+    return fail(error, TW_CHANGED, "the file has changed since it was listed");
+}
+
+static tw_status open_file(const dataset *d, uint32_t file, int *fd, tw_error *error)
+{
+    char key[TW_KEY_BYTES];
+    TRY(keys_get(d->keys, file, key, error));
+    /* A pipe put in the file's place would block the open. Reads must block, hence the reset. */
+    int code = io_open(((const files *)d->state)->folder_fd, key, O_RDONLY | O_NONBLOCK, fd);
+    if (code != 0) {
+        return fail_errno(error, code, "cannot open the file");
+    }
+    io_set_direct(*fd, false);
+    return TW_OK;
+}
+
+static tw_status check_file(const dataset *d, uint32_t file, int fd, tw_error *error)
+{
+    struct stat info;
+    int code = io_stat(fd, &info);
+    if (code != 0) {
+        return fail_errno(error, code, "cannot stat the file");
+    }
+    return version_of(&info) == dataset_first(d, file)->crc ? TW_OK
+                                                            : fail_changed(d, file, false, error);
+}
+
+static void name_key(const dataset *d, const char *key, tw_error *error)
+{
+    const char *folder = ((const files *)d->state)->folder;
+    error_prefix(error, "%s%s%s", folder, walk_separator(folder), key);
+}
+
+static void close_files(dataset *d)
+{
+    io_close(&((files *)d->state)->folder_fd);
+    free(d->state);
+}
+
+static const source_ops files_ops = {
+    .open_file = open_file,
+    .check_file = check_file,
+    .fail_file = fail_changed,
+    .name_key = name_key,
+    .close = close_files,
+};
+
+typedef struct lister {
+    dataset *dataset;
+    const dataset_request *request;
+} lister;
+
+static tw_status add_file(void *context, int folder_fd, const char *name, slice path,
+                          tw_error *error)
+{
+    const lister *l = context;
+    dataset *d = l->dataset;
+    struct stat info;
+    if (fstatat(folder_fd, name, &info, 0) != 0) {
+        tw_status status = fail_errno(error, errno, "cannot stat the file");
+        name_key(d, path.data, error);
+        return status;
+    }
+    TRY(dataset_add_sample(d, l->request, path, error));
+    location at = {.file = d->file_count++, .crc = version_of(&info)};
+    do {
+        at.size = (uint32_t)MIN((uint64_t)info.st_size - at.offset, LOCATION_BYTES);
+        TRY(dataset_add_location(d, at, error));
+        at.offset += at.size;
+    } while (at.offset < (uint64_t)info.st_size);
+    return TW_OK;
+}
+
+tw_status files_list(dataset *d, const dataset_request *request, tw_error *error)
+{
+    const char *address = request->address;
+    files *state = malloc(sizeof *state);
+    if (!state) {
+        return fail_memory(error);
+    }
+    d->ops = &files_ops;
+    d->state = state;
+    const char *file = NULL;
+    TRY(walk_open_root(address, state->folder, &state->folder_fd, &file, error));
+    lister l = {d, request};
+    if (file) {
+        return add_file(&l, state->folder_fd, file, slice_of(file), error);
+    }
+    if (request->one_object) {
+        return fail(error, TW_INVALID, "%s: this is a folder, not a file", address);
+    }
+    TRY(walk_folder(&(walk){.root = address, .visit = add_file, .context = &l}, state->folder_fd,
+                    error));
+    return d->count > 0 ? TW_OK : fail(error, TW_NOT_FOUND, "%s: the folder has no files", address);
+}

@@ -1,0 +1,118 @@
+#include "source/keys.h"
+
+#include "base/buffer.h"
+#include "base/io.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define GROUP_KEYS 16
+#define MEMORY_BYTES (16 * MIB)
+
+struct keys {
+    atomic_uint references;
+    uint64_t count;
+    buffer starts; /* of each group, a uint64_t */
+    int spill_fd;  /* holds the first `spilled` bytes of the groups */
+    uint64_t spilled;
+    buffer tail; /* holds the rest */
+    size_t last_size;
+    char last[TW_KEY_BYTES];
+};
+
+keys *keys_new(void)
+{
+    keys *k = calloc(1, sizeof *k);
+    if (k) {
+        k->references = 1;
+        k->spill_fd = -1;
+    }
+    return k;
+}
+
+keys *keys_retain(keys *k)
+{
+    k->references++;
+    return k;
+}
+
+void keys_release(keys *k)
+{
+    if (k && --k->references == 0) {
+        io_close(&k->spill_fd);
+        buffer_free(&k->starts);
+        buffer_free(&k->tail);
+        free(k);
+    }
+}
+
+static tw_status spill(keys *k, tw_error *error)
+{
+    const char *folder = getenv("TMPDIR");
+    folder = folder && folder[0] ? folder : P_tmpdir;
+    int code = 0;
+    if (k->spill_fd < 0) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/tensorwell-XXXXXX", folder);
+        k->spill_fd = mkostemp(path, O_CLOEXEC);
+        code = k->spill_fd < 0 ? errno : io_unlink(AT_FDCWD, path);
+    }
+    code = code ? code : io_write(k->spill_fd, k->tail.data, k->tail.size, k->spilled);
+    if (code != 0) {
+        return fail_errno(error, code, "cannot keep the keys in %s (TMPDIR)", folder);
+    }
+    k->spilled += k->tail.size;
+    buffer_clear(&k->tail);
+    return TW_OK;
+}
+
+tw_status keys_add(keys *k, slice key, tw_error *error)
+{
+    if (k->count++ % GROUP_KEYS == 0) {
+        TRY(k->tail.size >= MEMORY_BYTES ? spill(k, error) : TW_OK);
+        uint64_t start = k->spilled + k->tail.size;
+        buffer_append(&k->starts, &start, sizeof start);
+        k->last_size = 0;
+    }
+    size_t shared = 0;
+    while (shared < MIN(key.size, k->last_size) && key.data[shared] == k->last[shared]) {
+        shared++;
+    }
+    buffer_put_varint(&k->tail, shared);
+    buffer_put_slice(&k->tail, slice_from(key, shared));
+    memcpy(k->last + shared, key.data + shared, key.size - shared);
+    k->last_size = key.size;
+    return k->tail.failed || k->starts.failed ? fail_memory(error) : TW_OK;
+}
+
+static void decode(slice group, uint64_t place, char key[TW_KEY_BYTES])
+{
+    cursor c = {group, false};
+    for (uint64_t i = 0; i <= place; i++) {
+        uint64_t shared = cursor_varint(&c);
+        slice rest = cursor_slice(&c);
+        memcpy(key + shared, rest.data, rest.size);
+        key[shared + rest.size] = '\0';
+    }
+}
+
+tw_status keys_get(const keys *k, uint64_t index, char key[TW_KEY_BYTES], tw_error *error)
+{
+    const uint64_t *start = BUFFER_ITEMS(k->starts, uint64_t) + index / GROUP_KEYS;
+    if (*start >= k->spilled) {
+        decode(slice_from(buffer_slice(&k->tail), *start - k->spilled), index % GROUP_KEYS, key);
+        return TW_OK;
+    }
+    /* The last group is never spilled, so this one has a successor. */
+    size_t size = start[1] - start[0];
+    char *group = malloc(size);
+    int code = group ? io_read_all(k->spill_fd, group, size, *start) : ENOMEM;
+    if (code == 0) {
+        decode((slice){group, size}, index % GROUP_KEYS, key);
+    }
+    free(group);
+    return code ? fail_errno(error, code, "cannot read the keys back") : TW_OK;
+}

@@ -1,0 +1,23 @@
+/* A dataset's keys, by index, in little memory whatever their length.
+ *
+ * Keys are front-coded in groups. Past a fixed size the groups go to an unnamed temporary file,
+ * since a training loop seldom asks for keys. */
+#pragma once
+
+#include "base/base.h"
+#include "base/error.h"
+
+typedef struct keys keys;
+
+/* NULL if memory runs out. */
+keys *keys_new(void);
+
+/* Batches keep the keys after their loader has gone. */
+keys *keys_retain(keys *k);
+void keys_release(keys *k);
+
+/* The key has fewer than TW_KEY_BYTES bytes. */
+tw_status keys_add(keys *k, slice key, tw_error *error);
+
+/* Any thread may call this once the keys are all added. */
+tw_status keys_get(const keys *k, uint64_t index, char key[TW_KEY_BYTES], tw_error *error);

@@ -1,0 +1,282 @@
+/* A lane's job: cut ranges into parts, find each a path, gather, verify. */
+#include "transfer/lane.h"
+
+#include "base/io.h"
+
+#include <stdlib.h>
+
+/* A job reads this many cold chunks at most, and its other ranges one by one. So batches keep
+ * coming while a large dataset moves into the page cache. */
+#define CHUNK_LOADS_PER_JOB 4
+
+/* Below these sizes a path's set-up costs more than it saves. */
+#define DIRECT_FILE_MIN_BYTES (256 * KIB)
+#define GDS_MIN_BYTES (256 * KIB)
+#define PIN_ONCE_MIN_BYTES (4 * MIB)
+
+tw_status lane_blame(const lane *l, uint32_t range_index, tw_status status, tw_error *error)
+{
+    if (status != TW_OK) {
+        dataset_name_sample(l->route->dataset, l->ranges[range_index].sample, error);
+    }
+    return status;
+}
+
+/* Adds the pieces for `size` bytes of a range, from `at` on, which the device sees at `source`. */
+static void add_pieces(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source)
+{
+    const range *r = &l->ranges[index];
+    uint32_t piece_bytes = l->engine->gpu ? GATHER_PIECE_BYTES : UINT32_MAX;
+    uint32_t delivered_end = r->size - r->trim_back;
+    for (uint32_t end = at + size; at < end;) {
+        uint32_t edge = at < r->trim_front   ? r->trim_front
+                        : at < delivered_end ? delivered_end
+                                             : end;
+        bool delivered = at >= r->trim_front && at < delivered_end;
+        piece p = {
+            .source = source,
+            .target = delivered ? r->target + (at - r->trim_front) : 0,
+            .size = MIN(MIN(edge, end) - at, piece_bytes),
+            .flags = (r->check != CHECK_NONE ? PIECE_SUM : 0) | (at == 0 ? PIECE_FIRST : 0),
+            .range = index,
+        };
+        at += p.size;
+        source += p.size;
+        p.after = r->size - at;
+        buffer_append(&l->pieces, &p, sizeof p);
+    }
+}
+
+static void release(lane *l)
+{
+    mapped_release(l);
+    buffer_clear(&l->pieces);
+    buffer_clear(&l->requests);
+    buffer_clear(&l->request_ranges);
+    l->slot_used = 0;
+    l->scratch_used = 0;
+}
+
+tw_status lane_flush(lane *l, tw_error *error)
+{
+    TRY(l->pieces.failed ? fail_memory(error) : staged_finish_reads(l, error));
+    const piece *pieces = BUFFER_ITEMS(l->pieces, piece);
+    size_t count = BUFFER_COUNT(l->pieces, piece);
+    uint32_t *totals = BUFFER_ITEMS(l->totals, uint32_t);
+    if (l->engine->gpu) {
+        TRY(gather_run(&l->gatherer, pieces, count, totals, error));
+    } else {
+        host_gather(pieces, count, totals);
+    }
+    release(l);
+    return TW_OK;
+}
+
+/* With TW_OK, the files' bytes have all been read, and must prove to be the listed ones. */
+static tw_status close_files(lane *l, tw_status status, tw_error *error)
+{
+    for (open_file *f = l->files; f < l->files + l->file_count; f++) {
+        const dataset *d = l->route->dataset;
+        if (status == TW_OK && d->ops->check_file) {
+            status = lane_blame(l, f->range, d->ops->check_file(d, f->file, f->fd, error), error);
+        }
+        direct_close(f->cufile);
+        io_close(&f->fd);
+    }
+    l->file_count = 0;
+    return status;
+}
+
+static tw_status open_next_file(lane *l, const part *first, open_file **opened, tw_error *error)
+{
+    if (l->file_count == LANE_FILES_MAX) {
+        tw_status status = l->pins.size > 0 ? lane_flush(l, error) : staged_finish_reads(l, error);
+        TRY(close_files(l, status, error));
+    }
+    const dataset *d = l->route->dataset;
+    open_file *f = *opened = &l->files[l->file_count++];
+    *f = (open_file){.file = first->file, .range = first->range, .fd = -1};
+    return lane_blame(l, f->range, d->ops->open_file(d, f->file, &f->fd, error), error);
+}
+
+static span next_span(open_file *f, const part *parts, size_t count, uint64_t span_bytes,
+                      uint64_t gap_bytes)
+{
+    span s = {f, parts->offset, parts->size, parts, 1, parts->range};
+    for (const part *p = parts + 1; p < parts + count; p++, s.part_count++) {
+        uint64_t size = p->offset + p->size - s.offset;
+        if (p->offset > s.offset + s.size + gap_bytes || size > span_bytes) {
+            break;
+        }
+        if (size > s.size) {
+            s.size = size;
+            s.last_range = p->range;
+        }
+    }
+    return s;
+}
+
+/* Picks the path for the parts of one file, and whether its reads go around the page cache. */
+static const path_ops *choose_path(lane *l, open_file *f, const part *parts, size_t count)
+{
+    const engine *e = l->engine;
+    const route *r = l->route;
+    if (e->path == TW_PATH_MAPPED || e->path == TW_PATH_GDS) {
+        return e->path == TW_PATH_MAPPED ? &mapped_path : &gds_path;
+    }
+    span first = next_span(f, parts, count, e->lane_bytes, staged_path.gap_bytes);
+    if (r->fills_cache || (r->dataset->uses.size == 0 && first.size < DIRECT_FILE_MIN_BYTES)) {
+        return &staged_path;
+    }
+    if (io_is_resident(f->fd, first.offset, first.size)) {
+        /* Unpinning waits for the whole GPU, which a loader must not do between training steps. */
+        bool pins = e->path == TW_PATH_AUTO && r->pattern == ACCESS_ONCE &&
+                    first.size >= PIN_ONCE_MIN_BYTES &&
+                    !route_is_refused(r, f->file, TW_PATH_MAPPED);
+        return pins ? &mapped_path : &staged_path;
+    }
+    f->direct = io_set_direct(f->fd, true);
+    bool gds = e->try_gds && f->direct && first.size >= GDS_MIN_BYTES &&
+               !route_is_refused(r, f->file, TW_PATH_GDS);
+    return gds ? &gds_path : &staged_path;
+}
+
+static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *error)
+{
+    open_file *f = NULL;
+    TRY(open_next_file(l, parts, &f, error));
+    const path_ops *path = choose_path(l, f, parts, count);
+    for (const part *end = parts + count; parts < end;) {
+        span s = next_span(f, parts, (size_t)(end - parts), path->span_bytes(l->engine),
+                           path->gap_bytes);
+        uint64_t address = 0;
+        counter counted = COUNT_HOST;
+        tw_error cause;
+        tw_status status = path->fetch(l, &s, &address, &counted, &cause);
+        if (status == TW_UNSUPPORTED && l->engine->path == TW_PATH_AUTO && path != &staged_path) {
+            route_refuse(l->route, f->file, path->path, &cause);
+            path = &staged_path;
+            continue;
+        }
+        TRY(status == TW_OK ? TW_OK : error_copy(error, &cause));
+        uint64_t bytes = 0;
+        for (; parts < s.parts + s.part_count; parts++) {
+            add_pieces(l, parts->range, (uint32_t)(parts->offset - l->ranges[parts->range].offset),
+                       parts->size, address + (parts->offset - s.offset));
+            bytes += parts->size;
+        }
+        l->engine->moved_bytes[counted] += bytes;
+    }
+    return TW_OK;
+}
+
+static int compare_parts(const void *a, const void *b)
+{
+    const part *left = a;
+    const part *right = b;
+    if (left->file != right->file) {
+        return left->file < right->file ? -1 : 1;
+    }
+    return (left->offset > right->offset) - (left->offset < right->offset);
+}
+
+static tw_status fetch_parts(lane *l, tw_error *error)
+{
+    part *parts = BUFFER_ITEMS(l->parts, part);
+    size_t count = BUFFER_COUNT(l->parts, part);
+    if (count > 1) {
+        qsort(parts, count, sizeof *parts, compare_parts);
+    }
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && parts[end].file == parts[first].file) {
+            end++;
+        }
+        TRY(fetch_file(l, parts + first, end - first, error));
+    }
+    return TW_OK;
+}
+
+/* Turns what lies in memory or in kept chunks into pieces, and the rest into parts. */
+static tw_status plan(lane *l, size_t count, tw_error *error)
+{
+    unsigned loads = CHUNK_LOADS_PER_JOB;
+    uint64_t kept_bytes = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        const range *r = &l->ranges[i];
+        if (r->file == RANGE_IN_MEMORY) {
+            add_pieces(l, i, 0, r->size, r->offset);
+            continue;
+        }
+        for (uint32_t at = 0, size = 0; at < r->size; at += size) {
+            uint64_t offset = r->offset + at;
+            size = (uint32_t)MIN(r->size - at, PART_BYTES - offset % PART_BYTES);
+            const chunk *c = l->route->chunks ? route_chunk(l->route, r->file, offset) : NULL;
+            if (c && !c->base) {
+                route_try_keep(l->route, r->file, offset, &loads);
+            }
+            uint64_t base = c ? c->base : 0;
+            if (base) {
+                add_pieces(l, i, at, size, base - 1 + offset);
+                kept_bytes += size;
+            } else {
+                buffer_append(&l->parts, &(part){offset, r->file, size, i}, sizeof(part));
+            }
+        }
+    }
+    l->engine->moved_bytes[l->engine->gpu ? COUNT_MAPPED : COUNT_HOST] += kept_bytes;
+    return l->parts.failed ? fail_memory(error) : TW_OK;
+}
+
+static tw_status verify(lane *l, size_t count, tw_error *error)
+{
+    const uint32_t *totals = BUFFER_ITEMS(l->totals, uint32_t);
+    for (uint32_t i = 0; i < count; i++) {
+        range *r = &l->ranges[i];
+        uint32_t crc = r->size > 0 ? ~totals[i] : 0;
+        if (r->check == CHECK_COMPUTE) {
+            r->crc = crc;
+        } else if (r->check == CHECK_VERIFY && r->crc != crc) {
+            const dataset *d = l->route->dataset;
+            return lane_blame(l, i, d->ops->fail_file(d, r->file, false, error), error);
+        }
+    }
+    return TW_OK;
+}
+
+static tw_status run(lane *l, size_t count, tw_error *error)
+{
+    buffer_clear(&l->parts);
+    buffer_clear(&l->totals);
+    if (count > UINT32_MAX || !buffer_extend(&l->totals, count * sizeof(uint32_t))) {
+        return fail_memory(error);
+    }
+    memset(l->totals.data, 0, l->totals.size);
+    TRY(plan(l, count, error));
+    TRY(fetch_parts(l, error));
+    TRY(lane_flush(l, error));
+    return verify(l, count, error);
+}
+
+tw_status engine_read(engine *e, unsigned lane_index, route *via, range *ranges, size_t count,
+                      tw_error *error)
+{
+    lane *l = &e->lanes[lane_index];
+    l->route = via;
+    l->ranges = ranges;
+    tw_status status = close_files(l, run(l, count, error), error);
+    release(l);
+    return status;
+}
+
+void lane_close(lane *l)
+{
+    staged_close(l);
+    if (l->engine->gpu) {
+        direct_free(&l->scratch);
+        gather_close(&l->gatherer);
+    }
+    buffer_free(&l->totals);
+    buffer_free(&l->parts);
+    buffer_free(&l->pieces);
+    buffer_free(&l->pins);
+}

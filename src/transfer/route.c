@@ -1,0 +1,162 @@
+#include "transfer/route.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+
+#include <stdlib.h>
+
+#define RETRY_NS (500 * NS_PER_MS)
+#define NEVER INT64_MAX
+
+/* The size of a huge page, which a mapping can use only from an offset that it divides. */
+#define MAPPING_ALIGN (2 * MIB)
+
+/* Samples from this size on read fast enough one by one to fill the page cache as they are used. */
+#define LARGE_SAMPLE_BYTES (32 * KIB)
+
+static const file_use *use_of(const route *r, uint32_t file)
+{
+    return &BUFFER_ITEMS(r->dataset->uses, file_use)[file];
+}
+
+static tw_status make_chunks(route *r, tw_error *error)
+{
+    uint32_t files = r->dataset->file_count;
+    r->first_chunk = calloc(files + (size_t)1, sizeof *r->first_chunk);
+    if (!r->first_chunk) {
+        return fail_memory(error);
+    }
+    uint64_t footprint = 0;
+    for (uint32_t i = 0; i < files; i++) {
+        r->first_chunk[i + 1] = r->first_chunk[i] + use_of(r, i)->end / CHUNK_BYTES + 1;
+        footprint += use_of(r, i)->end - use_of(r, i)->first;
+    }
+    r->loads_chunks = r->fills_cache && footprint <= r->keep_bytes &&
+                      r->dataset->bytes / r->dataset->count < LARGE_SAMPLE_BYTES;
+    r->chunks = calloc(r->first_chunk[files] + 1, sizeof *r->chunks);
+    for (size_t i = 0; r->chunks && i < r->first_chunk[files]; i++) {
+        pthread_mutex_init(&r->chunks[i].mutex, NULL);
+    }
+    return r->chunks ? TW_OK : fail_memory(error);
+}
+
+tw_status route_open(route *r, engine *e, const dataset *d, access_pattern pattern,
+                     uint64_t keep_bytes, tw_error *error)
+{
+    *r = (route){.engine = e, .dataset = d, .pattern = pattern, .keep_bytes = keep_bytes};
+    r->fills_cache = pattern == ACCESS_REPEATED && d->bytes <= keep_bytes;
+    r->refusals = calloc(d->file_count, sizeof *r->refusals);
+    if (!r->refusals) {
+        return fail_memory(error);
+    }
+    bool keeps = pattern != ACCESS_ONCE && d->uses.size > 0 && e->path != TW_PATH_STAGED &&
+                 e->path != TW_PATH_GDS;
+    return keeps ? make_chunks(r, error) : TW_OK;
+}
+
+void route_close(route *r)
+{
+    for (size_t i = 0; r->chunks && i < r->first_chunk[r->dataset->file_count]; i++) {
+        chunk *c = &r->chunks[i];
+        if (c->mapping && r->engine->gpu) {
+            gpu_unpin(c->mapping);
+            engine_count_pinned(r->engine, -(int64_t)c->size);
+        }
+        io_unmap(c->mapping, c->size);
+    }
+    free(r->chunks);
+    free(r->first_chunk);
+    free((void *)r->refusals);
+}
+
+void route_refuse(route *r, uint32_t file, tw_path path, const tw_error *reason)
+{
+    uint8_t bit = (uint8_t)(1U << path);
+    if (!(atomic_fetch_or(&r->refusals[file], bit) & bit)) {
+        engine_note_fallback(r->engine, reason);
+    }
+}
+
+/* NULL for a file that is missing or cut short: reading it by another path then names the key. */
+static void *map_chunk(const route *r, uint32_t file, uint64_t start, size_t size)
+{
+    int fd = -1;
+    void *mapping = NULL;
+    struct stat info;
+    if (r->dataset->ops->open_file(r->dataset, file, &fd, NULL) == TW_OK &&
+        io_stat(fd, &info) == 0 && (uint64_t)info.st_size >= start + size) {
+        io_map(fd, start, size, &mapping);
+    }
+    io_close(&fd);
+    return mapping;
+}
+
+static bool pin_chunk(route *r, uint32_t file, chunk *c, uint64_t *address)
+{
+    tw_error reason;
+    if (gpu_pin(c->mapping, c->size, address, &reason) == TW_OK) {
+        engine_count_pinned(r->engine, (int64_t)c->size);
+        return true;
+    }
+    if (r->engine->path == TW_PATH_AUTO) {
+        route_refuse(r, file, TW_PATH_MAPPED, &reason);
+    }
+    return false;
+}
+
+static bool reserve_budget(route *r, size_t size)
+{
+    if (!r->engine->gpu) {
+        return true;
+    }
+    if ((r->kept_bytes += size) <= r->keep_bytes && engine_may_pin(size)) {
+        return true;
+    }
+    r->kept_bytes -= size;
+    return false;
+}
+
+/* Returns when to try again, if the chunk is not kept now. */
+static int64_t keep(route *r, uint32_t file, uint64_t offset, chunk *c, unsigned *loads)
+{
+    const file_use *use = use_of(r, file);
+    uint64_t start = align_down(offset, CHUNK_BYTES);
+    uint64_t end = MIN(start + CHUNK_BYTES, use->end);
+    start = MAX(start, align_down(use->first, MAPPING_ALIGN));
+    c->size = end - start;
+    if (route_is_refused(r, file, TW_PATH_MAPPED) || !reserve_budget(r, c->size)) {
+        return NEVER;
+    }
+    c->mapping = map_chunk(r, file, start, c->size);
+    bool wanted = c->mapping && io_is_mapping_resident(c->mapping, c->size);
+    if (c->mapping && !wanted && r->loads_chunks && *loads > 0) {
+        --*loads;
+        wanted = true;
+    }
+    uint64_t address = (uintptr_t)c->mapping;
+    if (wanted && io_populate(c->mapping, c->size) == 0 &&
+        (!r->engine->gpu || pin_chunk(r, file, c, &address))) {
+        c->base = address - start + 1;
+        return NEVER;
+    }
+    bool cold = c->mapping && !wanted;
+    io_unmap(c->mapping, c->size);
+    c->mapping = NULL;
+    r->kept_bytes -= r->engine->gpu ? c->size : 0;
+    return cold ? monotonic_ns() + RETRY_NS : NEVER;
+}
+
+void route_try_keep(route *r, uint32_t file, uint64_t offset, unsigned *loads)
+{
+    chunk *c = route_chunk(r, file, offset);
+    bool may_load = *loads > 0 && r->loads_chunks;
+    int64_t retry_at_ns = c->retry_at_ns;
+    if (retry_at_ns == NEVER || (!may_load && monotonic_ns() < retry_at_ns)) {
+        return;
+    }
+    pthread_mutex_lock(&c->mutex);
+    if (c->retry_at_ns != NEVER) {
+        c->retry_at_ns = keep(r, file, offset, c, loads);
+    }
+    pthread_mutex_unlock(&c->mutex);
+}

@@ -1,0 +1,60 @@
+/* What an engine learns about one dataset's files: which chunks of them it keeps mapped, and on a
+ * GPU pinned, and which paths have refused them. Lanes share it. */
+#pragma once
+
+#include "transfer/engine.h"
+
+#define CHUNK_BYTES (64 * MIB)
+
+typedef enum access_pattern {
+    ACCESS_ONCE,     /* keeps no chunk */
+    ACCESS_STREAMED, /* keeps the chunks that are in memory already; reads around the page cache */
+    ACCESS_REPEATED, /* also brings the dataset into the page cache, if it fits the budget */
+} access_pattern;
+
+typedef struct chunk {
+    /* The address at which the device would see offset 0 of the file, plus 1; 0 until it is kept.
+     */
+    _Atomic uint64_t base;
+    _Atomic int64_t retry_at_ns; /* when to look again at a chunk that could not be kept */
+
+    pthread_mutex_t mutex; /* held while it is being kept */
+    void *mapping;
+    size_t size;
+} chunk;
+
+struct route {
+    engine *engine;
+    const dataset *dataset;
+    access_pattern pattern;
+    bool fills_cache;    /* reads are buffered */
+    bool loads_chunks;   /* a cold chunk is read whole, at the disk's sequential speed */
+    uint64_t keep_bytes; /* the most to keep pinned */
+    _Atomic uint64_t kept_bytes;
+    _Atomic uint8_t *refusals; /* for each file, a bit for each tw_path */
+
+    chunk *chunks;       /* NULL if none are kept */
+    size_t *first_chunk; /* of each file, and past the last */
+};
+
+/* Zeros may be closed too. */
+tw_status route_open(route *r, engine *e, const dataset *d, access_pattern pattern,
+                     uint64_t keep_bytes, tw_error *error);
+void route_close(route *r);
+
+static inline chunk *route_chunk(const route *r, uint32_t file, uint64_t offset)
+{
+    return &r->chunks[r->first_chunk[file] + offset / CHUNK_BYTES];
+}
+
+/* Keeps the chunk around an offset if it should be kept, and can. Reading it from the disk takes
+ * one of `*loads`. */
+void route_try_keep(route *r, uint32_t file, uint64_t offset, unsigned *loads);
+
+static inline bool route_is_refused(const route *r, uint32_t file, tw_path path)
+{
+    return r->refusals[file] & 1U << path;
+}
+
+/* Remembers that a path will not take a file, and says so in the statistics. */
+void route_refuse(route *r, uint32_t file, tw_path path, const tw_error *reason);
