@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(
+  tensorwell
+  VERSION ${version}
+  DESCRIPTION "An object store for AI data that keeps GPUs fed"
+  LANGUAGES C)
+
+option(TW_TESTS "Also build the C tests" OFF)
+set(TW_SANITIZE "" CACHE STRING "Sanitizers for all C code, such as address,undefined")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-unused-parameter)
+if(TW_SANITIZE)
+  add_compile_options(-fsanitize=${TW_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TW_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal libcrypto>=3)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+find_path(DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
+include(cmake/nvidia.cmake)
+
+# The command line and the Python extension link this statically, so they may use what is private.
+file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(REMOVE_ITEM core_sources ${cli_sources})
+add_library(core OBJECT ${core_sources} ${KERNELS})
+target_include_directories(core PUBLIC include src)
+target_link_libraries(
+  core
+  PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE nvidia_headers)
+
+add_executable(cli ${cli_sources})
+target_link_libraries(cli PRIVATE core PkgConfig::JANSSON)
+set_target_properties(cli PROPERTIES OUTPUT_NAME tensorwell)
+
+file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)
+add_library(native MODULE ${native_sources})
+target_compile_definitions(native PRIVATE Py_LIMITED_API=0x030A0000)
+target_include_directories(native SYSTEM PRIVATE ${DLPACK_HEADERS})
+target_link_libraries(native PRIVATE core Python::Module)
+target_link_options(native PRIVATE -Wl,-Bsymbolic)
+set_target_properties(native PROPERTIES PREFIX _ SUFFIX .abi3.so)
+
+if(SKBUILD)
+  install(TARGETS native DESTINATION tensorwell)
+  install(TARGETS cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  add_library(tensorwell SHARED)
+  target_link_libraries(tensorwell PRIVATE core)
+  set_target_properties(tensorwell PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  file(RELATIVE_PATH INCLUDE_FROM_PKGCONFIG ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+       ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(cmake/tensorwell.pc.in tensorwell.pc @ONLY)
+  install(TARGETS tensorwell cli)
+  install(DIRECTORY include/ TYPE INCLUDE)
+  install(FILES ${PROJECT_BINARY_DIR}/tensorwell.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+  add_executable(read_files EXCLUDE_FROM_ALL bench/read_files.c)
+  target_link_libraries(read_files PRIVATE Threads::Threads)
+  add_executable(fill_store EXCLUDE_FROM_ALL bench/fill_store.c)
+  target_link_libraries(fill_store PRIVATE core)
+endif()
+
+if(TW_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

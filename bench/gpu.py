@@ -1,0 +1,170 @@
+"""The loader on a GPU, beside PyTorch's DataLoader and the disk. docs/benchmarks.md has the method."""
+
+import mmap
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import harness
+import torch
+from harness import BATCH_SIZE, SAMPLE_BYTES, URL, show
+
+import tensorwell as tw
+
+SAMPLES = 2**20
+DATA_BYTES = SAMPLES * SAMPLE_BYTES
+WORKERS = 15
+MIB = 2**20
+
+
+class Files(torch.utils.data.Dataset):
+    """Tuned: a worker reads a whole batch straight into one tensor, with no per-sample collation."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = os.open(root, os.O_RDONLY)
+
+    def __len__(self) -> int:
+        return SAMPLES
+
+    def __getitems__(self, indices: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
+        data = torch.empty(len(indices), SAMPLE_BYTES, dtype=torch.uint8)
+        for index, row in zip(indices, data.numpy(), strict=True):
+            fd = os.open(harness.sample_path(index), os.O_RDONLY, dir_fd=self.root)
+            os.readv(fd, [row])
+            os.close(fd)
+        return data, torch.tensor(indices) // harness.FOLDER_FILES
+
+
+class UsualFiles(Files):
+    """As datasets are usually written: one sample a call, and the default collation."""
+
+    __getitems__ = None
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        fd = os.open(harness.sample_path(index), os.O_RDONLY, dir_fd=self.root)
+        data = torch.frombuffer(bytearray(os.read(fd, SAMPLE_BYTES)), dtype=torch.uint8)
+        os.close(fd)
+        return data, index // harness.FOLDER_FILES
+
+
+def dataloader_rates(dataset: Files) -> list[float]:
+    loader = torch.utils.data.DataLoader(
+        dataset,
+        BATCH_SIZE,
+        shuffle=True,
+        num_workers=WORKERS,
+        pin_memory=True,
+        persistent_workers=True,
+        prefetch_factor=4,
+        collate_fn=tuple if dataset.__getitems__ else None,
+    )
+
+    def epoch() -> None:
+        for data, labels in loader:
+            data.cuda(non_blocking=True), labels.cuda(non_blocking=True)
+        torch.cuda.synchronize()
+
+    return [SAMPLES / harness.timed(epoch) for _ in range(4)][1:]
+
+
+def link_rates() -> list[float]:
+    host = torch.randint(256, (1024 * MIB,), dtype=torch.uint8).pin_memory()
+    device = host.cuda()
+
+    def copy() -> None:
+        device.copy_(host, non_blocking=True)
+        torch.cuda.synchronize()
+
+    return [len(host) / harness.timed(copy) / 1e9 for _ in range(5)]
+
+
+def confine(cores: set[int]) -> None:
+    """Every thread of this process, the driver's too; new threads inherit it."""
+    for thread in Path("/proc/self/task").iterdir():
+        os.sched_setaffinity(int(thread.name), cores)
+
+
+def bench_warm(files: Path, store: Path) -> None:
+    usual = show("warm: DataLoader, as usually written", dataloader_rates(UsualFiles(files)), "samples/s")
+    tuned = show("warm: DataLoader, reading whole batches", dataloader_rates(Files(files)), "samples/s")
+    link = show("pinned copy to the GPU", link_rates(), "GB/s")
+
+    cores = os.sched_getaffinity(0)
+    confine(set(sorted(cores)[:2]))
+    start = time.perf_counter()
+    with tw.Loader(URL, BATCH_SIZE, store=store) as loader:
+        show("warm: open the loader", [time.perf_counter() - start], "s")
+        show("warm: loader on 2 cores, first epoch", [harness.epoch_rate(loader)], "samples/s")
+        start, start_cpu = time.perf_counter(), time.process_time()
+        rates = [harness.epoch_rate(loader) for _ in range(20)]
+        used = (time.process_time() - start_cpu) / (time.perf_counter() - start)
+        ours = show("warm: loader on 2 cores, later epochs", rates, "samples/s", paths(loader))
+    confine(cores)
+    show("  cores busy, the consumer included", [used], "")
+    show("  against the usual DataLoader (target: 20)", [ours / usual], "x")
+    show("  against the DataLoader that reads whole batches", [ours / tuned], "x")
+    show("  share of the link", [ours * SAMPLE_BYTES / link / 1e7], "%")
+
+
+def paths(loader: tw.Loader) -> str:
+    return ", ".join(name for name, count in loader.stats()["paths"].items() if count)
+
+
+def direct_rate(files: list[Path], threads: int, size: int) -> float:
+    """Sequential O_DIRECT reads, with `threads` requests of `size` bytes in flight, in GB/s."""
+    fds = {os.open(path, os.O_RDONLY | os.O_DIRECT): path.stat().st_size for path in files}
+    work = iter([(fd, at) for fd, end in fds.items() for at in range(0, end, size)])
+    buffers = [mmap.mmap(-1, max(size, 4 * MIB), mmap.MAP_PRIVATE) for _ in range(threads)]
+    for buffer in buffers:
+        buffer.madvise(mmap.MADV_HUGEPAGE)
+        buffer.write(bytes(len(buffer)))
+
+    def read(buffer: mmap.mmap) -> int:
+        return sum(os.preadv(fd, [memoryview(buffer)[-size:]], at) for fd, at in work)
+
+    with ThreadPoolExecutor(threads) as pool:
+        start = time.perf_counter()
+        rate = sum(pool.map(read, buffers)) / (time.perf_counter() - start) / 1e9
+    for fd in fds:
+        os.close(fd)
+    return rate
+
+
+def bench_cold(store: Path) -> None:
+    segments = harness.segments(store)
+    harness.evict(segments)
+    settings = [(1, 16 * MIB), (4, 4 * MIB), (16, MIB), (32, MIB), (8, 16 * MIB)]
+    best = max(settings, key=lambda setting: direct_rate(segments, *setting))
+    disk, ours = [], []
+    for _ in range(5):
+        disk.append(direct_rate(segments, *best))
+        with tw.Loader(
+            URL, BATCH_SIZE, shuffle="blocks", memory_budget=DATA_BYTES // 4, store=store
+        ) as loader:
+            harness.evict(segments)
+            ours.append(harness.epoch_rate(loader) * SAMPLE_BYTES / 1e9)
+            stats, used = loader.stats(), paths(loader)
+    peer = show(f"cold: direct read, {best[0]} x {best[1] // MIB} MiB in flight", disk, "GB/s")
+    rate = show("cold: loader, block shuffle, a quarter of the memory", ours, "GB/s", used)
+    show("  share of the disk (target: 70)", [100 * rate / peer], "%")
+    show("  CPU of its threads", [stats["cpu_seconds"] / DATA_BYTES * 1e9], "s/GB")
+    show("  pinned at most", [stats["pinned_peak_bytes"] / MIB], "MiB")
+
+    with tw.Loader(URL, BATCH_SIZE, store=store) as loader:
+        show("cold: loader, exact shuffle", [harness.epoch_rate(loader)], "samples/s", paths(loader))
+        show("  its second epoch", [harness.epoch_rate(loader)], "samples/s")
+
+
+def main() -> None:
+    with harness.scratch() as folder:
+        files, store = Path(folder) / "files", Path(folder) / "store"
+        harness.write_files(files, SAMPLES)
+        print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, PyTorch {torch.__version__}")
+        show(f"import {SAMPLES:,} files", [harness.cli(store, "import", files, URL)["seconds"]], "s")
+        bench_warm(files, store)
+        bench_cold(store)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+# NVIDIA's headers and NVRTC, from the packages that pyproject.toml names as build requirements.
+# There is no build without them, so GPU support is never dropped silently.
+
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import nvidia; print(';'.join(nvidia.__path__), end='')"
+  OUTPUT_VARIABLE NVIDIA_ROOTS
+  RESULT_VARIABLE nvidia_missing
+  ERROR_QUIET)
+if(nvidia_missing)
+  message(FATAL_ERROR "${Python_EXECUTABLE} lacks NVIDIA's packages; `make` installs them")
+endif()
+
+set(only_there PATHS ${NVIDIA_ROOTS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
+find_path(CUDA_HEADERS cuda.h PATH_SUFFIXES cuda_runtime/include ${only_there})
+find_path(CUFILE_HEADERS cufile.h PATH_SUFFIXES cu13/include ${only_there})
+find_file(NVRTC_LIBRARY libnvrtc.so.12 PATH_SUFFIXES cuda_nvrtc/lib ${only_there})
+
+add_library(nvidia_headers INTERFACE)
+target_include_directories(nvidia_headers SYSTEM INTERFACE ${CUDA_HEADERS} ${CUFILE_HEADERS})
+
+set(KERNELS ${PROJECT_BINARY_DIR}/kernels.c)
+add_custom_command(
+  OUTPUT ${KERNELS}
+  COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/compile_kernels.py ${NVRTC_LIBRARY}
+          ${PROJECT_SOURCE_DIR}/src/gpu/gather.cu ${KERNELS}
+  DEPENDS tools/compile_kernels.py src/gpu/gather.cu src/gpu/piece.h
+  COMMENT "Compiling the kernels")

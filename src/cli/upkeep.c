@@ -1,0 +1,152 @@
+/* The commands that look after a store: rm, check, compact. */
+#include "cli/cli.h"
+#include "store/check.h"
+#include "store/compact.h"
+#include "store/remove.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define OPTION_REPAIR 0x200
+
+static bool recursive;
+static bool repair;
+
+static error_t parse_flag(int key, char *text, struct argp_state *state)
+{
+    recursive |= key == 'r';
+    repair |= key == OPTION_REPAIR;
+    return key == 'r' || key == OPTION_REPAIR ? 0 : ARGP_ERR_UNKNOWN;
+}
+
+static int run_rm(const arguments *given)
+{
+    tw_error error;
+    tw_store *store = NULL;
+    if (cli_open_store(given, true, &store, &error) != TW_OK) {
+        return cli_fail(&error);
+    }
+    task *t = progress_start("removed");
+    tw_status status = store_remove(store, given->words[0], recursive, t, &error);
+    progress_stop();
+    tw_store_close(store);
+    if (status != TW_OK) {
+        return cli_fail(&error);
+    }
+    char size[SIZE_TEXT_BYTES];
+    if (given->json) {
+        cli_print_json(
+            json_pack("{sI sI}", "objects", (json_int_t)t->objects, "bytes", (json_int_t)t->bytes));
+    } else {
+        printf("%" PRIu64 " removed (%s); `tensorwell compact` frees the space\n",
+               (uint64_t)t->objects, cli_size(t->bytes, size));
+    }
+    return EXIT_SUCCESS;
+}
+
+static const struct argp_option rm_options[] = {
+    {"recursive", 'r', NULL, 0, "Remove a folder, or a bucket, and all in it", 0},
+    {0},
+};
+
+const command rm_command = {
+    "rm",
+    "Remove objects",
+    "tw://BUCKET/KEY",
+    "Loaders that are open keep seeing them.\n\nExample:\n  tensorwell rm -r tw://photos/train/",
+    1,
+    1,
+    &(const struct argp){rm_options, .parser = parse_flag},
+    run_rm,
+};
+
+static int run_check(const arguments *given)
+{
+    tw_error error;
+    check_result result;
+    task *t = progress_start("checked");
+    tw_status status = store_check(given->store, repair, t, &result, &error);
+    progress_stop();
+    if (result.rebuilt) {
+        cli_say("the catalog was rebuilt from the segments. They record no deletes, so objects "
+                "removed since the last compaction are back; so are writes that a crash cut off "
+                "after their sync. Empty buckets are gone");
+    }
+    if (status != TW_OK) {
+        return cli_fail(&error);
+    }
+    if (t->problems > 0 && !repair) {
+        cli_say("`tensorwell check --repair` removes damaged objects, so that `tensorwell import` "
+                "copies them again");
+    }
+    char size[SIZE_TEXT_BYTES];
+    if (given->json) {
+        cli_print_json(json_pack("{sI sI sI sI sb}", "objects", (json_int_t)t->objects, "bytes",
+                                 (json_int_t)t->bytes, "damaged", (json_int_t)t->problems,
+                                 "removed", (json_int_t)result.removed, "rebuilt", result.rebuilt));
+    } else {
+        printf("%" PRIu64 " checked (%s), %" PRIu64 " damaged", (uint64_t)t->objects,
+               cli_size(t->bytes, size), (uint64_t)t->problems);
+        printf(repair ? ", %" PRIu64 " removed\n" : "\n", result.removed);
+    }
+    return t->problems > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static const struct argp_option check_options[] = {
+    {"repair", OPTION_REPAIR, NULL, 0,
+     "Rebuild a lost or damaged catalog from the segments, and remove damaged objects", 0},
+    {0},
+};
+
+const command check_command = {
+    "check",
+    "Verify the catalog and every object",
+    NULL,
+    "It names each damaged key, and exits with 1 if it finds any.\n\nExample:\n  tensorwell check",
+    0,
+    0,
+    &(const struct argp){check_options, .parser = parse_flag},
+    run_check,
+};
+
+static int run_compact(const arguments *given)
+{
+    tw_error error;
+    tw_store *store = NULL;
+    if (cli_open_store(given, true, &store, &error) != TW_OK) {
+        return cli_fail(&error);
+    }
+    compact_result result;
+    task *t = progress_start("moved");
+    tw_status status = store_compact(store, t, &result, &error);
+    progress_stop();
+    tw_store_close(store);
+    if (status != TW_OK) {
+        return cli_fail(&error);
+    }
+    char size[SIZE_TEXT_BYTES];
+    if (given->json) {
+        cli_print_json(json_pack("{sI sI sI sI sI}", "freed_bytes", (json_int_t)result.freed_bytes,
+                                 "moved", (json_int_t)t->objects, "segments_removed",
+                                 (json_int_t)result.segments_removed, "segments_in_use",
+                                 (json_int_t)result.segments_in_use, "damaged",
+                                 (json_int_t)t->problems));
+    } else {
+        printf("%s freed, %" PRIu64 " objects moved, %" PRIu64 " segments removed",
+               cli_size(result.freed_bytes, size), (uint64_t)t->objects, result.segments_removed);
+        printf(result.segments_in_use ? ", %" PRIu64 " left to their readers and writers\n" : "\n",
+               result.segments_in_use);
+    }
+    return t->problems > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+const command compact_command = {
+    "compact",
+    "Free the space of removed and overwritten objects",
+    NULL,
+    "It is safe beside readers and writers. Segments that they use wait for the next run.\n\n"
+    "Example:\n  tensorwell compact",
+    0,
+    0,
+    .run = run_compact,
+};

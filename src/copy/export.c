@@ -1,0 +1,210 @@
+#include "copy/export.h"
+
+#include "base/io.h"
+#include "base/threads.h"
+#include "source/stored.h"
+#include "source/walk.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#define EXPORT_THREADS 8
+#define RUN_SAMPLES_MAX 1024
+
+typedef struct export_job {
+    dataset *dataset;
+    task *task;
+    int folder_fd;
+    size_t run; /* samples that a thread takes at a time */
+    reader readers[EXPORT_THREADS];
+} export_job;
+
+typedef struct output {
+    task *task;
+    int fd;
+    uint64_t size;
+} output;
+
+static tw_status write_to_file(void *context, slice bytes, tw_error *error)
+{
+    output *out = context;
+    TRY(task_check(out->task, error));
+    int code = io_write(out->fd, bytes.data, bytes.size, out->size);
+    out->size += bytes.size;
+    out->task->bytes += bytes.size;
+    return code ? fail_errno(error, code, "cannot write its file") : TW_OK;
+}
+
+/* A path that ends in '/' is sound: it is a folder's marker. */
+static bool is_sound_path(const char *path)
+{
+    for (size_t size = 0; *path; path += size + (path[size] == '/')) {
+        size = strcspn(path, "/");
+        if (size <= 2 && strspn(path, ".") >= size) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Opens the folders of a path one by one, making those that are missing. It follows no link, since
+ * one could lead outside. `*name` is what remains of the path. */
+static tw_status open_parent(int root_fd, char *path, int *fd, char **name, tw_error *error)
+{
+    int code = io_open(root_fd, ".", O_PATH | O_DIRECTORY, fd);
+    *name = path;
+    for (char *slash = NULL; code == 0 && (slash = strchr(*name, '/')); *name = slash + 1) {
+        *slash = '\0';
+        int parent_fd = *fd;
+        const int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
+        code = io_open(parent_fd, *name, flags, fd);
+        if (code == ENOENT) {
+            code = io_make_folder(parent_fd, *name);
+            code = code == 0 || code == EEXIST ? io_open(parent_fd, *name, flags, fd) : code;
+        }
+        io_close(&parent_fd);
+        if (code == ENOTDIR) {
+            return fail(error, TW_INVALID, "\"%s\" must be a folder, but is a file or a link",
+                        *name);
+        }
+    }
+    return code ? fail_errno(error, code, "cannot make its folder") : TW_OK;
+}
+
+/* The rename keeps a partial file from ever having the name, and replaces a link, not its target.
+ */
+static tw_status write_file(export_job *job, reader *r, uint64_t sample, int folder_fd,
+                            const char *name, tw_error *error)
+{
+    char temporary[IO_TEMPORARY_NAME_BYTES];
+    output out = {job->task, -1, 0};
+    int code = io_open_temporary(folder_fd, temporary, &out.fd);
+    if (code != 0) {
+        return fail_errno(error, code, "cannot create its file");
+    }
+    tw_status status = stored_read(job->dataset, sample, r, write_to_file, &out, error);
+    io_close(&out.fd);
+    if (status == TW_OK && (code = io_rename(folder_fd, temporary, name)) != 0) {
+        status = fail_errno(error, code, "cannot create its file");
+    }
+    if (status != TW_OK) {
+        io_unlink(folder_fd, temporary);
+    }
+    return status;
+}
+
+static tw_status export_sample(export_job *job, reader *r, uint64_t sample, tw_error *error)
+{
+    char key[TW_KEY_BYTES];
+    TRY(keys_get(job->dataset->keys, sample, key, error));
+    char *path = key + job->dataset->base_size;
+    bool is_marker = !path[0] || path[strlen(path) - 1] == '/';
+    if (!is_sound_path(path) || (is_marker && dataset_sample_bytes(job->dataset, sample) > 0)) {
+        return fail(error, TW_INVALID,
+                    "the key has an empty, \".\" or \"..\" part, so it is no path in the folder; "
+                    "`tensorwell cat` reads it");
+    }
+    int folder_fd = -1;
+    char *name = NULL;
+    tw_status status = open_parent(job->folder_fd, path, &folder_fd, &name, error);
+    if (status == TW_OK && !is_marker) {
+        status = write_file(job, r, sample, folder_fd, name, error);
+    }
+    io_close(&folder_fd);
+    return status;
+}
+
+static tw_status export_run(void *context, unsigned worker, size_t item, tw_error *error)
+{
+    export_job *job = context;
+    for (uint64_t i = item * job->run; i < MIN((item + 1) * job->run, job->dataset->count); i++) {
+        TRY(task_check(job->task, error));
+        tw_status status = export_sample(job, &job->readers[worker], i, error);
+        if (status == TW_OK) {
+            job->task->objects++;
+            continue;
+        }
+        if (status != TW_CANCELLED) {
+            dataset_name_sample(job->dataset, i, error);
+        }
+        if (status == TW_CANCELLED || status == TW_NO_SPACE || status == TW_NO_MEMORY) {
+            return status;
+        }
+        task_problem(job->task, error);
+    }
+    return TW_OK;
+}
+
+static tw_status export_all(export_job *job, const char *folder, tw_error *error)
+{
+    int code = io_make_folders(folder);
+    code = code ? code : io_open(AT_FDCWD, folder, O_RDONLY | O_DIRECTORY, &job->folder_fd);
+    if (code != 0) {
+        return fail_errno(error, code, "%s", folder);
+    }
+    uint64_t count = job->dataset->count;
+    job->run = clamp(count / ((uint64_t)4 * EXPORT_THREADS), 1, RUN_SAMPLES_MAX);
+    TRY(parallel_for(divide_up(count, job->run), EXPORT_THREADS, export_run, job, error));
+    code = io_sync_file_system(job->folder_fd);
+    return code ? fail_errno(error, code, "cannot sync %s", folder) : TW_OK;
+}
+
+static bool is_cancelled(void *context)
+{
+    return ((task *)context)->cancelled;
+}
+
+static tw_status open_stored(const dataset_request *request, dataset **opened, tw_error *error)
+{
+    url name;
+    TRY(url_parse(request->address, &name, error));
+    return dataset_open(request, opened, error);
+}
+
+tw_status export_files(const char *store, const char *address, const char *folder, task *t,
+                       tw_error *error)
+{
+    export_job job = {.task = t, .folder_fd = -1};
+    dataset_request request = {.address = address,
+                               .store = store,
+                               .keep_markers = true,
+                               .interrupted = is_cancelled,
+                               .interrupted_context = t};
+    TRY(path_check(folder, error));
+    TRY(open_stored(&request, &job.dataset, error));
+    tw_status status = export_all(&job, folder, error);
+    for (size_t i = 0; i < EXPORT_THREADS; i++) {
+        reader_close(&job.readers[i]);
+    }
+    io_close(&job.folder_fd);
+    dataset_close(job.dataset);
+    return status;
+}
+
+static tw_status write_to_stream(void *context, slice bytes, tw_error *error)
+{
+    while (bytes.size > 0) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(*(int *)context, bytes.data, bytes.size));
+        if (count < 0) {
+            return fail_errno(error, errno, "cannot write the output");
+        }
+        bytes = slice_from(bytes, (size_t)count);
+    }
+    return TW_OK;
+}
+
+tw_status export_stream(const char *store, const char *address, int fd, tw_error *error)
+{
+    dataset *d = NULL;
+    dataset_request request = {
+        .address = address, .store = store, .one_object = true, .keep_markers = true};
+    TRY(open_stored(&request, &d, error));
+    reader r = {0};
+    tw_status status = stored_read(d, 0, &r, write_to_stream, &fd, error);
+    if (status != TW_OK) {
+        dataset_name_sample(d, 0, error);
+    }
+    reader_close(&r);
+    dataset_close(d);
+    return status;
+}

@@ -1,0 +1,146 @@
+#include "copy/import_file.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "store/etag.h"
+
+#include <errno.h>
+
+#define ATTEMPTS 3
+#define READ_BYTES (2 * MIB)
+
+/* A file's times come from a clock that ticks this coarsely at worst. */
+#define TICK_NS (20 * NS_PER_MS)
+
+typedef struct source_file {
+    int fd;
+    uint64_t size;
+    uint64_t stamp;
+} source_file;
+
+static tw_status source_fail(importer *im, int code, const char *action, tw_error *error)
+{
+    im->source_failed = true;
+    if (code == ENODATA) {
+        return fail(error, TW_CHANGED,
+                    "the file kept changing while it was read; import again once it is complete");
+    }
+    return fail_errno(error, code, "cannot %s the file", action);
+}
+
+static tw_status read_bytes(importer *im, const source_file *file, uint64_t offset, size_t size,
+                            tw_error *error)
+{
+    TRY(task_check(im->task, error));
+    buffer_clear(&im->data);
+    if (!buffer_extend(&im->data, size)) {
+        return fail_memory(error);
+    }
+    int code = io_read_all(file->fd, im->data.data, size, offset);
+    return code ? source_fail(im, code, "read", error) : TW_OK;
+}
+
+static tw_status check_unchanged(importer *im, const source_file *file, tw_error *error)
+{
+    struct stat info;
+    int code = io_stat(file->fd, &info);
+    code = code == 0 && io_stamp(&info) != file->stamp ? ENODATA : code;
+    return code ? source_fail(im, code, "stat", error) : TW_OK;
+}
+
+static tw_status import_small(importer *im, const source_file *file, url name, const existing *old,
+                              object_facts *facts, bool *unchanged, tw_error *error)
+{
+    TRY(read_bytes(im, file, 0, file->size, error));
+    TRY(check_unchanged(im, file, error));
+    TRY(etag_of_bytes(im->data.data, im->data.size, &facts->etag, error));
+    *unchanged = old->found && old->size == file->size && etag_equal(&old->etag, &facts->etag);
+    if (*unchanged) {
+        return TW_OK;
+    }
+    im->task->bytes += file->size;
+    return writer_put(im->writer, name, buffer_slice(&im->data), facts, error);
+}
+
+static tw_status has_same_bytes(importer *im, const source_file *file, const existing *old,
+                                bool *same, tw_error *error)
+{
+    buffer_clear(&im->sums);
+    for (uint64_t at = 0; at < file->size; at += READ_BYTES) {
+        TRY(read_bytes(im, file, at, MIN(file->size - at, READ_BYTES), error));
+        block_sums_append(&im->sums, im->data.data, im->data.size);
+    }
+    etag tag;
+    TRY(im->sums.failed ? fail_memory(error) : check_unchanged(im, file, error));
+    TRY(etag_of_block_sums(buffer_slice(&im->sums), &tag, error));
+    *same = etag_equal(&old->etag, &tag);
+    return TW_OK;
+}
+
+static tw_status copy_extent(importer *im, const source_file *file, uint64_t start, uint32_t size,
+                             tw_error *error)
+{
+    TRY(writer_begin_extent(im->writer, size, error));
+    for (uint64_t at = 0; at < size; at += READ_BYTES) {
+        TRY(read_bytes(im, file, start + at, MIN(size - at, READ_BYTES), error));
+        TRY(writer_append(im->writer, im->data.data, im->data.size, error));
+        im->task->bytes += im->data.size;
+    }
+    TRY(check_unchanged(im, file, error));
+    return writer_end_extent(im->writer, error);
+}
+
+static tw_status import_large(importer *im, const source_file *file, url name, const existing *old,
+                              object_facts *facts, bool *unchanged, tw_error *error)
+{
+    if (old->found && old->size == file->size) {
+        TRY(has_same_bytes(im, file, old, unchanged, error));
+    }
+    if (*unchanged) {
+        return TW_OK;
+    }
+    writer_begin_object(im->writer);
+    for (uint64_t at = 0, size = 0; at < file->size; at += size) {
+        size = writer_extent_bytes(im->writer, file->size - at);
+        TRY(copy_extent(im, file, at, (uint32_t)size, error));
+    }
+    TRY(etag_of_block_sums(writer_block_sums(im->writer), &facts->etag, error));
+    return writer_end_object(im->writer, name, facts, (slice){0}, error);
+}
+
+static tw_status import_open_file(importer *im, int fd, url name, const existing *old,
+                                  bool *unchanged, tw_error *error)
+{
+    struct stat info;
+    int code = io_stat(fd, &info);
+    if (code != 0 || !S_ISREG(info.st_mode)) {
+        return source_fail(im, code ? code : ENODATA, "stat", error);
+    }
+    source_file file = {fd, (uint64_t)info.st_size, io_stamp(&info)};
+    im->file_bytes = file.size;
+    object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME)};
+    /* A file that was written just now could change again and keep its stamp. */
+    facts.origin = facts.modified_ns - timespec_ns(info.st_ctim) > TICK_NS ? file.stamp : 0;
+    return (file.size <= ETAG_MD5_MAX_BYTES ? import_small : import_large)(
+        im, &file, name, old, &facts, unchanged, error);
+}
+
+tw_status import_file(importer *im, int folder_fd, const char *path, url name, const existing *old,
+                      bool *unchanged, tw_error *error)
+{
+    /* The stamp spares reading a file that nobody has touched. Any other is judged by its bytes. */
+    struct stat info;
+    *unchanged =
+        old->found && fstatat(folder_fd, path, &info, 0) == 0 && io_stamp(&info) == old->origin;
+    im->file_bytes = old->size;
+    tw_status status = *unchanged ? TW_OK : TW_CHANGED;
+    for (int attempt = 0; attempt < ATTEMPTS && status == TW_CHANGED; attempt++) {
+        im->source_failed = false;
+        int fd = -1;
+        int code = io_open(folder_fd, path, O_RDONLY | O_NONBLOCK, &fd);
+        status = code ? source_fail(im, code, "open", error)
+                      : import_open_file(im, fd, name, old, unchanged, error);
+        io_close(&fd);
+    }
+    return status;
+}

@@ -1,0 +1,252 @@
+#include "feed/batch.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct stream_use {
+    void *stream;
+    void *event;
+} stream_use;
+
+struct batch_pool {
+    const gpu *gpu;
+    keys *keys;
+    size_t spare;
+    pid_t owner;
+    atomic_size_t references; /* the loader's, and each batch's */
+
+    /* Under `mutex`. The oldest idle batch comes first, as its streams are likeliest to be done. */
+    pthread_mutex_t mutex;
+    tw_batch *first_free;
+    tw_batch *last_free;
+    size_t free_count;
+    bool closed;
+};
+
+batch_pool *pool_open(const gpu *g, keys *k, size_t spare)
+{
+    batch_pool *pool = malloc(sizeof *pool);
+    if (pool) {
+        *pool =
+            (batch_pool){g, keys_retain(k), spare, getpid(), 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    }
+    return pool;
+}
+
+bool pool_is_ours(const batch_pool *pool)
+{
+    return pool->owner == getpid();
+}
+
+static void pool_release(batch_pool *pool)
+{
+    if (--pool->references == 0) {
+        keys_release(pool->keys);
+        free(pool);
+    }
+}
+
+/* `running` may be NULL, to wait however long it takes. */
+static tw_status wait_for_streams(tw_batch *batch, const atomic_bool *running, tw_error *error)
+{
+    int64_t start_ns = monotonic_ns();
+    while (batch->use_count > 0) {
+        void *event = BUFFER_ITEMS(batch->uses, stream_use)[batch->use_count - 1].event;
+        bool done = true;
+        TRY(event ? gpu_event_poll(event, &done, error) : TW_OK);
+        if (done) {
+            batch->use_count--;
+        } else if (running && !*running) {
+            return fail_cancelled(error);
+        } else {
+            gpu_pause(start_ns);
+        }
+    }
+    return TW_OK;
+}
+
+static void destroy(tw_batch *batch)
+{
+    batch_pool *pool = batch->pool;
+    gpu_enter(pool->gpu);
+    wait_for_streams(batch, NULL, NULL);
+    for (size_t i = 0; i < BUFFER_COUNT(batch->uses, stream_use); i++) {
+        gpu_event_close(BUFFER_ITEMS(batch->uses, stream_use)[i].event);
+    }
+    device_free(pool->gpu, &batch->memory);
+    gpu_leave(pool->gpu);
+    buffer_free(&batch->uses);
+    buffer_free(&batch->samples);
+    free(batch);
+    pool_release(pool);
+}
+
+/* Takes the oldest idle batch, unless no more than `leave` are idle. */
+static tw_batch *take_idle(batch_pool *pool, size_t leave)
+{
+    pthread_mutex_lock(&pool->mutex);
+    tw_batch *batch = pool->free_count > leave ? pool->first_free : NULL;
+    if (batch) {
+        pool->first_free = batch->next_free;
+        pool->free_count--;
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    return batch;
+}
+
+static void make_idle(tw_batch *batch)
+{
+    batch_pool *pool = batch->pool;
+    pthread_mutex_lock(&pool->mutex);
+    bool closed = pool->closed;
+    if (!closed) {
+        batch->next_free = NULL;
+        *(pool->free_count++ > 0 ? &pool->last_free->next_free : &pool->first_free) = batch;
+        pool->last_free = batch;
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    if (closed) {
+        destroy(batch);
+    }
+}
+
+static void trim(batch_pool *pool, size_t leave)
+{
+    for (tw_batch *extra = NULL; (extra = take_idle(pool, leave));) {
+        destroy(extra);
+    }
+}
+
+void pool_close(batch_pool *pool)
+{
+    if (pool) {
+        pthread_mutex_lock(&pool->mutex);
+        pool->closed = true;
+        pthread_mutex_unlock(&pool->mutex);
+        trim(pool, 0);
+        pool_release(pool);
+    }
+}
+
+tw_status pool_take(batch_pool *pool, const atomic_bool *running, tw_batch **taken, tw_error *error)
+{
+    trim(pool, pool->spare);
+    tw_batch *batch = take_idle(pool, 0);
+    if (!batch) {
+        if (!(batch = calloc(1, sizeof *batch))) {
+            return fail_memory(error);
+        }
+        batch->pool = pool;
+        pool->references++;
+    }
+    tw_status status = wait_for_streams(batch, running, error);
+    if (status != TW_OK) {
+        make_idle(batch);
+        return status;
+    }
+    batch->references = 1;
+    *taken = batch;
+    return TW_OK;
+}
+
+tw_status batch_shape(tw_batch *batch, uint32_t count, uint64_t bytes, bool labelled,
+                      tw_error *error)
+{
+    const gpu *g = batch->pool->gpu;
+    TRY(device_reserve(g, &batch->memory, batch_header_bytes(count) + bytes, error));
+    int64_t *offsets = pointer_to(batch->memory.address);
+    batch->view = (tw_batch_view){
+        .count = count,
+        .gpu = gpu_ordinal(g),
+        .bytes = bytes,
+        .data = pointer_to(batch->memory.address + batch_header_bytes(count)),
+        .offsets = offsets,
+        .index = offsets + count + 1,
+        .labels = labelled ? offsets + 2 * (size_t)count + 1 : NULL,
+    };
+    return TW_OK;
+}
+
+tw_status batch_copy_out(const tw_batch *batch, const void *from, void *to, size_t size,
+                         tw_error *error)
+{
+    const gpu *g = batch->pool->gpu;
+    if (!g || size == 0) {
+        memcpy(to, from, size);
+        return TW_OK;
+    }
+    gpu_enter(g);
+    tw_status status = gpu_copy_to_host(to, (uintptr_t)from, size, error);
+    gpu_leave(g);
+    return status;
+}
+
+const tw_batch_view *tw_batch_get(const tw_batch *batch)
+{
+    return &batch->view;
+}
+
+tw_status tw_batch_key(const tw_batch *batch, uint32_t position, char key[TW_KEY_BYTES],
+                       tw_error *error)
+{
+    if (position >= batch->view.count) {
+        return fail(error, TW_INVALID, "a batch of %u has no sample %u", batch->view.count,
+                    position);
+    }
+    return keys_get(batch->pool->keys, BUFFER_ITEMS(batch->samples, uint32_t)[position], key,
+                    error);
+}
+
+static bool add_use(tw_batch *batch, void *stream)
+{
+    for (size_t i = 0; i < batch->use_count; i++) {
+        if (BUFFER_ITEMS(batch->uses, stream_use)[i].stream == stream) {
+            return true;
+        }
+    }
+    if (batch->use_count == BUFFER_COUNT(batch->uses, stream_use)) {
+        stream_use *added = BUFFER_PUSH(&batch->uses, stream_use);
+        if (!added) {
+            return false;
+        }
+        added->event = NULL;
+    }
+    BUFFER_ITEMS(batch->uses, stream_use)[batch->use_count++].stream = stream;
+    return true;
+}
+
+tw_status tw_batch_use_stream(tw_batch *batch, void *stream, tw_error *error)
+{
+    batch_pool *pool = batch->pool;
+    if (!pool->gpu) {
+        return TW_OK;
+    }
+    pthread_mutex_lock(&pool->mutex);
+    bool added = add_use(batch, stream);
+    pthread_mutex_unlock(&pool->mutex);
+    return added ? TW_OK : fail_memory(error);
+}
+
+void tw_batch_retain(tw_batch *batch)
+{
+    batch->references++;
+}
+
+void tw_batch_release(tw_batch *batch)
+{
+    if (!batch || --batch->references > 0 || !pool_is_ours(batch->pool)) {
+        return;
+    }
+    if (batch->use_count > 0) {
+        gpu_enter(batch->pool->gpu);
+        for (size_t i = 0; i < batch->use_count; i++) {
+            /* This fails only once the context is broken or gone, and then so does all else. */
+            stream_use *use = &BUFFER_ITEMS(batch->uses, stream_use)[i];
+            gpu_event_record(&use->event, use->stream, NULL);
+        }
+        gpu_leave(batch->pool->gpu);
+    }
+    make_idle(batch);
+}

@@ -1,0 +1,59 @@
+#include "feed/labels.h"
+
+#include <stdlib.h>
+
+static const char *name_of(const labels *l, size_t run)
+{
+    return l->names.data + BUFFER_ITEMS(l->starts, size_t)[run];
+}
+
+tw_status labels_add(void *context, slice name, tw_error *error)
+{
+    labels *l = context;
+    const char *slash = memchr(name.data, '/', name.size);
+    slice folder = {name.data, slash ? (size_t)(slash - name.data) : 0};
+    size_t runs = BUFFER_COUNT(l->runs, label_run);
+    if (runs == 0 || !slice_equal(folder, slice_of(name_of(l, runs - 1)))) {
+        buffer_append(&l->runs, &(label_run){l->samples, -1}, sizeof(label_run));
+        buffer_append(&l->starts, &l->names.size, sizeof(size_t));
+        buffer_append(&l->names, folder.data, folder.size);
+        buffer_append(&l->names, "", 1);
+    }
+    l->samples++;
+    return l->runs.failed || l->starts.failed || l->names.failed ? fail_memory(error) : TW_OK;
+}
+
+static int compare_runs(const void *a, const void *b, void *context)
+{
+    return strcmp(name_of(context, *(const uint32_t *)a), name_of(context, *(const uint32_t *)b));
+}
+
+tw_status labels_finish(labels *l, tw_error *error)
+{
+    /* Name order is not key order: "a" comes before "a-b", but "a/" after "a-b/". */
+    size_t runs = BUFFER_COUNT(l->runs, label_run);
+    uint32_t *sorted = calloc(runs + 1, sizeof *sorted);
+    if (!sorted) {
+        return fail_memory(error);
+    }
+    for (uint32_t i = 0; i < runs; i++) {
+        sorted[i] = i;
+    }
+    qsort_r(sorted, runs, sizeof *sorted, compare_runs, l);
+    for (size_t i = 0; i < runs; i++) {
+        if (name_of(l, sorted[i])[0]) {
+            BUFFER_ITEMS(l->runs, label_run)[sorted[i]].label = (int32_t)l->folders++;
+        }
+    }
+    free(sorted);
+    buffer_free(&l->names);
+    buffer_free(&l->starts);
+    return TW_OK;
+}
+
+void labels_free(labels *l)
+{
+    buffer_free(&l->runs);
+    buffer_free(&l->names);
+    buffer_free(&l->starts);
+}

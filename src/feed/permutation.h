@@ -1,0 +1,21 @@
+/* A seeded permutation of 0 to size - 1 that takes no memory, and gives any element at once.
+ *
+ * It is a Feistel network over a grid just large enough for `size`: rounds add a keyed hash of the
+ * row to the column, and of the column to the row. Each can be undone, so the whole is a bijection.
+ * A result past `size` goes through again. */
+#pragma once
+
+#include "base/base.h"
+
+#define PERMUTATION_KEYS 24
+
+typedef struct permutation {
+    uint32_t size;
+    uint32_t rows;
+    uint32_t columns;
+    unsigned rounds;
+    uint64_t keys[PERMUTATION_KEYS];
+} permutation;
+
+void permutation_init(permutation *p, uint32_t size, uint64_t seed);
+uint32_t permutation_at(const permutation *p, uint32_t index);

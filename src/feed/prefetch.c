@@ -1,0 +1,334 @@
+#include "feed/prefetch.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+typedef enum job_kind {
+    JOB_BATCHES,
+    JOB_PLAN_WINDOW,
+    JOB_LOAD_WINDOW,
+} job_kind;
+
+typedef struct job {
+    job_kind kind;
+    window_slot *slot; /* NULL without block shuffle */
+    uint64_t first_batch;
+    size_t count;
+    size_t load;
+    tw_batch *batches[JOB_BATCHES_MAX];
+} job;
+
+/* Threads must be out of the GPU's driver before it shuts down at exit. Handlers run in reverse,
+ * so each loader registers ours anew, after whatever the driver has registered by then. */
+static pthread_mutex_t live_mutex = PTHREAD_MUTEX_INITIALIZER;
+static prefetcher *live;
+
+/* ---- Choosing jobs, with the mutex held ---- */
+
+static uint64_t window_end(const order *o, uint64_t number)
+{
+    return MIN((number + 1) * o->window_batches, o->batches);
+}
+
+/* How many batches the next job can fill now. */
+static size_t batches_available(const prefetcher *p)
+{
+    const order *o = &p->feed->order;
+    uint64_t end = MIN(o->batches, p->failed_batch);
+    if (p->next_to_fill >= end) {
+        return 0;
+    }
+    if (o->window_batches) {
+        uint64_t number = p->next_to_fill / o->window_batches;
+        const window_slot *slot = &p->windows[number % 2];
+        if (!slot->planned || slot->number != number ||
+            slot->loads_done < window_loads(&slot->window)) {
+            return 0;
+        }
+        end = window_end(o, number);
+    }
+    size_t count = MIN(end - p->next_to_fill, p->job_batches);
+    return p->next_to_fill + count <= p->next_to_deliver + p->depth ? count : 0;
+}
+
+static bool take_window_job(prefetcher *p, job *j)
+{
+    const order *o = &p->feed->order;
+    /* The older window comes first, then the newer, then one not yet begun. */
+    for (uint64_t number = MAX(p->next_window, 2) - 2; number <= p->next_window; number++) {
+        window_slot *slot = j->slot = &p->windows[number % 2];
+        j->first_batch = number * o->window_batches;
+        if (j->first_batch >= MIN(o->batches, p->failed_batch)) {
+            return false;
+        }
+        if (number == p->next_window && !slot->taken) {
+            *slot = (window_slot){slot->window, .taken = true, .number = p->next_window++};
+            j->kind = JOB_PLAN_WINDOW;
+            return true;
+        }
+        if (slot->planned && slot->number == number &&
+            slot->loads_taken < window_loads(&slot->window)) {
+            j->kind = JOB_LOAD_WINDOW;
+            j->load = slot->loads_taken++;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool take_job(prefetcher *p, job *j)
+{
+    uint64_t window_batches = p->feed->order.window_batches;
+    j->count = batches_available(p);
+    if (j->count == 0) {
+        return window_batches && take_window_job(p, j);
+    }
+    j->kind = JOB_BATCHES;
+    j->first_batch = p->next_to_fill;
+    j->slot = window_batches ? &p->windows[j->first_batch / window_batches % 2] : NULL;
+    p->next_to_fill += j->count;
+    return true;
+}
+
+static void finish_job(prefetcher *p, const job *j, const tw_error *outcome)
+{
+    window_slot *slot = j->slot;
+    if (outcome->status != TW_OK) {
+        if (j->first_batch < p->failed_batch) {
+            p->failed_batch = j->first_batch;
+            p->failure = *outcome;
+        }
+    } else if (j->kind == JOB_PLAN_WINDOW) {
+        slot->planned = true;
+    } else if (j->kind == JOB_LOAD_WINDOW) {
+        slot->loads_done++;
+    } else {
+        for (size_t i = 0; i < j->count; i++) {
+            p->queue[(j->first_batch + i) % p->depth] = j->batches[i];
+        }
+        if (slot) {
+            const order *o = &p->feed->order;
+            slot->batches_done += j->count;
+            slot->taken =
+                slot->number * o->window_batches + slot->batches_done < window_end(o, slot->number);
+        }
+    }
+    pthread_cond_signal(&p->progress);
+}
+
+/* ---- The threads ---- */
+
+static tw_status run_batches(prefetcher *p, filler *f, job *j, tw_error *error)
+{
+    tw_status status = TW_OK;
+    size_t taken = 0;
+    while (status == TW_OK && taken < j->count) {
+        status = pool_take(p->feed->pool, &p->running, &j->batches[taken], error);
+        taken += status == TW_OK;
+    }
+    if (status == TW_OK) {
+        status = fill_batches(f, j->slot ? &j->slot->window : NULL, j->first_batch, j->batches,
+                              j->count, error);
+    }
+    while (status != TW_OK && taken > 0) {
+        tw_batch_release(j->batches[--taken]);
+    }
+    return status;
+}
+
+static tw_status run_job(prefetcher *p, filler *f, job *j, tw_error *error)
+{
+    switch (j->kind) {
+    case JOB_PLAN_WINDOW:
+        return fill_plan_window(f, &j->slot->window, j->slot->number, error);
+    case JOB_LOAD_WINDOW:
+        return fill_window(f, &j->slot->window, j->load, error);
+    default:
+        return run_batches(p, f, j, error);
+    }
+}
+
+static void *run_thread(void *argument)
+{
+    prefetcher *p = argument;
+    pthread_setname_np(pthread_self(), "tensorwell");
+    gpu_enter(p->feed->engine.gpu);
+    int64_t counted_ns = 0;
+    pthread_mutex_lock(&p->mutex);
+    filler f = {.feed = p->feed, .lane = p->lanes_claimed++};
+    while (!p->closing) {
+        job j;
+        if (!p->running || !take_job(p, &j)) {
+            pthread_cond_wait(&p->work, &p->mutex);
+            continue;
+        }
+        p->busy++;
+        /* Each thread that finds work wakes the next, until one finds none. */
+        if (j.slot || batches_available(p) > 0) {
+            pthread_cond_signal(&p->work);
+        }
+        pthread_mutex_unlock(&p->mutex);
+
+        tw_error outcome;
+        outcome.status = run_job(p, &f, &j, &outcome);
+        int64_t used_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+        p->cpu_ns += used_ns - counted_ns;
+        counted_ns = used_ns;
+
+        pthread_mutex_lock(&p->mutex);
+        p->busy--;
+        finish_job(p, &j, &outcome);
+    }
+    pthread_mutex_unlock(&p->mutex);
+    filler_close(&f);
+    gpu_leave(p->feed->engine.gpu);
+    return NULL;
+}
+
+/* Ends the epoch, with the mutex held. */
+static void stop_epoch(prefetcher *p)
+{
+    p->running = false;
+    while (p->busy > 0) {
+        pthread_cond_wait(&p->progress, &p->mutex);
+    }
+    for (size_t i = 0; i < p->depth; i++) {
+        tw_batch_release(p->queue[i]);
+        p->queue[i] = NULL;
+    }
+}
+
+static void stop_threads(prefetcher *p)
+{
+    pthread_mutex_lock(&p->mutex);
+    p->running = false;
+    p->closing = true;
+    pthread_cond_broadcast(&p->work);
+    pthread_mutex_unlock(&p->mutex);
+    while (p->thread_count > 0) {
+        pthread_join(p->threads[--p->thread_count], NULL);
+    }
+}
+
+static void stop_all_threads(void)
+{
+    pthread_mutex_lock(&live_mutex);
+    for (prefetcher *p = live; p; p = p->next_live) {
+        if (pool_is_ours(p->feed->pool)) {
+            stop_threads(p);
+        }
+    }
+    pthread_mutex_unlock(&live_mutex);
+}
+
+tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth, tw_error *error)
+{
+    *p = (prefetcher){.feed = f,
+                      .job_batches = job_batches,
+                      .depth = depth,
+                      .mutex = PTHREAD_MUTEX_INITIALIZER,
+                      .work = PTHREAD_COND_INITIALIZER,
+                      .progress = PTHREAD_COND_INITIALIZER,
+                      .queue = calloc(depth, sizeof(tw_batch *))};
+    if (!p->queue) {
+        return fail_memory(error);
+    }
+    pthread_mutex_lock(&live_mutex);
+    p->next_live = live;
+    live = p;
+    pthread_mutex_unlock(&live_mutex);
+    if (atexit(stop_all_threads) != 0) {
+        return fail_memory(error);
+    }
+    for (; p->thread_count < f->engine.lane_count; p->thread_count++) {
+        TRY(thread_start(&p->threads[p->thread_count], run_thread, p, error));
+    }
+    return TW_OK;
+}
+
+void prefetch_close(prefetcher *p)
+{
+    if (!p->queue) {
+        return;
+    }
+    pthread_mutex_lock(&live_mutex);
+    prefetcher **link = &live;
+    while (*link != p) {
+        link = &(*link)->next_live;
+    }
+    *link = p->next_live;
+    pthread_mutex_unlock(&live_mutex);
+
+    stop_threads(p);
+    stop_epoch(p);
+    for (size_t i = 0; i < COUNT_OF(p->windows); i++) {
+        window_free(p->feed->engine.gpu, &p->windows[i].window);
+    }
+    free((void *)p->queue);
+}
+
+/* ---- The consumer ---- */
+
+void prefetch_start(prefetcher *p, uint64_t epoch)
+{
+    pthread_mutex_lock(&p->mutex);
+    stop_epoch(p);
+    order_set_epoch(&p->feed->order, epoch);
+    p->next_to_fill = 0;
+    p->next_to_deliver = 0;
+    p->failed_batch = UINT64_MAX;
+    p->next_window = 0;
+    for (size_t i = 0; i < COUNT_OF(p->windows); i++) {
+        p->windows[i] = (window_slot){.window = p->windows[i].window};
+    }
+    p->running = true;
+    pthread_cond_signal(&p->work);
+    pthread_mutex_unlock(&p->mutex);
+}
+
+static bool has_answer(const prefetcher *p)
+{
+    return !p->running || p->next_to_deliver >= MIN(p->feed->order.batches, p->failed_batch) ||
+           p->queue[p->next_to_deliver % p->depth];
+}
+
+static tw_status take_answer(prefetcher *p, tw_batch **batch, tw_error *error)
+{
+    if (!has_answer(p)) {
+        return fail(error, TW_TIMEOUT, "the next batch is not ready");
+    }
+    if (!p->running) {
+        return fail(error, TW_INVALID, "no epoch is under way; start one");
+    }
+    if (p->next_to_deliver == p->failed_batch) {
+        return error_copy(error, &p->failure);
+    }
+    if (p->next_to_deliver < p->feed->order.batches) {
+        tw_batch **place = &p->queue[p->next_to_deliver++ % p->depth];
+        *batch = *place;
+        *place = NULL;
+        if (batches_available(p) > 0) {
+            pthread_cond_signal(&p->work);
+        }
+    }
+    return TW_OK;
+}
+
+tw_status prefetch_next(prefetcher *p, int timeout_ms, tw_batch **batch, int64_t *waited_ns,
+                        tw_error *error)
+{
+    pthread_mutex_lock(&p->mutex);
+    if (!has_answer(p) && timeout_ms != 0) {
+        int64_t start_ns = monotonic_ns();
+        struct timespec deadline =
+            timespec_of(timeout_ms < 0 ? INT64_MAX : start_ns + timeout_ms * NS_PER_MS);
+        while (!has_answer(p) &&
+               pthread_cond_clockwait(&p->progress, &p->mutex, CLOCK_MONOTONIC, &deadline) == 0) {
+        }
+        *waited_ns += monotonic_ns() - start_ns;
+    }
+    tw_status status = take_answer(p, batch, error);
+    pthread_mutex_unlock(&p->mutex);
+    return status;
+}

@@ -1,0 +1,59 @@
+/* A loader's threads, one for each lane of its engine, and the queue that they fill.
+ *
+ * Threads take jobs in the order of the epoch and finish them in any order; the queue hands the
+ * batches out in order again. With block shuffle two windows take turns: while batches are
+ * gathered from one, the other loads. */
+#pragma once
+
+#include "base/threads.h"
+#include "feed/fill.h"
+
+#define JOB_BATCHES_MAX 64
+
+typedef struct window_slot {
+    window window;
+    bool taken; /* by window `number`, until all its batches are filled */
+    bool planned;
+    uint64_t number;
+    size_t loads_taken;
+    size_t loads_done;
+    uint64_t batches_done;
+} window_slot;
+
+typedef struct prefetcher {
+    /* Set at open. */
+    feed *feed;
+    size_t job_batches; /* filled by one transfer, so that small batches share its cost */
+    size_t depth;       /* the most batches that are ready or being filled */
+    pthread_t threads[THREADS_MAX];
+    unsigned thread_count;
+    struct prefetcher *next_live;
+
+    _Atomic int64_t cpu_ns;
+
+    /* Under `mutex`. */
+    pthread_mutex_t mutex;
+    pthread_cond_t work;     /* for the threads */
+    pthread_cond_t progress; /* for the consumer */
+    unsigned lanes_claimed;
+    unsigned busy;
+    atomic_bool running; /* an epoch is under way */
+    bool closing;
+    tw_batch **queue; /* batch n is at n % depth */
+    uint64_t next_to_fill;
+    uint64_t next_to_deliver;
+    uint64_t failed_batch; /* the first that a failure keeps from coming, or UINT64_MAX */
+    tw_error failure;
+    uint64_t next_window;
+    window_slot windows[2];
+} prefetcher;
+
+/* Zeros may be closed too. */
+tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth, tw_error *error);
+void prefetch_close(prefetcher *p);
+
+void prefetch_start(prefetcher *p, uint64_t epoch);
+
+/* As tw_loader_next. Adds to `*waited_ns` if it has to wait. */
+tw_status prefetch_next(prefetcher *p, int timeout_ms, tw_batch **batch, int64_t *waited_ns,
+                        tw_error *error);

@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Installs what a make target lacks, and says what it installs.
+# usage: setup.sh build|demo|test|lint|wheel|bench...
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+system=()
+python=()
+for group in "$@"; do
+    case $group in
+    build)
+        system+=(gcc libc6-dev cmake ninja-build pkg-config python3-dev python3-venv libsqlite3-dev
+            liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev)
+        mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*' pyproject.toml)
+        python+=(numpy)
+        ;;
+    demo) system+=(dataset-fashion-mnist) ;;
+    test)
+        system+=(libcmocka-dev dataset-fashion-mnist)
+        python+=(pytest hypothesis)
+        ;;
+    lint)
+        system+=(libcmocka-dev clang-format clang-tidy)
+        python+=(ruff==0.17.8 mypy==2.5.0)
+        ;;
+    wheel)
+        system+=(patchelf)
+        python+=(scikit-build-core auditwheel)
+        ;;
+    *) echo "setup.sh: no group $group" >&2 && exit 2 ;;
+    esac
+done
+
+if command -v dpkg-query >/dev/null; then
+    missing=()
+    for package in "${system[@]}"; do
+        dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    if ((${#missing[@]})); then
+        echo "Installing with apt: ${missing[*]}"
+        apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+        ((EUID == 0)) || apt=(sudo "${apt[@]}")
+        "${apt[@]}" update
+        "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+    fi
+else
+    echo "This is not Debian or Ubuntu. If the build fails, install what they call: ${system[*]}"
+fi
+
+if [[ ! -x .venv/bin/pip ]]; then
+    echo "Creating a virtual environment in .venv"
+    "${PYTHON:-python3}" -m venv .venv
+fi
+touch .venv/installed
+missing=()
+for package in "${python[@]}"; do
+    grep -qxF "$package" .venv/installed || missing+=("$package")
+done
+if ((${#missing[@]})); then
+    echo "Installing into .venv: ${missing[*]}"
+    .venv/bin/pip install -q --disable-pip-version-check "${missing[@]}"
+    printf '%s\n' "${missing[@]}" >>.venv/installed
+fi
