@@ -3,41 +3,82 @@
 export AWS_EC2_METADATA_DISABLED := true
 export UCX_NET_DEVICES := lo
 
-VENV := $(CURDIR)/.venv/bin
-IN_VENV := PATH="$(VENV):$$PATH"
 PREFIX ?= /usr/local
+IN_VENV := PATH="$(CURDIR)/.venv/bin:$$PATH"
 CONFIGURE := cmake -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=RelWithDebInfo \
-	-DPython_EXECUTABLE="$(VENV)/python"
+	-DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 C_FILES = $(shell find include src python tests bench examples -name '*.[ch]' -o -name '*.cu')
 
-# The GPU targets use the checkout's build. With WHEEL=1 they use whatever python3 has installed.
-GPU_PYTHON := $(if $(WHEEL),python3,"$(VENV)/python")
-GPU_NEEDS := $(if $(WHEEL),,torch)
+# The GPU targets use the wheel that python3 has installed, if it has one, and else the checkout.
+WHEEL = $(shell python3 -m pip show tensorwell >/dev/null 2>&1 && echo installed)
+GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh test torch && $(IN_VENV))
 
-.PHONY: all demo test test-c test-python lint format wheel install bench torch test-gpu bench-gpu clean
+.PHONY: all demo test test-c test-python test-torch test-gpu lint format bench bench-gpu wheel \
+	install clean
 
 all:
 	@tools/setup.sh build
 	@test -f build/release/build.ninja || $(CONFIGURE) -B build/release
 	@cmake --build build/release
-	@ln -sf ../../build/release/tensorwell .venv/bin/tensorwell
-	@ln -sf ../../build/release/_native.abi3.so python/tensorwell/
+	@ln -sf ../../build/release/tensorwell .venv/bin/
+	@ln -sf ../../build/release/tensorwell ../../build/release/_native.abi3.so python/tensorwell/
 	@echo "$(CURDIR)/python" > "$$(echo .venv/lib/python3*/site-packages)/tensorwell.pth"
 
 demo: all
 	@$(if $(DATA),,tools/setup.sh demo)
-	@"$(VENV)/python" examples/demo.py $(if $(DATA),"$$DATA")
+	@$(IN_VENV) python examples/demo.py $(if $(DATA),"$$DATA")
+
+test: test-c test-python test-torch
+
+build/sanitized/build.ninja:
+	@tools/setup.sh build test
+	@$(CONFIGURE) -B build/sanitized -DTW_TESTS=ON -DTW_SANITIZE=address,undefined \
+		-DCMAKE_C_FLAGS=-Werror
+
+test-c: build/sanitized/build.ninja
+	@cmake --build build/sanitized
+	ctest --test-dir build/sanitized --output-on-failure -j "$$(nproc)"
+
+test-python: all
+	@tools/setup.sh test
+	$(IN_VENV) pytest -q --ignore-glob '*/test_gpu_*' --ignore-glob '*/test_torch.py'
+
+test-torch: all
+	@$(IN_VENV) tools/with_cpu_torch.sh -m pytest -q tests/python/test_torch.py
+
+test-gpu:
+	$(GPU_SETUP) python3 -m pytest -q -m gpu
+
+lint: build/sanitized/build.ninja
+	@tools/setup.sh lint
+	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
+	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p build/sanitized --extra-arg=-fno-caret-diagnostics
+	$(IN_VENV) ruff format --check -q
+	$(IN_VENV) ruff check -q
+	$(IN_VENV) mypy
+
+format:
+	@tools/setup.sh lint
+	@clang-format -i $(C_FILES)
+	$(IN_VENV) ruff format -q
 
 bench: all
 	@cmake --build build/release --target read_files fill_store
 	$(IN_VENV) python bench/cpu.py
 	$(IN_VENV) python bench/scale.py
 
+bench-gpu:
+	$(GPU_SETUP) python3 bench/gpu.py
+
 wheel:
 	@tools/setup.sh build wheel
 	rm -rf dist build/wheel
-	$(IN_VENV) pip wheel -q --no-build-isolation --no-deps -w build/wheel --config-settings build-dir=build/wheel-cmake .
+	$(IN_VENV) pip wheel -q --no-build-isolation --no-deps -w build/wheel .
 	$(IN_VENV) auditwheel repair -w dist build/wheel/*.whl
 
+install: all
+	cmake --install build/release --prefix "$(PREFIX)"
+
 clean:
-	rm -rf build dist python/tensorwell/*.so
+	rm -rf build dist python/tensorwell/_native.abi3.so python/tensorwell/tensorwell

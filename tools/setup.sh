@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, and says what it installs.
-# usage: setup.sh build|demo|test|lint|wheel|bench...
+# usage: setup.sh build|demo|test|torch|lint|wheel...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -19,13 +19,15 @@ for group in "$@"; do
         system+=(libcmocka-dev dataset-fashion-mnist)
         python+=(pytest hypothesis)
         ;;
+    torch) python+=(torch) ;;
     lint)
         system+=(libcmocka-dev clang-format clang-tidy)
         python+=(ruff==0.17.8 mypy==2.5.0)
         ;;
     wheel)
         system+=(patchelf)
-        python+=(scikit-build-core auditwheel)
+        # Later releases of auditwheel need a newer patchelf than Debian 12's.
+        python+=(scikit-build-core auditwheel==6.4.2)
         ;;
     *) echo "setup.sh: no group $group" >&2 && exit 2 ;;
     esac

@@ -1,0 +1,200 @@
+#include "fake_gpu.h"
+
+#include "base/base.h"
+#include "base/crc32c.h"
+#include "gpu/piece.h"
+
+#include <cuda.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define REGIONS_MAX 65536
+
+typedef struct region {
+    uint64_t start;
+    uint64_t size;
+    bool writable;
+} region;
+
+fake_gpu fake;
+
+static pthread_rwlock_t regions_lock = PTHREAD_RWLOCK_INITIALIZER;
+static region regions[REGIONS_MAX];
+static size_t region_count;
+static _Thread_local int context_depth;
+
+static void require(bool condition, const char *rule)
+{
+    if (!condition) {
+        fprintf(stderr, "fake GPU: %s\n", rule);
+        abort();
+    }
+}
+
+static CUresult in_context(long created)
+{
+    require(context_depth > 0, "a call needs a current context");
+    fake.live += created;
+    return CUDA_SUCCESS;
+}
+
+static CUresult add_region(void *start, size_t size, bool writable)
+{
+    pthread_rwlock_wrlock(&regions_lock);
+    require(region_count < REGIONS_MAX, "too many regions");
+    regions[region_count++] = (region){(uintptr_t)start, size, writable};
+    pthread_rwlock_unlock(&regions_lock);
+    return in_context(1);
+}
+
+static CUresult remove_region(void *start)
+{
+    pthread_rwlock_wrlock(&regions_lock);
+    size_t i = 0;
+    while (i < region_count && regions[i].start != (uintptr_t)start) {
+        i++;
+    }
+    require(i < region_count, "only what was allocated or pinned may be given back");
+    regions[i] = regions[--region_count];
+    pthread_rwlock_unlock(&regions_lock);
+    return in_context(-1);
+}
+
+void *fake_resolve(uint64_t address, uint64_t size, bool write)
+{
+    address ^= FAKE_ADDRESS_BIT;
+    bool found = size == 0;
+    pthread_rwlock_rdlock(&regions_lock);
+    for (const region *r = regions; !found && r < regions + region_count; r++) {
+        found = address >= r->start && address + size <= r->start + r->size && r->writable >= write;
+    }
+    pthread_rwlock_unlock(&regions_lock);
+    require(found, "the GPU may use only memory that is allocated or pinned");
+    return pointer_to(address);
+}
+
+/* Calls whose only effect is to store a value. */
+#define GIVES(signature, out, value)                                                               \
+    CUresult signature                                                                             \
+    {                                                                                              \
+        *(out) = (value);                                                                          \
+        return CUDA_SUCCESS;                                                                       \
+    }
+
+GIVES(cuGetErrorString(CUresult error, const char **pStr), pStr, "the fake refuses")
+GIVES(cuDeviceGetCount(int *count), count, 1)
+GIVES(cuDeviceGet(CUdevice *device, int ordinal), device, ordinal)
+GIVES(cuDeviceGetName(char *name, int len, CUdevice dev), name, '\0')
+GIVES(cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev), uuid, (CUuuid){FAKE_UUID})
+GIVES(cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev), pi, 9)
+GIVES(cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev), pctx, (CUcontext)&fake)
+GIVES(cuCtxPushCurrent(CUcontext ctx), &context_depth, context_depth + 1)
+GIVES(cuCtxPopCurrent(CUcontext *pctx), &context_depth, context_depth - 1)
+GIVES(cuCtxGetStreamPriorityRange(int *leastPriority, int *greatestPriority), greatestPriority, -1)
+GIVES(cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode), mode, *mode)
+GIVES(cuModuleLoadData(CUmodule *module, const void *image), module, (CUmodule)&fake)
+GIVES(cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name), hfunc, (CUfunction)&fake)
+GIVES(cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags), pdptr, (uintptr_t)p | FAKE_ADDRESS_BIT)
+
+CUresult cuInit(unsigned Flags)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
+                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
+                        unsigned sharedMemBytes, CUstream hStream, void **kernelParams, void **extra)
+{
+    unsigned count = *(unsigned *)kernelParams[1];
+    const piece *pieces = fake_resolve(*(uint64_t *)kernelParams[0], count * sizeof(piece), false);
+    uint32_t *sums = fake_resolve(*(uint64_t *)kernelParams[2], count * sizeof(uint32_t), true);
+    for (const piece *p = pieces; p < pieces + count; p++) {
+        const void *source = fake_resolve(p->source, p->size, false);
+        if (p->target) {
+            memcpy(fake_resolve(p->target, p->size, true), source, p->size);
+        }
+        uint32_t start = p->flags & PIECE_FIRST ? CRC32C_START : 0;
+        sums[p - pieces] = crc32c_shift(crc32c_feed(start, source, p->size), p->after);
+    }
+    return in_context(0);
+}
+
+CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
+{
+    void *memory = fake.out_of_memory ? NULL : malloc(bytesize);
+    *dptr = memory ? (uintptr_t)memory | FAKE_ADDRESS_BIT : 0;
+    return memory ? add_region(memory, bytesize, true) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemFree(CUdeviceptr dptr)
+{
+    void *memory = fake_resolve(dptr, 0, true);
+    remove_region(memory);
+    free(memory);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
+{
+    bool file = Flags & CU_MEMHOSTREGISTER_READ_ONLY;
+    return file && fake.refuses_file_pins ? CUDA_ERROR_NOT_SUPPORTED : add_region(p, bytesize, !file);
+}
+
+CUresult cuMemHostUnregister(void *p)
+{
+    return remove_region(p);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount, CUstream hStream)
+{
+    memcpy(fake_resolve(dstDevice, ByteCount, true), srcHost, ByteCount);
+    return in_context(0);
+}
+
+CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
+{
+    memcpy(dstHost, fake_resolve(srcDevice, ByteCount, false), ByteCount);
+    return in_context(0);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int priority)
+{
+    *phStream = calloc(1, sizeof(fake_stream));
+    return in_context(1);
+}
+
+CUresult cuStreamDestroy(CUstream hStream)
+{
+    free(hStream);
+    return in_context(-1);
+}
+
+CUresult cuStreamQuery(CUstream hStream)
+{
+    return hStream && ((fake_stream *)hStream)->busy ? CUDA_ERROR_NOT_READY : in_context(0);
+}
+
+/* An event is done whenever its stream is idle. */
+CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
+{
+    *phEvent = calloc(1, sizeof(CUstream));
+    return in_context(1);
+}
+
+CUresult cuEventDestroy(CUevent hEvent)
+{
+    free(hEvent);
+    return in_context(-1);
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    *(CUstream *)hEvent = hStream;
+    return in_context(0);
+}
+
+CUresult cuEventQuery(CUevent hEvent)
+{
+    return cuStreamQuery(*(CUstream *)hEvent);
+}

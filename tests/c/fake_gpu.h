@@ -1,0 +1,38 @@
+/* Stand-ins for the CUDA driver and cuFile, so that everything around the kernel runs without a
+ * GPU, under the sanitizers. They prove nothing about the kernel or the real libraries: the tests
+ * marked `gpu` do that. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Set in every address of the fake GPU, so that the host faults on one, and the GPU on any other. */
+#define FAKE_ADDRESS_BIT ((uint64_t)1 << 62)
+
+/* A consumer's stream is a pointer to one of these. */
+typedef struct fake_stream {
+    atomic_bool busy;
+} fake_stream;
+
+typedef enum fake_cufile_mode {
+    FAKE_CUFILE_DIRECT,
+    FAKE_CUFILE_COMPAT,
+    FAKE_CUFILE_REFUSES_FIRST, /* the first file that it sees, and takes the others directly */
+    FAKE_CUFILE_REFUSES,
+} fake_cufile_mode;
+
+typedef struct fake_gpu {
+    atomic_bool refuses_file_pins;
+    atomic_bool out_of_memory;
+    _Atomic fake_cufile_mode cufile_mode;
+    _Atomic uint64_t refused_inode;
+    atomic_long live; /* allocations, pins, streams, events and handles */
+} fake_gpu;
+
+extern fake_gpu fake;
+
+#define FAKE_UUID "the fake's UUID."
+
+/* The host's view of `size` bytes that the GPU may use. Aborts if it may not. */
+void *fake_resolve(uint64_t address, uint64_t size, bool write);

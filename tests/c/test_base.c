@@ -1,0 +1,129 @@
+#include "support.h"
+
+#include "base/crc32c.h"
+#include "base/io.h"
+#include "base/memory.h"
+#include "base/mounts.h"
+#include "base/text.h"
+#include "source/keys.h"
+
+static void write_text(const char *path, const char *content)
+{
+    FILE *file = fopen(text("%s/%s", fx.root, path), "w");
+    fputs(content, file);
+    fclose(file);
+}
+
+static void crc_matches_the_standard_check_value(void **state)
+{
+    assert_int_equal(crc32c("123456789", 9), 0xe3069283);
+    assert_int_equal(crc32c("", 0), 0);
+}
+
+static void crcs_of_parts_join_to_the_whole(void **state)
+{
+    const size_t size = 200000;
+    char *data = seeded_bytes(1, size);
+    uint64_t seed = 1;
+    for (int i = 0; i < 200; i++) {
+        size_t cut = i < 2 ? (size_t)i * size : next_random(&seed) % size;
+        assert_int_equal(crc32c_join(crc32c(data, cut), crc32c(data + cut, size - cut), size - cut),
+                         crc32c(data, size));
+    }
+    free(data);
+}
+
+static void only_well_formed_utf8_passes(void **state)
+{
+    const char *good[] = {"", "a b", "caf\xc3\xa9", "\xe6\x97\xa5", "\xf4\x8f\xbf\xbf"};
+    const char *bad[] = {"caf\xe9", "\x80", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe6\x97", "\xff"};
+    for (size_t i = 0; i < COUNT_OF(good); i++) {
+        assert_true(text_is_utf8(slice_of(good[i])));
+    }
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        assert_false(text_is_utf8(slice_of(bad[i])));
+    }
+    char shown[64];
+    assert_string_equal(text_printable(slice_of("\xc3\xa9\xe9\n\033[2J"), shown, sizeof shown),
+                        "\xc3\xa9\\xe9\\x0a\\x1b[2J");
+}
+
+static void a_long_name_does_not_push_the_cause_out(void **state)
+{
+    error_set(&fx.error, TW_IO, "the cause");
+    error_prefix(&fx.error, "%05000d", 1);
+    assert_non_null(strstr(fx.error.message, "0: the cause"));
+}
+
+static void option_structs_of_other_sizes_are_read(void **state)
+{
+    tw_loader_options theirs = {offsetof(tw_loader_options, seed), .batch_size = 7, .seed = 9};
+    tw_loader_options ours;
+    options_read(&ours, sizeof ours, &theirs);
+    assert_int_equal(ours.batch_size, 7);
+    assert_int_equal(ours.seed, 0);
+}
+
+static void the_deepest_mount_decides_what_is_network(void **state)
+{
+    write_text("mounts", "/dev/vda / ext4 rw 0 0\n"
+                         "filer:/x /mnt/my\\040data nfs4 rw 0 0\n"
+                         "/dev/vdb /mnt/my\\040data/local xfs rw 0 0\n"
+                         "bucket /mnt/s3 fuse.s3fs rw 0 0\n");
+    char type[32];
+    const char *table = text("%s/mounts", fx.root);
+    assert_true(mount_is_network(table, "/mnt/my data/store", type, sizeof type));
+    assert_string_equal(type, "nfs4");
+    assert_true(mount_is_network(table, "/mnt/s3", type, sizeof type));
+    assert_false(mount_is_network(table, "/mnt/my data/local/store", type, sizeof type));
+    assert_false(mount_is_network(table, "/mnt/s3x", type, sizeof type));
+}
+
+static void the_lowest_cgroup_limit_counts(void **state)
+{
+    assert_int_equal(io_make_folders(text("%s/job/step", fx.root)), 0);
+    assert_int_equal(io_make_folders(text("%s/memory", fx.root)), 0);
+    write_text("job/memory.max", "5000\n");
+    write_text("job/step/memory.max", "max\n");
+    write_text("memory/memory.limit_in_bytes", "7000\n");
+    write_text("v2", "0::/job/step\n");
+    write_text("v1", "5:cpu:/\n4:memory:/docker/abc\n0::/\n");
+    assert_int_equal(memory_cgroup_limit_bytes(text("%s/v2", fx.root), fx.root), 5000);
+    assert_int_equal(memory_cgroup_limit_bytes(text("%s/v1", fx.root), fx.root), 7000);
+    assert_int_equal(memory_cgroup_limit_bytes("missing", fx.root), UINT64_MAX);
+}
+
+static const char *long_key(uint64_t i)
+{
+    return text("folder%d/%llx%0*d", (int)(i / 100), (unsigned long long)mix64(i), (int)(i % 2000), 0);
+}
+
+static void keys_come_back_from_memory_and_from_the_spill(void **state)
+{
+    const uint64_t count = 40000; /* 40 MB */
+    keys *k = keys_new();
+    for (uint64_t i = 0; i < count; i++) {
+        assert_ok(keys_add(k, slice_of(long_key(i)), &fx.error));
+    }
+    for (uint64_t i = 0; i < count; i++) {
+        char key[TW_KEY_BYTES];
+        assert_ok(keys_get(k, i, key, &fx.error));
+        assert_string_equal(key, long_key(i));
+    }
+    keys_release(k);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(crc_matches_the_standard_check_value),
+        cmocka_unit_test(crcs_of_parts_join_to_the_whole),
+        cmocka_unit_test(only_well_formed_utf8_passes),
+        cmocka_unit_test(a_long_name_does_not_push_the_cause_out),
+        cmocka_unit_test(option_structs_of_other_sizes_are_read),
+        cmocka_unit_test(keys_come_back_from_memory_and_from_the_spill),
+        STORE_TEST(the_deepest_mount_decides_what_is_network),
+        STORE_TEST(the_lowest_cgroup_limit_counts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,115 @@
+#include "support.h"
+
+#include "feed/order.h"
+
+static void every_size_gives_a_permutation(void **state)
+{
+    const uint32_t large[] = {4095, 4096, 65535, 65536, 65537, 1000003};
+    for (uint32_t i = 0; i < 300 + COUNT_OF(large); i++) {
+        uint32_t size = i < 300 ? i + 1 : large[i - 300];
+        permutation p;
+        permutation_init(&p, size, i);
+        bool *seen = calloc(size, 1);
+        for (uint32_t at = 0; at < size; at++) {
+            uint32_t value = permutation_at(&p, at);
+            assert_true(value < size && !seen[value]);
+            seen[value] = true;
+        }
+        free(seen);
+    }
+    permutation p;
+    permutation_init(&p, UINT32_MAX, 1);
+    assert_int_not_equal(permutation_at(&p, UINT32_MAX - 1), permutation_at(&p, 0));
+}
+
+/* Within five standard deviations of what chance gives. */
+static void assert_even(const uint32_t *counts, size_t cells, double expected)
+{
+    double chi_square = 0;
+    for (size_t i = 0; i < cells; i++) {
+        chi_square += (counts[i] - expected) * (counts[i] - expected) / expected;
+    }
+    double excess = chi_square - (double)cells;
+    assert_true(excess < 0 || excess * excess < 25 * 2 * (double)cells);
+}
+
+static void each_order_of_five_is_equally_likely(void **state)
+{
+    uint32_t counts[120] = {0};
+    for (uint64_t seed = 0; seed < 60000; seed++) {
+        permutation p;
+        permutation_init(&p, 5, seed);
+        uint32_t rank = 0;
+        for (uint32_t i = 0; i < 5; i++) {
+            rank *= 5 - i;
+            for (uint32_t later = i + 1; later < 5; later++) {
+                rank += permutation_at(&p, later) < permutation_at(&p, i);
+            }
+        }
+        counts[rank]++;
+    }
+    assert_even(counts, 120, 500);
+}
+
+static void a_sample_says_nothing_of_its_position_or_of_the_next(void **state)
+{
+    const uint32_t size = 1 << 20;
+    permutation p;
+    permutation_init(&p, size, 7);
+    uint32_t by_position[1024] = {0};
+    uint32_t by_neighbour[1024] = {0};
+    uint32_t by_low_bits[1024] = {0};
+    for (uint32_t i = 0; i < size; i++) {
+        uint32_t value = permutation_at(&p, i);
+        uint32_t next = permutation_at(&p, (i + 1) % size);
+        by_position[(i >> 15) * 32 + (value >> 15)]++;
+        by_neighbour[(value >> 15) * 32 + (next >> 15)]++;
+        by_low_bits[value % 32 * 32 + next % 32]++;
+    }
+    assert_even(by_position, 1024, 1024);
+    assert_even(by_neighbour, 1024, 1024);
+    assert_even(by_low_bits, 1024, 1024);
+}
+
+static void check_ranks(tw_loader_options options, uint64_t samples, uint64_t epoch)
+{
+    uint8_t *seen = calloc(samples, 1);
+    uint64_t distinct = 0;
+    uint64_t each = options.drop_last ? align_down(samples / options.world_size, options.batch_size)
+                                      : divide_up(samples, options.world_size);
+    for (options.rank = 0; options.rank < options.world_size; options.rank++) {
+        order o;
+        order_init(&o, &options, samples, 8 * KIB, 2 * MIB);
+        order_set_epoch(&o, epoch);
+        assert_int_equal(o.samples, each);
+        for (uint64_t position = 0; position < o.samples; position++) {
+            distinct += seen[order_sample(&o, position)]++ == 0;
+        }
+    }
+    assert_int_equal(distinct, options.drop_last ? each * options.world_size : samples);
+    free(seen);
+}
+
+static void ranks_take_equal_shares_that_cover_the_dataset(void **state)
+{
+    uint64_t seed = 3;
+    for (uint64_t i = 0; i < 600; i++) {
+        tw_loader_options options = {.batch_size = (uint32_t)(1 + next_random(&seed) % 40),
+                                     .shuffle = (tw_shuffle)(i % 3),
+                                     .seed = i,
+                                     .drop_last = i % 2,
+                                     .world_size = (uint32_t)(1 + next_random(&seed) % 9)};
+        check_ranks(options, 1 + next_random(&seed) % (i < 100 ? 10 : 2000), i);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_size_gives_a_permutation),
+        cmocka_unit_test(each_order_of_five_is_equally_likely),
+        cmocka_unit_test(a_sample_says_nothing_of_its_position_or_of_the_next),
+        cmocka_unit_test(ranks_take_equal_shares_that_cover_the_dataset),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,163 @@
+"""Helpers that the tests share."""
+
+import ctypes
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tensorwell import _native
+
+ROOT = Path(__file__).parents[2]
+
+# Runs a command without root's right to read any file.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+
+
+class Store:
+    """A store, through the command line."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+
+    def command(self, *words):
+        return ["tensorwell", "--store", self.folder, *words]
+
+    def run(self, *words, status=0, wrapper=(), **options):
+        done = subprocess.run(
+            [*wrapper, *self.command(*words)], capture_output=True, timeout=120, **options
+        )
+        done.stderr = done.stderr.decode()
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "--json", **options).stdout)
+
+    def keys(self, url):
+        return [row["key"] for row in self.json("ls", url)]
+
+    def segments(self):
+        return sorted((self.folder / "segments").iterdir())
+
+    def contents(self, url):
+        """Everything under `url`, through an export."""
+        target = self.folder.parent / f"export-{random.getrandbits(64)}"
+        self.run("export", url, target)
+        return read_tree(target)
+
+    def put(self, objects):
+        """Through the C library, since no file can have some keys."""
+        store, writer = ctypes.c_void_p(), ctypes.c_void_p()
+        options = StoreOptions(ctypes.sizeof(StoreOptions), True, True)
+        call("tw_store_open", bytes(self.folder), ctypes.byref(options), ctypes.byref(store))
+        call("tw_writer_open", store, ctypes.byref(writer))
+        for url, data in objects.items():
+            call("tw_put", writer, url.encode(), data, ctypes.c_size_t(len(data)))
+        call("tw_commit", writer)
+        LIBRARY.tw_writer_close(writer)
+        LIBRARY.tw_store_close(store)
+
+    def flip_bit(self, data, at=0):
+        """Damages the stored copy of `data`."""
+        (path,) = (path for path in self.segments() if data in path.read_bytes())
+        with path.open("r+b") as file:
+            file.seek(file.read().index(data) + at)
+            file.write(bytes([data[at] ^ 4]))
+
+    def evict(self):
+        for path in self.segments():
+            evict(path)
+
+
+# The extension holds the whole C library.
+LIBRARY = ctypes.CDLL(_native.__file__)
+
+
+class StoreOptions(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("write", ctypes.c_bool), ("create", ctypes.c_bool))
+
+
+class CError(ctypes.Structure):
+    _fields_ = (("status", ctypes.c_int), ("message", ctypes.c_char * 2044))
+
+
+def call(name, *arguments):
+    error = CError()
+    if getattr(LIBRARY, name)(*arguments, ctypes.byref(error)):
+        raise RuntimeError(error.message.decode())
+
+
+def evict(path):
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def write_tree(root, files):
+    for name, data in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(data)
+    return root
+
+
+def read_tree(root):
+    return {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+
+
+def varied_files(count, seed=0, largest=3 * 2**20):
+    """Three classes of small files of any size, and some at each size where the format changes."""
+    generator = random.Random(seed)
+    edges = [0, 1, 15, 16, 17, 511, 4096, 16385, 65535, 65536, 65537, 2**20, largest + 5]
+    sizes = edges + [generator.randrange(5000) for _ in range(count - len(edges))]
+    generator.shuffle(sizes)
+    names = ("cat", "dog", "dog-like")
+    return {f"{names[i % 3]}/{i:06}.bin": generator.randbytes(n) for i, n in enumerate(sizes)}
+
+
+def samples_of(batch):
+    """A batch of NumPy arrays or PyTorch tensors, as a list of bytes."""
+    data = batch.data.cpu().numpy() if hasattr(batch.data, "cpu") else batch.data
+    offsets = batch.offsets.tolist()
+    assert len(offsets) == len(batch) + 1
+    assert offsets[-1] == len(data)
+    return [data[offsets[i] : offsets[i + 1]].tobytes() for i in range(len(batch))]
+
+
+def check_epoch(batches, files):
+    """Each of `files` comes once, with its bytes, index and label. Returns the keys in order."""
+    ordered = sorted(files, key=os.fsencode)
+    classes = sorted({key.split("/")[0] for key in files})
+    seen = []
+    for batch in batches:
+        assert samples_of(batch) == [files[key] for key in batch.keys]
+        assert [ordered[i] for i in batch.index.tolist()] == batch.keys
+        assert [classes[i] for i in batch.labels.tolist()] == [k.split("/")[0] for k in batch.keys]
+        seen += batch.keys
+    assert sorted(seen) == sorted(files)
+    return seen
+
+
+def python(code, *arguments, wrapper=(), **environment):
+    """Runs code in a new interpreter, which must succeed, and returns what it prints."""
+    done = subprocess.run(
+        [*wrapper, sys.executable, "-c", code, *map(str, arguments)],
+        env=os.environ | environment,
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def train_example(work, device, **environment):
+    """Runs the training example, and returns its last test accuracy in percent."""
+    code = "import sys; sys.path[0] = sys.argv.pop(); import train_fashion_mnist as t; t.main()"
+    output = python(code, "--work", work, ROOT / "examples", **environment)
+    print(output)
+    return float(re.findall(rf"on {device}: test accuracy ([\d.]+)%", output)[-1])

@@ -1,0 +1,41 @@
+"""What a user gets from a checkout: the demo, the C library, and the layers of the source."""
+
+import os
+import re
+import subprocess
+import sys
+
+from support import ROOT, varied_files, write_tree
+
+# A folder may use only folders on lower rows.
+ROWS = [["base"], ["gpu"], ["store"], ["source"], ["transfer"], ["feed", "copy"], ["cli"]]
+
+
+def test_the_demo_runs_on_a_users_folder(tmp_path):
+    folder = write_tree(tmp_path / "my data", varied_files(200))
+    command = [sys.executable, ROOT / "examples/demo.py", folder]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "Verified: all 200 samples" in output
+    assert list((tmp_path / "build").iterdir()) == []
+
+
+def test_a_c_program_builds_against_the_installed_library(tmp_path):
+    subprocess.check_call(["cmake", "--install", ROOT / "build/release", "--prefix", tmp_path])
+    (library,) = tmp_path.rglob("libtensorwell.so")
+    paths = {"PKG_CONFIG_PATH": library.parent / "pkgconfig", "LD_LIBRARY_PATH": library.parent}
+    script = 'cc -std=c11 "$0" $(pkg-config --cflags --libs tensorwell) && ./a.out store cpu'
+    output = subprocess.check_output(
+        ["sh", "-c", script, ROOT / "examples/feed.c"], cwd=tmp_path, env=os.environ | paths
+    )
+    assert re.findall(rb"(\d+) samples", output) == [b"4", b"4", b"2"]
+
+    header = (ROOT / "include/tensorwell/tensorwell.h").read_text()
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True)
+    assert set(symbols.split()) == set(re.findall(r"^TW_API .*?(\w+)\(", header, re.MULTILINE))
+
+
+def test_folders_use_only_lower_rows():
+    row_of = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
+    for path in (ROOT / "src").glob("*/*"):
+        for used in re.findall(r'#include "(\w+)/', path.read_text()):
+            assert used == path.parent.name or row_of[used] < row_of[path.parent.name], path
