@@ -53,7 +53,7 @@ lint: build/sanitized/build.ninja
 	@tools/setup.sh lint
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
-		xargs -P "$$(nproc)" -n 4 clang-tidy --quiet -p build/sanitized --extra-arg=-fno-caret-diagnostics
+		xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/sanitized --extra-arg=-fno-caret-diagnostics
 	$(IN_VENV) ruff format --check -q
 	$(IN_VENV) ruff check -q
 	$(IN_VENV) mypy

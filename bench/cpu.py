@@ -1,4 +1,4 @@
-"""Import and the loader on the CPU, beside cp and plain reads. docs/benchmarks.md has the method."""
+"""Import and the loader on the CPU, beside cp and plain reads. See docs/benchmarks.md."""
 
 import os
 import random
@@ -25,7 +25,9 @@ def drop_caches() -> None:
 def read_rate(files: Path, threads: int) -> float:
     paths = [harness.sample_path(i) for i in random.sample(range(FILES), FILES)]
     command = [READ_FILES, str(threads)]
-    return FILES / float(subprocess.check_output(command, input="\n".join(paths).encode(), cwd=files))
+    return FILES / float(
+        subprocess.check_output(command, input="\n".join(paths).encode(), cwd=files)
+    )
 
 
 def open_loader(url: object, store: Path, shuffle: object) -> tw.Loader:

@@ -1,4 +1,4 @@
-"""The loader on a GPU, beside PyTorch's DataLoader and the disk. docs/benchmarks.md has the method."""
+"""The loader on a GPU, beside PyTorch's DataLoader and the disk. See docs/benchmarks.md."""
 
 import mmap
 import os
@@ -19,7 +19,7 @@ MIB = 2**20
 
 
 class Files(torch.utils.data.Dataset):
-    """Tuned: a worker reads a whole batch straight into one tensor, with no per-sample collation."""
+    """Tuned: a worker reads a whole batch straight into one tensor, with no collation."""
 
     def __init__(self, root: Path) -> None:
         self.root = os.open(root, os.O_RDONLY)
@@ -86,8 +86,12 @@ def confine(cores: set[int]) -> None:
 
 
 def bench_warm(files: Path, store: Path) -> None:
-    usual = show("warm: DataLoader, as usually written", dataloader_rates(UsualFiles(files)), "samples/s")
-    tuned = show("warm: DataLoader, reading whole batches", dataloader_rates(Files(files)), "samples/s")
+    usual = show(
+        "warm: DataLoader, as usually written", dataloader_rates(UsualFiles(files)), "samples/s"
+    )
+    tuned = show(
+        "warm: DataLoader, reading whole batches", dataloader_rates(Files(files)), "samples/s"
+    )
     link = show("pinned copy to the GPU", link_rates(), "GB/s")
 
     cores = os.sched_getaffinity(0)
@@ -108,7 +112,8 @@ def bench_warm(files: Path, store: Path) -> None:
 
 
 def paths(loader: tw.Loader) -> str:
-    return ", ".join(name for name, count in loader.stats()["paths"].items() if count)
+    moved = loader.stats()["paths"]
+    return ", ".join(f"{n / sum(moved.values()):.1%} {name}" for name, n in moved.items() if n)
 
 
 def direct_rate(files: list[Path], threads: int, size: int) -> float:
@@ -152,7 +157,9 @@ def bench_cold(store: Path) -> None:
     show("  pinned at most", [stats["pinned_peak_bytes"] / MIB], "MiB")
 
     with tw.Loader(URL, BATCH_SIZE, store=store) as loader:
-        show("cold: loader, exact shuffle", [harness.epoch_rate(loader)], "samples/s", paths(loader))
+        show(
+            "cold: loader, exact shuffle", [harness.epoch_rate(loader)], "samples/s", paths(loader)
+        )
         show("  its second epoch", [harness.epoch_rate(loader)], "samples/s")
 
 
@@ -160,8 +167,12 @@ def main() -> None:
     with harness.scratch() as folder:
         files, store = Path(folder) / "files", Path(folder) / "store"
         harness.write_files(files, SAMPLES)
-        print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, PyTorch {torch.__version__}")
-        show(f"import {SAMPLES:,} files", [harness.cli(store, "import", files, URL)["seconds"]], "s")
+        print(
+            f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, PyTorch {torch.__version__}"
+        )
+        show(
+            f"import {SAMPLES:,} files", [harness.cli(store, "import", files, URL)["seconds"]], "s"
+        )
         bench_warm(files, store)
         bench_cold(store)
 

@@ -1,4 +1,4 @@
-"""Time and memory with many objects. docs/benchmarks.md has the method."""
+"""Time and memory with many objects. See docs/benchmarks.md."""
 
 import itertools
 import re

@@ -1,5 +1,6 @@
 """How each framework sees a batch's memory, and which CUDA stream it works on."""
 
+import functools
 import importlib
 from typing import Any
 
@@ -98,14 +99,21 @@ class _Torch(Framework):
         if device == "cuda" and self._torch.cuda.is_available():
             device = f"cuda:{self._torch.cuda.current_device()}"
         super().__init__(device)
-        self._gpu: Any = None
+
+    @functools.cached_property
+    def _gpu(self) -> int | None:
+        device = self._torch.device(self.device)
+        if device.type == "cpu":
+            return None
+        self._torch.cuda.init()
+        return int(device.index or 0)
 
     def stream(self) -> int:
-        if self.device == "cpu":
-            return _DEFAULT_STREAM
         if self._gpu is None:
-            self._gpu = self._torch.device(self.device).index or 0
-        return int(self._torch.cuda.current_stream(self._gpu).cuda_stream)
+            return _DEFAULT_STREAM
+        # The call that torch.compile's code makes. torch.cuda.current_stream() builds an object
+        # each time, which is too slow for 20,000 batches a second.
+        return int(self._torch._C._cuda_getCurrentRawStream(self._gpu))
 
     def array(self, batch: _native.Batch, field: int) -> Any:
         return self._torch.from_dlpack(batch.capsule(field))

@@ -1,14 +1,46 @@
 #include "base/buffer.h"
 
+#include "base/memory.h"
+
 #include <stdlib.h>
+
+/* From this size on a buffer lies on huge pages. Looking up random samples in a table of millions
+ * is otherwise mostly a wait for page walks. */
+#define LARGE_BYTES (4 * HUGE_PAGE_BYTES)
+
+static void release(const buffer *b)
+{
+    if (b->capacity >= LARGE_BYTES) {
+        pages_free(b->data, b->capacity);
+    } else {
+        free(b->data);
+    }
+}
+
+static char *grow(const buffer *b, size_t capacity)
+{
+    if (capacity < LARGE_BYTES) {
+        return realloc(b->data, capacity);
+    }
+    if (b->capacity >= LARGE_BYTES) {
+        return pages_grow(b->data, b->capacity, capacity);
+    }
+    char *data = pages_allocate(capacity);
+    if (data && b->data) {
+        memcpy(data, b->data, b->size);
+        release(b);
+    }
+    return data;
+}
 
 bool buffer_reserve(buffer *b, size_t more)
 {
     if (b->data && more <= b->capacity - b->size) {
         return true;
     }
-    size_t capacity = MAX(b->size + more, MAX(256, b->capacity + b->capacity / 2));
-    char *data = more < SIZE_MAX / 4 ? realloc(b->data, capacity) : NULL;
+    size_t capacity = MAX(b->size + more, b->capacity + b->capacity / 2 + 256);
+    capacity = capacity < LARGE_BYTES ? capacity : align_up(capacity, HUGE_PAGE_BYTES);
+    char *data = more < SIZE_MAX / 4 ? grow(b, capacity) : NULL;
     if (!data) {
         b->failed = true;
         return false;
@@ -20,23 +52,6 @@ bool buffer_reserve(buffer *b, size_t more)
 
 void buffer_free(buffer *b)
 {
-    free(b->data);
+    release(b);
     *b = (buffer){0};
-}
-
-void buffer_put_varint(buffer *b, uint64_t value)
-{
-    uint8_t bytes[10];
-    size_t size = 0;
-    for (; value >= 0x80; value >>= 7) {
-        bytes[size++] = (uint8_t)(value | 0x80);
-    }
-    bytes[size++] = (uint8_t)value;
-    buffer_append(b, bytes, size);
-}
-
-void buffer_put_slice(buffer *b, slice text)
-{
-    buffer_put_varint(b, text.size);
-    buffer_append(b, text.data, text.size);
 }

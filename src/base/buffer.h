@@ -51,8 +51,19 @@ static inline slice buffer_slice(const buffer *b)
     return (slice){b->data, b->size};
 }
 
-void buffer_put_varint(buffer *b, uint64_t value);
-void buffer_put_slice(buffer *b, slice text);
+static inline void buffer_put_varint(buffer *b, uint64_t value)
+{
+    for (; value >= 0x80; value >>= 7) {
+        buffer_append(b, &(uint8_t){(uint8_t)(value | 0x80)}, 1);
+    }
+    buffer_append(b, &(uint8_t){(uint8_t)value}, 1);
+}
+
+static inline void buffer_put_slice(buffer *b, slice text)
+{
+    buffer_put_varint(b, text.size);
+    buffer_append(b, text.data, text.size);
+}
 
 /* Takes fields off the front of a slice. Reading past its end sets `failed` and gives zeros. */
 typedef struct cursor {
@@ -84,11 +95,11 @@ static inline void cursor_copy(cursor *c, void *to, size_t size)
 static inline uint64_t cursor_varint(cursor *c)
 {
     uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64; shift += 7) {
-        uint8_t byte = 0;
-        cursor_copy(c, &byte, 1);
-        value |= (uint64_t)(byte & 0x7f) << shift;
+    for (size_t i = 0; i < MIN(c->rest.size, 10); i++) {
+        uint8_t byte = (uint8_t)c->rest.data[i];
+        value |= (uint64_t)(byte & 0x7f) << 7 * i;
         if (byte < 0x80) {
+            c->rest = slice_from(c->rest, i + 1);
             return value;
         }
     }

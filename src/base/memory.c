@@ -79,6 +79,12 @@ void *pages_allocate(size_t size)
     return address;
 }
 
+void *pages_grow(void *address, size_t size, size_t new_size)
+{
+    address = mremap(address, size, new_size, MREMAP_MAYMOVE);
+    return address == MAP_FAILED ? NULL : address;
+}
+
 void pages_free(void *address, size_t size)
 {
     if (address) {

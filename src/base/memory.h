@@ -3,6 +3,8 @@
 
 #include "base/base.h"
 
+#define HUGE_PAGE_BYTES (2 * MIB)
+
 size_t memory_page_bytes(void);
 
 /* The machine's memory, or the lowest limit on this process's cgroup and those above it. */
@@ -13,4 +15,5 @@ uint64_t memory_cgroup_limit_bytes(const char *list_path, const char *root);
 
 /* Page-aligned memory, on huge pages where the kernel has them. NULL if there is none. */
 void *pages_allocate(size_t size);
+void *pages_grow(void *address, size_t size, size_t new_size);
 void pages_free(void *address, size_t size);

@@ -31,7 +31,7 @@ bool pool_is_ours(const batch_pool *pool);
 
 /* Gives a batch that nobody uses, with one reference. Waits for a consumer's streams only while
  * `*running`. The calling thread must have entered the GPU, if there is one. */
-tw_status pool_take(batch_pool *pool, const atomic_bool *running, tw_batch **batch,
+tw_status pool_take(batch_pool *pool, const atomic_bool *running, tw_batch **taken,
                     tw_error *error);
 
 /* The size of a batch's offsets, index and labels, which lie in this order before its data. */

@@ -2,6 +2,9 @@
 
 #define WINDOW_ALIGN 16
 
+/* Looking a random sample up is a cache miss, so it starts this many samples ahead. */
+#define PREFETCH_SAMPLES 24
+
 static tw_status transfer(filler *f, tw_error *error)
 {
     if (f->ranges.failed) {
@@ -23,19 +26,25 @@ tw_status fill_plan_window(filler *f, window *w, uint64_t number, tw_error *erro
     uint64_t load_bytes = f->feed->engine.slot_bytes * 3 / 4;
     uint64_t end = 0;
     uint64_t load_end = 0;
+    buffer_clear(&w->samples);
     buffer_clear(&w->places);
     buffer_clear(&w->loads);
+    uint32_t *samples = buffer_extend(&w->samples, count * sizeof *samples);
+    uint64_t *places = buffer_extend(&w->places, count * sizeof *places);
+    if (!samples || !places) {
+        return fail_memory(error);
+    }
+    order_samples(o, w->first_position, count, samples);
     for (uint32_t i = 0; i < count; i++) {
         if (end >= load_end) {
             buffer_append(&w->loads, &i, sizeof i);
             load_end = end + load_bytes;
         }
-        buffer_append(&w->places, &end, sizeof end);
-        uint32_t sample = order_sample(o, w->first_position + i);
-        end += align_up(dataset_sample_bytes(f->feed->dataset, sample), WINDOW_ALIGN);
+        places[i] = end;
+        end += align_up(dataset_sample_bytes(f->feed->dataset, samples[i]), WINDOW_ALIGN);
     }
     buffer_append(&w->loads, &count, sizeof count);
-    if (w->places.failed || w->loads.failed) {
+    if (w->loads.failed) {
         return fail_memory(error);
     }
     return device_reserve(f->feed->engine.gpu, &w->memory, end, error);
@@ -46,26 +55,22 @@ tw_status fill_window(filler *f, const window *w, size_t load, tw_error *error)
     const uint32_t *loads = BUFFER_ITEMS(w->loads, uint32_t);
     buffer_clear(&f->ranges);
     for (uint32_t i = loads[load]; i < loads[load + 1]; i++) {
-        uint32_t sample = order_sample(&f->feed->order, w->first_position + i);
-        ranges_add_sample(&f->ranges, f->feed->dataset, sample,
+        ranges_add_sample(&f->ranges, f->feed->dataset, BUFFER_ITEMS(w->samples, uint32_t)[i],
                           w->memory.address + BUFFER_ITEMS(w->places, uint64_t)[i]);
     }
     return transfer(f, error);
 }
 
-/* Picks a batch's samples, and asks for their locations ahead of use: each is a cache miss. */
-static void choose_samples(filler *f, const window *w, uint64_t start, uint32_t count,
-                           uint32_t *samples, uint64_t *places)
+static void choose_from_window(const window *w, uint64_t start, uint32_t count, uint32_t *samples,
+                               uint64_t *places)
 {
     for (uint32_t i = 0; i < count; i++) {
-        uint64_t position = start + i;
-        if (w) {
-            uint32_t slot = permutation_at(&w->shuffle, (uint32_t)(position - w->first_position));
-            places[i] = BUFFER_ITEMS(w->places, uint64_t)[slot];
-            position = w->first_position + slot;
-        }
-        samples[i] = order_sample(&f->feed->order, position);
-        __builtin_prefetch(dataset_first(f->feed->dataset, samples[i]));
+        samples[i] = (uint32_t)(start + i - w->first_position);
+    }
+    permutation_apply(&w->shuffle, samples, count);
+    for (uint32_t i = 0; i < count; i++) {
+        places[i] = BUFFER_ITEMS(w->places, uint64_t)[samples[i]];
+        samples[i] = BUFFER_ITEMS(w->samples, uint32_t)[samples[i]];
     }
 }
 
@@ -77,6 +82,7 @@ static uint64_t write_header(const feed *fd, const uint32_t *samples, uint32_t c
     int64_t *label = index + count;
     header[0] = 0;
     for (uint32_t i = 0; i < count; i++) {
+        dataset_prefetch(fd->dataset, samples[MIN(i + PREFETCH_SAMPLES, count - 1)]);
         header[i + 1] = header[i] + (int64_t)dataset_sample_bytes(fd->dataset, samples[i]);
         index[i] = samples[i];
         label[i] = labels_of(&fd->labels, samples[i]);
@@ -97,7 +103,11 @@ static tw_status add_batch(filler *f, const window *w, uint64_t number, tw_batch
     if (!samples || !places) {
         return fail_memory(error);
     }
-    choose_samples(f, w, start, count, samples, places);
+    if (w) {
+        choose_from_window(w, start, count, samples, places);
+    } else {
+        order_samples(&fd->order, start, count, samples);
+    }
     int64_t *offsets = (int64_t *)(void *)(f->headers.host + header_at);
     uint64_t bytes = write_header(fd, samples, count, offsets);
     TRY(batch_shape(batch, count, bytes, fd->labels.folders > 0, error));
@@ -135,6 +145,7 @@ tw_status fill_batches(filler *f, const window *w, uint64_t first, tw_batch **ba
 void window_free(const gpu *g, window *w)
 {
     device_free(g, &w->memory);
+    buffer_free(&w->samples);
     buffer_free(&w->places);
     buffer_free(&w->loads);
 }

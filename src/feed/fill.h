@@ -21,8 +21,9 @@ typedef struct window {
     device_memory memory;
     uint64_t first_position;
     permutation shuffle;
-    buffer places; /* where each sample lies in `memory`, a uint64_t */
-    buffer loads;  /* the sample at which each load starts, and the end: a uint32_t each */
+    buffer samples; /* in the order of reading, a uint32_t each */
+    buffer places;  /* where each sample lies in `memory`, a uint64_t */
+    buffer loads;   /* the sample at which each load starts, and the end: a uint32_t each */
 } window;
 
 /* One thread's own. Start it with the first two fields. */

@@ -11,7 +11,7 @@
 /* Plain files cost a blocking open each, so they need many threads to keep a disk busy. */
 #define FOLDER_LANES 16
 #define STORE_LANES 4
-#define HOST_LANES_MAX 8
+#define STORE_LANES_MAX 8 /* keeps reads in flight while some lanes gather */
 
 #define PREFETCH_MAX_BYTES (512 * MIB)
 #define WINDOW_MAX_BYTES (256 * MIB)
@@ -51,15 +51,19 @@ static tw_status read_options(const tw_loader_options *given, tw_loader_options 
     return TW_OK;
 }
 
-static unsigned count_lanes(const char *address, const tw_transfer_options *transfer)
+static unsigned count_lanes(const char *address, const tw_loader_options *options,
+                            const tw_transfer_options *transfer)
 {
     if (!url_is_stored(address)) {
         return FOLDER_LANES;
     }
+    if (options->shuffle == TW_SHUFFLE_BLOCKS) {
+        return STORE_LANES_MAX;
+    }
     /* On the host the threads copy, so more cores help. */
     return gpu_is_named(transfer->device)
                ? STORE_LANES
-               : (unsigned)clamp(thread_cores(), STORE_LANES, HOST_LANES_MAX);
+               : (unsigned)clamp(thread_cores(), STORE_LANES, STORE_LANES_MAX);
 }
 
 /* Of the budget, an eighth is the engine's, up to an eighth holds ready batches, up to five
@@ -98,7 +102,7 @@ static tw_status open_loader(tw_loader *loader, const char *address, const tw_lo
     tw_loader_options options;
     tw_transfer_options transfer;
     TRY(read_options(given, &options, &transfer, error));
-    TRY(engine_open(&f->engine, &transfer, count_lanes(address, &transfer), error));
+    TRY(engine_open(&f->engine, &transfer, count_lanes(address, &options, &transfer), error));
     dataset_request request = {.address = address,
                                .store = transfer.store,
                                .visit = labels_add,

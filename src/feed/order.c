@@ -38,20 +38,37 @@ static uint64_t wrap(const order *o, uint64_t place)
     return place < o->dataset_samples ? place : place % o->dataset_samples;
 }
 
-uint32_t order_sample(const order *o, uint64_t position)
+static void block_samples(const order *o, uint64_t position, size_t count, uint32_t *samples)
+{
+    for (const uint32_t *end = samples + count; samples < end;) {
+        uint64_t place = wrap(o, o->options.rank * o->rank_stride + position);
+        uint64_t block = place / o->block_samples;
+        uint64_t within = place % o->block_samples;
+        uint64_t run = MIN(o->block_samples - within, o->dataset_samples - place);
+        /* A short block stays last; the rotation gives it other samples each epoch. */
+        if (block < o->permutation.size) {
+            block = permutation_at(&o->permutation, (uint32_t)block);
+        }
+        for (uint64_t i = 0; i < run && samples < end; i++) {
+            *samples++ = (uint32_t)wrap(o, block * o->block_samples + within + i + o->rotation);
+        }
+        position += run;
+    }
+}
+
+void order_samples(const order *o, uint64_t position, size_t count, uint32_t *samples)
 {
     const tw_loader_options *options = &o->options;
-    if (options->shuffle != TW_SHUFFLE_BLOCKS) {
-        uint32_t place = (uint32_t)wrap(o, position * options->world_size + options->rank);
-        return options->shuffle == TW_SHUFFLE_NONE ? place : permutation_at(&o->permutation, place);
+    if (options->shuffle == TW_SHUFFLE_BLOCKS) {
+        block_samples(o, position, count, samples);
+        return;
     }
-    uint64_t place = wrap(o, options->rank * o->rank_stride + position);
-    uint64_t block = place / o->block_samples;
-    /* A short block stays last; the rotation gives it other samples each epoch. */
-    if (block < o->permutation.size) {
-        block = permutation_at(&o->permutation, (uint32_t)block);
+    for (size_t i = 0; i < count; i++) {
+        samples[i] = (uint32_t)wrap(o, (position + i) * options->world_size + options->rank);
     }
-    return (uint32_t)wrap(o, block * o->block_samples + place % o->block_samples + o->rotation);
+    if (options->shuffle == TW_SHUFFLE_EXACT) {
+        permutation_apply(&o->permutation, samples, count);
+    }
 }
 
 void order_shuffle_window(const order *o, uint64_t window, uint32_t samples, permutation *p)

@@ -5,7 +5,7 @@
  *
  * Block shuffle has two levels. Blocks, runs of neighbours in key order, are permuted, and each
  * rank takes one stretch of that sequence. The stretch is cut into windows, which are read whole
- * into the device's memory, and shuffled there. order_sample gives the first level. */
+ * into the device's memory, and shuffled there. order_samples gives the first level. */
 #pragma once
 
 #include "feed/permutation.h"
@@ -33,7 +33,9 @@ void order_init(order *o, const tw_loader_options *options, uint64_t samples, ui
                 uint64_t window_bytes);
 
 void order_set_epoch(order *o, uint64_t epoch);
-uint32_t order_sample(const order *o, uint64_t position);
+
+/* Gives the samples at `count` positions in a row. */
+void order_samples(const order *o, uint64_t position, size_t count, uint32_t *samples);
 
 /* The position at which a batch starts; past the last batch, the end of the epoch. */
 static inline uint64_t order_batch_start(const order *o, uint64_t batch)

@@ -19,3 +19,6 @@ typedef struct permutation {
 
 void permutation_init(permutation *p, uint32_t size, uint64_t seed);
 uint32_t permutation_at(const permutation *p, uint32_t index);
+
+/* Replaces each index with its element, several times faster than one by one. */
+void permutation_apply(const permutation *p, uint32_t *indices, size_t count);

@@ -139,14 +139,12 @@ static tw_status run_batches(prefetcher *p, filler *f, job *j, tw_error *error)
 
 static tw_status run_job(prefetcher *p, filler *f, job *j, tw_error *error)
 {
-    switch (j->kind) {
-    case JOB_PLAN_WINDOW:
-        return fill_plan_window(f, &j->slot->window, j->slot->number, error);
-    case JOB_LOAD_WINDOW:
-        return fill_window(f, &j->slot->window, j->load, error);
-    default:
+    if (!j->slot || j->kind == JOB_BATCHES) {
         return run_batches(p, f, j, error);
     }
+    window *w = &j->slot->window;
+    return j->kind == JOB_PLAN_WINDOW ? fill_plan_window(f, w, j->slot->number, error)
+                                      : fill_window(f, w, j->load, error);
 }
 
 static void *run_thread(void *argument)

@@ -84,6 +84,13 @@ static inline const location *dataset_first(const dataset *d, uint64_t sample)
     return &BUFFER_ITEMS(d->locations, location)[sample];
 }
 
+static inline void dataset_prefetch(const dataset *d, uint64_t sample)
+{
+    /* A location may straddle two lines. */
+    __builtin_prefetch(&dataset_first(d, sample)->offset);
+    __builtin_prefetch(&dataset_first(d, sample)->next);
+}
+
 static inline const location *dataset_next(const dataset *d, const location *l)
 {
     return l->next ? &BUFFER_ITEMS(d->overflow, location)[l->next - 1] : NULL;

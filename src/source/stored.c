@@ -173,11 +173,13 @@ static tw_status take_snapshot(lister *l, stored *state, url name, tw_error *err
      */
     store_disconnect(state->store);
 
-    uint32_t *ids = BUFFER_ITEMS(l->known, uint32_t);
-    for (uint32_t i = 0; i < l->dataset->file_count; i++) {
-        ids[i] = BUFFER_ITEMS(l->known, known_segment)[i].id;
+    uint64_t first = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(l->known, known_segment); i++) {
+        uint32_t id = BUFFER_ITEMS(l->known, known_segment)[i].id;
+        store_unpin(state->pin_fd, first, id);
+        first = id + (uint64_t)1;
     }
-    store_narrow_pin(state->pin_fd, ids, l->dataset->file_count);
+    store_unpin(state->pin_fd, first, UINT32_MAX);
     return TW_OK;
 }
 

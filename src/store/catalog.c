@@ -13,8 +13,11 @@
 #define BUSY_TIMEOUT_MS 60000
 #define TEXT_OF(value) #value
 #define NUMBER(value) TEXT_OF(value)
+#define SET_ID "PRAGMA application_id = " NUMBER(APPLICATION_ID) ";"
+#define SET_VERSION "PRAGMA user_version = " NUMBER(CATALOG_VERSION) ";"
 #define REPAIR_ADVICE "run `tensorwell check --repair`"
 
+/* In one transaction, which it leaves open. */
 static const char schema[] =
     "PRAGMA journal_mode = WAL;"
     "BEGIN IMMEDIATE;"
@@ -22,10 +25,7 @@ static const char schema[] =
     " created_ns INTEGER NOT NULL);"
     "CREATE TABLE objects(bucket INTEGER NOT NULL, key BLOB NOT NULL, record BLOB NOT NULL,"
     " PRIMARY KEY(bucket, key)) WITHOUT ROWID;"
-    "CREATE TABLE segments(id INTEGER PRIMARY KEY AUTOINCREMENT);"
-    "PRAGMA application_id = " NUMBER(APPLICATION_ID) ";"
-                                                      "PRAGMA user_version = " NUMBER(
-                                                          CATALOG_VERSION) ";";
+    "CREATE TABLE segments(id INTEGER PRIMARY KEY AUTOINCREMENT);" SET_ID SET_VERSION;
 
 typedef enum query {
     VERSION,
@@ -50,14 +50,14 @@ static const char *const queries[QUERY_COUNT] = {
     [INTEGRITY] = "PRAGMA integrity_check(1)",
     [FIND_BUCKET] = "SELECT id FROM buckets WHERE name = ?2",
     [ADD_BUCKET] = "INSERT OR IGNORE INTO buckets(created_ns, name) VALUES(?1, ?2)",
-    [DROP_BUCKET] = "DELETE FROM buckets WHERE name = ?2"
-                    " AND NOT EXISTS(SELECT 1 FROM objects WHERE bucket = buckets.id)",
+    [DROP_BUCKET] = ("DELETE FROM buckets WHERE name = ?2"
+                     " AND NOT EXISTS(SELECT 1 FROM objects WHERE bucket = buckets.id)"),
     [BUCKETS] = "SELECT name, created_ns FROM buckets ORDER BY name",
     [PUT] = "REPLACE INTO objects VALUES(?1, ?2, ?3)",
     [REPLACE] = "UPDATE objects SET record = ?4 WHERE bucket = ?1 AND key = ?2 AND record = ?3",
     [DELETE] = "DELETE FROM objects WHERE bucket = ?1 AND key = ?2 AND ?3 IN (x'', record)",
-    [SCAN] = "SELECT key, record FROM objects WHERE bucket = ?1 AND key >= ?2 AND key < ?3"
-             " ORDER BY key",
+    [SCAN] = ("SELECT key, record FROM objects WHERE bucket = ?1 AND key >= ?2 AND key < ?3"
+              " ORDER BY key"),
     [ADD_SEGMENT] = "INSERT INTO segments VALUES(nullif(?1, 0))",
     [DROP_SEGMENT] = "DELETE FROM segments WHERE id = ?1",
     [SEGMENTS] = "SELECT id FROM segments ORDER BY id",

@@ -37,14 +37,11 @@ typedef struct compaction {
     compact_result *result;
     int locks_fd;
     buffer candidates;
+    candidate *first; /* the bounds of `candidates` */
+    candidate *end;
     tw_writer *writer;
     reader reader;
 } compaction;
-
-#define EACH_CANDIDATE(c, job)                                                                     \
-    for (candidate *c = BUFFER_ITEMS((job)->candidates, candidate),                                \
-                   *end = c + BUFFER_COUNT((job)->candidates, candidate);                          \
-         c < end; c++)
 
 static candidate *find_candidate(const compaction *job, uint32_t id)
 {
@@ -82,6 +79,8 @@ static tw_status list_candidates(compaction *job, tw_error *error)
         status = add_candidate(job, BUFFER_ITEMS(ids, uint32_t)[i], error);
     }
     buffer_free(&ids);
+    job->first = BUFFER_ITEMS(job->candidates, candidate);
+    job->end = job->first + BUFFER_COUNT(job->candidates, candidate);
     return status;
 }
 
@@ -134,14 +133,12 @@ static tw_status drop_rows(compaction *job, const buffer *ids, tw_error *error)
 /* Measures each candidate afresh, and removes those that no row and no reader needs. */
 static tw_status remove_unused(compaction *job, tw_error *error)
 {
-    EACH_CANDIDATE(c, job)
-    {
+    for (candidate *c = job->first; c < job->end; c++) {
         c->live_bytes = 0;
     }
     tw_status status = list_all_pages(job->store, measure_page, job, error);
     buffer removed = {0};
-    EACH_CANDIDATE(c, job)
-    {
+    for (candidate *c = job->first; c < job->end; c++) {
         bool unused = status == TW_OK && !c->finished && c->live_bytes == 0;
         if (unused && lock_is_held(job->locks_fd, LOCK_PINNED(c->id))) {
             job->result->segments_in_use++;
@@ -174,16 +171,14 @@ static bool is_small(const compaction *job, const candidate *c)
 static bool choose_round(compaction *job)
 {
     size_t worthwhile = 0;
-    EACH_CANDIDATE(c, job)
-    {
+    for (candidate *c = job->first; c < job->end; c++) {
         worthwhile += c->finished ? 0 : is_wasteful(c) ? 2 : is_small(job, c);
     }
     if (worthwhile < 2) {
         return false;
     }
     uint64_t bytes = 0;
-    EACH_CANDIDATE(c, job)
-    {
+    for (candidate *c = job->first; c < job->end; c++) {
         if (!c->finished && (is_wasteful(c) || is_small(job, c)) &&
             bytes < (uint64_t)ROUND_SEGMENTS * job->store->segment_bytes) {
             c->moving = true;

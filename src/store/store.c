@@ -268,14 +268,9 @@ tw_status store_pin(tw_store *store, int *fd, tw_error *error)
     return lock_shared(*fd, LOCK_PINNED(0), LOCK_SEGMENTS, error);
 }
 
-void store_narrow_pin(int fd, const uint32_t *segments, size_t count)
+void store_unpin(int fd, uint64_t first, uint64_t end)
 {
-    uint64_t first = 0;
-    for (size_t i = 0; i <= count; i++) {
-        uint64_t end = i < count ? segments[i] : LOCK_SEGMENTS;
-        lock_release(fd, LOCK_PINNED(first), end - first);
-        first = end + 1;
-    }
+    lock_release(fd, LOCK_PINNED(first), end - first);
 }
 
 tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error)

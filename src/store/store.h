@@ -46,8 +46,8 @@ tw_status store_end(tw_store *store, catalog *c, tw_status status, tw_error *err
  * rows first, then looks for pins, so either it sees the pin or the reader sees the new rows. */
 tw_status store_pin(tw_store *store, int *fd, tw_error *error);
 
-/* Keeps only the pins on the given segments, whose ids ascend. */
-void store_narrow_pin(int fd, const uint32_t *segments, size_t count);
+/* Lets go of the segments from `first` up to, but not including, `end`. */
+void store_unpin(int fd, uint64_t first, uint64_t end);
 
 tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error);
 

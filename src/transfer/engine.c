@@ -138,6 +138,7 @@ tw_status device_reserve(const gpu *g, device_memory *memory, uint64_t size, tw_
     }
     /* Freeing waits for the whole GPU, so what had to grow once gets room to grow again. */
     size = align_up(memory->address ? size + size / 4 : MAX(size, 1), DIRECT_ALIGN);
+    size = !g && size > HUGE_PAGE_BYTES ? align_up(size, HUGE_PAGE_BYTES) : size;
     device_free(g, memory);
     if (g) {
         TRY(gpu_allocate(size, &memory->address, error));

@@ -113,25 +113,28 @@ typedef struct route route;
 tw_status engine_read(engine *e, unsigned lane_index, route *via, range *ranges, size_t count,
                       tw_error *error);
 
-/* Appends the ranges that put a sample at `target`, and returns its size. */
-static inline uint64_t ranges_add_sample(buffer *ranges, const dataset *d, uint64_t sample,
-                                         uint64_t target)
+/* Appends the ranges that put a sample at `target`. */
+static inline void ranges_add_sample(buffer *ranges, const dataset *d, uint64_t sample,
+                                     uint64_t target)
 {
     range_check check = d->ops->block_sums ? CHECK_VERIFY : CHECK_NONE;
     uint64_t size = 0;
     for (const location *l = dataset_first(d, sample); l; l = dataset_next(d, l)) {
-        range r = {l->offset, target + size, l->file, l->size, l->crc, check, 0, 0, sample};
-        buffer_append(ranges, &r, sizeof r);
+        range *r = BUFFER_PUSH(ranges, range);
+        if (r) {
+            *r = (range){l->offset, target + size, l->file, l->size, l->crc, check, 0, 0, sample};
+        }
         size += l->size;
     }
-    return size;
 }
 
 static inline void ranges_add_copy(buffer *ranges, uint64_t source, uint64_t target, uint64_t size)
 {
     for (uint64_t at = 0; at < size; at += GIB) {
-        range r = {source + at, target + at, RANGE_IN_MEMORY,
-                   .size = (uint32_t)MIN(size - at, GIB)};
-        buffer_append(ranges, &r, sizeof r);
+        range *r = BUFFER_PUSH(ranges, range);
+        if (r) {
+            *r = (range){source + at, target + at, RANGE_IN_MEMORY,
+                         .size = (uint32_t)MIN(size - at, GIB)};
+        }
     }
 }

@@ -23,7 +23,7 @@ tw_status lane_blame(const lane *l, uint32_t range_index, tw_status status, tw_e
 }
 
 /* Adds the pieces for `size` bytes of a range, from `at` on, which the device sees at `source`. */
-static void add_pieces(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source)
+static inline void add_pieces(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source)
 {
     const range *r = &l->ranges[index];
     uint32_t piece_bytes = l->engine->gpu ? GATHER_PIECE_BYTES : UINT32_MAX;
@@ -33,17 +33,21 @@ static void add_pieces(lane *l, uint32_t index, uint32_t at, uint32_t size, uint
                         : at < delivered_end ? delivered_end
                                              : end;
         bool delivered = at >= r->trim_front && at < delivered_end;
-        piece p = {
+        uint32_t taken = MIN(MIN(edge, end) - at, piece_bytes);
+        piece *p = BUFFER_PUSH(&l->pieces, piece);
+        if (!p) {
+            return;
+        }
+        *p = (piece){
             .source = source,
             .target = delivered ? r->target + (at - r->trim_front) : 0,
-            .size = MIN(MIN(edge, end) - at, piece_bytes),
+            .size = taken,
+            .after = r->size - at - taken,
             .flags = (r->check != CHECK_NONE ? PIECE_SUM : 0) | (at == 0 ? PIECE_FIRST : 0),
             .range = index,
         };
-        at += p.size;
-        source += p.size;
-        p.after = r->size - at;
-        buffer_append(&l->pieces, &p, sizeof p);
+        at += taken;
+        source += taken;
     }
 }
 

@@ -2,14 +2,12 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/memory.h"
 
 #include <stdlib.h>
 
 #define RETRY_NS (500 * NS_PER_MS)
 #define NEVER INT64_MAX
-
-/* The size of a huge page, which a mapping can use only from an offset that it divides. */
-#define MAPPING_ALIGN (2 * MIB)
 
 /* Samples from this size on read fast enough one by one to fill the page cache as they are used. */
 #define LARGE_SAMPLE_BYTES (32 * KIB)
@@ -109,7 +107,7 @@ static bool reserve_budget(route *r, size_t size)
     if (!r->engine->gpu) {
         return true;
     }
-    if ((r->kept_bytes += size) <= r->keep_bytes && engine_may_pin(size)) {
+    if (atomic_fetch_add(&r->kept_bytes, size) + size <= r->keep_bytes && engine_may_pin(size)) {
         return true;
     }
     r->kept_bytes -= size;
@@ -122,7 +120,8 @@ static int64_t keep(route *r, uint32_t file, uint64_t offset, chunk *c, unsigned
     const file_use *use = use_of(r, file);
     uint64_t start = align_down(offset, CHUNK_BYTES);
     uint64_t end = MIN(start + CHUNK_BYTES, use->end);
-    start = MAX(start, align_down(use->first, MAPPING_ALIGN));
+    /* A mapping can use huge pages only from an offset that their size divides. */
+    start = MAX(start, align_down(use->first, HUGE_PAGE_BYTES));
     c->size = end - start;
     if (route_is_refused(r, file, TW_PATH_MAPPED) || !reserve_budget(r, c->size)) {
         return NEVER;

@@ -15,7 +15,7 @@ tw_status staged_open_slot(lane *l, tw_error *error)
 
 static uint64_t span_bytes(const engine *e)
 {
-    return PART_BYTES;
+    return MIN(2 * MIB, e->slot_bytes - 2 * DIRECT_ALIGN);
 }
 
 /* In host memory, a lone part that needs no padding is read straight into its place. */

@@ -118,7 +118,7 @@ static tw_status write_slots(run *r, tw_error *error)
     io_set_direct(r->place.fd, true);
     TRY(parallel_for(whole, e->lane_count, write_slot, r, error));
     io_set_direct(r->place.fd, r->cufile != NULL);
-    return r->size % e->slot_bytes ? write_slot(r, 0, whole, error) : TW_OK;
+    return whole * e->slot_bytes < r->size ? write_slot(r, 0, whole, error) : TW_OK;
 }
 
 static tw_status write_through_cufile(run *r, tw_error *error)
@@ -138,7 +138,7 @@ static tw_status write_through_cufile(run *r, tw_error *error)
 static tw_status write_run(run *r, tw_error *error)
 {
     engine *e = r->engine;
-    bool large = r->size >= e->slot_bytes;
+    bool large = r->size / e->slot_bytes > 0;
     /* Writes that extend a file take turns; these need not. */
     int code = large ? io_allocate(r->place.fd, r->place.offset, r->size) : 0;
     if (code != 0) {

@@ -94,8 +94,10 @@ GIVES(cuCtxPopCurrent(CUcontext *pctx), &context_depth, context_depth - 1)
 GIVES(cuCtxGetStreamPriorityRange(int *leastPriority, int *greatestPriority), greatestPriority, -1)
 GIVES(cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode), mode, *mode)
 GIVES(cuModuleLoadData(CUmodule *module, const void *image), module, (CUmodule)&fake)
-GIVES(cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name), hfunc, (CUfunction)&fake)
-GIVES(cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags), pdptr, (uintptr_t)p | FAKE_ADDRESS_BIT)
+GIVES(cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name), hfunc,
+      (CUfunction)&fake)
+GIVES(cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags), pdptr,
+      (uintptr_t)p | FAKE_ADDRESS_BIT)
 
 CUresult cuInit(unsigned Flags)
 {
@@ -104,7 +106,8 @@ CUresult cuInit(unsigned Flags)
 
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
-                        unsigned sharedMemBytes, CUstream hStream, void **kernelParams, void **extra)
+                        unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
+                        void **extra)
 {
     unsigned count = *(unsigned *)kernelParams[1];
     const piece *pieces = fake_resolve(*(uint64_t *)kernelParams[0], count * sizeof(piece), false);
@@ -138,7 +141,8 @@ CUresult cuMemFree(CUdeviceptr dptr)
 CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
 {
     bool file = Flags & CU_MEMHOSTREGISTER_READ_ONLY;
-    return file && fake.refuses_file_pins ? CUDA_ERROR_NOT_SUPPORTED : add_region(p, bytesize, !file);
+    return file && fake.refuses_file_pins ? CUDA_ERROR_NOT_SUPPORTED
+                                          : add_region(p, bytesize, !file);
 }
 
 CUresult cuMemHostUnregister(void *p)
@@ -146,7 +150,8 @@ CUresult cuMemHostUnregister(void *p)
     return remove_region(p);
 }
 
-CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount, CUstream hStream)
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
+                           CUstream hStream)
 {
     memcpy(fake_resolve(dstDevice, ByteCount, true), srcHost, ByteCount);
     return in_context(0);
@@ -160,7 +165,8 @@ CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
 
 CUresult cuStreamCreateWithPriority(CUstream *phStream, unsigned flags, int priority)
 {
-    *phStream = calloc(1, sizeof(fake_stream));
+    fake_stream *stream = calloc(1, sizeof *stream);
+    *phStream = (CUstream)stream;
     return in_context(1);
 }
 
@@ -178,7 +184,8 @@ CUresult cuStreamQuery(CUstream hStream)
 /* An event is done whenever its stream is idle. */
 CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
 {
-    *phEvent = calloc(1, sizeof(CUstream));
+    CUstream *recorded = calloc(1, sizeof(CUstream));
+    *phEvent = (CUevent)recorded;
     return in_context(1);
 }
 

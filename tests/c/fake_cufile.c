@@ -31,7 +31,8 @@ CUfileError_t cuFileStatsStart(void)
 
 CUfileError_t cuFileGetStatsL3(CUfileStatsLevel3_t *stats)
 {
-    CUfilePerGpuStats_t entry = {FAKE_UUID, .n_nvfs_reads = direct_count, .n_posix_reads = posix_count};
+    CUfilePerGpuStats_t entry = {FAKE_UUID, .n_nvfs_reads = direct_count,
+                                 .n_posix_reads = posix_count};
     memcpy((char *)&stats->per_gpu_stats[1] + LAYOUT_SHIFT_BYTES, &entry, sizeof entry);
     return success;
 }
@@ -89,12 +90,14 @@ static ssize_t move(CUfileHandle_t fh, uint64_t address, size_t size, off_t offs
     return moved;
 }
 
-ssize_t cuFileRead(CUfileHandle_t fh, void *bufPtr_base, size_t size, off_t file_offset, off_t bufPtr_offset)
+ssize_t cuFileRead(CUfileHandle_t fh, void *bufPtr_base, size_t size, off_t file_offset,
+                   off_t bufPtr_offset)
 {
     return move(fh, (uintptr_t)bufPtr_base + (uint64_t)bufPtr_offset, size, file_offset, false);
 }
 
-ssize_t cuFileWrite(CUfileHandle_t fh, const void *bufPtr_base, size_t size, off_t file_offset, off_t bufPtr_offset)
+ssize_t cuFileWrite(CUfileHandle_t fh, const void *bufPtr_base, size_t size, off_t file_offset,
+                    off_t bufPtr_offset)
 {
     return move(fh, (uintptr_t)bufPtr_base + (uint64_t)bufPtr_offset, size, file_offset, true);
 }

@@ -7,7 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Set in every address of the fake GPU, so that the host faults on one, and the GPU on any other. */
+/* Set in every address of the fake GPU, so that the host faults on one, and the GPU on any other.
+ */
 #define FAKE_ADDRESS_BIT ((uint64_t)1 << 62)
 
 /* A consumer's stream is a pointer to one of these. */

@@ -22,7 +22,9 @@ static bool strikes(void (*before)(void), atomic_int *left, int code)
 
 ssize_t __wrap_pwrite(int fd, const void *data, size_t size, off_t offset)
 {
-    return strikes(fault.before_write, &fault.writes_left, ENOSPC) ? -1 : __real_pwrite(fd, data, size, offset);
+    return strikes(fault.before_write, &fault.writes_left, ENOSPC)
+               ? -1
+               : __real_pwrite(fd, data, size, offset);
 }
 
 int __wrap_fdatasync(int fd)

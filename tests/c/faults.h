@@ -1,4 +1,5 @@
-/* Failures at the I/O seam. The linker sends the library's calls, but not SQLite's, through here. */
+/* Failures at the I/O seam. The linker sends the library's calls, but not SQLite's, through here.
+ */
 #pragma once
 
 #include <stdatomic.h>

@@ -14,10 +14,12 @@ static long live_at_start;
 
 void expect_status(tw_status got, tw_status wanted, const char *words, const char *file, int line)
 {
-    if (got != wanted || (got != TW_OK && (fx.error.status != got || !strstr(fx.error.message, words)))) {
+    if (got != wanted ||
+        (got != TW_OK && (fx.error.status != got || !strstr(fx.error.message, words)))) {
         print_error("status %d, wanted %d with \"%s\": %s\n", got, wanted, words,
                     got == TW_OK ? "" : fx.error.message);
         _fail(file, line);
+        abort(); /* not reached; it tells static analysis so */
     }
 }
 
@@ -45,8 +47,10 @@ void fixture_reopen(void)
 {
     fixture_close_store();
     tw_store_options options = {.struct_size = sizeof options, .create = true};
-    assert_ok(tw_store_open(fx.folder, &options, &fx.store, &fx.error));
-    fx.store->segment_bytes = TEST_SEGMENT_BYTES;
+    tw_store *store = NULL;
+    assert_ok(tw_store_open(fx.folder, &options, &store, &fx.error));
+    store->segment_bytes = TEST_SEGMENT_BYTES;
+    fx.store = store;
     assert_ok(tw_writer_open(fx.store, &fx.writer, &fx.error));
 }
 

@@ -36,7 +36,8 @@ static void crcs_of_parts_join_to_the_whole(void **state)
 static void only_well_formed_utf8_passes(void **state)
 {
     const char *good[] = {"", "a b", "caf\xc3\xa9", "\xe6\x97\xa5", "\xf4\x8f\xbf\xbf"};
-    const char *bad[] = {"caf\xe9", "\x80", "\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe6\x97", "\xff"};
+    const char *bad[] = {"caf\xe9",          "\x80",     "\xc0\xaf", "\xed\xa0\x80",
+                         "\xf4\x90\x80\x80", "\xe6\x97", "\xff"};
     for (size_t i = 0; i < COUNT_OF(good); i++) {
         assert_true(text_is_utf8(slice_of(good[i])));
     }
@@ -95,7 +96,8 @@ static void the_lowest_cgroup_limit_counts(void **state)
 
 static const char *long_key(uint64_t i)
 {
-    return text("folder%d/%llx%0*d", (int)(i / 100), (unsigned long long)mix64(i), (int)(i % 2000), 0);
+    return text("folder%d/%llx%0*d", (int)(i / 100), (unsigned long long)mix64(i), (int)(i % 2000),
+                0);
 }
 
 static void keys_come_back_from_memory_and_from_the_spill(void **state)

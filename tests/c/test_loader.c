@@ -9,7 +9,8 @@
 #define CLASS_SAMPLES 1000
 #define BUDGET_BYTES (32 * MIB)
 
-static const tw_path paths[] = {TW_PATH_HOST, TW_PATH_AUTO, TW_PATH_MAPPED, TW_PATH_STAGED, TW_PATH_GDS};
+static const tw_path paths[] = {TW_PATH_HOST, TW_PATH_AUTO, TW_PATH_MAPPED, TW_PATH_STAGED,
+                                TW_PATH_GDS};
 
 static size_t size_of(uint64_t sample)
 {
@@ -30,10 +31,11 @@ static void put_samples(void)
     assert_ok(tw_commit(fx.writer, &fx.error));
 }
 
-static tw_loader *open_loader(const char *address, tw_path path, tw_shuffle shuffle, uint64_t budget_bytes)
+static tw_loader *open_loader(const char *address, tw_path path, tw_shuffle shuffle,
+                              uint64_t budget_bytes)
 {
-    tw_transfer_options transfer = {sizeof transfer, fx.folder, path == TW_PATH_HOST ? "cpu" : "cuda",
-                                    path, budget_bytes};
+    tw_transfer_options transfer = {sizeof transfer, fx.folder,
+                                    path == TW_PATH_HOST ? "cpu" : "cuda", path, budget_bytes};
     tw_loader_options options = {sizeof options, &transfer, .batch_size = 37, .shuffle = shuffle};
     tw_loader *loader = NULL;
     assert_ok(tw_loader_open(address, &options, &loader, &fx.error));
@@ -78,7 +80,7 @@ static void check_batch(const tw_batch *batch, uint32_t **order)
 
 static tw_status run_epoch(tw_loader *loader, uint64_t epoch, uint32_t order[SAMPLES])
 {
-    uint32_t *end = order;
+    uint32_t *end = memset(order, 0, SAMPLES * sizeof *order);
     tw_batch *batch = NULL;
     tw_loader_start(loader, epoch);
     for (uint64_t i = 0; i < tw_loader_batches(loader); i++) {
@@ -111,7 +113,8 @@ static void every_path_and_source_gives_the_same_epoch(void **state)
             if (i % 3 == 1) {
                 evict_segments();
             }
-            tw_loader *loader = open_loader(i % 3 == 2 ? folder : "tw://b/", path, shuffle, BUDGET_BYTES);
+            tw_loader *loader =
+                open_loader(i % 3 == 2 ? folder : "tw://b/", path, shuffle, BUDGET_BYTES);
             assert_ok(run_epoch(loader, 5, i ? order : first));
             assert_true(i == 0 || memcmp(order, first, sizeof order) == 0);
             tw_transfer_stats stats = close_loader(loader);

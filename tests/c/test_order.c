@@ -82,9 +82,15 @@ static void check_ranks(tw_loader_options options, uint64_t samples, uint64_t ep
         order_init(&o, &options, samples, 8 * KIB, 2 * MIB);
         order_set_epoch(&o, epoch);
         assert_int_equal(o.samples, each);
-        for (uint64_t position = 0; position < o.samples; position++) {
-            distinct += seen[order_sample(&o, position)]++ == 0;
+        uint32_t *all = calloc(each + 1, sizeof *all);
+        order_samples(&o, 0, each, all);
+        for (uint64_t position = 0; position < each; position++) {
+            uint32_t alone = 0;
+            order_samples(&o, position, 1, &alone);
+            assert_int_equal(alone, all[position]);
+            distinct += seen[alone]++ == 0;
         }
+        free(all);
     }
     assert_int_equal(distinct, options.drop_last ? each * options.world_size : samples);
     free(seen);

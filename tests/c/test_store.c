@@ -48,7 +48,8 @@ static bool collect(const tw_object_info *info, void *context)
 
 static void keys_are_kept_as_written_and_listed_in_byte_order(void **state)
 {
-    const char *names[] = {"p/\xc3\xa9", "p/a//./../b", "p/a", "p/a/b", "p/50% +", "p/stop", "q", "p"};
+    const char *names[] = {"p/\xc3\xa9", "p/a//./../b", "p/a", "p/a/b",
+                           "p/50% +",    "p/stop",      "q",   "p"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         assert_ok(tw_put(fx.writer, text("tw://b/%s", names[i]), "abc", 3, &fx.error));
     }
@@ -57,9 +58,11 @@ static void keys_are_kept_as_written_and_listed_in_byte_order(void **state)
     assert_ok(tw_list(fx.store, "tw://b/p/", collect, &listed, &fx.error));
     buffer_append(&listed, "", 1);
 #define MD5 "=900150983cd24fb0d6963f7d28e17f72;"
-    assert_string_equal(listed.data, "p/50% +" MD5 "p/a" MD5 "p/a//./../b" MD5 "p/a/b" MD5 "p/stop" MD5);
+    assert_string_equal(listed.data,
+                        "p/50% +" MD5 "p/a" MD5 "p/a//./../b" MD5 "p/a/b" MD5 "p/stop" MD5);
     buffer_free(&listed);
-    assert_fails(tw_list(fx.store, "tw://none/", collect, NULL, &fx.error), TW_NOT_FOUND, "no such bucket");
+    assert_fails(tw_list(fx.store, "tw://none/", collect, NULL, &fx.error), TW_NOT_FOUND,
+                 "no such bucket");
 }
 
 static void bad_names_are_refused(void **state)
@@ -120,7 +123,8 @@ static tw_status commit_behind_a_lock(void *context, unsigned worker, size_t ite
     arrived++;
     if (item > 0) {
         buffer changes = {0};
-        change_encode(&changes, &(change){CHANGE_ADD_BUCKET, .name.bucket = slice_of(text("b%zu", item))});
+        change_encode(&changes,
+                      &(change){CHANGE_ADD_BUCKET, .name.bucket = slice_of(text("b%zu", item))});
         tw_status status = commit_changes(fx.store, buffer_slice(&changes), error);
         buffer_free(&changes);
         return status;

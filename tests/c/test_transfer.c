@@ -10,7 +10,8 @@
 #define BUDGET_BYTES (64 * MIB)
 #define RANGES 40
 
-static const tw_path paths[] = {TW_PATH_HOST, TW_PATH_AUTO, TW_PATH_MAPPED, TW_PATH_STAGED, TW_PATH_GDS};
+static const tw_path paths[] = {TW_PATH_HOST, TW_PATH_AUTO, TW_PATH_MAPPED, TW_PATH_STAGED,
+                                TW_PATH_GDS};
 
 static tw_transfer *transfer;
 static device_memory memory;

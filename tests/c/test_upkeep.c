@@ -157,7 +157,7 @@ static void no_flipped_bit_in_a_segment_gives_wrong_bytes(void **state)
     uint64_t total = segment_bytes_total(&count);
     extent first = extent_of("tw://b/0");
     extent last = extent_of("tw://b/2");
-    for (uint64_t at = 0; at < total; at += at > last.offset && at < last.offset + 65000 ? 8191 : 5) {
+    for (uint64_t at = 0; at<total; at += at> last.offset && at < last.offset + 65000 ? 8191 : 5) {
         flip_bit(segment_file(1), at);
         bool hit[] = {at - first.offset < first.size, false, at - last.offset < last.size};
         for (size_t i = 0; i < COUNT_OF(sizes); i++) {

@@ -73,7 +73,9 @@ def test_ls_and_rm_go_past_one_page(store):
 def test_cat_reports_a_missing_key_and_a_full_output(corpus):
     key = max(corpus.files, key=lambda key: len(corpus.files[key]))
     assert corpus.store.run("cat", corpus.url + key).stdout == corpus.files[key]
-    assert "corpus/cat: no such object" in corpus.store.run("cat", "tw://corpus/cat", status=1).stderr
+    assert (
+        "corpus/cat: no such object" in corpus.store.run("cat", "tw://corpus/cat", status=1).stderr
+    )
     with open("/dev/full", "wb") as full:  # noqa: PTH123
         for words in ["cat", corpus.url + key], ["ls", corpus.url]:
             assert subprocess.run(corpus.store.command(*words), stdout=full).returncode == 1
@@ -113,7 +115,13 @@ def test_export_never_writes_outside_its_folder(store, tmp_path):
 PARTS = st.sampled_from(["", ".", "..", "a", "b", "é", "a b", "\\", "-", "\n"])
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
 @given(st.sets(st.lists(PARTS, min_size=1, max_size=4).map("/".join).filter(bool), min_size=1))
 def test_export_writes_each_key_or_counts_it_as_failed(tmp_path_factory, keys):
     root = tmp_path_factory.mktemp("export")

@@ -181,7 +181,7 @@ def test_auto_carries_on_when_cufile_refuses_or_bounces(corpus, monkeypatch, exp
         assert stats["paths"]["gds-compat"] > 0
         assert "compatibility mode" in stats["fallback_reason"]
     else:
-        assert stats["paths"]["staged"] == stats["bytes"]
+        assert stats["paths"]["staged"] + stats["paths"]["mapped"] == stats["bytes"]
         assert "cuFile failed to take the file" in stats["fallback_reason"]
         assert "`gds` cannot run" in json.loads(python(ONE_EPOCH, *arguments, "gds"))
     assert not (ROOT / "tests/python/cufile.log").exists()
@@ -206,7 +206,8 @@ import sys, torch, tensorwell as tw, support, pathlib
 files = support.read_tree(pathlib.Path(sys.argv[2]))
 for path in "mapped", "staged", "gds":
     for shuffle in True, "blocks":
-        with tw.Loader("tw://corpus/", 500, shuffle=shuffle, path=path, store=sys.argv[1]) as loader:
+        options = dict(shuffle=shuffle, path=path, store=sys.argv[1])
+        with tw.Loader("tw://corpus/", 500, **options) as loader:
             support.check_epoch(loader, files)
 """
 

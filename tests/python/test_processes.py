@@ -136,7 +136,9 @@ def in_own_mounts(script, folder):
     wrapper = ["unshare", "--mount", "--map-root-user"]
     if subprocess.run([*wrapper, "true"], check=False).returncode != 0:
         pytest.skip("this machine allows no mount namespace")
-    done = subprocess.run([*wrapper, "sh", "-ec", script], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(
+        [*wrapper, "sh", "-ec", script], cwd=folder, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stderr
 
