@@ -140,10 +140,9 @@ static tw_status look_up_run(worker *w, tw_error *error)
     tw_status status = catalog_find_bucket(c, job->bucket, &bucket, error);
     for (size_t i = 0; status == TW_OK && i < w->count; i++) {
         char key[KEY_MAX_BYTES + 1 + TW_KEY_BYTES];
-        char end[KEY_MAX_BYTES + 2];
         w->old[i].found = false;
-        status = catalog_scan(c, bucket, key_range_of(key_of(job, w->paths[i], key), true, end),
-                              note_existing, &w->old[i], error);
+        status =
+            catalog_get(c, bucket, key_of(job, w->paths[i], key), note_existing, &w->old[i], error);
     }
     return store_end(job->store, c, status, error);
 }

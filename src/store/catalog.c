@@ -66,6 +66,7 @@ static const char *const queries[QUERY_COUNT] = {
 struct catalog {
     sqlite3 *db;
     sqlite3_stmt *statements[QUERY_COUNT];
+    rows single; /* for catalog_get */
     char path[PATH_MAX];
 };
 
@@ -210,6 +211,7 @@ void catalog_close(catalog *c)
             sqlite3_finalize(c->statements[i]);
         }
         sqlite3_close(c->db);
+        buffer_free(&c->single.data);
         free(c);
     }
 }
@@ -326,39 +328,66 @@ tw_status catalog_delete(catalog *c, int64_t bucket, slice key, slice expected, 
     return run(c, DELETE, (arguments){bucket, {key, expected}}, NULL, NULL, error);
 }
 
-key_range key_range_of(slice prefix, bool exact, char end[KEY_MAX_BYTES + 2])
+key_range key_range_of(slice prefix, bool exact, int64_t limit, char end[KEY_MAX_BYTES + 2])
 {
     /* Neither byte occurs in a key. */
     memcpy(end, prefix.data, prefix.size);
     end[prefix.size] = exact ? '\0' : '\xff';
-    return (key_range){prefix, {end, prefix.size + 1}, -1};
+    return (key_range){prefix, {end, prefix.size + 1}, limit};
 }
 
 typedef struct scan {
-    catalog *catalog;
-    object_fn *visit;
-    void *context;
-    int64_t left;
+    rows found;
+    int64_t limit;
 } scan;
 
-static tw_status read_object(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_row(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
 {
     scan *s = context;
-    object o;
     slice key = column_slice(row, 0);
-    if (key.size > KEY_MAX_BYTES || !object_decode(key, column_slice(row, 1), &o)) {
-        return fail(error, TW_CORRUPT, "%s: the row of the key %.*s is damaged; " REPAIR_ADVICE,
-                    s->catalog->path, SLICE_ARG(key));
-    }
-    *more = --s->left != 0;
-    return s->visit(s->context, &o, error);
+    s->found.last_at = s->found.data.size;
+    buffer_put_slice(&s->found.data, (slice){key.data, MIN(key.size, KEY_MAX_BYTES)});
+    buffer_put_slice(&s->found.data, column_slice(row, 1));
+    *more = ++s->found.count < s->limit;
+    return s->found.data.failed ? fail_memory(error) : TW_OK;
 }
 
-tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, object_fn *visit, void *context,
-                       tw_error *error)
+tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error)
 {
-    scan s = {c, visit, context, range.limit};
-    return run(c, SCAN, (arguments){bucket, {range.first, range.end}}, read_object, &s, error);
+    scan s = {{.data = found->data}, range.limit};
+    buffer_clear(&s.found.data);
+    tw_status status =
+        run(c, SCAN, (arguments){bucket, {range.first, range.end}}, read_row, &s, error);
+    *found = s.found;
+    return status;
+}
+
+tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_error *error)
+{
+    for (cursor c = {buffer_slice(&found->data), false}; c.rest.size > 0;) {
+        object o;
+        slice key = cursor_slice(&c);
+        if (!object_decode(key, cursor_slice(&c), &o)) {
+            return fail(error, TW_CORRUPT,
+                        "the catalog's row for the key %.*s is damaged; " REPAIR_ADVICE,
+                        SLICE_ARG(key));
+        }
+        TRY(visit(context, &o, error));
+    }
+    return TW_OK;
+}
+
+slice rows_last_key(const rows *found)
+{
+    return cursor_slice(&(cursor){slice_from(buffer_slice(&found->data), found->last_at), false});
+}
+
+tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,
+                      tw_error *error)
+{
+    char end[KEY_MAX_BYTES + 2];
+    TRY(catalog_scan(c, bucket, key_range_of(key, true, 1, end), &c->single, error));
+    return rows_visit(&c->single, visit, context, error);
 }
 
 tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error)

@@ -52,14 +52,30 @@ typedef tw_status object_fn(void *context, const object *o, tw_error *error);
 typedef struct key_range {
     slice first;   /* included */
     slice end;     /* not included */
-    int64_t limit; /* on rows; negative for none */
+    int64_t limit; /* on rows */
 } key_range;
 
 /* The keys that start with `prefix`, or with `exact` only that key. `end` is scratch space. */
-key_range key_range_of(slice prefix, bool exact, char end[KEY_MAX_BYTES + 2]);
+key_range key_range_of(slice prefix, bool exact, int64_t limit, char end[KEY_MAX_BYTES + 2]);
 
-tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, object_fn *visit, void *context,
-                       tw_error *error);
+/* Rows copied out of the catalog, with their records still encoded. Starts as zeros. */
+typedef struct rows {
+    buffer data;
+    int64_t count;
+    size_t last_at; /* where the last one starts */
+} rows;
+
+/* Replaces the contents of `found`. */
+tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error);
+
+/* Decodes and visits each. The objects point into `found`. */
+tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_error *error);
+
+slice rows_last_key(const rows *found);
+
+/* Visits the key's object, if there is one. */
+tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,
+                      tw_error *error);
 
 /* Registers the segment `*id`, or if that is 0 one whose id has never been used. */
 tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error);

@@ -1,79 +1,147 @@
 #include "store/list.h"
 
+#include "base/threads.h"
 #include "store/etag.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <unistd.h>
 
 #define PAGE_ROWS 8192
 #define PAGE_ROWS_AFTER_SKIP 16
+#define PAGES_AHEAD 4
 
-static tw_status scan_range(tw_store *store, slice bucket, key_range range, object_fn *visit,
-                            void *context, tw_error *error)
+/* A walk through a range of keys, a page at a time. */
+typedef struct pager {
+    catalog *catalog;
+    int64_t bucket;
+    key_range range;
+    char first[KEY_MAX_BYTES + 2];
+    char end[KEY_MAX_BYTES + 2];
+} pager;
+
+static tw_status pager_begin(pager *p, tw_store *store, slice bucket, tw_error *error)
 {
-    catalog *c = NULL;
-    int64_t id = 0;
-    TRY(store_begin(store, false, &c, error));
-    tw_status status = catalog_find_bucket(c, bucket, &id, error);
-    if (status == TW_OK) {
-        status = catalog_scan(c, id, range, visit, context, error);
+    TRY(store_begin(store, false, &p->catalog, error));
+    tw_status status = catalog_find_bucket(p->catalog, bucket, &p->bucket, error);
+    return status == TW_OK ? TW_OK : store_end(store, p->catalog, status, error);
+}
+
+/* Moves past one key, or past all that start with a prefix. */
+static void pager_pass(pager *p, slice key, bool exact)
+{
+    p->range.first = key_range_of(key, exact, 0, p->first).end;
+}
+
+static tw_status pager_fetch(pager *p, rows *found, tw_error *error)
+{
+    TRY(catalog_scan(p->catalog, p->bucket, p->range, found, error));
+    if (found->count > 0) {
+        pager_pass(p, rows_last_key(found), true);
     }
-    return store_end(store, c, status, error);
+    return TW_OK;
+}
+
+/* SQLite's share of a long listing is about half, so a second thread fetches pages ahead. */
+typedef struct relay {
+    pager pager;
+    rows pages[PAGES_AHEAD];
+    sem_t vacant;
+    sem_t fetched;
+    atomic_bool abandoned;
+    tw_error failure; /* after one, the last page is empty */
+} relay;
+
+static void *fetch_ahead(void *argument)
+{
+    relay *r = argument;
+    bool more = true;
+    for (size_t i = 1; more && sem_wait(&r->vacant) == 0 && !r->abandoned; i++) {
+        rows *found = &r->pages[i % PAGES_AHEAD];
+        if (pager_fetch(&r->pager, found, &r->failure) != TW_OK) {
+            found->count = 0;
+            buffer_clear(&found->data);
+        }
+        more = found->count == PAGE_ROWS;
+        sem_post(&r->fetched);
+    }
+    return NULL;
+}
+
+static tw_status visit_relayed(relay *r, object_fn *visit, void *context, tw_error *error)
+{
+    TRY(pager_fetch(&r->pager, &r->pages[0], error));
+    if (r->pages[0].count < PAGE_ROWS) {
+        return rows_visit(&r->pages[0], visit, context, error);
+    }
+    sem_init(&r->vacant, 0, PAGES_AHEAD - 1);
+    sem_init(&r->fetched, 0, 1);
+    pthread_t fetcher;
+    TRY(thread_start(&fetcher, fetch_ahead, r, error));
+    tw_status status = TW_OK;
+    for (size_t i = 0; !r->abandoned; i++) {
+        TEMP_FAILURE_RETRY(sem_wait(&r->fetched));
+        const rows *found = &r->pages[i % PAGES_AHEAD];
+        status = rows_visit(found, visit, context, error);
+        r->abandoned = status != TW_OK || found->count < PAGE_ROWS;
+        sem_post(&r->vacant);
+    }
+    pthread_join(fetcher, NULL);
+    return status == TW_OK && r->failure.status != TW_OK ? error_copy(error, &r->failure) : status;
 }
 
 tw_status list_at_once(tw_store *store, url prefix, bool exact, object_fn *visit, void *context,
                        tw_error *error)
 {
-    char end[KEY_MAX_BYTES + 2];
-    return scan_range(store, prefix.bucket, key_range_of(prefix.key, exact, end), visit, context,
-                      error);
+    relay r = {0};
+    r.pager.range = key_range_of(prefix.key, exact, PAGE_ROWS, r.pager.end);
+    TRY(pager_begin(&r.pager, store, prefix.bucket, error));
+    tw_status status = visit_relayed(&r, visit, context, error);
+    for (size_t i = 0; i < PAGES_AHEAD; i++) {
+        buffer_free(&r.pages[i].data);
+    }
+    return store_end(store, r.pager.catalog, status, error);
 }
 
-static tw_status copy_row(void *context, const object *o, tw_error *error)
+static tw_status collect_object(void *context, const object *o, tw_error *error)
 {
-    buffer *rows = context;
-    buffer_put_slice(rows, o->key);
-    buffer_put_slice(rows, o->record);
-    return rows->failed ? fail_memory(error) : TW_OK;
+    buffer *objects = context;
+    buffer_append(objects, o, sizeof *o);
+    return objects->failed ? fail_memory(error) : TW_OK;
 }
 
-static tw_status read_page(tw_store *store, key_range range, buffer *rows, buffer *objects, page *p,
+static tw_status read_page(pager *p, tw_store *store, rows *found, buffer *objects, page *result,
                            tw_error *error)
 {
-    buffer_clear(rows);
+    TRY(pager_begin(p, store, result->bucket, error));
+    TRY(store_end(store, p->catalog, pager_fetch(p, found, error), error));
     buffer_clear(objects);
-    TRY(scan_range(store, p->bucket, range, copy_row, rows, error));
-    for (cursor c = {buffer_slice(rows), false}; c.rest.size > 0;) {
-        object *o = BUFFER_PUSH(objects, object);
-        if (!o) {
-            return fail_memory(error);
-        }
-        slice key = cursor_slice(&c);
-        object_decode(key, cursor_slice(&c), o);
-    }
-    p->objects = BUFFER_ITEMS(*objects, object);
-    p->count = BUFFER_COUNT(*objects, object);
+    TRY(rows_visit(found, collect_object, objects, error));
+    result->objects = BUFFER_ITEMS(*objects, object);
+    result->count = BUFFER_COUNT(*objects, object);
     return TW_OK;
 }
 
 tw_status list_pages(tw_store *store, url prefix, page_fn *visit, void *context, tw_error *error)
 {
-    char end[KEY_MAX_BYTES + 2];
-    char next[KEY_MAX_BYTES + 2];
-    key_range range = key_range_of(prefix.key, false, end);
-    range.limit = PAGE_ROWS;
-    buffer rows = {0};
+    pager p = {0};
+    p.range = key_range_of(prefix.key, false, PAGE_ROWS, p.end);
+    rows found = {0};
     buffer objects = {0};
     tw_status status = TW_OK;
     while (status == TW_OK) {
-        page p = {.bucket = prefix.bucket};
-        status = read_page(store, range, &rows, &objects, &p, error);
-        if (status != TW_OK || p.count == 0) {
+        page current = {.bucket = prefix.bucket};
+        status = read_page(&p, store, &found, &objects, &current, error);
+        if (status != TW_OK || current.count == 0) {
             break;
         }
-        status = visit(context, &p, error);
-        bool skips = p.skip.size > 0;
-        range.first = key_range_of(skips ? p.skip : p.objects[p.count - 1].key, !skips, next).end;
-        range.limit = skips ? PAGE_ROWS_AFTER_SKIP : PAGE_ROWS;
+        status = visit(context, &current, error);
+        p.range.limit = current.skip.size > 0 ? PAGE_ROWS_AFTER_SKIP : PAGE_ROWS;
+        if (current.skip.size > 0) {
+            pager_pass(&p, current.skip, false);
+        }
     }
-    buffer_free(&rows);
+    buffer_free(&found.data);
     buffer_free(&objects);
     return status;
 }

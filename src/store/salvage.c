@@ -62,10 +62,8 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
     }
     int64_t id = 0;
     int64_t latest_ns = INT64_MIN;
-    char end[KEY_MAX_BYTES + 2];
     TRY(catalog_ensure_bucket(job->catalog, bucket, &id, error));
-    TRY(catalog_scan(job->catalog, id, key_range_of(o->key, true, end), read_time, &latest_ns,
-                     error));
+    TRY(catalog_get(job->catalog, id, o->key, read_time, &latest_ns, error));
     /* A tie is a copy that compaction made, in a later segment. */
     return o->facts.modified_ns >= latest_ns
                ? catalog_put(job->catalog, id, o->key, o->record, error)
