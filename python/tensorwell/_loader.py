@@ -85,6 +85,7 @@ class Loader:
             *_ranks(rank, world_size),
         )
         self._batches = self._native.batches()
+        self._final_stats: dict[str, Any] | None = None
         self._epoch = 0
         self._iterations = 0
 
@@ -112,10 +113,11 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """Totals since the loader opened: rate, CPU time, waiting, and the bytes of each path."""
-        return self._native.stats()
+        return self._final_stats or self._native.stats()
 
     def close(self) -> None:
-        """Frees the loader's threads, memory and snapshot. Batches stay valid."""
+        """Frees the loader's threads, memory and snapshot. Batches and statistics remain."""
+        self._final_stats = self.stats()
         self._native.close()
 
     def __enter__(self) -> "Loader":

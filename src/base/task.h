@@ -17,6 +17,12 @@ typedef struct task {
     void (*report)(const char *message);
 } task;
 
+/* It fits callbacks that take a context. */
+static inline bool task_is_cancelled(void *t)
+{
+    return ((task *)t)->cancelled;
+}
+
 static inline tw_status task_check(const task *t, tw_error *error)
 {
     return t && t->cancelled ? fail_cancelled(error) : TW_OK;

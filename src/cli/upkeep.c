@@ -68,9 +68,9 @@ static int run_check(const arguments *given)
     tw_status status = store_check(given->store, repair, t, &result, &error);
     progress_stop();
     if (result.rebuilt) {
-        cli_say("the catalog was rebuilt from the segments. They record no deletes, so objects "
-                "removed since the last compaction are back; so are writes that a crash cut off "
-                "after their sync. Empty buckets are gone");
+        cli_say("the catalog was rebuilt from the segments. They record no deletes, so removed "
+                "objects may be back, perhaps in an older version; so may writes that a crash cut "
+                "off after their sync. Empty buckets are gone");
     }
     if (status != TW_OK) {
         return cli_fail(&error);

@@ -149,11 +149,6 @@ static tw_status export_all(export_job *job, const char *folder, tw_error *error
     return code ? fail_errno(error, code, "cannot sync %s", folder) : TW_OK;
 }
 
-static bool is_cancelled(void *context)
-{
-    return ((task *)context)->cancelled;
-}
-
 static tw_status open_stored(const dataset_request *request, dataset **opened, tw_error *error)
 {
     url name;
@@ -168,7 +163,7 @@ tw_status export_files(const char *store, const char *address, const char *folde
     dataset_request request = {.address = address,
                                .store = store,
                                .keep_markers = true,
-                               .interrupted = is_cancelled,
+                               .interrupted = task_is_cancelled,
                                .interrupted_context = t};
     TRY(path_check(folder, error));
     TRY(open_stored(&request, &job.dataset, error));

@@ -137,7 +137,7 @@ tw_status import_file(importer *im, int folder_fd, const char *path, url name, c
     for (int attempt = 0; attempt < ATTEMPTS && status == TW_CHANGED; attempt++) {
         im->source_failed = false;
         int fd = -1;
-        int code = io_open(folder_fd, path, O_RDONLY | O_NONBLOCK, &fd);
+        int code = io_open(folder_fd, path, O_RDONLY, &fd);
         status = code ? source_fail(im, code, "open", error)
                       : import_open_file(im, fd, name, old, unchanged, error);
         io_close(&fd);

@@ -48,8 +48,8 @@ static void pool_release(batch_pool *pool)
     }
 }
 
-/* `running` may be NULL, to wait however long it takes. */
-static tw_status wait_for_streams(tw_batch *batch, const atomic_bool *running, tw_error *error)
+/* `cancelled` may be NULL, to wait however long it takes. */
+static tw_status wait_for_streams(tw_batch *batch, const atomic_bool *cancelled, tw_error *error)
 {
     int64_t start_ns = monotonic_ns();
     while (batch->use_count > 0) {
@@ -58,7 +58,7 @@ static tw_status wait_for_streams(tw_batch *batch, const atomic_bool *running, t
         TRY(event ? gpu_event_poll(event, &done, error) : TW_OK);
         if (done) {
             batch->use_count--;
-        } else if (running && !*running) {
+        } else if (cancelled && *cancelled) {
             return fail_cancelled(error);
         } else {
             gpu_pause(start_ns);
@@ -130,7 +130,8 @@ void pool_close(batch_pool *pool)
     }
 }
 
-tw_status pool_take(batch_pool *pool, const atomic_bool *running, tw_batch **taken, tw_error *error)
+tw_status pool_take(batch_pool *pool, const atomic_bool *cancelled, tw_batch **taken,
+                    tw_error *error)
 {
     trim(pool, pool->spare);
     tw_batch *batch = take_idle(pool, 0);
@@ -141,7 +142,7 @@ tw_status pool_take(batch_pool *pool, const atomic_bool *running, tw_batch **tak
         batch->pool = pool;
         pool->references++;
     }
-    tw_status status = wait_for_streams(batch, running, error);
+    tw_status status = wait_for_streams(batch, cancelled, error);
     if (status != TW_OK) {
         make_idle(batch);
         return status;

@@ -29,9 +29,9 @@ void pool_close(batch_pool *pool);
 /* False in the child of a fork, where the pool and its loader must be left alone. */
 bool pool_is_ours(const batch_pool *pool);
 
-/* Gives a batch that nobody uses, with one reference. Waits for a consumer's streams only while
- * `*running`. The calling thread must have entered the GPU, if there is one. */
-tw_status pool_take(batch_pool *pool, const atomic_bool *running, tw_batch **taken,
+/* Gives a batch that nobody uses, with one reference. Waits for a consumer's streams only until
+ * `*cancelled`. The calling thread must have entered the GPU, if there is one. */
+tw_status pool_take(batch_pool *pool, const atomic_bool *cancelled, tw_batch **taken,
                     tw_error *error);
 
 /* The size of a batch's offsets, index and labels, which lie in this order before its data. */

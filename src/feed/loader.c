@@ -1,8 +1,10 @@
 /* The loader's public face: its options, how it shares out its memory budget, its statistics. */
 #include "base/clock.h"
+#include "base/memory.h"
 #include "feed/prefetch.h"
 #include "store/url.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define DEFAULT_BATCH_SIZE 256
@@ -82,6 +84,13 @@ static tw_status start_feed(tw_loader *loader, const tw_loader_options *options,
                    engine_spare_bytes(e) - prefetch_bytes - 2 * window_bytes, error));
 
     uint64_t batch_bytes = mean_bytes * MIN(options->batch_size, d->count);
+    /* Two batches are fetched ahead, however large, while the consumer holds a third. */
+    if (!e->gpu && batch_bytes > memory_limit_bytes() / 3) {
+        return fail(error, TW_NO_MEMORY,
+                    "a batch takes about %" PRIu64
+                    " MiB, and three do not fit this machine's memory; lower the batch size",
+                    batch_bytes / MIB);
+    }
     uint64_t job_batches = (e->gpu ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
     if (d->uses.size == 0 && !blocks) {
         job_batches = MIN(job_batches, FOLDER_JOB_SAMPLES / options->batch_size);

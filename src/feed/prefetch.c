@@ -26,6 +26,12 @@ static prefetcher *live;
 
 /* ---- Choosing jobs, with the mutex held ---- */
 
+/* Between epochs the engine is cancelled, so that jobs in progress end early too. */
+static bool is_running(const prefetcher *p)
+{
+    return !p->feed->engine.cancelled;
+}
+
 static uint64_t window_end(const order *o, uint64_t number)
 {
     return MIN((number + 1) * o->window_batches, o->batches);
@@ -124,7 +130,7 @@ static tw_status run_batches(prefetcher *p, filler *f, job *j, tw_error *error)
     tw_status status = TW_OK;
     size_t taken = 0;
     while (status == TW_OK && taken < j->count) {
-        status = pool_take(p->feed->pool, &p->running, &j->batches[taken], error);
+        status = pool_take(p->feed->pool, &p->feed->engine.cancelled, &j->batches[taken], error);
         taken += status == TW_OK;
     }
     if (status == TW_OK) {
@@ -157,7 +163,7 @@ static void *run_thread(void *argument)
     filler f = {.feed = p->feed, .lane = p->lanes_claimed++};
     while (!p->closing) {
         job j;
-        if (!p->running || !take_job(p, &j)) {
+        if (!is_running(p) || !take_job(p, &j)) {
             pthread_cond_wait(&p->work, &p->mutex);
             continue;
         }
@@ -187,7 +193,7 @@ static void *run_thread(void *argument)
 /* Ends the epoch, with the mutex held. */
 static void stop_epoch(prefetcher *p)
 {
-    p->running = false;
+    p->feed->engine.cancelled = true;
     while (p->busy > 0) {
         pthread_cond_wait(&p->progress, &p->mutex);
     }
@@ -200,7 +206,7 @@ static void stop_epoch(prefetcher *p)
 static void stop_threads(prefetcher *p)
 {
     pthread_mutex_lock(&p->mutex);
-    p->running = false;
+    p->feed->engine.cancelled = true;
     p->closing = true;
     pthread_cond_broadcast(&p->work);
     pthread_mutex_unlock(&p->mutex);
@@ -232,6 +238,7 @@ tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth
     if (!p->queue) {
         return fail_memory(error);
     }
+    f->engine.cancelled = true;
     pthread_mutex_lock(&live_mutex);
     p->next_live = live;
     live = p;
@@ -280,14 +287,14 @@ void prefetch_start(prefetcher *p, uint64_t epoch)
     for (size_t i = 0; i < COUNT_OF(p->windows); i++) {
         p->windows[i] = (window_slot){.window = p->windows[i].window};
     }
-    p->running = true;
+    p->feed->engine.cancelled = false;
     pthread_cond_signal(&p->work);
     pthread_mutex_unlock(&p->mutex);
 }
 
 static bool has_answer(const prefetcher *p)
 {
-    return !p->running || p->next_to_deliver >= MIN(p->feed->order.batches, p->failed_batch) ||
+    return !is_running(p) || p->next_to_deliver >= MIN(p->feed->order.batches, p->failed_batch) ||
            p->queue[p->next_to_deliver % p->depth];
 }
 
@@ -296,7 +303,7 @@ static tw_status take_answer(prefetcher *p, tw_batch **batch, tw_error *error)
     if (!has_answer(p)) {
         return fail(error, TW_TIMEOUT, "the next batch is not ready");
     }
-    if (!p->running) {
+    if (!is_running(p)) {
         return fail(error, TW_INVALID, "no epoch is under way; start one");
     }
     if (p->next_to_deliver == p->failed_batch) {

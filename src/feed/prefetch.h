@@ -37,7 +37,6 @@ typedef struct prefetcher {
     pthread_cond_t progress; /* for the consumer */
     unsigned lanes_claimed;
     unsigned busy;
-    atomic_bool running; /* an epoch is under way */
     bool closing;
     tw_batch **queue; /* batch n is at n % depth */
     uint64_t next_to_fill;

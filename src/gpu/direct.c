@@ -43,6 +43,11 @@ bool direct_is_likely(void)
     return access("/proc/driver/nvidia-fs", F_OK) == 0;
 }
 
+void direct_prepare(void)
+{
+    setenv("CUFILE_LOGFILE_PATH", "/dev/null", 0);
+}
+
 static tw_status refusal(int code, const char *action, tw_error *error)
 {
     const char *advice = code == CU_FILE_HANDLE_NOT_REGISTERED
@@ -59,8 +64,6 @@ static void start(void)
 #define OPTIONAL(name) LIBRARY_SYMBOL(cufile_functions, name, true)
     static const library_symbol symbols[] = {REQUIRED_FUNCTIONS(REQUIRED)
                                                  OPTIONAL_FUNCTIONS(OPTIONAL)};
-    /* Left alone, it drops cufile.log in the working folder. */
-    setenv("CUFILE_LOGFILE_PATH", "/dev/null", 0);
     if (library_load("libcufile.so.0", symbols, COUNT_OF(symbols), &cufile, &start_outcome) !=
         TW_OK) {
         error_prefix(&start_outcome, REFUSED);

@@ -7,6 +7,10 @@
  * or so. TENSORWELL_GDS=1 or 0 overrules the signs. */
 bool direct_is_likely(void);
 
+/* Keeps cuFile from dropping a log in the working folder, unless the user has named one. It changes
+ * the environment, so call it on the user's thread, not on one of ours. */
+void direct_prepare(void);
+
 /* Loads and starts cuFile, once. */
 tw_status direct_start(tw_error *error);
 

@@ -29,13 +29,8 @@ static tw_status open_file(const dataset *d, uint32_t file, int *fd, tw_error *e
 {
     char key[TW_KEY_BYTES];
     TRY(keys_get(d->keys, file, key, error));
-    /* A pipe put in the file's place would block the open. Reads must block, hence the reset. */
-    int code = io_open(((const files *)d->state)->folder_fd, key, O_RDONLY | O_NONBLOCK, fd);
-    if (code != 0) {
-        return fail_errno(error, code, "cannot open the file");
-    }
-    io_set_direct(*fd, false);
-    return TW_OK;
+    int code = io_open(((const files *)d->state)->folder_fd, key, O_RDONLY, fd);
+    return code ? fail_errno(error, code, "cannot open the file") : TW_OK;
 }
 
 static tw_status check_file(const dataset *d, uint32_t file, int fd, tw_error *error)

@@ -111,7 +111,7 @@ static tw_status visit_entry(walker *w, int fd, const char *name, size_t path_si
     size_t size = strlen(name);
     if (path_size + size >= sizeof w->path) {
         tw_error cause;
-        error_set(&cause, TW_INVALID, "the path is longer than %d bytes", TW_KEY_BYTES - 1);
+        error_set(&cause, TW_IO, "the path is longer than %d bytes", TW_KEY_BYTES - 1);
         return problem(w, path_size, name, &cause, error);
     }
     memcpy(w->path + path_size, name, size + 1);
@@ -141,7 +141,7 @@ static tw_status visit_entries(walker *w, DIR *folder, size_t path_size, tw_erro
 static tw_status open_folder(walker *w, int parent_fd, const char *name, int *fd, tw_error *error)
 {
     if (w->depth == WALK_DEPTH_MAX) {
-        return fail(error, TW_INVALID, "folders nest deeper than %d", WALK_DEPTH_MAX);
+        return fail(error, TW_IO, "folders nest deeper than %d", WALK_DEPTH_MAX);
     }
     int code = io_open(parent_fd, name, O_RDONLY | O_DIRECTORY, fd);
     code = code ? code : io_stat(*fd, &w->ancestors[w->depth]);
@@ -150,7 +150,7 @@ static tw_status open_folder(walker *w, int parent_fd, const char *name, int *fd
     }
     for (size_t i = 0; i < w->depth; i++) {
         if (is_same_file(&w->ancestors[i], &w->ancestors[w->depth])) {
-            return fail(error, TW_INVALID, "a symbolic link loops back to a folder above it");
+            return fail(error, TW_IO, "a symbolic link loops back to a folder above it");
         }
     }
     return TW_OK;

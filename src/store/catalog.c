@@ -11,6 +11,7 @@
 
 #define APPLICATION_ID 1415004995 /* "TWCC" */
 #define BUSY_TIMEOUT_MS 60000
+#define STEPS_PER_POLL 10000
 #define TEXT_OF(value) #value
 #define NUMBER(value) TEXT_OF(value)
 #define SET_ID "PRAGMA application_id = " NUMBER(APPLICATION_ID) ";"
@@ -46,8 +47,10 @@ typedef enum query {
 
 /* ?1 is always the number, and ?2 onwards are the byte strings. */
 static const char *const queries[QUERY_COUNT] = {
-    [VERSION] = "SELECT * FROM pragma_user_version, pragma_application_id",
-    [INTEGRITY] = "PRAGMA integrity_check(1)",
+    [VERSION] = ("SELECT *, EXISTS(SELECT 1 FROM sqlite_schema)"
+                 " FROM pragma_user_version, pragma_application_id"),
+    [INTEGRITY] = ("SELECT * FROM pragma_integrity_check(1) UNION ALL SELECT 'an object is in no"
+                   " bucket' FROM objects WHERE bucket NOT IN (SELECT id FROM buckets)"),
     [FIND_BUCKET] = "SELECT id FROM buckets WHERE name = ?2",
     [ADD_BUCKET] = "INSERT OR IGNORE INTO buckets(created_ns, name) VALUES(?1, ?2)",
     [DROP_BUCKET] = ("DELETE FROM buckets WHERE name = ?2"
@@ -86,7 +89,13 @@ static tw_status sql_fail(catalog *c, tw_error *error)
         return fail(error, TW_DENIED, "%s: %s", c->path, cause);
     case SQLITE_IOERR:
     case SQLITE_CANTOPEN:
-        return fail_errno(error, sqlite3_system_errno(c->db), "%s: %s", c->path, cause);
+        /* TW_NOT_FOUND from here always means a missing bucket, which callers may pass over. */
+        if (sqlite3_system_errno(c->db) != ENOENT) {
+            return fail_errno(error, sqlite3_system_errno(c->db), "%s: %s", c->path, cause);
+        }
+        return fail(error, TW_IO, "%s: %s", c->path, cause);
+    case SQLITE_INTERRUPT:
+        return fail_cancelled(error);
     default:
         return fail(error, TW_IO, "%s: %s", c->path, cause);
     }
@@ -218,11 +227,13 @@ void catalog_close(catalog *c)
 
 tw_status catalog_version(catalog *c, int *version, tw_error *error)
 {
-    int64_t found[2] = {0, 0};
+    int64_t found[3] = {0};
     TRY(run(c, VERSION, (arguments){0}, read_numbers, found, error));
     *version = (int)found[0];
-    if (found[1] != (*version == 0 ? 0 : APPLICATION_ID)) {
-        return fail(error, TW_CORRUPT, "%s: not a Tensorwell catalog", c->path);
+    bool blank = !found[0] && !found[1] && !found[2];
+    if (!blank && (found[1] != APPLICATION_ID || *version < 1)) {
+        return fail(error, TW_UNSUPPORTED, "%s: this database is not a Tensorwell catalog",
+                    c->path);
     }
     if (*version > CATALOG_VERSION) {
         return fail(error, TW_UNSUPPORTED,
@@ -268,9 +279,17 @@ static tw_status read_integrity(void *context, sqlite3_stmt *row, bool *more, tw
     return TW_OK;
 }
 
-tw_status catalog_check(catalog *c, tw_error *error)
+static int is_cancelled(void *context)
 {
-    return run(c, INTEGRITY, (arguments){0}, read_integrity, c, error);
+    return task_is_cancelled(context);
+}
+
+tw_status catalog_check(catalog *c, task *t, tw_error *error)
+{
+    sqlite3_progress_handler(c->db, STEPS_PER_POLL, is_cancelled, t);
+    tw_status status = run(c, INTEGRITY, (arguments){0}, read_integrity, c, error);
+    sqlite3_progress_handler(c->db, 0, NULL, NULL);
+    return status;
 }
 
 tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error)

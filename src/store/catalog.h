@@ -1,7 +1,7 @@
 /* One connection to the catalog, for one thread at a time. All of the store's SQL is here. */
 #pragma once
 
-#include "base/error.h"
+#include "base/task.h"
 #include "store/object.h"
 #include "store/url.h"
 
@@ -25,7 +25,8 @@ tw_status catalog_begin(catalog *c, bool write, tw_error *error);
 /* Commits, with a sync, if `status` is TW_OK, and rolls back if not. Returns the outcome. */
 tw_status catalog_end(catalog *c, tw_status status, tw_error *error);
 
-tw_status catalog_check(catalog *c, tw_error *error);
+/* Checks the b-trees and their order, but not the records. */
+tw_status catalog_check(catalog *c, task *t, tw_error *error);
 
 /* A bucket's id holds for one transaction. */
 tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error);

@@ -112,10 +112,8 @@ static tw_status ignore_page(void *context, page *p, tw_error *error)
 
 static tw_status check_catalog(checker *job, tw_error *error)
 {
-    catalog *c = NULL;
     TRY(store_open_catalog(job->store, false, error));
-    TRY(store_begin(job->store, false, &c, error));
-    TRY(store_end(job->store, c, catalog_check(c, error), error));
+    TRY(store_check_catalog(job->store, job->task, error));
     return list_all_pages(job->store, ignore_page, job->task, error);
 }
 

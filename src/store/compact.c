@@ -255,6 +255,8 @@ static tw_status compact(compaction *job, tw_error *error)
     if (!lock_try_exclusive(job->locks_fd, LOCK_COMPACT)) {
         return fail(error, TW_DENIED, "%s: another compaction is running", job->store->folder);
     }
+    /* A damaged catalog can hide rows, whose segments would then seem unused. */
+    TRY(store_check_catalog(job->store, job->task, error));
     TRY(list_candidates(job, error));
     /* This first pass needs no free space. */
     TRY(remove_unused(job, error));

@@ -122,7 +122,9 @@ static tw_status read_page(pager *p, tw_store *store, rows *found, buffer *objec
     return TW_OK;
 }
 
-tw_status list_pages(tw_store *store, url prefix, page_fn *visit, void *context, tw_error *error)
+/* With `may_vanish`, a bucket that is missing, or that another process removes, just ends. */
+static tw_status visit_pages(tw_store *store, url prefix, bool may_vanish, page_fn *visit,
+                             void *context, tw_error *error)
 {
     pager p = {0};
     p.range = key_range_of(prefix.key, false, PAGE_ROWS, p.end);
@@ -133,6 +135,7 @@ tw_status list_pages(tw_store *store, url prefix, page_fn *visit, void *context,
         page current = {.bucket = prefix.bucket};
         status = read_page(&p, store, &found, &objects, &current, error);
         if (status != TW_OK || current.count == 0) {
+            status = status == TW_NOT_FOUND && may_vanish ? TW_OK : status;
             break;
         }
         status = visit(context, &current, error);
@@ -146,15 +149,18 @@ tw_status list_pages(tw_store *store, url prefix, page_fn *visit, void *context,
     return status;
 }
 
+tw_status list_pages(tw_store *store, url prefix, page_fn *visit, void *context, tw_error *error)
+{
+    return visit_pages(store, prefix, false, visit, context, error);
+}
+
 tw_status list_all_pages(tw_store *store, page_fn *visit, void *context, tw_error *error)
 {
     buffer buckets = {0};
     tw_status status = store_buckets(store, &buckets, error);
     for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(buckets, bucket_info); i++) {
         url all = {slice_of(BUFFER_ITEMS(buckets, bucket_info)[i].name), slice_of("")};
-        status = list_pages(store, all, visit, context, error);
-        /* Another process has removed the bucket. Visits never fail this way. */
-        status = status == TW_NOT_FOUND ? TW_OK : status;
+        status = visit_pages(store, all, true, visit, context, error);
     }
     buffer_free(&buckets);
     return status;

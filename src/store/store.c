@@ -273,6 +273,13 @@ void store_unpin(int fd, uint64_t first, uint64_t end)
     lock_release(fd, LOCK_PINNED(first), end - first);
 }
 
+tw_status store_check_catalog(tw_store *store, task *t, tw_error *error)
+{
+    catalog *c = NULL;
+    TRY(store_begin(store, false, &c, error));
+    return store_end(store, c, catalog_check(c, t, error), error);
+}
+
 tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error)
 {
     catalog *c = NULL;

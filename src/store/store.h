@@ -49,6 +49,7 @@ tw_status store_pin(tw_store *store, int *fd, tw_error *error);
 /* Lets go of the segments from `first` up to, but not including, `end`. */
 void store_unpin(int fd, uint64_t first, uint64_t end);
 
+tw_status store_check_catalog(tw_store *store, task *t, tw_error *error);
 tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error);
 
 /* Appends the id of each segment file, ascending, to an array of uint32_t. */

@@ -43,6 +43,9 @@ static tw_status choose_device(engine *e, const tw_transfer_options *options, tw
                     path_names[e->path], e->gpu ? "host" : "GPU", e->gpu ? "a GPU" : "the CPU");
     }
     e->try_gds = e->path == TW_PATH_AUTO && direct_is_likely();
+    if (e->try_gds || e->path == TW_PATH_GDS) {
+        direct_prepare();
+    }
     if (e->path != TW_PATH_GDS) {
         return TW_OK;
     }

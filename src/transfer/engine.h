@@ -37,7 +37,8 @@ typedef struct engine {
     lane *lanes;
 
     /* Shared by the lanes. */
-    atomic_bool try_gds; /* for `auto` */
+    atomic_bool cancelled; /* makes reads in progress give up, until it is cleared */
+    atomic_bool try_gds;   /* for `auto` */
     _Atomic uint64_t moved_bytes[COUNTERS];
 
     /* Under `mutex`. */

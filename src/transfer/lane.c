@@ -151,6 +151,9 @@ static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *
     TRY(open_next_file(l, parts, &f, error));
     const path_ops *path = choose_path(l, f, parts, count);
     for (const part *end = parts + count; parts < end;) {
+        if (l->engine->cancelled) {
+            return fail_cancelled(error);
+        }
         span s = next_span(f, parts, (size_t)(end - parts), path->span_bytes(l->engine),
                            path->gap_bytes);
         uint64_t address = 0;
@@ -215,7 +218,7 @@ static tw_status plan(lane *l, size_t count, tw_error *error)
             uint64_t offset = r->offset + at;
             size = (uint32_t)MIN(r->size - at, PART_BYTES - offset % PART_BYTES);
             const chunk *c = l->route->chunks ? route_chunk(l->route, r->file, offset) : NULL;
-            if (c && !c->base) {
+            if (c && !c->base && !l->engine->cancelled) {
                 route_try_keep(l->route, r->file, offset, &loads);
             }
             uint64_t base = c ? c->base : 0;

@@ -169,6 +169,25 @@ def test_repair_rebuilds_the_catalog(store, tmp_path, damage):
     assert store.contents("tw://b/") == files
 
 
+def test_compact_spares_objects_that_a_damaged_catalog_hides(store):
+    store.put({"tw://b/k": b"precious"})
+    with closing(sqlite3.connect(store.folder / "catalog.db")) as catalog, catalog:
+        catalog.execute("UPDATE buckets SET id = 5")
+    assert "an object is in no bucket" in store.run("compact", status=1).stderr
+    store.run("check", "--repair")
+    assert store.run("cat", "tw://b/k").stdout == b"precious"
+
+
+def test_another_programs_database_is_left_alone(store, tmp_path):
+    store.folder.mkdir()
+    with closing(sqlite3.connect(store.folder / "catalog.db")) as catalog:
+        catalog.execute("CREATE TABLE products(name)")
+    before = (store.folder / "catalog.db").read_bytes()
+    for words in ["import", tmp_path, "tw://b/"], ["check", "--repair"]:
+        assert "not a Tensorwell catalog" in store.run(*words, status=1).stderr
+    assert (store.folder / "catalog.db").read_bytes() == before
+
+
 def test_a_store_from_a_newer_version_is_refused_untouched(store, tmp_path):
     store.put({"tw://b/k": b"x"})
     with closing(sqlite3.connect(store.folder / "catalog.db")) as catalog:

@@ -101,6 +101,7 @@ def test_statistics(corpus):
     loader = open_corpus(corpus)
     assert loader.stats()["samples_per_second"] == 0
     order_of(loader)
+    loader.close()
     stats = loader.stats()
     total = sum(map(len, corpus.files.values()))
     assert (stats["samples"], stats["batches"], stats["bytes"]) == (6000, 60, total)
@@ -144,6 +145,14 @@ def test_nothing_to_load(corpus, tmp_path):
         with pytest.raises(FileNotFoundError, match=message) as raised:
             open_loader(url, store=corpus.store.folder)
         assert isinstance(raised.value, tw.Error)
+
+
+def test_batches_that_cannot_fit_are_refused(tmp_path):
+    for name in "abcd":
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(2**42)
+    with pytest.raises(MemoryError, match="lower the batch size"):
+        open_loader(tmp_path)
 
 
 def test_no_gpu(corpus):
