@@ -1,6 +1,7 @@
 """Time and memory with many objects. See docs/benchmarks.md."""
 
 import itertools
+import os
 import re
 import subprocess
 import time
@@ -12,7 +13,7 @@ from harness import BATCH_SIZE, URL, show
 import tensorwell as tw
 
 OBJECTS = 10_000_000
-IMPORT_FILES = (100_000, 300_000, 1_000_000)
+IMPORT_FILES = (100_000, 1_000_000)
 
 
 def status_bytes(field: str, process: object = "self") -> int:
@@ -27,9 +28,10 @@ def temporary_bytes() -> int:
 
 def bench_open(store: Path) -> None:
     subprocess.check_call(["build/release/fill_store", store, str(OBJECTS)])
+    os.sync()
     before = status_bytes("RssAnon")
     seconds, held = [], []
-    for _ in range(3):
+    for _ in range(5):
         start = time.perf_counter()
         with tw.Loader(URL, BATCH_SIZE, device="cpu", framework="numpy", store=store) as loader:
             seconds.append(time.perf_counter() - start)

@@ -79,15 +79,16 @@ static uint64_t write_header(const feed *fd, const uint32_t *samples, uint32_t c
                              int64_t *header)
 {
     int64_t *index = header + count + 1;
-    int64_t *label = index + count;
+    uint64_t bytes = 0;
     header[0] = 0;
     for (uint32_t i = 0; i < count; i++) {
         dataset_prefetch(fd->dataset, samples[MIN(i + PREFETCH_SAMPLES, count - 1)]);
-        header[i + 1] = header[i] + (int64_t)dataset_sample_bytes(fd->dataset, samples[i]);
+        bytes += dataset_sample_bytes(fd->dataset, samples[i]);
+        header[i + 1] = (int64_t)bytes;
         index[i] = samples[i];
-        label[i] = labels_of(&fd->labels, samples[i]);
+        index[count + i] = labels_of(&fd->labels, samples[i]);
     }
-    return (uint64_t)header[count];
+    return bytes;
 }
 
 static tw_status add_batch(filler *f, const window *w, uint64_t number, tw_batch *batch,

@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#define GUIDE_ENTRIES_PER_RUN 16
+#define GUIDE_STRIDE_MIN 16
+
 static const char *name_of(const labels *l, size_t run)
 {
     return l->names.data + BUFFER_ITEMS(l->starts, size_t)[run];
@@ -28,6 +31,26 @@ static int compare_runs(const void *a, const void *b, void *context)
     return strcmp(name_of(context, *(const uint32_t *)a), name_of(context, *(const uint32_t *)b));
 }
 
+static tw_status make_guide(labels *l, size_t runs, tw_error *error)
+{
+    uint64_t stride = MAX(l->samples / runs / GUIDE_ENTRIES_PER_RUN, GUIDE_STRIDE_MIN);
+    l->guide_shift = (unsigned)(63 - __builtin_clzll(stride));
+    size_t entries = ((l->samples - 1) >> l->guide_shift) + (size_t)1;
+    l->guide = calloc(entries, sizeof *l->guide);
+    buffer_append(&l->runs, &(label_run){l->samples, -1}, sizeof(label_run));
+    if (!l->guide || l->runs.failed) {
+        return fail_memory(error);
+    }
+    uint32_t run = 0;
+    for (size_t i = 0; i < entries; i++) {
+        while (BUFFER_ITEMS(l->runs, label_run)[run + 1].first <= i << l->guide_shift) {
+            run++;
+        }
+        l->guide[i] = run;
+    }
+    return TW_OK;
+}
+
 tw_status labels_finish(labels *l, tw_error *error)
 {
     /* Name order is not key order: "a" comes before "a-b", but "a/" after "a-b/". */
@@ -48,11 +71,12 @@ tw_status labels_finish(labels *l, tw_error *error)
     free(sorted);
     buffer_free(&l->names);
     buffer_free(&l->starts);
-    return TW_OK;
+    return runs > 0 ? make_guide(l, runs, error) : TW_OK;
 }
 
 void labels_free(labels *l)
 {
+    free(l->guide);
     buffer_free(&l->runs);
     buffer_free(&l->names);
     buffer_free(&l->starts);

@@ -13,8 +13,10 @@ typedef struct label_run {
 
 /* Starts as zeros. */
 typedef struct labels {
-    buffer runs;
+    buffer runs; /* and one more, past the last sample */
     uint32_t folders;
+    uint32_t *guide; /* the run of every 2^guide_shift-th sample, so a search is a step or two */
+    unsigned guide_shift;
 
     /* Until labels_finish. */
     uint32_t samples;
@@ -30,9 +32,9 @@ void labels_free(labels *l);
 
 static inline int64_t labels_of(const labels *l, uint32_t sample)
 {
-    const label_run *run = BUFFER_ITEMS(l->runs, label_run);
-    for (size_t count = BUFFER_COUNT(l->runs, label_run); count > 1; count -= count / 2) {
-        run += run[count / 2].first <= sample ? count / 2 : 0;
+    const label_run *run = &BUFFER_ITEMS(l->runs, label_run)[l->guide[sample >> l->guide_shift]];
+    while (run[1].first <= sample) {
+        run++;
     }
     return run->label;
 }

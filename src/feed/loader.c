@@ -10,16 +10,18 @@
 #define DEFAULT_BATCH_SIZE 256
 #define BATCH_SIZE_MAX (1U << 24)
 
-/* Plain files cost a blocking open each, so they need many threads to keep a disk busy. */
+/* Enough lanes that the link or the disk stays busy while some of them plan and verify. Plain files
+ * cost a blocking open each, so they need more. */
+#define STORE_LANES 8
 #define FOLDER_LANES 16
-#define STORE_LANES 4
-#define STORE_LANES_MAX 8 /* keeps reads in flight while some lanes gather */
 
-#define PREFETCH_MAX_BYTES (512 * MIB)
+#define PREFETCH_MAX_BYTES (256 * MIB)
 #define WINDOW_MAX_BYTES (256 * MIB)
 
-/* Jobs on the host stay small enough for the cache; on a GPU they fill a slot. */
+/* A job's lists stay small enough for the cache, and on the host its bytes too. On a GPU it may
+ * fill a slot. */
 #define HOST_JOB_BYTES (2 * MIB)
+#define JOB_SAMPLES 4096
 #define FOLDER_JOB_SAMPLES 256
 
 /* Smaller samples count as this much, for what it takes to keep track of them. */
@@ -53,21 +55,6 @@ static tw_status read_options(const tw_loader_options *given, tw_loader_options 
     return TW_OK;
 }
 
-static unsigned count_lanes(const char *address, const tw_loader_options *options,
-                            const tw_transfer_options *transfer)
-{
-    if (!url_is_stored(address)) {
-        return FOLDER_LANES;
-    }
-    if (options->shuffle == TW_SHUFFLE_BLOCKS) {
-        return STORE_LANES_MAX;
-    }
-    /* On the host the threads copy, so more cores help. */
-    return gpu_is_named(transfer->device)
-               ? STORE_LANES
-               : (unsigned)clamp(thread_cores(), STORE_LANES, STORE_LANES_MAX);
-}
-
 /* Of the budget, an eighth is the engine's, up to an eighth holds ready batches, up to five
  * sixteenths each of two windows, and the rest may be pinned page cache. */
 static tw_status start_feed(tw_loader *loader, const tw_loader_options *options, tw_error *error)
@@ -92,9 +79,8 @@ static tw_status start_feed(tw_loader *loader, const tw_loader_options *options,
                     batch_bytes / MIB);
     }
     uint64_t job_batches = (e->gpu ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
-    if (d->uses.size == 0 && !blocks) {
-        job_batches = MIN(job_batches, FOLDER_JOB_SAMPLES / options->batch_size);
-    }
+    uint64_t job_samples = d->uses.size == 0 && !blocks ? FOLDER_JOB_SAMPLES : JOB_SAMPLES;
+    job_batches = MIN(job_batches, job_samples / options->batch_size);
     uint64_t most = MAX(prefetch_bytes / batch_bytes, 2);
     job_batches = clamp(job_batches, 1, MIN(most / 2, JOB_BATCHES_MAX));
     uint64_t depth = MIN(most, 2 * job_batches * e->lane_count);
@@ -111,7 +97,8 @@ static tw_status open_loader(tw_loader *loader, const char *address, const tw_lo
     tw_loader_options options;
     tw_transfer_options transfer;
     TRY(read_options(given, &options, &transfer, error));
-    TRY(engine_open(&f->engine, &transfer, count_lanes(address, &options, &transfer), error));
+    TRY(engine_open(&f->engine, &transfer, url_is_stored(address) ? STORE_LANES : FOLDER_LANES,
+                    error));
     dataset_request request = {.address = address,
                                .store = transfer.store,
                                .visit = labels_add,

@@ -53,15 +53,10 @@ static tw_status start_gpu(gpu *g, tw_error *error)
     return status;
 }
 
-bool gpu_is_named(const char *device)
-{
-    return device && strcasecmp(device, "cpu") != 0;
-}
-
 tw_status gpu_open(const char *device, const gpu **opened, tw_error *error)
 {
     *opened = NULL;
-    if (!gpu_is_named(device)) {
+    if (!device || strcasecmp(device, "cpu") == 0) {
         return TW_OK;
     }
     long ordinal = 0;

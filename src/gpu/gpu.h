@@ -6,10 +6,7 @@
 
 typedef struct gpu gpu;
 
-/* False for "cpu" and NULL. */
-bool gpu_is_named(const char *device);
-
-/* Gives NULL if none is named. A GPU uses its primary context, as PyTorch does, and stays open
+/* Gives NULL for "cpu" or NULL. A GPU uses its primary context, as PyTorch does, and stays open
  * for the life of the process. */
 tw_status gpu_open(const char *device, const gpu **opened, tw_error *error);
 

@@ -22,32 +22,42 @@ tw_status lane_blame(const lane *l, uint32_t range_index, tw_status status, tw_e
     return status;
 }
 
-/* Adds the pieces for `size` bytes of a range, from `at` on, which the device sees at `source`. */
-static inline void add_pieces(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source)
+static inline void add_piece(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source,
+                             uint64_t target)
+{
+    const range *r = &l->ranges[index];
+    unsigned flags = (r->check != CHECK_NONE ? PIECE_SUM : 0) | (at == 0 ? PIECE_FIRST : 0);
+    uint32_t after = r->size - at - size;
+    piece *p = BUFFER_PUSH(&l->pieces, piece);
+    if (p) {
+        *p = (piece){source, target, size, after, flags, index};
+    }
+}
+
+/* Cuts at the trimmed ends, and on a GPU to the size of a warp's work. */
+static void cut_pieces(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source)
 {
     const range *r = &l->ranges[index];
     uint32_t piece_bytes = l->engine->gpu ? GATHER_PIECE_BYTES : UINT32_MAX;
     uint32_t delivered_end = r->size - r->trim_back;
     for (uint32_t end = at + size; at < end;) {
-        uint32_t edge = at < r->trim_front   ? r->trim_front
-                        : at < delivered_end ? delivered_end
-                                             : end;
         bool delivered = at >= r->trim_front && at < delivered_end;
+        uint32_t edge = delivered ? delivered_end : at < r->trim_front ? r->trim_front : end;
         uint32_t taken = MIN(MIN(edge, end) - at, piece_bytes);
-        piece *p = BUFFER_PUSH(&l->pieces, piece);
-        if (!p) {
-            return;
-        }
-        *p = (piece){
-            .source = source,
-            .target = delivered ? r->target + (at - r->trim_front) : 0,
-            .size = taken,
-            .after = r->size - at - taken,
-            .flags = (r->check != CHECK_NONE ? PIECE_SUM : 0) | (at == 0 ? PIECE_FIRST : 0),
-            .range = index,
-        };
+        add_piece(l, index, at, taken, source, delivered ? r->target + (at - r->trim_front) : 0);
         at += taken;
         source += taken;
+    }
+}
+
+/* Adds the pieces for `size` bytes of a range, from `at` on, which the device sees at `source`. */
+static inline void add_pieces(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source)
+{
+    const range *r = &l->ranges[index];
+    if (size <= GATHER_PIECE_BYTES && !r->trim_front && !r->trim_back) {
+        add_piece(l, index, at, size, source, r->target + at);
+    } else {
+        cut_pieces(l, index, at, size, source);
     }
 }
 
@@ -203,6 +213,20 @@ static tw_status fetch_parts(lane *l, tw_error *error)
     return TW_OK;
 }
 
+/* Where the device sees a file's byte, if its chunk is kept; or 0. */
+static inline uint64_t kept_address(lane *l, uint32_t file, uint64_t offset, unsigned *loads)
+{
+    if (!l->route->chunks) {
+        return 0;
+    }
+    const chunk *c = route_chunk(l->route, file, offset);
+    if (!c->base && !l->engine->cancelled) {
+        route_try_keep(l->route, file, offset, loads);
+    }
+    uint64_t base = c->base;
+    return base ? base - 1 + offset : 0;
+}
+
 /* Turns what lies in memory or in kept chunks into pieces, and the rest into parts. */
 static tw_status plan(lane *l, size_t count, tw_error *error)
 {
@@ -217,13 +241,9 @@ static tw_status plan(lane *l, size_t count, tw_error *error)
         for (uint32_t at = 0, size = 0; at < r->size; at += size) {
             uint64_t offset = r->offset + at;
             size = (uint32_t)MIN(r->size - at, PART_BYTES - offset % PART_BYTES);
-            const chunk *c = l->route->chunks ? route_chunk(l->route, r->file, offset) : NULL;
-            if (c && !c->base && !l->engine->cancelled) {
-                route_try_keep(l->route, r->file, offset, &loads);
-            }
-            uint64_t base = c ? c->base : 0;
-            if (base) {
-                add_pieces(l, i, at, size, base - 1 + offset);
+            uint64_t address = kept_address(l, r->file, offset, &loads);
+            if (address) {
+                add_pieces(l, i, at, size, address);
                 kept_bytes += size;
             } else {
                 buffer_append(&l->parts, &(part){offset, r->file, size, i}, sizeof(part));

@@ -17,9 +17,26 @@ static void every_size_gives_a_permutation(void **state)
         }
         free(seen);
     }
-    permutation p;
-    permutation_init(&p, UINT32_MAX, 1);
-    assert_int_not_equal(permutation_at(&p, UINT32_MAX - 1), permutation_at(&p, 0));
+}
+
+static void the_largest_sizes_give_no_element_twice(void **state)
+{
+    const uint32_t sizes[] = {UINT32_MAX, 3000000000U, INT32_MAX};
+    const size_t count = 1 << 19; /* chance alone would give dozens twice */
+    uint32_t *values = malloc(count * sizeof *values);
+    for (size_t s = 0; s < COUNT_OF(sizes); s++) {
+        permutation p;
+        permutation_init(&p, sizes[s], s);
+        for (uint32_t i = 0; i < count; i++) {
+            values[i] = sizes[s] - 1 - i * 4001;
+        }
+        permutation_apply(&p, values, count);
+        qsort(values, count, sizeof *values, segment_id_compare);
+        for (size_t i = 1; i < count; i++) {
+            assert_true(values[i - 1] < values[i] && values[i] < sizes[s]);
+        }
+    }
+    free(values);
 }
 
 /* Within five standard deviations of what chance gives. */
@@ -113,6 +130,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_size_gives_a_permutation),
+        cmocka_unit_test(the_largest_sizes_give_no_element_twice),
         cmocka_unit_test(each_order_of_five_is_equally_likely),
         cmocka_unit_test(a_sample_says_nothing_of_its_position_or_of_the_next),
         cmocka_unit_test(ranks_take_equal_shares_that_cover_the_dataset),

@@ -204,7 +204,7 @@ def test_exit_with_a_loader_that_is_never_closed(corpus, path):
 EVERY_PATH = """
 import sys, torch, tensorwell as tw, support, pathlib
 files = support.read_tree(pathlib.Path(sys.argv[2]))
-for path in "mapped", "staged", "gds":
+for path in sys.argv[3:]:
     for shuffle in True, "blocks":
         options = dict(shuffle=shuffle, path=path, store=sys.argv[1])
         with tw.Loader("tw://corpus/", 500, **options) as loader:
@@ -213,10 +213,20 @@ for path in "mapped", "staged", "gds":
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is missing")
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck", "initcheck"])
-def test_compute_sanitizer_is_clean(corpus, tool):
-    wrapper = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    output = python(EVERY_PATH, corpus.store.folder, corpus.folder, wrapper=wrapper)
+@pytest.mark.parametrize(
+    ("options", "paths"),
+    [
+        ("--tool memcheck", "mapped staged"),
+        # cuFile 1.15 makes a failing cuMemFree call of its own as it starts.
+        ("--tool memcheck --report-api-errors no", "gds"),
+        ("--tool racecheck", "mapped staged gds"),
+        ("--tool synccheck", "mapped staged gds"),
+        ("--tool initcheck", "mapped staged gds"),
+    ],
+)
+def test_compute_sanitizer_is_clean(corpus, options, paths):
+    wrapper = ["compute-sanitizer", *options.split(), "--error-exitcode", "1"]
+    output = python(EVERY_PATH, corpus.store.folder, corpus.folder, *paths.split(), wrapper=wrapper)
     assert re.search(r"SUMMARY: 0 (errors|hazards)", output)
 
 
