@@ -32,7 +32,7 @@ def survey(store: str) -> tuple[str, int]:
     try:
         open_loader(store, "cuda", batch_size).close()
     except tw.Error as error:
-        print(f"Batches go to host memory. ({error})")
+        print(f"Batches go to host memory: {str(error).partition(';')[0]}")
         return "cpu", batch_size
     return "cuda", batch_size
 

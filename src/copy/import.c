@@ -193,7 +193,6 @@ static void *run_worker(void *argument)
     }
     tw_writer_close(w->importer.writer);
     buffer_free(&w->importer.data);
-    buffer_free(&w->importer.sums);
     return NULL;
 }
 
@@ -221,7 +220,7 @@ static tw_status run_import(import_job *job, const char *file, tw_error *error)
     size_t started = 0;
     while (status == TW_OK && started < count) {
         workers[started].job = job;
-        workers[started].importer.task = job->task;
+        workers[started].importer = (importer){job->store, .task = job->task};
         status = thread_start(&threads[started], run_worker, &workers[started], &cause);
         started += status == TW_OK;
     }

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "store/etag.h"
+#include "store/list.h"
+#include "store/reader.h"
 
 #include <errno.h>
 
@@ -62,19 +64,47 @@ static tw_status import_small(importer *im, const source_file *file, url name, c
     return writer_put(im->writer, name, buffer_slice(&im->data), facts, error);
 }
 
-static tw_status has_same_bytes(importer *im, const source_file *file, const existing *old,
-                                bool *same, tw_error *error)
+typedef struct comparison {
+    importer *importer;
+    const source_file *file;
+    uint64_t matched;
+} comparison;
+
+static tw_status compare_bytes(void *context, slice stored, tw_error *error)
 {
-    buffer_clear(&im->sums);
-    for (uint64_t at = 0; at < file->size; at += READ_BYTES) {
-        TRY(read_bytes(im, file, at, MIN(file->size - at, READ_BYTES), error));
-        block_sums_append(&im->sums, im->data.data, im->data.size);
+    comparison *c = context;
+    TRY(read_bytes(c->importer, c->file, c->matched, stored.size, error));
+    if (!slice_equal(stored, buffer_slice(&c->importer->data))) {
+        return TW_CHANGED;
     }
-    etag tag;
-    TRY(im->sums.failed ? fail_memory(error) : check_unchanged(im, file, error));
-    TRY(etag_of_block_sums(buffer_slice(&im->sums), &tag, error));
-    *same = etag_equal(&old->etag, &tag);
+    c->matched += stored.size;
     return TW_OK;
+}
+
+static tw_status copy_extents(void *context, const object *o, tw_error *error)
+{
+    buffer_append(context, o->extents.data, o->extents.size);
+    return TW_OK;
+}
+
+/* Block checksums cannot tell: a record that ends in its own CRC32C leaves them the same whatever
+ * it holds. A failure here only means a new copy, so the segments need no pin. */
+static bool has_same_bytes(importer *im, const source_file *file, url name)
+{
+    buffer extents = {0};
+    reader r = {.store = im->store};
+    comparison c = {im, file, 0};
+    tw_status status = list_at_once(im->store, name, true, copy_extents, &extents, NULL);
+    slice rest = buffer_slice(&extents);
+    for (extent e; status == TW_OK && extent_next(&rest, &e);) {
+        status = reader_read(&r, &e, compare_bytes, &c, NULL);
+    }
+    reader_close(&r);
+    buffer_free(&extents);
+    bool same =
+        status == TW_OK && c.matched == file->size && check_unchanged(im, file, NULL) == TW_OK;
+    im->source_failed = false;
+    return same;
 }
 
 static tw_status copy_extent(importer *im, const source_file *file, uint64_t start, uint32_t size,
@@ -93,9 +123,7 @@ static tw_status copy_extent(importer *im, const source_file *file, uint64_t sta
 static tw_status import_large(importer *im, const source_file *file, url name, const existing *old,
                               object_facts *facts, bool *unchanged, tw_error *error)
 {
-    if (old->found && old->size == file->size) {
-        TRY(has_same_bytes(im, file, old, unchanged, error));
-    }
+    *unchanged = old->found && old->size == file->size && has_same_bytes(im, file, name);
     if (*unchanged) {
         return TW_OK;
     }
@@ -104,7 +132,7 @@ static tw_status import_large(importer *im, const source_file *file, url name, c
         size = writer_extent_bytes(im->writer, file->size - at);
         TRY(copy_extent(im, file, at, (uint32_t)size, error));
     }
-    TRY(etag_of_block_sums(writer_block_sums(im->writer), &facts->etag, error));
+    TRY(etag_of_block_sums(writer_block_sums(im->writer), facts, error));
     return writer_end_object(im->writer, name, facts, (slice){0}, error);
 }
 

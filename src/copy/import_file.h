@@ -4,12 +4,12 @@
 #include "base/task.h"
 #include "store/writer.h"
 
-/* One thread's own. Start it with the first two fields. */
+/* One thread's own. Start it with the first three fields. */
 typedef struct importer {
+    tw_store *store;
     tw_writer *writer;
     task *task;
     buffer data;
-    buffer sums;
     uint64_t file_bytes; /* the size of the latest file */
     bool source_failed;  /* the latest failure was the file's, not the store's */
 } importer;

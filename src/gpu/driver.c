@@ -23,10 +23,11 @@ static void load(void)
 {
 #define SYMBOL(name) LIBRARY_SYMBOL(driver_functions, name, false)
     static const library_symbol symbols[] = {DRIVER_FUNCTIONS(SYMBOL)};
-    if (library_load("libcuda.so.1", symbols, COUNT_OF(symbols), &driver, &load_outcome) != TW_OK ||
-        driver_check(driver.cuInit(0), "start the driver", &load_outcome) != TW_OK) {
-        load_outcome.status = TW_GPU;
-        error_prefix(&load_outcome, "there is no NVIDIA GPU to use; choose the device \"cpu\"");
+    tw_error cause;
+    if (library_load("libcuda.so.1", symbols, COUNT_OF(symbols), &driver, &cause) != TW_OK ||
+        driver_check(driver.cuInit(0), "start the driver", &cause) != TW_OK) {
+        error_set(&load_outcome, TW_GPU,
+                  "there is no NVIDIA GPU to use (%s); choose the device \"cpu\"", cause.message);
     }
 }
 

@@ -23,10 +23,13 @@ tw_status etag_of_bytes(const void *data, size_t size, etag *tag, tw_error *erro
     return TW_OK;
 }
 
-tw_status etag_of_block_sums(slice sums, etag *tag, tw_error *error)
+tw_status etag_of_block_sums(slice sums, object_facts *facts, tw_error *error)
 {
-    TRY(etag_of_bytes(sums.data, sums.size, tag, error));
-    tag->parts = 1;
+    TRY(etag_of_bytes(sums.data, sums.size, &facts->etag, error));
+    for (size_t i = 0; i < sizeof facts->modified_ns; i++) {
+        facts->etag.digest[i] ^= (uint8_t)((uint64_t)facts->modified_ns >> 8 * i);
+    }
+    facts->etag.parts = 1;
     return TW_OK;
 }
 

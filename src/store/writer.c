@@ -213,9 +213,8 @@ tw_status tw_put(tw_writer *writer, const char *address, const void *data, size_
     TRY(url_parse_object(address, &name, error));
     object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME)};
     TRY(write_bytes(writer, (slice){size ? data : "", size}, error));
-    TRY(size <= ETAG_MD5_MAX_BYTES
-            ? etag_of_bytes(data, size, &facts.etag, error)
-            : etag_of_block_sums(writer_block_sums(writer), &facts.etag, error));
+    TRY(size <= ETAG_MD5_MAX_BYTES ? etag_of_bytes(data, size, &facts.etag, error)
+                                   : etag_of_block_sums(writer_block_sums(writer), &facts, error));
     return writer_end_object(writer, name, &facts, (slice){0}, error);
 }
 

@@ -178,7 +178,7 @@ static tw_status write_object(tw_transfer *t, url name, run *r, uint64_t size, t
     TRY(t->writer ? TW_OK : tw_writer_open(t->store, &t->writer, error));
     TRY(write_extents(t->writer, r, size, error));
     object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME)};
-    TRY(etag_of_block_sums(writer_block_sums(t->writer), &facts.etag, error));
+    TRY(etag_of_block_sums(writer_block_sums(t->writer), &facts, error));
     TRY(writer_end_object(t->writer, name, &facts, (slice){0}, error));
     return tw_commit(t->writer, error);
 }

@@ -161,3 +161,12 @@ def train_example(work, device, **environment):
     output = python(code, "--work", work, ROOT / "examples", **environment)
     print(output)
     return float(re.findall(rf"on {device}: test accuracy ([\d.]+)%", output)[-1])
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return crc ^ 0xFFFFFFFF

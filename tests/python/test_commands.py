@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import Store, read_tree, varied_files, write_tree
+from support import Store, crc32c, read_tree, varied_files, write_tree
 
 COMMANDS = ["import", "export", "ls", "cat", "rm", "check", "compact", "feed"]
 
@@ -208,15 +208,6 @@ def test_a_store_from_a_newer_version_is_refused_untouched(store, tmp_path):
     ):
         assert "format version 2; this one reads up to 1" in store.run(*words, status=1).stderr
     assert stored() == before
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return crc ^ 0xFFFFFFFF
 
 
 def test_a_segment_from_a_newer_version_is_refused(store):

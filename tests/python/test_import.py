@@ -4,7 +4,7 @@ import pty
 import subprocess
 
 import pytest
-from support import UNPRIVILEGED, Store, varied_files, write_tree
+from support import UNPRIVILEGED, Store, crc32c, varied_files, write_tree
 
 
 def test_a_folder_comes_back_whole(corpus):
@@ -30,6 +30,16 @@ def test_a_second_run_copies_only_what_is_missing_or_changed(store, tmp_path):
     result = store.json("import", folder, "tw://b/")
     assert (result["objects"], result["bytes"], result["unchanged"]) == (3, 3, 3)
     assert store.contents("tw://b/") == files
+
+
+def test_an_edit_that_keeps_the_checksums_is_still_copied(store, tmp_path):
+    etags = set()
+    for record in b"old", b"new":
+        data = record + crc32c(record).to_bytes(4, "little") + bytes(2**23)
+        store.run("import", write_tree(tmp_path / "in", {"pages": data}), "tw://b/")
+        assert store.run("cat", "tw://b/pages").stdout == data
+        etags.add(store.json("ls", "tw://b/")[0]["etag"])
+    assert len(etags) == 2
 
 
 @pytest.mark.parametrize(

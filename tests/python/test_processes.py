@@ -95,6 +95,7 @@ def test_ctrl_c_stops_feed(corpus):
 STALLED = """
 import fcntl, os, signal, sys, tensorwell as tw
 loader = tw.Loader(sys.argv[1], device="cpu", framework="numpy")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 signal.signal(signal.SIGIO, lambda *_: print("stalled", flush=True))
 fd = os.open(sys.argv[1] + "/file", os.O_RDWR)
 fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
