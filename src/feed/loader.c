@@ -16,6 +16,7 @@
 #define FOLDER_LANES 16
 
 #define PREFETCH_MAX_BYTES (256 * MIB)
+#define WINDOW_MIN_BYTES (32 * MIB)
 #define WINDOW_MAX_BYTES (256 * MIB)
 
 /* A job's lists stay small enough for the cache, and on the host its bytes too. On a GPU it may
@@ -55,6 +56,13 @@ static tw_status read_options(const tw_loader_options *given, tw_loader_options 
     return TW_OK;
 }
 
+/* Nothing is delivered before a whole window has come, and fresh memory is slow to touch. So a
+ * window holds only an eighth of a dataset. */
+static uint64_t window_wish(const dataset *d)
+{
+    return clamp(d->bytes / 8, WINDOW_MIN_BYTES, WINDOW_MAX_BYTES);
+}
+
 /* Of the budget, an eighth is the engine's, up to an eighth holds ready batches, up to five
  * sixteenths each of two windows, and the rest may be pinned page cache. */
 static tw_status start_feed(tw_loader *loader, const tw_loader_options *options, tw_error *error)
@@ -64,7 +72,7 @@ static tw_status start_feed(tw_loader *loader, const tw_loader_options *options,
     const dataset *d = f->dataset;
     bool blocks = options->shuffle == TW_SHUFFLE_BLOCKS;
     uint64_t prefetch_bytes = MIN(e->budget_bytes / 8, PREFETCH_MAX_BYTES);
-    uint64_t window_bytes = blocks ? MIN(e->budget_bytes / 16 * 5, WINDOW_MAX_BYTES) : 0;
+    uint64_t window_bytes = blocks ? MIN(e->budget_bytes / 16 * 5, window_wish(d)) : 0;
     uint64_t mean_bytes = MAX(d->bytes / d->count, SAMPLE_MIN_BYTES);
     order_init(&f->order, options, d->count, mean_bytes, window_bytes);
     TRY(route_open(&f->route, &f->engine, d, blocks ? ACCESS_STREAMED : ACCESS_REPEATED,
