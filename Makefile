@@ -13,8 +13,9 @@ C_FILES = $(shell find include src python tests bench examples -name '*.[ch]' -o
 WHEEL = $(shell python3 -m pip show tensorwell >/dev/null 2>&1 && echo installed)
 GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh test torch && $(IN_VENV))
 
-.PHONY: all demo test test-c test-python test-torch test-gpu lint format bench bench-gpu wheel \
-	install clean
+.NOTPARALLEL:
+.PHONY: all demo test sanitized test-c test-python test-torch test-gpu lint format bench bench-gpu \
+	wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -30,12 +31,13 @@ demo: all
 
 test: test-c test-python test-torch
 
-build/sanitized/build.ninja:
+# Warnings fail only CI, so that a newer compiler's do not stop a user's tests.
+sanitized:
 	@tools/setup.sh build test
 	@$(CONFIGURE) -B build/sanitized -DTW_TESTS=ON -DTW_SANITIZE=address,undefined \
-		-DCMAKE_C_FLAGS=-Werror
+		-DCMAKE_C_FLAGS=$(if $(CI),-Werror)
 
-test-c: build/sanitized/build.ninja
+test-c: sanitized
 	@cmake --build build/sanitized
 	ctest --test-dir build/sanitized --output-on-failure -j "$$(nproc)"
 
@@ -47,9 +49,9 @@ test-torch: all
 	@$(IN_VENV) tools/with_cpu_torch.sh -m pytest -q tests/python/test_torch.py
 
 test-gpu:
-	$(GPU_SETUP) python3 -m pytest -q -m gpu
+	$(GPU_SETUP) python3 -m pytest -q tests/python/test_gpu_*.py
 
-lint: build/sanitized/build.ninja
+lint: sanitized
 	@tools/setup.sh lint
 	@echo clang-format && clang-format --dry-run -Werror $(C_FILES)
 	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \

@@ -1,6 +1,6 @@
 /* Stand-ins for the CUDA driver and cuFile, so that everything around the kernel runs without a
- * GPU, under the sanitizers. They prove nothing about the kernel or the real libraries: the tests
- * marked `gpu` do that. */
+ * GPU, under the sanitizers. They prove nothing about the kernel or the real libraries:
+ * `make test-gpu` does that. */
 #pragma once
 
 #include <stdatomic.h>

@@ -12,7 +12,7 @@ from support import ROOT, check_epoch, python, train_example, write_tree
 import tensorwell as tw
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 PATHS = ["auto", "mapped", "staged", "gds"]
 SLEEP_CYCLES = 4_000_000

@@ -9,7 +9,7 @@ import pytest
 from support import LIBRARY, call, evict
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 os.environ["CUFILE_EXPERIMENTAL_FS"] = "1"
 

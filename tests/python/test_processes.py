@@ -185,3 +185,19 @@ def test_a_read_only_mount_opens_for_reading(store, tmp_path, copied):
     )
     assert "Read-only file system" in errors
     assert read_tree(tmp_path / "out") == {"k": b"x"}
+
+
+def test_a_network_file_system_is_read_but_not_written(store, tmp_path):
+    """The mount table is a stand-in; the folder is local."""
+    store.put({"tw://b/k": b"x"})
+    errors = in_own_mounts(
+        """
+        mount -t tmpfs tmpfs /proc; mkdir /proc/self
+        echo "filer:/export $PWD nfs4 rw 0 0" > /proc/self/mounts
+        tensorwell export --store store tw://b/ out
+        ! tensorwell import --store new/store out tw://b/
+        """,
+        tmp_path,
+    )
+    assert "cannot write a store on a network file system (nfs4)" in errors
+    assert not (tmp_path / "new").exists()
