@@ -43,11 +43,6 @@ bool direct_is_likely(void)
     return access("/proc/driver/nvidia-fs", F_OK) == 0;
 }
 
-void direct_prepare(void)
-{
-    setenv("CUFILE_LOGFILE_PATH", "/dev/null", 0);
-}
-
 static tw_status refusal(int code, const char *action, tw_error *error)
 {
     const char *advice = code == CU_FILE_HANDLE_NOT_REGISTERED
@@ -64,6 +59,8 @@ static void start(void)
 #define OPTIONAL(name) LIBRARY_SYMBOL(cufile_functions, name, true)
     static const library_symbol symbols[] = {REQUIRED_FUNCTIONS(REQUIRED)
                                                  OPTIONAL_FUNCTIONS(OPTIONAL)};
+    /* Left alone, it drops cufile.log in the working folder. */
+    setenv("CUFILE_LOGFILE_PATH", "/dev/null", 0);
     if (library_load("libcufile.so.0", symbols, COUNT_OF(symbols), &cufile, &start_outcome) !=
         TW_OK) {
         error_prefix(&start_outcome, REFUSED);
@@ -87,7 +84,6 @@ tw_status direct_start(tw_error *error)
 
 tw_status direct_open(int fd, void **handle, tw_error *error)
 {
-    TRY(direct_start(error));
     CUfileDescr_t file = {.type = CU_FILE_HANDLE_TYPE_OPAQUE_FD, .handle.fd = fd};
     CUfileError_t result = cufile.cuFileHandleRegister(handle, &file);
     if (result.err != CU_FILE_SUCCESS) {

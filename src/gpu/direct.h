@@ -7,11 +7,8 @@
  * or so. TENSORWELL_GDS=1 or 0 overrules the signs. */
 bool direct_is_likely(void);
 
-/* Keeps cuFile from dropping a log in the working folder, unless the user has named one. It changes
- * the environment, so call it on the user's thread, not on one of ours. */
-void direct_prepare(void);
-
-/* Loads and starts cuFile, once. */
+/* Loads and starts cuFile, once, as all that follows needs. Call it on the user's thread, before
+ * ours start: it changes the environment, and cuFile's exit handlers must run after ours. */
 tw_status direct_start(tw_error *error);
 
 /* `fd` must be open with O_DIRECT until the handle is closed. */

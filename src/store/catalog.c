@@ -49,7 +49,7 @@ typedef enum query {
 static const char *const queries[QUERY_COUNT] = {
     [VERSION] = ("SELECT *, EXISTS(SELECT 1 FROM sqlite_schema)"
                  " FROM pragma_user_version, pragma_application_id"),
-    [INTEGRITY] = ("SELECT * FROM pragma_integrity_check(1) UNION ALL SELECT 'an object is in no"
+    [INTEGRITY] = ("SELECT * FROM pragma_integrity_check UNION ALL SELECT 'an object is in no"
                    " bucket' FROM objects WHERE bucket NOT IN (SELECT id FROM buckets)"),
     [FIND_BUCKET] = "SELECT id FROM buckets WHERE name = ?2",
     [ADD_BUCKET] = "INSERT OR IGNORE INTO buckets(created_ns, name) VALUES(?1, ?2)",

@@ -28,6 +28,22 @@ tw_status path_parse(const char *name, tw_path *path, tw_error *error)
                 name);
 }
 
+static tw_status start_cufile(engine *e, tw_error *error)
+{
+    tw_error cause;
+    gpu_enter(e->gpu);
+    tw_status status = direct_start(&cause);
+    gpu_leave(e->gpu);
+    if (e->path == TW_PATH_GDS) {
+        return status == TW_OK ? TW_OK : error_copy(error, &cause);
+    }
+    e->try_gds = status == TW_OK;
+    if (status != TW_OK) {
+        engine_note_fallback(e, &cause);
+    }
+    return TW_OK;
+}
+
 static tw_status choose_device(engine *e, const tw_transfer_options *options, tw_error *error)
 {
     e->path = options->path;
@@ -42,17 +58,8 @@ static tw_status choose_device(engine *e, const tw_transfer_options *options, tw
         return fail(error, TW_INVALID, "the path `%s` works on %s memory, but the device is %s",
                     path_names[e->path], e->gpu ? "host" : "GPU", e->gpu ? "a GPU" : "the CPU");
     }
-    e->try_gds = e->path == TW_PATH_AUTO && direct_is_likely();
-    if (e->try_gds || e->path == TW_PATH_GDS) {
-        direct_prepare();
-    }
-    if (e->path != TW_PATH_GDS) {
-        return TW_OK;
-    }
-    gpu_enter(e->gpu);
-    tw_status status = direct_start(error);
-    gpu_leave(e->gpu);
-    return status;
+    bool wanted = e->path == TW_PATH_GDS || (e->path == TW_PATH_AUTO && direct_is_likely());
+    return wanted ? start_cufile(e, error) : TW_OK;
 }
 
 tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned lanes,

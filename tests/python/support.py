@@ -151,7 +151,7 @@ def python(code, *arguments, wrapper=(), **environment):
         text=True,
         timeout=300,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == 0, f"status {done.returncode}\n{done.stdout}{done.stderr}"
     return done.stdout
 
 
