@@ -11,6 +11,7 @@
 
 #define REQUIRED_FUNCTIONS(X)                                                                      \
     X(cuFileDriverOpen)                                                                            \
+    X(cuFileDriverClose)                                                                           \
     X(cuFileHandleRegister)                                                                        \
     X(cuFileHandleDeregister)                                                                      \
     X(cuFileBufRegister)                                                                           \
@@ -31,6 +32,7 @@ typedef struct cufile_functions {
 
 static cufile_functions cufile;
 static bool counting;
+static pid_t starter;
 static pthread_once_t start_once = PTHREAD_ONCE_INIT;
 static tw_error start_outcome;
 
@@ -53,6 +55,14 @@ static tw_status refusal(int code, const char *action, tw_error *error)
                 CUFILE_ERRSTR(code), code, advice);
 }
 
+/* Left open, cuFile has a thread of its own that can crash while the process exits. */
+static void stop(void)
+{
+    if (getpid() == starter) {
+        cufile.cuFileDriverClose();
+    }
+}
+
 static void start(void)
 {
 #define REQUIRED(name) LIBRARY_SYMBOL(cufile_functions, name, false)
@@ -71,6 +81,8 @@ static void start(void)
         refusal((int)result.err, "start", &start_outcome);
         return;
     }
+    starter = getpid();
+    atexit(stop);
     counting = cufile.cuFileSetStatsLevel && cufile.cuFileStatsStart && cufile.cuFileGetStatsL3 &&
                cufile.cuFileSetStatsLevel(3).err == CU_FILE_SUCCESS &&
                cufile.cuFileStatsStart().err == CU_FILE_SUCCESS;

@@ -19,6 +19,11 @@ CUfileError_t cuFileDriverOpen(void)
     return success;
 }
 
+CUfileError_t cuFileDriverClose(void)
+{
+    return success;
+}
+
 CUfileError_t cuFileSetStatsLevel(int level)
 {
     return success;

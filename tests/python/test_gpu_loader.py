@@ -189,16 +189,21 @@ def test_auto_carries_on_when_cufile_refuses_or_bounces(corpus, monkeypatch, exp
 
 LEFT_OPEN = """
 import ctypes, sys, torch, tensorwell as tw
-loader = tw.Loader("tw://corpus/", 4, path=sys.argv[2], store=sys.argv[1])
-batch = next(iter(loader))
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(loader))
+from concurrent.futures import ThreadPoolExecutor
+def work():
+    loader = tw.Loader("tw://corpus/", 4, path=sys.argv[2], store=sys.argv[1])
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loader))
+    return next(iter(loader))
+with ThreadPoolExecutor() as threads:
+    batch = threads.submit(work).result() if sys.argv[3] == "another" else work()
 print(batch.data.device)
 """
 
 
+@pytest.mark.parametrize("thread", ["main", "another"])
 @pytest.mark.parametrize("path", ["auto", "gds"])
-def test_exit_with_a_loader_that_is_never_closed(corpus, path):
-    assert python(LEFT_OPEN, corpus.store.folder, path) == "cuda:0\n"
+def test_exit_with_a_loader_that_is_never_closed(corpus, path, thread):
+    assert python(LEFT_OPEN, corpus.store.folder, path, thread) == "cuda:0\n"
 
 
 EVERY_PATH = """
