@@ -34,15 +34,15 @@ typedef struct known_bucket {
     int64_t id;
 } known_bucket;
 
-static tw_status apply_change(catalog *c, const change *todo, known_bucket *bucket, tw_error *error)
+static tw_status apply_change(catalog *c, const change *next, known_bucket *bucket, tw_error *error)
 {
-    slice name = todo->name.bucket;
-    if (todo->kind == CHANGE_DROP_BUCKET) {
+    slice name = next->name.bucket;
+    if (next->kind == CHANGE_DROP_BUCKET) {
         bucket->id = 0;
         return catalog_drop_bucket_if_empty(c, name, error);
     }
     if (bucket->id == 0 || !slice_equal(bucket->name, name)) {
-        bool creates = todo->kind == CHANGE_PUT || todo->kind == CHANGE_ADD_BUCKET;
+        bool creates = next->kind == CHANGE_PUT || next->kind == CHANGE_ADD_BUCKET;
         tw_status status =
             (creates ? catalog_ensure_bucket : catalog_find_bucket)(c, name, &bucket->id, error);
         if (status != TW_OK) {
@@ -51,13 +51,13 @@ static tw_status apply_change(catalog *c, const change *todo, known_bucket *buck
         }
         bucket->name = name;
     }
-    switch (todo->kind) {
+    switch (next->kind) {
     case CHANGE_PUT:
-        return catalog_put(c, bucket->id, todo->name.key, todo->record, error);
+        return catalog_put(c, bucket->id, next->name.key, next->record, error);
     case CHANGE_REPLACE:
-        return catalog_replace(c, bucket->id, todo->name.key, todo->record, todo->expected, error);
+        return catalog_replace(c, bucket->id, next->name.key, next->record, next->expected, error);
     case CHANGE_DELETE:
-        return catalog_delete(c, bucket->id, todo->name.key, todo->expected, error);
+        return catalog_delete(c, bucket->id, next->name.key, next->expected, error);
     default:
         return TW_OK;
     }
@@ -72,8 +72,8 @@ static tw_status apply_group(tw_store *store, const commit_request *group, tw_er
     known_bucket bucket = {0};
     for (; group; group = group->next) {
         for (cursor from = {group->changes, false}; status == TW_OK && from.rest.size > 0;) {
-            change todo = change_decode(&from);
-            status = apply_change(c, &todo, &bucket, error);
+            change next = change_decode(&from);
+            status = apply_change(c, &next, &bucket, error);
         }
     }
     return store_end(store, c, status, error);
