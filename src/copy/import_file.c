@@ -11,8 +11,10 @@
 #define ATTEMPTS 3
 #define READ_BYTES (2 * MIB)
 
-/* A file's times come from a clock that ticks this coarsely at worst. */
+/* A file's times come from a clock that ticks at least this often, unless the file system keeps
+ * only whole seconds, or pairs of them. */
 #define TICK_NS (20 * NS_PER_MS)
+#define COARSE_TICK_NS (2 * NS_PER_S + TICK_NS)
 
 typedef struct source_file {
     int fd;
@@ -81,7 +83,7 @@ static tw_status compare_bytes(void *context, slice stored, tw_error *error)
     return TW_OK;
 }
 
-static tw_status copy_extents(void *context, const object *o, tw_error *error)
+static tw_status note_extents(void *context, const object *o, tw_error *error)
 {
     buffer_append(context, o->extents.data, o->extents.size);
     return TW_OK;
@@ -94,7 +96,7 @@ static bool has_same_bytes(importer *im, const source_file *file, url name)
     buffer extents = {0};
     reader r = {.store = im->store};
     comparison c = {im, file, 0};
-    tw_status status = list_at_once(im->store, name, true, copy_extents, &extents, NULL);
+    tw_status status = list_at_once(im->store, name, true, note_extents, &extents, NULL);
     slice rest = buffer_slice(&extents);
     for (extent e; status == TW_OK && extent_next(&rest, &e);) {
         status = reader_read(&r, &e, compare_bytes, &c, NULL);
@@ -148,7 +150,8 @@ static tw_status import_open_file(importer *im, int fd, url name, const existing
     im->file_bytes = file.size;
     object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME)};
     /* A file that was written just now could change again and keep its stamp. */
-    facts.origin = facts.modified_ns - timespec_ns(info.st_ctim) > TICK_NS ? file.stamp : 0;
+    int64_t tick_ns = info.st_ctim.tv_nsec == 0 ? COARSE_TICK_NS : TICK_NS;
+    facts.origin = facts.modified_ns - timespec_ns(info.st_ctim) > tick_ns ? file.stamp : 0;
     return (file.size <= ETAG_MD5_MAX_BYTES ? import_small : import_large)(
         im, &file, name, old, &facts, unchanged, error);
 }
