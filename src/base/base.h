@@ -24,6 +24,12 @@ typedef struct slice {
 /* For printf's "%.*s". */
 #define SLICE_ARG(s) (int)(s).size, (s).data
 
+/* For tables of slices. */
+#define SLICE(literal)                                                                             \
+    {                                                                                              \
+        literal, sizeof(literal) - 1                                                               \
+    }
+
 static inline slice slice_of(const char *text)
 {
     return (slice){text, strlen(text)};
@@ -38,6 +44,19 @@ static inline bool slice_starts_with(slice text, slice prefix)
 static inline bool slice_equal(slice a, slice b)
 {
     return a.size == b.size && slice_starts_with(a, b);
+}
+
+/* Byte order, as the catalog sorts keys. */
+static inline int slice_compare(slice a, slice b)
+{
+    size_t common = MIN(a.size, b.size);
+    int order = common ? memcmp(a.data, b.data, common) : 0;
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static inline bool slice_is(slice a, const char *text)
+{
+    return slice_equal(a, slice_of(text));
 }
 
 static inline slice slice_from(slice text, size_t start)

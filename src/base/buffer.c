@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* From this size on a buffer lies on huge pages. Looking up random samples in a table of millions
@@ -54,4 +56,30 @@ void buffer_free(buffer *b)
 {
     release(b);
     *b = (buffer){0};
+}
+
+void buffer_add_number(buffer *b, uint64_t number)
+{
+    char digits[20];
+    size_t at = sizeof digits;
+    do {
+        digits[--at] = (char)('0' + number % 10);
+        number /= 10;
+    } while (number > 0);
+    buffer_append(b, digits + at, sizeof digits - at);
+}
+
+void buffer_printf(buffer *b, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = NULL;
+    int size = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (size < 0) {
+        b->failed = true;
+        return;
+    }
+    buffer_append(b, text, (size_t)size);
+    free(text);
 }

@@ -40,6 +40,26 @@ static inline void buffer_append(buffer *b, const void *data, size_t size)
     }
 }
 
+static inline void buffer_add(buffer *b, slice text)
+{
+    buffer_append(b, text.data, text.size);
+}
+
+static inline void buffer_add_text(buffer *b, const char *text)
+{
+    buffer_append(b, text, strlen(text));
+}
+
+static inline void buffer_add_byte(buffer *b, char byte)
+{
+    buffer_append(b, &byte, 1);
+}
+
+/* In decimal. */
+void buffer_add_number(buffer *b, uint64_t number);
+
+void buffer_printf(buffer *b, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
 static inline void buffer_clear(buffer *b)
 {
     b->size = 0;

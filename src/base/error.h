@@ -5,6 +5,10 @@
 
 #define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
 
+/* From a call that was told not to wait for the disk, and would have. It never leaves the library.
+ */
+#define TW_WOULD_WAIT TW_TIMEOUT
+
 /* Returns from the function unless the call gives TW_OK. */
 #define TRY(call)                                                                                  \
     do {                                                                                           \

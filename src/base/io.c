@@ -9,9 +9,12 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define RESIDENCY_PROBES 16
+#define SMALL_FILE_BYTES (64 * MIB)
 
 static int result_of(int returned)
 {
@@ -52,6 +55,41 @@ int io_read_all(int fd, void *data, size_t size, uint64_t offset)
     return code == 0 && got < size ? ENODATA : code;
 }
 
+int io_read_file(int folder_fd, const char *path, buffer *text)
+{
+    int fd = -1;
+    int code = io_open(folder_fd, path, O_RDONLY, &fd);
+    for (ssize_t count = 1; code == 0 && count > 0;) {
+        if (text->size > SMALL_FILE_BYTES || !buffer_reserve(text, 4 * KIB)) {
+            code = text->failed ? ENOMEM : EFBIG;
+            break;
+        }
+        count = TEMP_FAILURE_RETRY(read(fd, text->data + text->size, text->capacity - text->size));
+        code = count < 0 ? errno : 0;
+        text->size += (size_t)MAX(count, 0);
+    }
+    io_close(&fd);
+    return code;
+}
+
+int io_read_cached(int fd, void *data, size_t size, uint64_t offset)
+{
+    ssize_t count = preadv2(fd, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT);
+    /* Some file systems, such as overlayfs, cannot decline a read. */
+    if (count < 0 && errno == EOPNOTSUPP && io_is_resident(fd, offset, size)) {
+        return io_read_all(fd, data, size, offset);
+    }
+    return count == (ssize_t)size ? 0 : EAGAIN;
+}
+
+void io_start_read(int fd, uint64_t offset, uint64_t size)
+{
+    /* A size of 0 would mean "to the end". */
+    if (size > 0) {
+        posix_fadvise(fd, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+    }
+}
+
 int io_write(int fd, const void *data, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;) {
@@ -69,6 +107,20 @@ int io_allocate(int fd, uint64_t offset, uint64_t size)
 {
     int code = result_of((int)TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)offset, (off_t)size)));
     return code == EOPNOTSUPP ? 0 : code;
+}
+
+void io_discard(int fd, uint64_t offset, uint64_t size)
+{
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
+}
+
+int io_space(int fd, uint64_t *free_bytes, uint64_t *total_bytes)
+{
+    struct statfs info = {0};
+    int code = result_of(fstatfs(fd, &info));
+    *free_bytes = (uint64_t)info.f_bavail * (uint64_t)info.f_frsize;
+    *total_bytes = (uint64_t)info.f_blocks * (uint64_t)info.f_frsize;
+    return code;
 }
 
 int io_stat(int fd, struct stat *info)

@@ -3,7 +3,7 @@
  * value; the caller knows the name to put in the message. */
 #pragma once
 
-#include "base/base.h"
+#include "base/buffer.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -19,10 +19,25 @@ int io_read(int fd, void *data, size_t size, uint64_t offset, size_t *got);
 /* Reads `size` bytes; ENODATA if the file ends first. */
 int io_read_all(int fd, void *data, size_t size, uint64_t offset);
 
+/* Appends all that a small file or a pipe gives; EFBIG past 64 MiB. */
+int io_read_file(int folder_fd, const char *path, buffer *text);
+
+/* As io_read_all, but EAGAIN unless the page cache has all of it. */
+int io_read_cached(int fd, void *data, size_t size, uint64_t offset);
+
+/* Starts reading a range into the page cache. */
+void io_start_read(int fd, uint64_t offset, uint64_t size);
+
 int io_write(int fd, const void *data, size_t size, uint64_t offset);
 
 /* Takes the disk space for a range now, where the file system can. */
 int io_allocate(int fd, uint64_t offset, uint64_t size);
+
+/* Gives the disk space of a range back, where the file system can. */
+void io_discard(int fd, uint64_t offset, uint64_t size);
+
+/* Of the file system that `fd` is on. */
+int io_space(int fd, uint64_t *free_bytes, uint64_t *total_bytes);
 
 int io_stat(int fd, struct stat *info);
 int io_sync(int fd);

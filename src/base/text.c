@@ -1,6 +1,9 @@
 #include "base/text.h"
 
+#include <ctype.h>
+#include <openssl/crypto.h>
 #include <stdio.h>
+#include <strings.h>
 
 /* The size of the character that starts a non-empty text, or 0 if none does. The C library's
  * decoders follow the program's locale, which a library must not depend on. */
@@ -31,7 +34,7 @@ bool text_is_utf8(slice text)
 {
     while (text.size > 0) {
         uint32_t value = 0;
-        size_t size = character_size(text, &value);
+        size_t size = (uint8_t)text.data[0] < 0x80 ? 1 : character_size(text, &value);
         if (size == 0) {
             return false;
         }
@@ -57,4 +60,73 @@ const char *text_printable(slice text, char *out, size_t size)
     }
     out[used] = '\0';
     return out;
+}
+
+slice text_cut(slice *rest, char separator)
+{
+    const char *found = rest->size ? memchr(rest->data, separator, rest->size) : NULL;
+    slice first = {rest->data, found ? (size_t)(found - rest->data) : rest->size};
+    if (rest->size > 0) {
+        *rest = slice_from(*rest, first.size + (found != NULL));
+    }
+    return first;
+}
+
+bool text_skip(slice *text, const char *prefix)
+{
+    bool found = slice_starts_with(*text, slice_of(prefix));
+    if (found) {
+        *text = slice_from(*text, strlen(prefix));
+    }
+    return found;
+}
+
+slice text_trim(slice text)
+{
+    while (text.size > 0 && isblank((uint8_t)text.data[0])) {
+        text = slice_from(text, 1);
+    }
+    while (text.size > 0 && isblank((uint8_t)text.data[text.size - 1])) {
+        text.size--;
+    }
+    return text;
+}
+
+bool text_matches(slice text, const char *other)
+{
+    return text.size == strlen(other) &&
+           (text.size == 0 || strncasecmp(text.data, other, text.size) == 0);
+}
+
+bool text_number(slice text, uint64_t *number)
+{
+    *number = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        if (!isdigit((uint8_t)text.data[i])) {
+            return false;
+        }
+        uint64_t digit = (uint64_t)(text.data[i] - '0');
+        *number = *number > (UINT64_MAX - digit) / 10 ? UINT64_MAX : *number * 10 + digit;
+    }
+    return text.size > 0;
+}
+
+void hex_encode(const void *data, size_t size, char *digits)
+{
+    for (const uint8_t *byte = data; size > 0; size--, byte++) {
+        *digits++ = "0123456789abcdef"[*byte >> 4];
+        *digits++ = "0123456789abcdef"[*byte & 15];
+    }
+}
+
+bool hex_decode(slice digits, void *data, size_t size)
+{
+    bool sound = digits.size == 2 * size;
+    for (size_t i = 0; sound && i < size; i++) {
+        int high = OPENSSL_hexchar2int((uint8_t)digits.data[2 * i]);
+        int low = OPENSSL_hexchar2int((uint8_t)digits.data[2 * i + 1]);
+        sound = high >= 0 && low >= 0;
+        ((uint8_t *)data)[i] = (uint8_t)(high * 16 + low);
+    }
+    return sound;
 }

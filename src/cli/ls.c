@@ -79,6 +79,9 @@ static tw_status print_buckets(tw_store *store, printer *out, tw_error *error)
     tw_status status = store_buckets(store, &buckets, error);
     for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(buckets, bucket_info); i++) {
         const bucket_info *bucket = &BUFFER_ITEMS(buckets, bucket_info)[i];
+        if (strcmp(bucket->name, SYSTEM_BUCKET) == 0) {
+            continue;
+        }
         char time[TIME_TEXT_BYTES];
         time_text(bucket->created_ns, time);
         if (out->json) {

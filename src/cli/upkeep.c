@@ -118,7 +118,7 @@ static int run_compact(const arguments *given)
     }
     compact_result result;
     task *t = progress_start("moved");
-    tw_status status = store_compact(store, t, &result, &error);
+    tw_status status = store_compact(store, COMPACT_THOROUGH_PERCENT, t, &result, &error);
     progress_stop();
     tw_store_close(store);
     if (status != TW_OK) {

@@ -129,6 +129,9 @@ static tw_status add_object(void *context, const object *o, tw_error *error)
     TRY(dataset_add_sample(d, l->request, o->key, error));
     slice extents = o->extents;
     for (extent e; extent_next(&extents, &e);) {
+        if (e.size == 0 && o->size > 0) {
+            continue;
+        }
         TRY(e.segment == l->last.id ? TW_OK : find_file(l, e.segment, error));
         file_use *use = &BUFFER_ITEMS(d->uses, file_use)[l->last.file];
         use->first = MIN(use->first, e.offset);

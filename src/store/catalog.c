@@ -11,6 +11,11 @@
 
 #define APPLICATION_ID 1415004995 /* "TWCC" */
 #define BUSY_TIMEOUT_MS 60000
+#define CHECKPOINT_PAGES 8192
+#define CHECKPOINT_TIMEOUT_MS 50
+/* From SQLite's description of the WAL's index, whose header holds the counter as iChange. */
+#define WAL_INDEX_REGION_BYTES 32768
+#define WAL_INDEX_COUNTER 2
 #define STEPS_PER_POLL 10000
 #define TEXT_OF(value) #value
 #define NUMBER(value) TEXT_OF(value)
@@ -29,6 +34,10 @@ static const char schema[] =
     "CREATE TABLE segments(id INTEGER PRIMARY KEY AUTOINCREMENT);" SET_ID SET_VERSION;
 
 typedef enum query {
+    BEGIN_READ,
+    BEGIN_WRITE,
+    COMMIT,
+    USER_VERSION,
     VERSION,
     INTEGRITY,
     FIND_BUCKET,
@@ -38,6 +47,7 @@ typedef enum query {
     PUT,
     REPLACE,
     DELETE,
+    GET,
     SCAN,
     ADD_SEGMENT,
     DROP_SEGMENT,
@@ -47,18 +57,23 @@ typedef enum query {
 
 /* ?1 is always the number, and ?2 onwards are the byte strings. */
 static const char *const queries[QUERY_COUNT] = {
+    [BEGIN_READ] = "BEGIN",
+    [BEGIN_WRITE] = "BEGIN IMMEDIATE",
+    [COMMIT] = "COMMIT",
+    [USER_VERSION] = "PRAGMA user_version",
     [VERSION] = ("SELECT *, EXISTS(SELECT 1 FROM sqlite_schema)"
                  " FROM pragma_user_version, pragma_application_id"),
     [INTEGRITY] = ("SELECT * FROM pragma_integrity_check UNION ALL SELECT 'an object is in no"
                    " bucket' FROM objects WHERE bucket NOT IN (SELECT id FROM buckets)"),
-    [FIND_BUCKET] = "SELECT id FROM buckets WHERE name = ?2",
+    [FIND_BUCKET] = "SELECT id, created_ns FROM buckets WHERE name = ?2",
     [ADD_BUCKET] = "INSERT OR IGNORE INTO buckets(created_ns, name) VALUES(?1, ?2)",
     [DROP_BUCKET] = ("DELETE FROM buckets WHERE name = ?2"
                      " AND NOT EXISTS(SELECT 1 FROM objects WHERE bucket = buckets.id)"),
-    [BUCKETS] = "SELECT name, created_ns FROM buckets ORDER BY name",
+    [BUCKETS] = "SELECT name, id, created_ns FROM buckets ORDER BY name",
     [PUT] = "REPLACE INTO objects VALUES(?1, ?2, ?3)",
     [REPLACE] = "UPDATE objects SET record = ?4 WHERE bucket = ?1 AND key = ?2 AND record = ?3",
     [DELETE] = "DELETE FROM objects WHERE bucket = ?1 AND key = ?2 AND ?3 IN (x'', record)",
+    [GET] = "SELECT record FROM objects WHERE bucket = ?1 AND key = ?2",
     [SCAN] = ("SELECT key, record FROM objects WHERE bucket = ?1 AND key >= ?2 AND key < ?3"
               " ORDER BY key"),
     [ADD_SEGMENT] = "INSERT INTO segments VALUES(nullif(?1, 0))",
@@ -69,7 +84,10 @@ static const char *const queries[QUERY_COUNT] = {
 struct catalog {
     sqlite3 *db;
     sqlite3_stmt *statements[QUERY_COUNT];
-    rows single; /* for catalog_get */
+    buffer record;         /* for catalog_find */
+    bucket_info latest[2]; /* found in this transaction: a user's bucket, and the system's */
+    int timeout_ms;
+    int checkpoint_at; /* the length of the WAL, in pages */
     char path[PATH_MAX];
 };
 
@@ -190,7 +208,7 @@ static tw_status connect_to(catalog *c, const char *folder, bool write, tw_error
     }
     int keep = 1;
     sqlite3_file_control(c->db, "main", SQLITE_FCNTL_PERSIST_WAL, &keep);
-    sqlite3_busy_timeout(c->db, BUSY_TIMEOUT_MS);
+    catalog_set_timeout(c, BUSY_TIMEOUT_MS);
     return execute(c,
                    "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864;"
                    "PRAGMA secure_delete = OFF",
@@ -220,7 +238,7 @@ void catalog_close(catalog *c)
             sqlite3_finalize(c->statements[i]);
         }
         sqlite3_close(c->db);
-        buffer_free(&c->single.data);
+        buffer_free(&c->record);
         free(c);
     }
 }
@@ -251,22 +269,72 @@ tw_status catalog_begin_create(catalog *c, tw_error *error)
 
 tw_status catalog_begin(catalog *c, bool write, tw_error *error)
 {
-    TRY(execute(c, write ? "BEGIN IMMEDIATE" : "BEGIN", error));
+    TRY(run(c, write ? BEGIN_WRITE : BEGIN_READ, (arguments){0}, NULL, NULL, error));
     /* A newer program may have migrated the store since this one opened it. */
-    int version = 0;
-    tw_status status = catalog_version(c, &version, error);
+    int64_t found = 0;
+    tw_status status = run(c, USER_VERSION, (arguments){0}, read_numbers, &found, error);
+    if (status == TW_OK && found != CATALOG_VERSION) {
+        status = catalog_version(c, &(int){0}, error);
+    }
     return status == TW_OK ? TW_OK : catalog_end(c, status, error);
 }
 
 tw_status catalog_end(catalog *c, tw_status status, tw_error *error)
 {
+    c->latest[0].id = c->latest[1].id = 0;
     if (status == TW_OK) {
-        status = execute(c, "COMMIT", error);
+        status = run(c, COMMIT, (arguments){0}, NULL, NULL, error);
     }
-    if (!sqlite3_get_autocommit(c->db)) {
+    if (catalog_in_transaction(c)) {
         execute(c, "ROLLBACK", NULL);
     }
     return status;
+}
+
+bool catalog_in_transaction(const catalog *c)
+{
+    return !sqlite3_get_autocommit(c->db);
+}
+
+void catalog_set_timeout(catalog *c, int timeout_ms)
+{
+    c->timeout_ms = timeout_ms;
+    sqlite3_busy_timeout(c->db, timeout_ms);
+}
+
+/* The WAL starts over only at a moment when no reader uses it, which a server's overlapping
+ * readers might never leave. So past a size this waits for them, but not for a long one. */
+static int checkpoint(void *context, sqlite3 *db, const char *name, int pages)
+{
+    catalog *c = context;
+    c->checkpoint_at = MIN(c->checkpoint_at, pages + CHECKPOINT_PAGES);
+    if (pages >= c->checkpoint_at) {
+        sqlite3_busy_timeout(db, CHECKPOINT_TIMEOUT_MS);
+        sqlite3_wal_checkpoint_v2(db, name, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
+        sqlite3_busy_timeout(db, c->timeout_ms);
+        c->checkpoint_at = pages + CHECKPOINT_PAGES;
+    }
+    return SQLITE_OK;
+}
+
+tw_status catalog_tune_for_writes(catalog *c, tw_error *error)
+{
+    c->checkpoint_at = CHECKPOINT_PAGES;
+    sqlite3_wal_hook(c->db, checkpoint, c);
+    return execute(c, "PRAGMA cache_size = -8192", error);
+}
+
+const _Atomic uint32_t *catalog_commit_counter(catalog *c)
+{
+    sqlite3_file *file = NULL;
+    volatile void *index = NULL;
+    sqlite3_file_control(c->db, "main", SQLITE_FCNTL_FILE_POINTER, (void *)&file);
+    if (sqlite3_uri_boolean(sqlite3_db_filename(c->db, "main"), "immutable", 0) ||
+        file->pMethods->xShmMap(file, 0, WAL_INDEX_REGION_BYTES, 0, &index) != SQLITE_OK ||
+        !index) {
+        return NULL;
+    }
+    return (const _Atomic uint32_t *)index + WAL_INDEX_COUNTER;
 }
 
 static tw_status read_integrity(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
@@ -292,15 +360,29 @@ tw_status catalog_check(catalog *c, task *t, tw_error *error)
     return status;
 }
 
+tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error)
+{
+    bucket_info *latest = &c->latest[slice_is(name, SYSTEM_BUCKET)];
+    if (latest->id == 0 || !slice_is(name, latest->name)) {
+        int64_t found[2] = {0};
+        TRY(run(c, FIND_BUCKET, (arguments){0, {name}}, read_numbers, found, error));
+        if (found[0] == 0) {
+            return fail(error, TW_NOT_FOUND,
+                        "tw://%.*s: no such bucket; `tensorwell ls` lists them", SLICE_ARG(name));
+        }
+        *latest = (bucket_info){.id = found[0], .created_ns = found[1]};
+        memcpy(latest->name, name.data, MIN(name.size, BUCKET_MAX_BYTES));
+    }
+    *bucket = *latest;
+    return TW_OK;
+}
+
 tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error)
 {
-    *id = 0;
-    TRY(run(c, FIND_BUCKET, (arguments){0, {name}}, read_numbers, id, error));
-    if (*id == 0) {
-        return fail(error, TW_NOT_FOUND, "tw://%.*s: no such bucket; `tensorwell ls` lists them",
-                    SLICE_ARG(name));
-    }
-    return TW_OK;
+    bucket_info bucket = {0};
+    tw_status status = catalog_bucket(c, name, &bucket, error);
+    *id = bucket.id;
+    return status;
 }
 
 tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error)
@@ -311,6 +393,7 @@ tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *e
 
 tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error)
 {
+    c->latest[0].id = c->latest[1].id = 0;
     return run(c, DROP_BUCKET, (arguments){0, {name}}, NULL, NULL, error);
 }
 
@@ -322,7 +405,8 @@ static tw_status read_bucket(void *context, sqlite3_stmt *row, bool *more, tw_er
     }
     slice name = column_slice(row, 0);
     snprintf(bucket->name, sizeof bucket->name, "%.*s", SLICE_ARG(name));
-    bucket->created_ns = sqlite3_column_int64(row, 1);
+    bucket->id = sqlite3_column_int64(row, 1);
+    bucket->created_ns = sqlite3_column_int64(row, 2);
     return TW_OK;
 }
 
@@ -381,16 +465,27 @@ tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, rows *found,
     return status;
 }
 
+static tw_status decode_row(slice key, slice record, object *o, tw_error *error)
+{
+    if (!object_decode(key, record, o)) {
+        return fail(error, TW_CORRUPT,
+                    "the catalog's row for the key %.*s is damaged; " REPAIR_ADVICE,
+                    SLICE_ARG(key));
+    }
+    return TW_OK;
+}
+
+tw_status rows_next(cursor *from, object *o, tw_error *error)
+{
+    slice key = cursor_slice(from);
+    return decode_row(key, cursor_slice(from), o, error);
+}
+
 tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_error *error)
 {
     for (cursor c = {buffer_slice(&found->data), false}; c.rest.size > 0;) {
         object o;
-        slice key = cursor_slice(&c);
-        if (!object_decode(key, cursor_slice(&c), &o)) {
-            return fail(error, TW_CORRUPT,
-                        "the catalog's row for the key %.*s is damaged; " REPAIR_ADVICE,
-                        SLICE_ARG(key));
-        }
+        TRY(rows_next(&c, &o, error));
         TRY(visit(context, &o, error));
     }
     return TW_OK;
@@ -401,12 +496,32 @@ slice rows_last_key(const rows *found)
     return cursor_slice(&(cursor){slice_from(buffer_slice(&found->data), found->last_at), false});
 }
 
+static tw_status read_record(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+{
+    buffer *record = context;
+    /* The first byte marks that there is a row, however damaged. */
+    buffer_add_byte(record, 0);
+    buffer_add(record, column_slice(row, 0));
+    *more = false;
+    return record->failed ? fail_memory(error) : TW_OK;
+}
+
+tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *found,
+                       tw_error *error)
+{
+    buffer_clear(&c->record);
+    TRY(run(c, GET, (arguments){bucket, {key}}, read_record, &c->record, error));
+    *found = c->record.size > 0;
+    return *found ? decode_row(key, slice_from(buffer_slice(&c->record), 1), o, error) : TW_OK;
+}
+
 tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,
                       tw_error *error)
 {
-    char end[KEY_MAX_BYTES + 2];
-    TRY(catalog_scan(c, bucket, key_range_of(key, true, 1, end), &c->single, error));
-    return rows_visit(&c->single, visit, context, error);
+    object o;
+    bool found = false;
+    TRY(catalog_find(c, bucket, key, &o, &found, error));
+    return found ? visit(context, &o, error) : TW_OK;
 }
 
 tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error)

@@ -25,18 +25,31 @@ tw_status catalog_begin(catalog *c, bool write, tw_error *error);
 /* Commits, with a sync, if `status` is TW_OK, and rolls back if not. Returns the outcome. */
 tw_status catalog_end(catalog *c, tw_status status, tw_error *error);
 
+bool catalog_in_transaction(const catalog *c);
+
 /* Checks the b-trees and their order, but not the records. */
 tw_status catalog_check(catalog *c, task *t, tw_error *error);
 
-/* A bucket's id holds for one transaction. */
-tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
-tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
-tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error);
+/* How long to wait for another connection's lock. */
+void catalog_set_timeout(catalog *c, int timeout_ms);
+
+/* For a connection that commits without pause: a larger cache, and fewer, firmer checkpoints. */
+tw_status catalog_tune_for_writes(catalog *c, tw_error *error);
+
+/* A number in shared memory that changes with each commit by any process, before that commit
+ * returns. Ask within a transaction; it lasts until catalog_close. NULL on a read-only mount. */
+const _Atomic uint32_t *catalog_commit_counter(catalog *c);
 
 typedef struct bucket_info {
     char name[BUCKET_MAX_BYTES + 1];
+    int64_t id; /* holds for one transaction */
     int64_t created_ns;
 } bucket_info;
+
+tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
+tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
+tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
+tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error);
 
 /* Appends a bucket_info for each bucket, in name order. */
 tw_status catalog_buckets(catalog *c, buffer *buckets, tw_error *error);
@@ -72,7 +85,14 @@ tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, rows *found,
 /* Decodes and visits each. The objects point into `found`. */
 tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_error *error);
 
+/* Decodes the next one, for a cursor over `data`. */
+tw_status rows_next(cursor *from, object *o, tw_error *error);
+
 slice rows_last_key(const rows *found);
+
+/* The object holds until the next call of this or of catalog_get. */
+tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *found,
+                       tw_error *error);
 
 /* Visits the key's object, if there is one. */
 tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,

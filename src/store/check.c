@@ -43,7 +43,7 @@ static tw_status check_object(checker *job, reader *r, size_t index, tw_error *e
             task_note(job->task, error);
         }
     }
-    job->task->objects++;
+    job->task->objects += !slice_is(name.bucket, SYSTEM_BUCKET);
     job->damaged.data[index] = (char)(status == TW_CORRUPT);
     if (status == TW_CORRUPT || status == TW_IO) {
         error_prefix(error, URL_FORMAT, URL_ARG(name));

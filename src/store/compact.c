@@ -1,7 +1,8 @@
 /* Compaction goes copy, sync, repoint, unlink.
  *
- * It touches only segments that no writer holds. No new row ever points into such a segment, so
- * the catalog can be read in pages, beside any other work: what seems unused is unused. A row is
+ * It touches only segments that no writer holds. A new row points into such a segment only in place
+ * of the same key's old row, or of an upload's parts, which lie in the bucket that is read first.
+ * So the catalog can be read in pages, beside any other work: what seems unused is unused. A row is
  * repointed only if it is unchanged since it was read, so a put or delete meanwhile wins. Copies
  * are made in key order, which also turns scattered objects into runs that read fast. */
 #include "store/compact.h"
@@ -16,8 +17,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* A segment is worth copying if over a twentieth of it is dead. */
-#define DEAD_SHARE_DIVISOR 20
 /* Segments under a 64th of the full size are merged, if there are two. */
 #define SMALL_DIVISOR 64
 /* One round copies up to this many full segments, which bounds the spare disk that it needs. */
@@ -34,6 +33,7 @@ typedef struct candidate {
 typedef struct compaction {
     tw_store *store;
     task *task;
+    unsigned dead_percent;
     compact_result *result;
     int locks_fd;
     buffer candidates;
@@ -156,9 +156,9 @@ static tw_status remove_unused(compaction *job, tw_error *error)
     return status;
 }
 
-static bool is_wasteful(const candidate *c)
+static bool is_wasteful(const compaction *job, const candidate *c)
 {
-    return c->file_bytes - c->file_bytes / DEAD_SHARE_DIVISOR >
+    return c->file_bytes - c->file_bytes * job->dead_percent / 100 >
            c->live_bytes + SEGMENT_OVERHEAD_BYTES;
 }
 
@@ -172,14 +172,14 @@ static bool choose_round(compaction *job)
 {
     size_t worthwhile = 0;
     for (candidate *c = job->first; c < job->end; c++) {
-        worthwhile += c->finished ? 0 : is_wasteful(c) ? 2 : is_small(job, c);
+        worthwhile += c->finished ? 0 : is_wasteful(job, c) ? 2 : is_small(job, c);
     }
     if (worthwhile < 2) {
         return false;
     }
     uint64_t bytes = 0;
     for (candidate *c = job->first; c < job->end; c++) {
-        if (!c->finished && (is_wasteful(c) || is_small(job, c)) &&
+        if (!c->finished && (is_wasteful(job, c) || is_small(job, c)) &&
             bytes < (uint64_t)ROUND_SEGMENTS * job->store->segment_bytes) {
             c->moving = true;
             bytes += c->live_bytes;
@@ -269,11 +269,16 @@ static tw_status compact(compaction *job, tw_error *error)
     return TW_OK;
 }
 
-tw_status store_compact(tw_store *store, task *t, compact_result *result, tw_error *error)
+tw_status store_compact(tw_store *store, unsigned dead_percent, task *t, compact_result *result,
+                        tw_error *error)
 {
     *result = (compact_result){0};
-    compaction job = {
-        .store = store, .task = t, .result = result, .locks_fd = -1, .reader = {.store = store}};
+    compaction job = {.store = store,
+                      .task = t,
+                      .dead_percent = dead_percent,
+                      .result = result,
+                      .locks_fd = -1,
+                      .reader = {.store = store}};
     tw_status status = compact(&job, error);
     result->freed_bytes -= MIN(result->freed_bytes, (uint64_t)t->bytes);
     reader_close(&job.reader);

@@ -2,12 +2,17 @@
 
 #include "base/task.h"
 
+/* The share of a segment that a thorough compaction leaves dead. */
+#define COMPACT_THOROUGH_PERCENT 5
+
 typedef struct compact_result {
     uint64_t segments_removed;
     uint64_t freed_bytes;     /* their size, less the bytes copied */
     uint64_t segments_in_use; /* left for next time, since a reader or writer has them */
 } compact_result;
 
-/* Reclaims the space of deleted objects, and merges small segments. A damaged object is a problem
- * of the task, and stays where it is. */
-tw_status store_compact(tw_store *store, task *t, compact_result *result, tw_error *error);
+/* Reclaims the space of deleted objects, and merges small segments. A segment is copied if over
+ * `dead_percent` of it is dead. A damaged object is a problem of the task, and stays where it is.
+ */
+tw_status store_compact(tw_store *store, unsigned dead_percent, task *t, compact_result *result,
+                        tw_error *error);

@@ -1,5 +1,7 @@
 #include "store/etag.h"
 
+#include "base/text.h"
+
 #include <openssl/evp.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -40,11 +42,8 @@ bool etag_equal(const etag *a, const etag *b)
 
 void etag_format(const etag *tag, char text[ETAG_TEXT_BYTES])
 {
-    char *end = text;
-    for (size_t i = 0; i < DIGEST_BYTES; i++) {
-        *end++ = "0123456789abcdef"[tag->digest[i] >> 4];
-        *end++ = "0123456789abcdef"[tag->digest[i] & 15];
-    }
+    char *end = text + 2 * DIGEST_BYTES;
+    hex_encode(tag->digest, DIGEST_BYTES, text);
     *end = '\0';
     if (tag->parts > 0) {
         snprintf(end, (size_t)(text + ETAG_TEXT_BYTES - end), "-%u", tag->parts);

@@ -2,6 +2,12 @@
 
 #include "base/crc32c.h"
 
+#include <pthread.h>
+
+/* block_shifts[i][byte] is that byte, as the i-th of a checksum, shifted past one block. */
+static uint32_t block_shifts[4][256];
+static pthread_once_t block_shifts_once = PTHREAD_ONCE_INIT;
+
 void extent_encode(buffer *extents, const extent *e)
 {
     buffer_put_varint(extents, e->segment);
@@ -77,11 +83,29 @@ void block_sums_append(buffer *sums, const void *data, size_t size)
     }
 }
 
+static void block_shifts_init(void)
+{
+    for (uint32_t i = 0; i < 4 * 256; i++) {
+        block_shifts[i / 256][i % 256] = crc32c_shift((i % 256) << (i / 256 * 8), BLOCK_BYTES);
+    }
+}
+
 uint32_t block_sums_join(const uint32_t *sums, uint64_t size)
 {
+    pthread_once(&block_shifts_once, block_shifts_init);
     uint32_t crc = 0;
-    for (uint64_t at = 0; at < size; at += BLOCK_BYTES) {
-        crc = crc32c_join(crc, *sums++, MIN(size - at, BLOCK_BYTES));
+    for (; size >= BLOCK_BYTES; size -= BLOCK_BYTES) {
+        crc = block_shifts[0][crc & 255] ^ block_shifts[1][crc >> 8 & 255] ^
+              block_shifts[2][crc >> 16 & 255] ^ block_shifts[3][crc >> 24] ^ *sums++;
+    }
+    return size > 0 ? crc32c_join(crc, *sums, size) : crc;
+}
+
+uint32_t extents_crc(slice extents)
+{
+    uint32_t crc = 0;
+    for (extent e; extent_next(&extents, &e);) {
+        crc = crc32c_join(crc, e.crc, e.size);
     }
     return crc;
 }

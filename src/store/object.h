@@ -10,7 +10,8 @@
 #define ETAG_TEXT_BYTES 48
 
 /* A run of an object's bytes in one segment. If it has more than one block, the blocks' checksums
- * follow it there. An empty object has one empty extent. */
+ * follow it there. An empty extent is an anchor: it keeps alive the segment whose directory
+ * describes an object that has no bytes there. */
 typedef struct extent {
     uint32_t segment;
     uint32_t size;
@@ -66,3 +67,6 @@ void block_sums_append(buffer *sums, const void *data, size_t size);
 
 /* The checksum of `size` bytes, from those of their blocks. */
 uint32_t block_sums_join(const uint32_t *sums, uint64_t size);
+
+/* The checksum of all the extents' bytes. */
+uint32_t extents_crc(slice extents);

@@ -29,24 +29,48 @@ void error_name_object(tw_error *error, url name)
     }
 }
 
-/* Replaces the contents of `into`. */
-static tw_status read_at(reader *r, uint32_t id, uint64_t offset, size_t size, buffer *into,
-                         tw_error *error)
+static void drop_file(reader *r)
+{
+    if (r->segment != 0 && !r->borrowed) {
+        io_close(&r->fd);
+    }
+    r->segment = 0;
+    r->borrowed = false;
+}
+
+void reader_borrow(reader *r, uint32_t id, int fd)
+{
+    drop_file(r);
+    r->segment = id;
+    r->fd = fd;
+    r->borrowed = true;
+}
+
+tw_status reader_read_raw(reader *r, uint32_t id, uint64_t offset, void *to, size_t size,
+                          tw_error *error)
 {
     if (r->segment != id) {
-        if (r->segment != 0) {
-            io_close(&r->fd);
-            r->segment = 0;
-        }
+        drop_file(r);
         TRY(segment_open(r->store, id, &r->fd, error));
         r->segment = id;
     }
-    buffer_clear(into);
-    int code = buffer_extend(into, size) ? io_read_all(r->fd, into->data, size, offset) : ENOMEM;
+    if (r->no_wait) {
+        return io_read_cached(r->fd, to, size, offset) == 0 ? TW_OK : TW_WOULD_WAIT;
+    }
+    int code = io_read_all(r->fd, to, size, offset);
     if (code == ENODATA) {
         return fail_cut_short(id, error);
     }
     return code ? fail_errno(error, code, "cannot read segment %" PRIu32, id) : TW_OK;
+}
+
+/* Replaces the contents of `into`. */
+static tw_status read_at(reader *r, uint32_t id, uint64_t offset, size_t size, buffer *into,
+                         tw_error *error)
+{
+    buffer_clear(into);
+    return buffer_extend(into, size) ? reader_read_raw(r, id, offset, into->data, size, error)
+                                     : fail_memory(error);
 }
 
 static bool sums_match(const reader *r, const extent *e)
@@ -66,6 +90,9 @@ tw_status reader_load_sums(reader *r, const extent *e, tw_error *error)
     tw_status status = read_at(r, e->segment, e->offset + e->size, table_bytes, &r->sums, error);
     if (status == TW_OK ? sums_match(r, e) : status != TW_CORRUPT) {
         return status;
+    }
+    if (r->no_wait) {
+        return TW_WOULD_WAIT;
     }
     /* A damaged table need not cost the object: the record's checksum can vouch for the bytes. */
     buffer_clear(&r->sums);
@@ -99,10 +126,7 @@ tw_status reader_read(reader *r, const extent *e, bytes_fn *take, void *context,
 
 void reader_close(reader *r)
 {
-    if (r->segment != 0) {
-        io_close(&r->fd);
-    }
+    drop_file(r);
     buffer_free(&r->data);
     buffer_free(&r->sums);
-    r->segment = 0;
 }

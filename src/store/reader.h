@@ -8,10 +8,19 @@ typedef struct reader {
     const tw_store *store;
     uint32_t segment; /* the one that `fd` is open on, or 0 */
     int fd;
+    bool borrowed; /* `fd` is not the reader's to close */
+    bool no_wait;  /* what the page cache lacks gives TW_WOULD_WAIT */
     buffer data;
     buffer sums;
     bool table_damaged; /* in the latest extent, whose bytes were sound all the same */
 } reader;
+
+/* Reads the segment `id` through the caller's descriptor. */
+void reader_borrow(reader *r, uint32_t id, int fd);
+
+/* Not verified. */
+tw_status reader_read_raw(reader *r, uint32_t id, uint64_t offset, void *to, size_t size,
+                          tw_error *error);
 
 /* Gets whole blocks, except at an extent's end. */
 typedef tw_status bytes_fn(void *context, slice bytes, tw_error *error);

@@ -57,7 +57,9 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
 {
     salvage *job = context;
     TRY(task_check(job->task, error));
-    if (o->key.size > KEY_MAX_BYTES || !has_all_segments(job, o)) {
+    /* The store's own rows belong to buckets by their time of creation, which is lost. */
+    if (slice_is(bucket, SYSTEM_BUCKET) || o->key.size > KEY_MAX_BYTES ||
+        !has_all_segments(job, o)) {
         return TW_OK;
     }
     int64_t id = 0;

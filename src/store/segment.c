@@ -2,6 +2,7 @@
 
 #include "base/crc32c.h"
 #include "base/io.h"
+#include "store/locks.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -186,8 +187,18 @@ tw_status segment_walk(const tw_store *store, uint32_t id, directory_fn *visit, 
 
 /* ---- Writing ---- */
 
-tw_status segment_create(segment *s, const tw_store *store, uint32_t id, tw_error *error)
+tw_status segment_start(segment *s, tw_store *store, int locks_fd, tw_error *error)
 {
+    /* The lock comes before the commit, so compaction never sees the row without it. */
+    catalog *c = NULL;
+    uint32_t id = 0;
+    TRY(store_begin(store, true, &c, error));
+    tw_status status = catalog_add_segment(c, &id, error);
+    if (status == TW_OK) {
+        status = lock_shared(locks_fd, LOCK_WRITING(id), 1, error);
+    }
+    TRY(store_end(store, c, status, error));
+
     char path[SEGMENT_PATH_BYTES];
     segment_path(id, path);
     *s = (segment){.store = store, .id = id};
@@ -268,6 +279,20 @@ tw_status segment_skip(segment *s, uint64_t size, tw_error *error)
     TRY(flush(s, error));
     s->end += size;
     return TW_OK;
+}
+
+tw_status segment_put(segment *s, slice data, buffer *sums, extent *e, tw_error *error)
+{
+    buffer_clear(sums);
+    block_sums_append(sums, data.data, data.size);
+    if (sums->failed) {
+        return fail_memory(error);
+    }
+    TRY(segment_align(s, data.size, error));
+    *e = (extent){s->id, (uint32_t)data.size, s->end,
+                  block_sums_join(BUFFER_ITEMS(*sums, uint32_t), data.size)};
+    TRY(segment_append(s, data.data, data.size, error));
+    return segment_append(s, sums->data, extent_table_bytes(data.size), error);
 }
 
 tw_status segment_describe(segment *s, url name, slice record, tw_error *error)

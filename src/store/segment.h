@@ -51,7 +51,8 @@ typedef struct segment {
     char bucket[BUCKET_MAX_BYTES + 1]; /* of the directory's last entry */
 } segment;
 
-tw_status segment_create(segment *s, const tw_store *store, uint32_t id, tw_error *error);
+/* Registers and creates a new segment, and takes its LOCK_WRITING on `locks_fd`. */
+tw_status segment_start(segment *s, tw_store *store, int locks_fd, tw_error *error);
 
 /* Pads up to where an extent of `size` bytes may start. */
 tw_status segment_align(segment *s, uint64_t size, tw_error *error);
@@ -59,6 +60,9 @@ tw_status segment_append(segment *s, const void *data, size_t size, tw_error *er
 
 /* Leaves room for bytes that the caller writes. */
 tw_status segment_skip(segment *s, uint64_t size, tw_error *error);
+
+/* Appends a whole extent, with its table. `sums` is scratch space. */
+tw_status segment_put(segment *s, slice data, buffer *sums, extent *e, tw_error *error);
 
 tw_status segment_describe(segment *s, url name, slice record, tw_error *error);
 

@@ -13,6 +13,9 @@
 #include <unistd.h>
 
 #define SEGMENT_BYTES GIB
+/* Left free on the disk, or on a small one an eighth of it. */
+#define SPARE_BYTES (128 * MIB)
+#define SPARE_DIVISOR 8
 
 static tw_status choose_folder(const char *given, char folder[PATH_MAX], tw_error *error)
 {
@@ -57,8 +60,8 @@ static tw_status refuse_network(const char *folder, tw_error *error)
     if (mount_is_network("/proc/self/mounts", real, type, sizeof type)) {
         return fail(error, TW_UNSUPPORTED,
                     "%s: cannot write a store on a network file system (%s), where the catalog's "
-                    "locks do not hold; use a local disk. Sharing a store between machines is the "
-                    "job of `tensorwell serve` and `--store s3://...`, which this version lacks",
+                    "locks do not hold; use a local disk, and share it with `tensorwell serve`. "
+                    "This version lacks `--store s3://...`",
                     folder, type);
     }
     return TW_OK;
@@ -245,10 +248,20 @@ void tw_store_close(tw_store *store)
     }
 }
 
+tw_status store_lock_catalog(int locks_fd, catalog *c, tw_error *error)
+{
+    /* SQLite has no queue for its lock. This asks a busy server to leave it free for a moment. */
+    lock_shared(locks_fd, LOCK_WAITING, 1, NULL);
+    tw_status status = catalog_begin(c, true, error);
+    lock_release(locks_fd, LOCK_WAITING, 1);
+    return status;
+}
+
 tw_status store_begin(tw_store *store, bool write, catalog **c, tw_error *error)
 {
     TRY(borrow_catalog(store, c, error));
-    tw_status status = catalog_begin(*c, write, error);
+    tw_status status =
+        write ? store_lock_catalog(store->locks_fd, *c, error) : catalog_begin(*c, false, error);
     if (status != TW_OK) {
         return_catalog(store, *c);
     }
@@ -271,6 +284,17 @@ tw_status store_pin(tw_store *store, int *fd, tw_error *error)
 void store_unpin(int fd, uint64_t first, uint64_t end)
 {
     lock_release(fd, LOCK_PINNED(first), end - first);
+}
+
+tw_status store_check_room(const tw_store *store, uint64_t size, tw_error *error)
+{
+    uint64_t free_bytes = 0;
+    uint64_t total_bytes = 0;
+    if (io_space(store->folder_fd, &free_bytes, &total_bytes) == 0 && total_bytes > 0 &&
+        size + MIN(SPARE_BYTES, total_bytes / SPARE_DIVISOR) > free_bytes) {
+        return fail_errno(error, ENOSPC, "%s", store->folder);
+    }
+    return TW_OK;
 }
 
 tw_status store_check_catalog(tw_store *store, task *t, tw_error *error)

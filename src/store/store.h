@@ -39,6 +39,9 @@ void store_disconnect(tw_store *store);
 /* Starts a transaction on a connection that is the caller's until store_end. */
 tw_status store_begin(tw_store *store, bool write, catalog **c, tw_error *error);
 
+/* Starts a transaction that writes, on a connection of the caller's own. */
+tw_status store_lock_catalog(int locks_fd, catalog *c, tw_error *error);
+
 /* As catalog_end. */
 tw_status store_end(tw_store *store, catalog *c, tw_status status, tw_error *error);
 
@@ -48,6 +51,9 @@ tw_status store_pin(tw_store *store, int *fd, tw_error *error);
 
 /* Lets go of the segments from `first` up to, but not including, `end`. */
 void store_unpin(int fd, uint64_t first, uint64_t end);
+
+/* TW_NO_SPACE unless `size` more bytes leave the catalog room to record deletes. */
+tw_status store_check_room(const tw_store *store, uint64_t size, tw_error *error);
 
 tw_status store_check_catalog(tw_store *store, task *t, tw_error *error);
 tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error);

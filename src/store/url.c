@@ -5,11 +5,21 @@
 #include <strings.h>
 
 #define SCHEME "tw://"
-#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 
 bool url_is_stored(const char *text)
 {
     return strncasecmp(text, SCHEME, strlen(SCHEME)) == 0;
+}
+
+bool bucket_name_is_valid(slice name)
+{
+    bool valid = name.size > 0 && name.size <= BUCKET_MAX_BYTES;
+    for (size_t i = 0; valid && i < name.size; i++) {
+        char c = name.data[i];
+        valid = (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') ||
+                (i > 0 && (c == '.' || c == '-' || c == '_'));
+    }
+    return valid;
 }
 
 tw_status key_check(slice key, tw_error *error)
@@ -31,8 +41,7 @@ tw_status url_parse(const char *text, url *parsed, tw_error *error)
     }
     const char *bucket = text + strlen(SCHEME);
     size_t size = strcspn(bucket, "/");
-    if (size > BUCKET_MAX_BYTES || strspn(bucket, LETTERS_AND_DIGITS) == 0 ||
-        strspn(bucket, LETTERS_AND_DIGITS ".-_") != size) {
+    if (!bucket_name_is_valid((slice){bucket, size})) {
         return fail(error, TW_INVALID,
                     "%s: a bucket's name has 1 to %d lower-case letters, digits, '.', '-' or '_', "
                     "and starts with a letter or digit",

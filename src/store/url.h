@@ -7,6 +7,10 @@
 #define BUCKET_MAX_BYTES 63
 #define KEY_MAX_BYTES 1024
 
+/* Holds the store's own rows: buckets' settings, and uploads that are not complete. No address can
+ * name it. It sorts before all other buckets, which compaction relies on. */
+#define SYSTEM_BUCKET ".system"
+
 /* The key is taken as written: no escapes, and no meaning in "." or "//". */
 typedef struct url {
     slice bucket;
@@ -24,6 +28,7 @@ tw_status url_parse(const char *text, url *parsed, tw_error *error);
 /* The same, for an address that must name one object. */
 tw_status url_parse_object(const char *text, url *parsed, tw_error *error);
 
+bool bucket_name_is_valid(slice name);
 tw_status key_check(slice key, tw_error *error);
 
 /* The prefix that a key stands for as a folder: "train" holds "train/a" but not "train2/a". */

@@ -81,16 +81,7 @@ static tw_status next_segment(tw_writer *writer, tw_error *error)
     TRY(segment_sync(&writer->segment, error));
     segment_close(&writer->segment);
 
-    /* The lock comes before the commit, so compaction never sees the row without it. */
-    catalog *c = NULL;
-    uint32_t id = 0;
-    TRY(store_begin(writer->store, true, &c, error));
-    tw_status status = catalog_add_segment(c, &id, error);
-    if (status == TW_OK) {
-        status = lock_shared(writer->locks_fd, LOCK_WRITING(id), 1, error);
-    }
-    TRY(store_end(writer->store, c, status, error));
-    return segment_create(&writer->segment, writer->store, id, error);
+    return segment_start(&writer->segment, writer->store, writer->locks_fd, error);
 }
 
 void writer_begin_object(tw_writer *writer)

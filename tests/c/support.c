@@ -169,7 +169,7 @@ extent extent_of(const char *address)
     return found;
 }
 
-const char *segment_file(uint32_t id)
+const char *path_of_segment(uint32_t id)
 {
     char path[SEGMENT_PATH_BYTES];
     segment_path(id, path);
@@ -193,7 +193,7 @@ static uint64_t visit_segments(bool evict, size_t *count)
     assert_ok(store_segment_files(fx.store, &ids, &fx.error));
     *count = BUFFER_COUNT(ids, uint32_t);
     for (size_t i = 0; i < *count; i++) {
-        int fd = open(segment_file(BUFFER_ITEMS(ids, uint32_t)[i]), O_RDONLY);
+        int fd = open(path_of_segment(BUFFER_ITEMS(ids, uint32_t)[i]), O_RDONLY);
         total += (uint64_t)lseek(fd, 0, SEEK_END);
         if (evict) {
             posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);

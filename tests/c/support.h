@@ -60,7 +60,7 @@ void assert_absent(const char *address);
 
 /* An object's first extent. */
 extent extent_of(const char *address);
-const char *segment_file(uint32_t id);
+const char *path_of_segment(uint32_t id);
 void flip_bit(const char *path, uint64_t offset);
 uint64_t segment_bytes_total(size_t *count);
 void evict_segments(void);

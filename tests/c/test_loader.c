@@ -212,11 +212,11 @@ static void damage_names_the_key(void **state)
 {
     put_samples();
     extent e = extent_of("tw://b/class2/2999");
-    flip_bit(segment_file(e.segment), e.offset + e.size - 1);
+    flip_bit(path_of_segment(e.segment), e.offset + e.size - 1);
     expect_failure(TW_CORRUPT, "tw://b/class2/2999: checksum mismatch");
-    assert_int_equal(truncate(segment_file(e.segment), (off_t)e.offset + 1), 0);
+    assert_int_equal(truncate(path_of_segment(e.segment), (off_t)e.offset + 1), 0);
     expect_failure(TW_CORRUPT, "tw://b/class2/2999: segment");
-    assert_int_equal(unlink(segment_file(e.segment)), 0);
+    assert_int_equal(unlink(path_of_segment(e.segment)), 0);
     expect_failure(TW_CORRUPT, "is missing");
 }
 

@@ -173,7 +173,7 @@ static void a_ranged_read_verifies_the_blocks_that_it_touches(void **state)
 {
     commit_seeded("tw://b/k", 1, MIB);
     extent e = extent_of("tw://b/k");
-    flip_bit(segment_file(e.segment), e.offset + 3 * BLOCK_BYTES - 1);
+    flip_bit(path_of_segment(e.segment), e.offset + 3 * BLOCK_BYTES - 1);
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         open_transfer(paths[i], 0);
         assert_ok(read_one("tw://b/k", 0, 2 * BLOCK_BYTES));

@@ -10,7 +10,7 @@ static compact_result compact(uint64_t problems)
 {
     task t = {0};
     compact_result result;
-    assert_ok(store_compact(fx.store, &t, &result, &fx.error));
+    assert_ok(store_compact(fx.store, COMPACT_THOROUGH_PERCENT, &t, &result, &fx.error));
     assert_int_equal(t.problems, problems);
     return result;
 }
@@ -131,7 +131,8 @@ static void a_failed_compaction_loses_nothing(void **state)
     task t = {0};
     compact_result result;
     fault.syncs_left = 1;
-    assert_fails(store_compact(fx.store, &t, &result, &fx.error), TW_IO, "cannot sync");
+    assert_fails(store_compact(fx.store, COMPACT_THOROUGH_PERCENT, &t, &result, &fx.error), TW_IO,
+                 "cannot sync");
     assert_seeded("tw://b/live", 1, 100000);
     assert_int_equal(compact(0).segments_removed, 2);
     assert_seeded("tw://b/live", 1, 100000);
@@ -141,9 +142,9 @@ static void compaction_leaves_a_damaged_object_where_it_is(void **state)
 {
     make_half_dead_segment();
     extent e = extent_of("tw://b/live");
-    flip_bit(segment_file(e.segment), e.offset + 70000);
+    flip_bit(path_of_segment(e.segment), e.offset + 70000);
     assert_int_equal(compact(1).segments_removed, 0);
-    flip_bit(segment_file(e.segment), e.offset + 70000);
+    flip_bit(path_of_segment(e.segment), e.offset + 70000);
     assert_seeded("tw://b/live", 1, 100000);
 }
 
@@ -158,7 +159,7 @@ static void no_flipped_bit_in_a_segment_gives_wrong_bytes(void **state)
     extent first = extent_of("tw://b/0");
     extent last = extent_of("tw://b/2");
     for (uint64_t at = 0; at<total; at += at> last.offset && at < last.offset + 65000 ? 8191 : 5) {
-        flip_bit(segment_file(1), at);
+        flip_bit(path_of_segment(1), at);
         bool hit[] = {at - first.offset < first.size, false, at - last.offset < last.size};
         for (size_t i = 0; i < COUNT_OF(sizes); i++) {
             char *data = NULL;
@@ -172,7 +173,7 @@ static void no_flipped_bit_in_a_segment_gives_wrong_bytes(void **state)
             free(data);
         }
         check(false, 3, hit[0] || hit[2]);
-        flip_bit(segment_file(1), at);
+        flip_bit(path_of_segment(1), at);
     }
 }
 
@@ -181,8 +182,8 @@ static void repair_removes_what_is_cut_short_or_missing(void **state)
     commit_seeded("tw://b/kept", 1, 1000);
     commit_seeded("tw://b/cut", 2, 1000);
     commit_seeded("tw://b/gone", 3, 4 * MIB);
-    assert_int_equal(truncate(segment_file(1), (off_t)extent_of("tw://b/cut").offset + 999), 0);
-    assert_int_equal(unlink(segment_file(2)), 0);
+    assert_int_equal(truncate(path_of_segment(1), (off_t)extent_of("tw://b/cut").offset + 999), 0);
+    assert_int_equal(unlink(path_of_segment(2)), 0);
     assert_int_equal(check(false, 3, 2).removed, 0);
     assert_int_equal(check(true, 3, 2).removed, 2);
     check(false, 1, 0);

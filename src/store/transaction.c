@@ -1,0 +1,158 @@
+#include "store/transaction.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "store/locks.h"
+
+/* Longer than SQLite sleeps between two tries for its lock. */
+#define YIELD_MS 150
+
+tw_status transaction_open(transaction *t, tw_store *store, tw_error *error)
+{
+    *t = (transaction){.store = store, .locks_fd = -1};
+    TRY(locks_open(store->folder_fd, true, &t->locks_fd, error));
+    TRY(catalog_open(store->folder, true, &t->catalog, error));
+    return catalog_tune_for_writes(t->catalog, error);
+}
+
+void transaction_seal(transaction *t)
+{
+    segment_close(&t->segment);
+    lock_release(t->locks_fd, LOCK_WRITING(0), LOCK_SEGMENTS);
+}
+
+void transaction_close(transaction *t)
+{
+    segment_close(&t->segment);
+    catalog_close(t->catalog);
+    io_close(&t->locks_fd);
+    buffer_free(&t->extents);
+    buffer_free(&t->sums);
+    buffer_free(&t->record);
+}
+
+static tw_status make_room(transaction *t, uint64_t bytes, tw_error *error)
+{
+    TRY(store_check_room(t->store, bytes, error));
+    if (t->segment.id != 0 && t->segment.end + bytes <= t->store->segment_bytes) {
+        return TW_OK;
+    }
+    transaction_seal(t);
+    tw_status status = segment_start(&t->segment, t->store, t->locks_fd, error);
+    if (status != TW_OK) {
+        transaction_seal(t);
+    }
+    return status;
+}
+
+tw_status transaction_begin(transaction *t, uint64_t bytes, tw_error *error)
+{
+    t->failure.status = TW_OK;
+    t->no_room.status = bytes > 0 ? make_room(t, bytes, &t->no_room)
+                                  : fail(&t->no_room, TW_INVALID, "no bytes were announced");
+    for (int i = 0; i < YIELD_MS && lock_is_held(t->locks_fd, LOCK_WAITING); i++) {
+        sleep_ns(NS_PER_MS);
+    }
+    return store_lock_catalog(t->locks_fd, t->catalog, error);
+}
+
+tw_status transaction_guard(transaction *t, tw_status status, const tw_error *error)
+{
+    if (status != TW_OK && t->failure.status == TW_OK) {
+        t->failure = *error;
+    }
+    return status;
+}
+
+static tw_status check_ready(const transaction *t, bool writes_bytes, tw_error *error)
+{
+    if (t->failure.status != TW_OK) {
+        return error_copy(error, &t->failure);
+    }
+    /* SQLite gives a transaction up after a failed read, and would then commit each change alone.
+     */
+    if (!catalog_in_transaction(t->catalog)) {
+        return fail(error, TW_IO, "%s: the catalog could not be read", t->store->folder);
+    }
+    return writes_bytes && t->no_room.status != TW_OK ? error_copy(error, &t->no_room) : TW_OK;
+}
+
+tw_status transaction_append(transaction *t, slice data, buffer *extents, tw_error *error)
+{
+    TRY(check_ready(t, true, error));
+    extent e;
+    TRY(transaction_guard(t, segment_put(&t->segment, data, &t->sums, &e, error), error));
+    extent_encode(extents, &e);
+    return extents->failed ? fail_memory(error) : TW_OK;
+}
+
+/* A rebuilt catalog finds an object only if the segment that describes it is still there. */
+static tw_status anchor_extents(transaction *t, slice extents, bool described, tw_error *error)
+{
+    bool anchored = false;
+    buffer_clear(&t->extents);
+    for (extent e; extent_next(&extents, &e);) {
+        if (e.size > 0) {
+            extent_encode(&t->extents, &e);
+            anchored |= !described || e.segment == t->segment.id;
+        }
+    }
+    if (!anchored && described) {
+        return transaction_append(t, (slice){"", 0}, &t->extents, error);
+    }
+    if (!anchored) {
+        extent_encode(&t->extents, &(extent){0});
+    }
+    return t->extents.failed ? fail_memory(error) : TW_OK;
+}
+
+tw_status transaction_put(transaction *t, const bucket_info *bucket, slice key, slice extents,
+                          const object_facts *facts, tw_error *error)
+{
+    bool described = strcmp(bucket->name, SYSTEM_BUCKET) != 0;
+    TRY(check_ready(t, described, error));
+    TRY(anchor_extents(t, extents, described, error));
+    object_encode(&t->record, key, buffer_slice(&t->extents), facts);
+    slice record = buffer_slice(&t->record);
+    tw_status status = t->record.failed ? fail_memory(error)
+                                        : catalog_put(t->catalog, bucket->id, key, record, error);
+    if (status == TW_OK && described) {
+        status = segment_describe(&t->segment, (url){slice_of(bucket->name), key}, record, error);
+    }
+    return transaction_guard(t, status, error);
+}
+
+tw_status transaction_delete(transaction *t, const bucket_info *bucket, slice key, tw_error *error)
+{
+    TRY(check_ready(t, false, error));
+    tw_status status = catalog_delete(t->catalog, bucket->id, key, (slice){0}, error);
+    return transaction_guard(t, status, error);
+}
+
+tw_status transaction_add_bucket(transaction *t, slice name, bucket_info *bucket, tw_error *error)
+{
+    TRY(check_ready(t, false, error));
+    TRY(transaction_guard(t, catalog_ensure_bucket(t->catalog, name, &bucket->id, error), error));
+    return catalog_bucket(t->catalog, name, bucket, error);
+}
+
+tw_status transaction_drop_bucket(transaction *t, slice name, bool *dropped, tw_error *error)
+{
+    TRY(check_ready(t, false, error));
+    TRY(transaction_guard(t, catalog_drop_bucket_if_empty(t->catalog, name, error), error));
+    *dropped = catalog_find_bucket(t->catalog, name, &(int64_t){0}, NULL) == TW_NOT_FOUND;
+    return TW_OK;
+}
+
+tw_status transaction_commit(transaction *t, tw_error *error)
+{
+    /* Data first: a row must never point at bytes that a power cut can take. */
+    tw_status status = check_ready(t, false, error);
+    status = status == TW_OK ? segment_sync(&t->segment, error) : status;
+    status = catalog_end(t->catalog, status, error);
+    if (status != TW_OK) {
+        /* A retried sync can falsely succeed. */
+        transaction_seal(t);
+    }
+    return status;
+}
