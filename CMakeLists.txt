@@ -27,15 +27,16 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal libcrypto>=3)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal libcrypto>=3 expat)
+pkg_check_modules(SERVER_LIBRARIES REQUIRED IMPORTED_TARGET jansson libmicrohttpd>=0.9.75 libarchive)
 find_path(DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
 include(cmake/nvidia.cmake)
 
 # The command line and the Python extension link this statically, so they may use what is private.
 file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-list(REMOVE_ITEM core_sources ${cli_sources})
+file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.c)
+list(REMOVE_ITEM core_sources ${cli_sources} ${server_sources})
 add_library(core OBJECT ${core_sources} ${KERNELS})
 target_include_directories(core PUBLIC include src)
 target_link_libraries(
@@ -43,8 +44,12 @@ target_link_libraries(
   PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nvidia_headers)
 
+# Apart, so that a program that only reads or writes data loads no HTTP server.
+add_library(server OBJECT ${server_sources})
+target_link_libraries(server PUBLIC core PkgConfig::SERVER_LIBRARIES)
+
 add_executable(cli ${cli_sources})
-target_link_libraries(cli PRIVATE core PkgConfig::JANSSON)
+target_link_libraries(cli PRIVATE core server)
 set_target_properties(cli PROPERTIES OUTPUT_NAME tensorwell)
 
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)

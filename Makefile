@@ -14,8 +14,8 @@ WHEEL = $(shell python3 -m pip show tensorwell >/dev/null 2>&1 && echo installed
 GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh test torch && $(IN_VENV))
 
 .NOTPARALLEL:
-.PHONY: all demo test sanitized test-c test-python test-torch test-gpu lint format bench bench-gpu \
-	wheel install clean
+.PHONY: all demo test sanitized test-c test-python test-torch test-gpu lint format bench \
+	bench-server bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -41,8 +41,9 @@ test-c: sanitized
 	@cmake --build build/sanitized
 	ctest --test-dir build/sanitized --output-on-failure -j "$$(nproc)"
 
-test-python: all
-	@tools/setup.sh test
+# The server's tests run it under the sanitizers too.
+test-python: all sanitized
+	@cmake --build build/sanitized --target cli
 	$(IN_VENV) pytest -q --ignore-glob '*/test_gpu_*' --ignore-glob '*/test_torch.py'
 
 test-torch: all
@@ -69,6 +70,14 @@ bench: all
 	@cmake --build build/release --target read_files fill_store
 	$(IN_VENV) python bench/cpu.py
 	$(IN_VENV) python bench/scale.py
+	@$(MAKE) --no-print-directory bench-server
+
+bench-server: all
+	@tools/setup.sh bench
+	@tools/conda_programs.sh peers minio-server seaweedfs garage
+	@cmake --build build/release --target fill_store
+	$(IN_VENV) python bench/server.py
+	$(IN_VENV) python bench/server_limits.py
 
 bench-gpu:
 	$(GPU_SETUP) python3 bench/gpu.py

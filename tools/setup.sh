@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, and says what it installs.
-# usage: setup.sh build|demo|test|torch|lint|wheel...
+# usage: setup.sh build|demo|test|bench|torch|lint|wheel...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,15 +10,17 @@ for group in "$@"; do
     case $group in
     build)
         system+=(gcc libc6-dev cmake ninja-build pkg-config python3-dev python3-venv libsqlite3-dev
-            liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev)
+            liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev libexpat1-dev
+            libmicrohttpd-dev libarchive-dev)
         mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*' pyproject.toml)
         python+=(numpy)
         ;;
     demo) system+=(dataset-fashion-mnist) ;;
     test)
-        system+=(libcmocka-dev dataset-fashion-mnist)
-        python+=(pytest hypothesis)
+        system+=(libcmocka-dev dataset-fashion-mnist openssl)
+        python+=(pytest hypothesis boto3 awscrt 's3fs>=2025' pyarrow prometheus-client)
         ;;
+    bench) system+=(wrk nginx-light) ;;
     torch) python+=(torch) ;;
     lint)
         system+=(libcmocka-dev clang-format clang-tidy)

@@ -7,15 +7,9 @@ cd "$(dirname "$0")/.."
 if .venv/bin/python -c 'import torch' 2>/dev/null; then
     exec .venv/bin/python "$@"
 fi
-prefix=$PWD/build/cpu-torch
-if [[ ! -e $prefix/ready ]]; then
-    if ! command -v micromamba >/dev/null; then
-        echo "Skipping the PyTorch tests: they need micromamba, or torch in .venv"
-        [[ -z ${CI:-} ]]
-        exit
-    fi
-    echo "Installing from conda-forge into build/cpu-torch: python pytorch-cpu numpy pytest"
-    micromamba create -q -y -p "$prefix" -c conda-forge python=3.12 pytorch-cpu numpy pytest
-    touch "$prefix/ready"
-fi
-PYTHONPATH=$PWD/python exec "$prefix/bin/python" "$@"
+tools/conda_programs.sh cpu-torch python=3.12 pytorch-cpu numpy pytest || {
+    [[ $? == 3 && -z ${CI:-} ]]
+    echo "Skipping the PyTorch tests: they need micromamba, or torch in .venv"
+    exit
+}
+PYTHONPATH=$PWD/python exec build/cpu-torch/bin/python "$@"

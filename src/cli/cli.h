@@ -28,7 +28,7 @@ typedef struct command {
 } command;
 
 extern const command import_command, export_command, ls_command, cat_command, rm_command,
-    check_command, compact_command, feed_command;
+    check_command, compact_command, feed_command, serve_command, keys_command;
 
 /* Writes a message to standard error. Any thread may call it. */
 void cli_say(const char *message);
@@ -41,6 +41,9 @@ tw_status cli_open_store(const arguments *given, bool write, tw_store **store, t
 
 /* Prints a result and frees it. */
 void cli_print_json(json_t *result);
+
+/* Prints an access key as a shell would take it. */
+void cli_print_key(const json_t *key);
 
 #define SIZE_TEXT_BYTES 16
 const char *cli_size(uint64_t bytes, char text[SIZE_TEXT_BYTES]);

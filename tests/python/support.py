@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tensorwell import _native
 
 ROOT = Path(__file__).parents[2]
@@ -89,6 +91,23 @@ def call(name, *arguments):
     error = CError()
     if getattr(LIBRARY, name)(*arguments, ctypes.byref(error)):
         raise RuntimeError(error.message.decode())
+
+
+def own_mounts():
+    """A wrapper for a command that may mount, where nobody else sees the mounts."""
+    wrapper = ["unshare", "--mount", "--map-root-user"]
+    if subprocess.run([*wrapper, "true"], check=False).returncode != 0:
+        pytest.skip("this machine allows no mount namespace")
+    return wrapper
+
+
+def conda_programs(name, *packages):
+    """The folder of some programs from conda-forge, which it installs if need be."""
+    done = subprocess.run([ROOT / "tools/conda_programs.sh", name, *packages], check=False)
+    if done.returncode == 3 and not os.environ.get("CI"):
+        pytest.skip(f"micromamba is missing, so there is no {', '.join(packages)}")
+    assert done.returncode == 0
+    return ROOT / "build" / name / "bin"
 
 
 def evict(path):

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import Store, crc32c, read_tree, varied_files, write_tree
 
-COMMANDS = ["import", "export", "ls", "cat", "rm", "check", "compact", "feed"]
+COMMANDS = ["import", "export", "ls", "cat", "rm", "check", "compact", "feed", "serve", "keys"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from support import check_epoch, read_tree, varied_files, write_tree
+from support import own_mounts, check_epoch, read_tree, varied_files, write_tree
 
 import tensorwell as tw
 
@@ -134,12 +134,8 @@ def test_ctrl_c_stops_a_listing_in_python(store):
 
 def in_own_mounts(script, folder):
     """Runs a shell script where it may mount, and nobody else sees the mounts."""
-    wrapper = ["unshare", "--mount", "--map-root-user"]
-    if subprocess.run([*wrapper, "true"], check=False).returncode != 0:
-        pytest.skip("this machine allows no mount namespace")
-    done = subprocess.run(
-        [*wrapper, "sh", "-ec", script], cwd=folder, capture_output=True, text=True
-    )
+    command = [*own_mounts(), "sh", "-ec", script]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stderr
 

@@ -8,7 +8,15 @@ import sys
 from support import ROOT, varied_files, write_tree
 
 # A folder may use only folders on lower rows.
-ROWS = [["base"], ["gpu"], ["store"], ["source"], ["transfer"], ["feed", "copy"], ["cli"]]
+ROWS = [
+    ["base"],
+    ["gpu", "s3"],
+    ["store"],
+    ["source"],
+    ["transfer"],
+    ["feed", "copy", "server"],
+    ["cli"],
+]
 
 
 def test_the_demo_runs_on_a_users_folder(tmp_path):

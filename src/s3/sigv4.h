@@ -1,0 +1,48 @@
+/* AWS Signature Version 4, as S3 uses it: paths are encoded once, and never normalised. */
+#pragma once
+
+#include "s3/checksum.h"
+#include "s3/encoding.h"
+
+#define SIGV4_ALGORITHM "AWS4-HMAC-SHA256"
+#define SIGV4_UNSIGNED "UNSIGNED-PAYLOAD"
+#define SIGV4_EMPTY_HASH "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+#define SIGV4_QUERY_MAX 64
+#define SIGNATURE_DIGITS 64
+
+/* Signs with the key that a secret has for one scope. For one thread; zero has no key yet. */
+typedef struct signer {
+    uint8_t key[32];
+    EVP_MAC_CTX *mac;
+    hasher sha256;
+    buffer text; /* the latest canonical request, and then its string to sign */
+    buffer scratch;
+} signer;
+
+/* A scope is "20261225/us-east-1/s3/aws4_request". Each returns false if OpenSSL fails. */
+bool signer_derive(signer *s, slice secret, slice scope);
+bool signer_copy_key(signer *s, const signer *from);
+void signer_close(signer *s);
+
+typedef struct sigv4_request {
+    slice method;
+    slice path;           /* encoded */
+    const field *query;   /* decoded, in any order; X-Amz-Signature is left out */
+    size_t query_count;   /* at most SIGV4_QUERY_MAX */
+    const field *headers; /* with names in lower case */
+    size_t header_count;
+    slice signed_headers; /* "host;x-amz-date" */
+    slice payload_hash;
+    slice time; /* "20261225T120000Z" */
+    slice scope;
+} sigv4_request;
+
+bool sigv4_sign(signer *s, const sigv4_request *request, char signature[SIGNATURE_DIGITS]);
+
+/* Replaces a signature in a chunked body's chain by the next, of a chunk or of the trailer.
+ * `context` is the request's time and scope, each followed by a newline. */
+bool sigv4_sign_chunk(signer *s, slice context, bool trailer, const checksum *sha256,
+                      char signature[SIGNATURE_DIGITS]);
+
+/* In constant time. */
+bool signature_equal(const char ours[SIGNATURE_DIGITS], slice theirs);

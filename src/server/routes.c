@@ -1,0 +1,249 @@
+#include "server/routes.h"
+
+#include "base/text.h"
+#include "server/operations.h"
+#include "server/reply.h"
+#include "server/rows.h"
+
+#include <strings.h>
+
+/* The first that fits is taken. */
+const operation operations[] = {
+    {"Health", "GET", NULL, AT_SERVICE, NEED_NOTHING, get_health, .place = ON_LOOP},
+    {"Metrics", "GET", NULL, AT_SERVICE, NEED_NOTHING, get_metrics, .place = ON_READER},
+    {"ListBuckets", "GET", NULL, AT_SERVICE, NEED_KEY, list_buckets, .place = ON_READER},
+
+    {"GetObjectAttributes", "GET", "attributes", AT_OBJECT, NEED_READ_PUBLIC, get_attributes,
+     .place = ON_READER},
+    {"GetObjectTagging", "GET", "tagging", AT_OBJECT, NEED_READ, get_tagging, .place = ON_READER},
+    {"GetObjectAcl", "GET", "acl", AT_OBJECT, NEED_READ, get_acl, .place = ON_READER},
+    {"ListParts", "GET", "uploadId", AT_OBJECT, NEED_WRITE, list_parts, .place = ON_READER},
+    {"GetObject", "GET", NULL, AT_OBJECT, NEED_READ_PUBLIC, get_object, .place = ON_LOOP},
+    {"HeadObject", "HEAD", NULL, AT_OBJECT, NEED_READ_PUBLIC, get_object, .place = ON_LOOP},
+    {"PutObjectTagging", "PUT", "tagging", AT_OBJECT, NEED_WRITE, put_tagging, ON_WRITER,
+     BODY_DOCUMENT, .parameter = "versionId"},
+    {"PutObjectAcl", "PUT", "acl", AT_OBJECT, NEED_BOTH, put_acl, ON_WRITER, BODY_DOCUMENT,
+     .parameter = "versionId"},
+    {"UploadPartCopy", "PUT", "uploadId", AT_OBJECT, NEED_WRITE, copy_part, ON_WRITER, BODY_NONE,
+     part_begin, "partNumber", .copies = true},
+    {"UploadPart", "PUT", "uploadId", AT_OBJECT, NEED_WRITE, put_part, ON_COMMITTER, BODY_OBJECT,
+     part_begin, .parameter = "partNumber"},
+    {"CopyObject", "PUT", NULL, AT_OBJECT, NEED_WRITE, copy_object, ON_WRITER, .copies = true},
+    {"PutObject", "PUT", NULL, AT_OBJECT, NEED_WRITE, put_object, ON_COMMITTER, BODY_OBJECT,
+     .begin = put_begin},
+    {"CreateMultipartUpload", "POST", "uploads", AT_OBJECT, NEED_WRITE, create_upload,
+     .place = ON_COMMITTER},
+    {"CompleteMultipartUpload", "POST", "uploadId", AT_OBJECT, NEED_WRITE, complete_upload,
+     ON_WRITER, .body = BODY_PARTS},
+    {"DeleteObjectTagging", "DELETE", "tagging", AT_OBJECT, NEED_WRITE, delete_tagging, ON_LOOP,
+     .parameter = "versionId"},
+    {"AbortMultipartUpload", "DELETE", "uploadId", AT_OBJECT, NEED_WRITE, abort_upload,
+     .place = ON_COMMITTER},
+    {"DeleteObject", "DELETE", NULL, AT_OBJECT, NEED_WRITE, delete_object, ON_COMMITTER,
+     .parameter = "versionId"},
+
+    {"GetBucketLocation", "GET", "location", AT_BUCKET, NEED_PLACE_PUBLIC, get_location,
+     .place = ON_LOOP},
+    {"GetBucketVersioning", "GET", "versioning", AT_BUCKET, NEED_PLACE, get_versioning,
+     .place = ON_LOOP},
+    {"GetBucketTagging", "GET", "tagging", AT_BUCKET, NEED_READ, get_tagging, .place = ON_READER},
+    {"GetBucketAcl", "GET", "acl", AT_BUCKET, NEED_READ, get_acl, .place = ON_READER},
+    {"ListMultipartUploads", "GET", "uploads", AT_BUCKET, NEED_LIST_UPLOADS, list_uploads,
+     .place = ON_READER},
+    {"ListObjectVersions", "GET", "versions", AT_BUCKET, NEED_LIST, list_versions,
+     .place = ON_READER},
+    {"ListObjectsV2", "GET", "list-type", AT_BUCKET, NEED_LIST, list_objects, .place = ON_READER},
+    {"ListObjects", "GET", NULL, AT_BUCKET, NEED_LIST, list_objects, .place = ON_READER},
+    {"HeadBucket", "HEAD", NULL, AT_BUCKET, NEED_PLACE_PUBLIC, head_bucket, .place = ON_LOOP},
+    {"PutBucketTagging", "PUT", "tagging", AT_BUCKET, NEED_WRITE, put_tagging, ON_WRITER,
+     .body = BODY_DOCUMENT},
+    {"PutBucketAcl", "PUT", "acl", AT_BUCKET, NEED_BOTH, put_acl, ON_WRITER, .body = BODY_DOCUMENT},
+    {"CreateBucket", "PUT", NULL, AT_BUCKET, NEED_KEY, create_bucket, ON_WRITER,
+     .body = BODY_DOCUMENT},
+    {"DeleteObjects", "POST", "delete", AT_BUCKET, NEED_PLACE, delete_objects, ON_WRITER,
+     .body = BODY_DOCUMENT},
+    {"BatchRead", "POST", "batch", AT_BUCKET, NEED_PLACE_PUBLIC, read_batch, ON_READER,
+     .body = BODY_DOCUMENT},
+    {"DeleteBucketTagging", "DELETE", "tagging", AT_BUCKET, NEED_WRITE, delete_tagging,
+     .place = ON_LOOP},
+    {"DeleteBucket", "DELETE", NULL, AT_BUCKET, NEED_WRITE, delete_bucket, .place = ON_COMMITTER},
+};
+
+const size_t operation_count = COUNT_OF(operations);
+_Static_assert(COUNT_OF(operations) < METRICS_OPERATIONS, "each has its counters");
+
+/* Parameters that make a read another operation. A read ignores any others, as AWS does. */
+static const char subresources[] =
+    "abac accelerate acl analytics attributes batch cors delete encryption intelligent-tiering "
+    "inventory legal-hold lifecycle location logging metadataConfiguration metadataTable metrics "
+    "notification object-lock ownershipControls policy policyStatus publicAccessBlock replication "
+    "requestPayment restore retention select session tagging torrent uploadId uploads versioning "
+    "versions website ";
+
+/* Headers that ask for what this server lacks, unless they have the value that asks for nothing. */
+static const struct {
+    slice prefix;
+    const char *harmless;
+} lacking[] = {
+    {SLICE("x-amz-server-side-encryption"), NULL},
+    {SLICE("x-amz-copy-source-server-side-encryption"), NULL},
+    {SLICE("x-amz-object-lock-"), NULL},
+    {SLICE("x-amz-bucket-object-lock-enabled"), "false"},
+    {SLICE("x-amz-grant-"), NULL},
+    {SLICE("x-amz-object-ownership"), "BucketOwnerEnforced"},
+    {SLICE("x-amz-storage-class"), "STANDARD"},
+    {SLICE("x-amz-website-redirect-location"), NULL},
+    {SLICE("x-amz-write-offset-bytes"), NULL},
+    {SLICE("x-amz-if-match-initiated-time"), NULL},
+    {SLICE("x-amz-rename-source"), NULL},
+};
+
+static bool is_listed(const char *list, slice word)
+{
+    for (slice rest = slice_of(list); rest.size > 0;) {
+        if (slice_equal(text_cut(&rest, ' '), word)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_read(const request *r)
+{
+    return slice_is(r->method, "GET") || request_is_head(r);
+}
+
+const operation *route_find(const request *r)
+{
+    level at = r->name.key.size ? AT_OBJECT : r->name.bucket.size ? AT_BUCKET : AT_SERVICE;
+    bool reads = is_read(r);
+    /* No bucket's name starts with '_'. */
+    if (at == AT_BUCKET && reads && r->name.bucket.data[0] == '_') {
+        return slice_is(r->name.bucket, "_health")    ? &operations[0]
+               : slice_is(r->name.bucket, "_metrics") ? &operations[1]
+                                                      : NULL;
+    }
+    for (const operation *o = operations; o < operations + operation_count; o++) {
+        if (o->level == at && o->need != NEED_NOTHING && strcmp(r->method.data, o->method) == 0 &&
+            (!o->selector || request_parameter(r, o->selector).data) &&
+            (!o->copies || request_header(r, "x-amz-copy-source").data)) {
+            return o;
+        }
+    }
+    return NULL;
+}
+
+/* A change refuses all that it does not know: PUT ?something must never replace the object. */
+static s3_code check_parameters(request *r)
+{
+    const operation *o = r->operation;
+    bool reads = is_read(r);
+    for (const field *f = r->query; f < r->query + r->query_count; f++) {
+        if ((f->name.size >= 2 && strncasecmp(f->name.data, "x-", 2) == 0) ||
+            (o && o->selector && slice_is(f->name, o->selector))) {
+            continue;
+        }
+        if (reads || !o ? is_listed(subresources, f->name)
+                        : !o->parameter || !slice_is(f->name, o->parameter)) {
+            return refuse(r, S3_NotImplemented, "This server does not implement %.*s ?%.*s",
+                          SLICE_ARG(r->method), SLICE_ARG(f->name));
+        }
+        if (slice_is(f->name, "versionId")) {
+            CHECK(check_version_id(r, f->value));
+        }
+    }
+    return S3_OK;
+}
+
+static bool is_lacking(const field *header)
+{
+    for (size_t i = 0; i < COUNT_OF(lacking); i++) {
+        if (slice_starts_with(header->name, lacking[i].prefix)) {
+            return !lacking[i].harmless || !text_matches(header->value, lacking[i].harmless);
+        }
+    }
+    slice rest = header->name;
+    if (slice_is(rest, "x-amz-checksum-algorithm") ||
+        slice_is(rest, "x-amz-sdk-checksum-algorithm")) {
+        return checksum_kind_of(header->value, "") == CHECKSUM_NONE;
+    }
+    return text_skip(&rest, CHECKSUM_HEADER_PREFIX) && !is_listed("mode type ", rest) &&
+           checksum_kind_of(rest, "") == CHECKSUM_NONE;
+}
+
+s3_code route_check(request *r)
+{
+    CHECK(check_parameters(r));
+    if (!r->operation) {
+        return slice_is(r->method, "POST") && !r->name.key.size && r->name.bucket.size
+                   ? refuse(r, S3_NotImplemented, "This server does not implement uploads by form")
+                   : S3_MethodNotAllowed;
+    }
+    for (const field *f = r->headers; f < r->headers + r->header_count; f++) {
+        if (!slice_starts_with(f->name, slice_of("x-amz-"))) {
+            continue;
+        }
+        if (is_lacking(f)) {
+            xml_text(&r->reply.details, "Header", text_is_utf8(f->name) ? f->name : slice_of(""));
+            return refuse(r, S3_NotImplemented, "%s: %.*s", s3_errors[S3_NotImplemented].message,
+                          SLICE_ARG(f->name));
+        }
+        if ((slice_is(f->name, "x-amz-expected-bucket-owner") ||
+             slice_is(f->name, "x-amz-source-expected-bucket-owner")) &&
+            !slice_is(f->value, OWNER)) {
+            return S3_AccessDenied;
+        }
+    }
+    bool changes = !is_read(r) && r->operation->run != read_batch;
+    return changes && !r->server->store->writable
+               ? refuse(r, S3_AccessDenied, "The store is on a read-only file system")
+               : S3_OK;
+}
+
+static bool is_allowed(const request *r)
+{
+    url name = r->name;
+    need wanted = r->operation->need;
+    switch (wanted) {
+    case NEED_PLACE:
+    case NEED_PLACE_PUBLIC:
+        return key_knows(r->key, name.bucket);
+    case NEED_LIST:
+    case NEED_LIST_UPLOADS:
+        name.key = request_parameter(r, "prefix");
+        return key_allows(r->key, wanted == NEED_LIST ? RIGHT_READ : RIGHT_WRITE, name, true);
+    default:
+        return (wanted == NEED_WRITE || key_allows(r->key, RIGHT_READ, name, false)) &&
+               ((wanted != NEED_WRITE && wanted != NEED_BOTH) ||
+                key_allows(r->key, RIGHT_WRITE, name, false));
+    }
+}
+
+s3_code route_admit(request *r)
+{
+    const operation *o = r->operation;
+    if (o->need == NEED_NOTHING || o->need == NEED_KEY) {
+        return o->need == NEED_NOTHING || r->key ? S3_OK : S3_AccessDenied;
+    }
+    bucket_info bucket;
+    bool allowed = is_allowed(r);
+    /* A body is not worth receiving for a bucket that is missing. */
+    CHECK(allowed && r->payload.wire_size == 0 ? S3_OK : find_bucket(r, r->name.bucket, &bucket));
+    if (!allowed &&
+        (o->need == NEED_PLACE_PUBLIC || o->need == NEED_READ_PUBLIC || o->need == NEED_LIST)) {
+        CHECK(bucket_is_public(r, &bucket, &allowed));
+    }
+    if (!allowed) {
+        return S3_AccessDenied;
+    }
+    return o->begin ? o->begin(r) : S3_OK;
+}
+
+s3_code route_run(request *r)
+{
+    const operation *o = r->operation;
+    if (o->body != BODY_NONE || r->payload.wire_size > 0) {
+        CHECK(payload_finish(r));
+    }
+    return o->body == BODY_OBJECT ? commit_one(r, o->run) : request_then(r, o->place, o->run);
+}
