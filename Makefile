@@ -87,6 +87,7 @@ wheel:
 	rm -rf dist build/wheel
 	$(IN_VENV) pip wheel -q --no-build-isolation --no-deps -w build/wheel .
 	$(IN_VENV) auditwheel repair -w dist build/wheel/*.whl
+	$(IN_VENV) tools/add_notices.sh dist/*.whl
 
 install: all
 	cmake --install build/release --prefix "$(PREFIX)"

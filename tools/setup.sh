@@ -29,7 +29,7 @@ for group in "$@"; do
     wheel)
         system+=(patchelf)
         # Later releases of auditwheel need a newer patchelf than Debian 12's.
-        python+=(scikit-build-core auditwheel==6.4.2)
+        python+=(scikit-build-core auditwheel==6.4.2 wheel)
         ;;
     *) echo "setup.sh: no group $group" >&2 && exit 2 ;;
     esac

@@ -70,7 +70,8 @@ static int run_check(const arguments *given)
     if (result.rebuilt) {
         cli_say("the catalog was rebuilt from the segments. They record no deletes, so removed "
                 "objects may be back, perhaps in an older version; so may writes that a crash cut "
-                "off after their sync. Empty buckets are gone");
+                "off after their sync. Empty buckets, buckets' settings and unfinished uploads are "
+                "gone");
     }
     if (status != TW_OK) {
         return cli_fail(&error);

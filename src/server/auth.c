@@ -26,8 +26,8 @@ typedef struct claim {
 static s3_code refuse_mechanism(request *r)
 {
     return refuse(r, S3_InvalidRequest,
-                  "The authorization mechanism you have provided is not supported. Please "
-                  "use " SIGV4_ALGORITHM ".");
+                  "The authorization mechanism you have provided is not supported. Please use "
+                  "AWS4-HMAC-SHA256. In boto3 and the AWS CLI, set signature_version to s3v4.");
 }
 
 static s3_code malformed(request *r, const claim *c, const char *cause)

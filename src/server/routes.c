@@ -145,6 +145,7 @@ static s3_code check_parameters(request *r)
         }
         if (reads || !o ? is_listed(subresources, f->name)
                         : !o->parameter || !slice_is(f->name, o->parameter)) {
+            r->operation = NULL;
             return refuse(r, S3_NotImplemented, "This server does not implement %.*s ?%.*s",
                           SLICE_ARG(r->method), SLICE_ARG(f->name));
         }

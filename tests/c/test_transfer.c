@@ -1,6 +1,7 @@
 /* tw_read and tw_write by every path: on the host, and on the stand-in for a GPU. */
 #include "support.h"
 
+#include "store/writer.h"
 #include "transfer/transfer.h"
 
 #include <dirent.h>
@@ -109,6 +110,30 @@ static void ranged_reads_are_exact_by_every_path(void **state)
         assert_int_equal(stats.host_bytes > 0, path == TW_PATH_HOST);
         assert_int_equal(stats.gds_bytes > 0, path == TW_PATH_GDS);
         assert_true(path == TW_PATH_AUTO || (stats.mapped_bytes > 0) == (path == TW_PATH_MAPPED));
+    }
+    free(wanted);
+}
+
+/* As an upload in parts leaves it: extents of any size, and an anchor. */
+static void an_object_of_odd_extents_is_read_by_every_path(void **state)
+{
+    const uint32_t sizes[] = {3 * MIB + 7, 1, 65537, 3 * MIB + 4095, 3 * MIB, 2 * MIB - 69517, 0};
+    char *wanted = seeded_bytes(1, OBJECT_BYTES);
+    size_t at = 0;
+    writer_begin_object(fx.writer);
+    for (size_t i = 0; i < COUNT_OF(sizes); at += sizes[i++]) {
+        assert_ok(writer_begin_extent(fx.writer, sizes[i], &fx.error));
+        assert_ok(writer_append(fx.writer, wanted + at, sizes[i], &fx.error));
+        assert_ok(writer_end_extent(fx.writer, &fx.error));
+    }
+    assert_int_equal(at, OBJECT_BYTES);
+    url name = {SLICE("b"), SLICE("k")};
+    assert_ok(writer_end_object(fx.writer, name, &(object_facts){0}, (slice){0}, &fx.error));
+    assert_ok(tw_commit(fx.writer, &fx.error));
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        open_transfer(paths[i], BUDGET_BYTES);
+        check_random_ranges("tw://b/k", wanted, i);
+        close_transfer();
     }
     free(wanted);
 }
@@ -259,6 +284,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORE_TEST(ranged_reads_are_exact_by_every_path),
+        STORE_TEST(an_object_of_odd_extents_is_read_by_every_path),
         STORE_TEST(writes_are_exact_by_every_path_that_writes),
         STORE_TEST(a_write_spans_segments),
         STORE_TEST(a_failed_write_keeps_the_old_version),

@@ -3,9 +3,10 @@
 import shutil
 
 import pytest
+from serving import Server, checksum, read
 from support import ROOT, Store
 
-# What tests/stores/* hold. The large object has a table of block checksums.
+# What tests/stores/v1 holds. The large object has a table of block checksums.
 OBJECTS = {
     "tw://one/empty": b"",
     "tw://one/a b/é.txt": b"written twice",
@@ -25,3 +26,34 @@ def test_a_released_format_opens_whole(tmp_path, version, catalog):
     store.run("compact")
     for url, data in OBJECTS.items():
         assert store.run("cat", url).stdout == data
+
+
+def test_what_a_released_server_stored_is_served_whole(tmp_path):
+    store = Store(shutil.copytree(ROOT / "tests/stores/v1-served", tmp_path / "store"))
+    assert store.json("check")["objects"] == 3
+    with Server(store, "--upload-expiry", 3650 * 86400) as server:
+        s3, where = server.client(), {"Bucket": "served"}
+        assert s3.get_bucket_location(**where)["LocationConstraint"] == "eu-west-1"
+        assert s3.get_bucket_tagging(**where)["TagSet"] == [{"Key": "team", "Value": "vision"}]
+
+        reply = s3.get_object(**where, Key="plain")
+        assert (reply["Body"].read(), reply["ChecksumSHA256"]) == (
+            b"plain",
+            checksum("SHA256", b"plain"),
+        )
+        assert (reply["ContentType"], reply["Metadata"]) == ("text/plain", {"a": "1"})
+        assert s3.get_object_tagging(**where, Key="plain")["TagSet"] == [{"Key": "t", "Value": "é"}]
+        reply = s3.get_object(**where, Key="parts", PartNumber=1)
+        assert (reply["PartsCount"], reply["ChecksumCRC32"]) == (1, checksum("CRC32", b"part"))
+
+        assert read(server.client(False), "served", "parts") == b"part"
+        assert server.ask("GET", "/served/private", key=False).status == 403
+        key = {"access_key": "READER", "secret_key": "only for this test"}
+        assert read(server.client(key), "served", "private") == b"private"
+        assert server.ask("PUT", "/served/private", key=key).status == 403
+
+        (upload,) = s3.list_multipart_uploads(**where)["Uploads"]
+        where |= {"Key": "pending", "UploadId": upload["UploadId"]}
+        parts = [{"PartNumber": 1, "ETag": s3.list_parts(**where)["Parts"][0]["ETag"]}]
+        s3.complete_multipart_upload(**where, MultipartUpload={"Parts": parts})
+        assert read(s3, "served", "pending") == b"pending"

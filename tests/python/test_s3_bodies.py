@@ -102,7 +102,6 @@ def test_a_body_cut_short_leaves_the_old_object(server, s3, bucket, size):
         ({"x-amz-content-sha256": "nonsense"}, "InvalidArgument"),
         ({"x-amz-trailer": "x-amz-checksum-crc32"}, "InvalidRequest"),
         ({"Content-Length": str(6 * 2**40)}, "EntityTooLarge"),
-        ({"Content-Length": str(2**64 - 1)}, "EntityTooLarge"),
     ],
 )
 def test_wrong_claims_about_a_body_are_refused(server, s3, bucket, headers, code):
@@ -124,6 +123,8 @@ def test_an_object_needs_a_length(server, bucket):
     assert server.send("PUT", target, server.sign("PUT", target)).status == 411
     headers = server.sign("PUT", target, b"a", {"Transfer-Encoding": "chunked"})
     assert server.send("PUT", target, headers, b"1\r\na\r\n0\r\n\r\n").status == 411
+    # Some versions of libmicrohttpd take this number for "unknown", and others refuse it.
+    assert server.ask("PUT", target, b"a", {"Content-Length": str(2**64 - 1)}).status in (400, 413)
 
 
 def test_a_connection_goes_on_after_an_empty_put_that_expects_100(server, bucket):

@@ -9,6 +9,7 @@ import resource
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -351,3 +352,58 @@ def test_the_systemd_unit_starts_the_server(store):
     assert command == "serve"
     with Server(store, *(word for word in options if "$" not in word)) as server:
         assert server.ask("GET", "/_health").status == 200
+
+
+def test_random_histories_on_two_servers_match_a_model(store):
+    """Each thread owns its keys. Clients hang up at any point, and compaction runs meanwhile."""
+    sizes = [0, 900, 900, 70 * KIB, 400 * KIB, MIB + 5, 3 * MIB]
+
+    def act(server, generator, model, key):
+        data, target = generator.randbytes(generator.choice(sizes)), f"/bucket/{key}"
+        action = generator.randrange(8)
+        if action < 2:
+            assert server.ask("PUT", target, data).status == 200
+            model[key] = data
+        elif action == 2:
+            s3 = clients[server]
+            s3.complete_multipart_upload(**upload_parts(s3, "bucket", key, [data]))
+            model[key] = data
+        elif action == 3 and model:
+            source = generator.choice(sorted(model))
+            copy = {"x-amz-copy-source": f"bucket/{source}", "x-amz-metadata-directive": "REPLACE"}
+            assert server.ask("PUT", target, headers=copy).status == 200
+            model[key] = model[source]
+        elif action == 4:
+            assert server.ask("DELETE", target).status == 204
+            model.pop(key, None)
+        elif action == 5:
+            with start_put(server, target, len(data) + 1) as connection:
+                connection.sendall(data)
+        elif action == 6:
+            with start_get(server, target) as connection:
+                connection.recv(generator.choice([1, 100_000]))
+        else:
+            archive = server.ask("POST", "/bucket?batch", f'"{key}"'.encode()).body
+            assert archive[512:].startswith(model.get(key, b""))
+
+    def history(seed):
+        generator, model = random.Random(seed), {}
+        for _ in range(100):
+            key = f"{seed}/{generator.randrange(4)}"
+            act(generator.choice(servers), generator, model, key)
+            reply = generator.choice(servers).ask("GET", f"/bucket/{key}")
+            assert (None if reply.status == 404 else reply.body) == model.get(key)
+        return model
+
+    with Server(store) as first, Server(store) as second, ThreadPoolExecutor(6) as pool:
+        servers = [first, second]
+        clients = {server: server.client() for server in servers}
+        first.ask("PUT", "/bucket")
+        histories = [pool.submit(history, seed) for seed in range(6)]
+        while not all(future.done() for future in histories):
+            subprocess.run(store.command("compact"), capture_output=True, check=False)
+            time.sleep(0.2)
+    expected = {key: data for future in histories for key, data in future.result().items()}
+    store.run("compact")
+    assert store.contents("tw://bucket/") == expected
+    assert store.run("check").stderr == ""
