@@ -1,12 +1,21 @@
 #include "server/content.h"
 
+#include "base/io.h"
+
+#include <microhttpd.h>
+#include <sys/sendfile.h>
+
 /* Stays in a core's own cache between the read, the checksum and the send. */
 #define BUFFER_BYTES (256 * KIB)
 
-/* A run is verified whole before its first byte goes out, so it must be quick to read, and small
+/* One run is verified whole before its first byte goes out, so it must be quick to read, and small
  * beside the page cache, where it has to stay until it is sent. */
-#define RUN_MIN_BYTES MIB
-#define RUN_MAX_BYTES (128 * MIB)
+#define ONE_RUN_MIN_BYTES MIB
+#define ONE_RUN_MAX_BYTES (128 * MIB)
+#define RUNS_MIN_BYTES (32 * MIB)
+#define RUNS_STEP_BYTES (8 * MIB)
+/* In one turn of a loop. */
+#define SEND_BYTES MIB
 
 static tw_status fill_from_stream(request *r, char *to, size_t size, size_t *got)
 {
@@ -35,8 +44,11 @@ static s3_code refill(request *r)
 
 static s3_code verify_run(request *r)
 {
-    STORE(stream_verify_run(&r->reply.stream, &r->runner->reader, &r->error));
-    r->reply.from_file = true;
+    reply *p = &r->reply;
+    uint64_t size = stream_next_run(&p->stream).size;
+    size = p->way == BY_RUNS ? MIN(size, RUNS_STEP_BYTES) : size;
+    STORE(stream_verify_run(&p->stream, &r->runner->reader, size, &r->error));
+    p->verified = size;
     return S3_OK;
 }
 
@@ -47,8 +59,11 @@ s3_code content_begin(request *r, uint64_t length, fill_fn *fill)
     if (length == 0 || request_is_head(r)) {
         return S3_OK;
     }
-    if (!fill && length >= RUN_MIN_BYTES && length <= RUN_MAX_BYTES &&
-        !r->server->options.tls_cert && stream_is_one_run(&p->stream, &(int){0}, &(uint64_t){0})) {
+    if (!fill && !r->server->options.tls_cert && length >= ONE_RUN_MIN_BYTES) {
+        bool one = stream_next_run(&p->stream).size == length && length <= ONE_RUN_MAX_BYTES;
+        p->way = one ? BY_ONE_RUN : length >= RUNS_MIN_BYTES ? BY_RUNS : BY_COPY;
+    }
+    if (p->way != BY_COPY) {
         return request_then(r, ON_READER, verify_run);
     }
     p->fill = fill ? fill : fill_from_stream;
@@ -61,9 +76,36 @@ s3_code content_begin(request *r, uint64_t length, fill_fn *fill)
     return request_then(r, r->runner->view ? ON_LOOP : ON_READER, refill);
 }
 
+/* Sends what the socket takes now, and gives the byte after that. Sending that one makes
+ * libmicrohttpd wait for room, notice a failure, and count the connection as alive. */
+static size_t send_verified(request *r, char *to)
+{
+    reply *p = &r->reply;
+    if (p->verified > 0) {
+        int socket =
+            MHD_get_connection_info(r->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        stream_run run = stream_next_run(&p->stream);
+        off_t offset = (off_t)run.offset;
+        sendfile(socket, run.fd, &offset, MIN(p->verified - 1, SEND_BYTES));
+        size_t got = io_read_all(run.fd, to, 1, (uint64_t)offset) == 0;
+        uint64_t size = (uint64_t)offset - run.offset + got;
+        stream_skip(&p->stream, size);
+        /* After a failure, verifying again finds its cause. */
+        p->verified = got ? p->verified - size : 0;
+        if (got) {
+            return got;
+        }
+    }
+    request_then(r, ON_READER, p->stream.left > 0 ? verify_run : NULL);
+    return 0;
+}
+
 size_t content_take(request *r, char *to, size_t size)
 {
     reply *p = &r->reply;
+    if (p->way == BY_RUNS) {
+        return send_verified(r, to);
+    }
     size_t got = MIN(size, p->body.size - p->body_sent);
     if (got > 0) {
         memcpy(to, p->body.data + p->body_sent, got);

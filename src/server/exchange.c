@@ -62,6 +62,7 @@ static ssize_t pull(void *context, uint64_t position, char *to, size_t size)
         if (got > 0 || !steps_advance(r)) {
             return (ssize_t)got;
         }
+        return MHD_CONTENT_READER_END_OF_STREAM;
     }
     /* The status has gone out, so a body that ends early is all that can tell the client. */
     reply_report(r);
@@ -71,11 +72,20 @@ static ssize_t pull(void *context, uint64_t position, char *to, size_t size)
 static struct MHD_Response *make_response(request *r)
 {
     reply *p = &r->reply;
-    int fd = -1;
-    uint64_t offset = 0;
-    if (p->from_file && stream_is_one_run(&p->stream, &fd, &offset)) {
-        fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-        return fd < 0 ? NULL : MHD_create_response_from_fd_at_offset64(p->length, fd, offset);
+    if (p->way == BY_ONE_RUN) {
+        stream_run run = stream_next_run(&p->stream);
+        int fd = fcntl(run.fd, F_DUPFD_CLOEXEC, 0);
+        return fd < 0 ? NULL : MHD_create_response_from_fd_at_offset64(run.size, fd, run.offset);
+    }
+    if (p->way == BY_RUNS) {
+        struct MHD_Response *response =
+            MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 1, pull, r, NULL);
+        if (response) {
+            MHD_set_response_options(
+                response, MHD_RF_HTTP_VERSION_1_0_ONLY | MHD_RF_INSANITY_HEADER_CONTENT_LENGTH,
+                MHD_RO_END);
+        }
+        return response;
     }
     if (p->length > p->body.size) {
         return MHD_create_response_from_callback(p->length, MAX(p->block_bytes, 1), pull, r, NULL);
@@ -98,6 +108,9 @@ static enum MHD_Result respond(request *r)
     reply_header_word(r, "Server", "Tensorwell");
     if (request_header(r, "x-amz-rdma-token").data) {
         reply_header_word(r, "x-amz-rdma-reply", "501");
+    }
+    if (p->way == BY_RUNS) {
+        reply_header_number(r, "Content-Length", p->length);
     }
     if (r->server->stopping) {
         reply_header_word(r, "Connection", "close");

@@ -36,7 +36,12 @@ typedef struct reply {
     uint64_t length;
     stream stream;
     fill_fn *fill;
-    bool from_file; /* the stream is one run, and verified */
+    enum {
+        BY_COPY,
+        BY_ONE_RUN,
+        BY_RUNS
+    } way;             /* see content.h */
+    uint64_t verified; /* of the stream's next run */
     size_t block_bytes;
     uint64_t unfilled;
     size_t body_sent;

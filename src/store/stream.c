@@ -4,6 +4,8 @@
 #include "base/io.h"
 #include "base/memory.h"
 
+#include <errno.h>
+
 /* The checksums that a stream keeps at a time: 4 KiB, for 64 MiB of bytes. */
 #define WINDOW_BLOCKS 1024
 #define AHEAD_BYTES (4 * MIB)
@@ -55,7 +57,7 @@ static tw_status find_sums(stream *s, reader *r, uint64_t block, const uint32_t 
         *count = 1;
         return TW_OK;
     }
-    if (s->sums.size == 0 || block >= s->first_block + BUFFER_COUNT(s->sums, uint32_t)) {
+    if (block < s->first_block || block >= s->first_block + BUFFER_COUNT(s->sums, uint32_t)) {
         TRY(reader_load_sums(r, &p->extent, error));
         s->first_block = block;
         buffer_clear(&s->sums);
@@ -112,20 +114,25 @@ static tw_status read_some(stream *s, reader *r, char *to, size_t size, size_t *
     return TW_OK;
 }
 
+void stream_skip(stream *s, uint64_t size)
+{
+    piece *p = current(s);
+    s->left -= size;
+    p->first += (uint32_t)size;
+    if (p->first == p->end) {
+        segment_file_release(p->file);
+        s->at++;
+        buffer_clear(&s->sums);
+    }
+}
+
 tw_status stream_read(stream *s, reader *r, char *to, size_t size, size_t *got, tw_error *error)
 {
     for (*got = 0; *got < size;) {
         size_t count = 0;
         TRY(read_some(s, r, to + *got, size - *got, &count, error));
         *got += count;
-        s->left -= count;
-        piece *p = current(s);
-        p->first += (uint32_t)count;
-        if (p->first == p->end) {
-            segment_file_release(p->file);
-            s->at++;
-            buffer_clear(&s->sums);
-        }
+        stream_skip(s, count);
     }
     return TW_OK;
 }
@@ -162,40 +169,39 @@ void stream_read_ahead(stream *s)
     }
 }
 
-bool stream_is_one_run(const stream *s, int *fd, uint64_t *offset)
+stream_run stream_next_run(const stream *s)
 {
-    if (s->at + 1 != BUFFER_COUNT(s->pieces, piece)) {
-        return false;
-    }
-    *fd = current(s)->file->fd;
-    *offset = current(s)->extent.offset + current(s)->first;
-    return true;
+    const piece *p = current(s);
+    return (stream_run){p->file->fd, p->extent.offset + p->first, p->end - p->first};
 }
 
-static tw_status verify_mapped(const piece *p, reader *r, uint64_t start, size_t size,
+static tw_status verify_mapped(const piece *p, uint64_t start, size_t size, const uint32_t *sums,
                                tw_error *error)
 {
     const extent *e = &p->extent;
-    const uint32_t *sums = BUFFER_ITEMS(r->sums, uint32_t) + start / BLOCK_BYTES;
     size_t lead = (e->offset + start) % memory_page_bytes();
     void *address = NULL;
     /* Populating reports a page that cannot be read, where touching it would raise a signal. */
     int code = io_map(p->file->fd, e->offset + start - lead, lead + size, &address);
     code = code ? code : io_populate(address, lead + size);
-    tw_status status = code ? fail_errno(error, code, "cannot read segment %u", e->segment)
-                            : verify(e, (const char *)address + lead, size, sums, error);
+    tw_status status = code == EFAULT ? fail_cut_short(e->segment, error)
+                       : code ? fail_errno(error, code, "cannot read segment %u", e->segment)
+                              : verify(e, (const char *)address + lead, size, sums, error);
     io_unmap(address, lead + size);
     return status;
 }
 
-tw_status stream_verify_run(const stream *s, reader *r, tw_error *error)
+tw_status stream_verify_run(stream *s, reader *r, uint64_t size, tw_error *error)
 {
     const piece *p = current(s);
     reader_borrow(r, p->extent.segment, p->file->fd);
-    TRY(reader_load_sums(r, &p->extent, error));
-    uint64_t end = MIN(align_up(p->end, BLOCK_BYTES), p->extent.size);
-    for (uint64_t at = align_down(p->first, BLOCK_BYTES); at < end; at += MAP_BYTES) {
-        TRY(verify_mapped(p, r, at, MIN(end - at, MAP_BYTES), error));
+    uint64_t end = MIN(align_up(p->first + size, BLOCK_BYTES), p->extent.size);
+    for (uint64_t at = align_down(p->first, BLOCK_BYTES), step = 0; at < end; at += step) {
+        const uint32_t *sums = NULL;
+        uint64_t count = 0;
+        TRY(find_sums(s, r, at / BLOCK_BYTES, &sums, &count, error));
+        step = MIN(MIN(end - at, MAP_BYTES), count * BLOCK_BYTES);
+        TRY(verify_mapped(p, at, step, sums, error));
     }
     return TW_OK;
 }

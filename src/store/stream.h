@@ -32,11 +32,22 @@ size_t stream_round(const stream *s, size_t size);
 /* Starts reading what comes next into the page cache. It may wait. */
 void stream_read_ahead(stream *s);
 
-/* Whether all that is left lies in one run of one file, and where. */
-bool stream_is_one_run(const stream *s, int *fd, uint64_t *offset);
+/* Some bytes that follow each other in one file. */
+typedef struct stream_run {
+    int fd;
+    uint64_t offset;
+    uint64_t size;
+} stream_run;
 
-/* Brings that run into the page cache and verifies it there, without a copy. It waits. */
-tw_status stream_verify_run(const stream *s, reader *r, tw_error *error);
+/* The run that comes next. The stream must not be at its end. */
+stream_run stream_next_run(const stream *s);
+
+/* Brings the start of that run into the page cache, and verifies it there without a copy. It waits.
+ */
+tw_status stream_verify_run(stream *s, reader *r, uint64_t size, tw_error *error);
+
+/* Passes over bytes of that run, which the caller has taken from the file. */
+void stream_skip(stream *s, uint64_t size);
 
 /* Leaves it empty. */
 void stream_close(stream *s);

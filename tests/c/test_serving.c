@@ -215,7 +215,7 @@ static tw_status read_range(uint64_t first, uint64_t size, bool in_place)
     reader r = {.store = fx.store};
     stream s = {0};
     assert_ok(add_range(&s, &r, first, size));
-    tw_status status = in_place ? stream_verify_run(&s, &r, &fx.error)
+    tw_status status = in_place ? stream_verify_run(&s, &r, size, &fx.error)
                                 : stream_read(&s, &r, bytes, size, &(size_t){0}, &fx.error);
     stream_close(&s);
     reader_close(&r);

@@ -1,6 +1,7 @@
 """Uploads in parts."""
 
 import hashlib
+import http.client
 import random
 import time
 
@@ -47,6 +48,32 @@ def test_completing_joins_the_parts_and_copies_nothing(server, s3, bucket):
     assert s3.complete_multipart_upload(**upload)["ETag"] == etag
     with refused("NoSuchUpload"):
         s3.list_parts(**names_of(upload))
+
+
+def test_a_long_reply_of_many_parts_is_exact_or_ends_early(store):
+    parts = [random.Random(i).randbytes([5 * MIB + i, 9 * MIB + 1][i == 3]) for i in range(7)] + [
+        b"x"
+    ]
+    whole = b"".join(parts)
+    with Server(store, "--timeout", 2) as server:
+        s3 = server.client()
+        s3.create_bucket(Bucket="bucket")
+        s3.complete_multipart_upload(**upload_parts(s3, "bucket", "k", parts))
+        assert read(s3, "bucket", "k") == whole
+        store.evict()
+        reply = server.ask("GET", "/bucket/k", headers={"Range": f"bytes=77-{len(whole) - 9}"})
+        assert (reply.body, reply.headers["Transfer-Encoding"]) == (whole[77:-8], None)
+        assert reply.headers.get_all("Content-Length") == [str(len(whole) - 85)]
+
+        stalled = s3.get_object(Bucket="bucket", Key="k")["Body"]
+        eventually(lambda: server.metric("requests_total", status="cut_off") == 1)
+        stalled.close()
+        assert server.metric("requests_total", operation="GetObject", status="2xx") == 2
+
+        store.flip_bit(parts[5][:100], 50)
+        with pytest.raises(http.client.IncompleteRead) as caught:
+            server.ask("GET", "/bucket/k")
+        assert caught.value.partial == b"".join(parts[:5])
 
 
 @pytest.mark.parametrize(
