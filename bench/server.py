@@ -23,7 +23,8 @@ from servers import BUCKET, CLIENT_CORE, Server
 KIB, MIB = 1 << 10, 1 << 20
 OBJECTS = {"small": (10_000, 2 * KIB), "medium": (2_000, 110 * KIB), "large": (4, 64 * MIB)}
 PAGE_KEYS = BATCH_KEYS = 1000
-PUT_KEYS = 200_000
+SECONDS = 2
+PUT_KEYS = 30_000 * SECONDS  # more than a run can send, so that none repeats
 PART_BYTES = 8 * MIB
 STARTERS = ["tensorwell", "minio", "seaweedfs", "garage", "nginx"]
 
@@ -152,7 +153,7 @@ def load(server: Server, path: Path, work: Work, seconds: int) -> dict:
     return result
 
 
-def measure(server: Server, kind: str, root: Path, turn: int, seconds: int) -> tuple[float, float]:
+def measure(server: Server, kind: str, root: Path, turn: int) -> tuple[float, float]:
     """Units for each second of the server's CPU, and of the clock."""
     work, path = WORKS[kind], root / "requests"
     with path.open("wb") as file:
@@ -161,7 +162,7 @@ def measure(server: Server, kind: str, root: Path, turn: int, seconds: int) -> t
     os.sync()
     if kind != "put":
         load(server, path, work, 1)
-    result = load(server, path, work, seconds)
+    result = load(server, path, work, SECONDS)
     # Large replies that were under way at the end count for what had arrived.
     units = result["bytes"] / 1e9 if work.unit == "GB" else result["requests"] * work.count
     return units / result["cpu"], units / result["seconds"]
@@ -196,8 +197,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--servers", nargs="+", choices=STARTERS, default=STARTERS)
     parser.add_argument("--work", nargs="+", choices=list(WORKS), default=list(WORKS))
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=4)
+    parser.add_argument("--runs", type=int, default=7)
     given = parser.parse_args()
     with scratch() as name, ExitStack() as stack:
         root, started, single = Path(name), [], {}
@@ -210,7 +210,7 @@ def main() -> None:
             results = {server.name: [] for server in started if takes_part(server, kind)}
             for turn in range(given.runs):
                 for server in (s for s in started if s.name in results):
-                    results[server.name].append(measure(server, kind, root, turn, given.seconds))
+                    results[server.name].append(measure(server, kind, root, turn))
             figures = report(kind, results, single)
             single = figures if kind == "small" else single
 

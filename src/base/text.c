@@ -32,6 +32,13 @@ static size_t character_size(slice text, uint32_t *value)
 
 bool text_is_utf8(slice text)
 {
+    /* Most names are ASCII, which passes eight bytes at a time. */
+    for (uint64_t word = 0; text.size >= sizeof word; text = slice_from(text, sizeof word)) {
+        memcpy(&word, text.data, sizeof word);
+        if (word & 0x8080808080808080U) {
+            break;
+        }
+    }
     while (text.size > 0) {
         uint32_t value = 0;
         size_t size = (uint8_t)text.data[0] < 0x80 ? 1 : character_size(text, &value);

@@ -9,11 +9,12 @@
 #define BASE64_MAX_BYTES 64
 #define TIME_TEXT_BYTES 48
 
+/* A bit for each of "-._~", the digits and the letters. */
+static const uint64_t unreserved[4] = {0x03ff600000000000U, 0x47fffffe87fffffeU};
+
 static bool is_unreserved(char c)
 {
-    /* Without branches, which hex digits and random names would mispredict. */
-    return ((uint8_t)((c | 0x20) - 'a') < 26) | ((uint8_t)(c - '0') < 10) | (c == '-') |
-           (c == '.') | (c == '_') | (c == '~');
+    return unreserved[(uint8_t)c / 64] >> (uint8_t)c % 64 & 1;
 }
 
 void uri_encode(buffer *out, slice text, bool keep_slashes)

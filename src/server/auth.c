@@ -114,12 +114,28 @@ static s3_code split_credential(request *r, claim *c)
     return S3_OK;
 }
 
+/* Requests that follow each other were mostly signed in the same second. */
+static bool decode_time(loop *l, slice text, int64_t *seconds)
+{
+    if (text.size != sizeof l->signed_at - 1) {
+        return false;
+    }
+    if (!slice_is(text, l->signed_at)) {
+        if (!time_decode(text, TIME_SIGNED, &l->signed_at_s)) {
+            return false;
+        }
+        memcpy(l->signed_at, text.data, text.size);
+    }
+    *seconds = l->signed_at_s;
+    return true;
+}
+
 static s3_code check_time(request *r, const claim *c)
 {
     const sigv4_request *part = &c->signed_part;
     int64_t now = clock_ns(CLOCK_REALTIME) / NS_PER_S;
     int64_t then = 0;
-    if (!time_decode(part->time, TIME_SIGNED, &then)) {
+    if (!decode_time(r->loop, part->time, &then)) {
         return refuse(r, S3_AccessDenied,
                       "AWS authentication requires a valid Date or x-amz-date header");
     }

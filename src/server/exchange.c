@@ -15,6 +15,7 @@
 /* A client that is still sending may lose an early answer to the reset that follows it. So a
  * refused body up to this size is read to its end first. */
 #define DRAIN_BYTES (64 * MIB)
+#define USUAL_HEADERS_BYTES 512
 
 static s3_code begin(request *r, const char *method, const char *path)
 {
@@ -46,6 +47,7 @@ static request *request_start(loop *l, struct MHD_Connection *connection, const 
     r->reply.status = 200;
     hex_encode(&(uint64_t){__builtin_bswap64(l->next_id++)}, sizeof l->next_id, r->id);
     l->active++;
+    buffer_reserve(&r->reply.headers, USUAL_HEADERS_BYTES);
     r->code = begin(r, method, path);
     return r;
 }

@@ -13,8 +13,9 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-/* Holds a request's headers, and then its reply's. */
-#define CONNECTION_BYTES (32 * KIB)
+/* Holds a request's headers, and then its reply's. libmicrohttpd clears it one and a half times for
+ * each request, so twice this size shows in the rate of small reads. */
+#define CONNECTION_BYTES (16 * KIB)
 #define HANGUPS_EVERY_MS 500
 #define HANGUPS_AT_ONCE 256
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"

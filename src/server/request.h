@@ -10,7 +10,7 @@
 #include "server/state.h"
 #include "store/stream.h"
 
-#define HEADERS_MAX_BYTES (16 * KIB)
+#define HEADERS_MAX_BYTES (12 * KIB)
 #define REQUEST_ID_DIGITS 16
 
 typedef enum place {

@@ -62,10 +62,12 @@ typedef struct loop {
     view view;
     runner runner;
     keyring *keys;
-    bool keys_checked;      /* in this turn */
-    request_list to_commit; /* at the end of this turn */
-    unsigned active;        /* requests */
-    unsigned away;          /* those that another thread has */
+    bool keys_checked;                         /* in this turn */
+    request_list to_commit;                    /* at the end of this turn */
+    unsigned active;                           /* requests */
+    unsigned away;                             /* those that another thread has */
+    char signed_at[sizeof "20260101T000000Z"]; /* the latest request's time, as text and number */
+    int64_t signed_at_s;
     uint64_t next_id;
     int64_t hangups_at_ns;
 } loop;

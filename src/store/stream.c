@@ -92,6 +92,12 @@ static tw_status read_some(stream *s, reader *r, char *to, size_t size, size_t *
     const uint32_t *sums = NULL;
     uint64_t count = 0;
     reader_borrow(r, e->segment, p->file->fd);
+    /* The record has the checksum of a whole extent, so that needs no table. */
+    if (p->first == 0 && MIN(p->end, size) == e->size) {
+        *got = e->size;
+        TRY(reader_read_raw(r, e->segment, e->offset, to, e->size, error));
+        return crc32c(to, e->size) == e->crc ? TW_OK : fail_mismatch(e->segment, error);
+    }
     TRY(find_sums(s, r, p->first / BLOCK_BYTES, &sums, &count, error));
 
     uint64_t start = align_down(p->first, BLOCK_BYTES);

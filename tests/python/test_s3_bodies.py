@@ -180,7 +180,7 @@ def test_a_huge_document_is_refused(server, bucket):
     )
 
 
-@pytest.mark.parametrize(("size", "status"), [(20_000, 400), (40_000, 431)])
+@pytest.mark.parametrize(("size", "status"), [(13_000, 400), (20_000, 431)])
 def test_oversized_headers_are_refused(server, bucket, size, status):
     assert server.ask("GET", f"/{bucket}", headers={"Padding": "p" * size}).status == status
     assert server.ask("GET", f"/{bucket}").status == 200
