@@ -16,6 +16,8 @@
  * refused body up to this size is read to its end first. */
 #define DRAIN_BYTES (64 * MIB)
 #define USUAL_HEADERS_BYTES 512
+/* Larger replies go out at once, while their bytes are in the cache. */
+#define BURST_REPLY_BYTES (8 * KIB)
 
 static s3_code begin(request *r, const char *method, const char *path)
 {
@@ -191,8 +193,16 @@ enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection
     if (r->phase == AT_BODY && r->code == S3_OK) {
         request_then(r, payload_is_small(&r->payload) ? ON_LOOP : ON_WRITER, route_run);
     }
+    bool fresh = r->phase == AT_BODY;
     r->phase = AT_WORK;
-    return steps_advance(r) ? respond(r) : MHD_YES;
+    if (!steps_advance(r)) {
+        return MHD_YES;
+    }
+    /* Without a response, libmicrohttpd asks again in the next turn. So a busy loop works on all
+     * its requests and then sends all the replies, which keeps either code in the cache, and wakes
+     * a client once rather than for each. */
+    bool later = fresh && l->finished++ > 0 && r->reply.length <= BURST_REPLY_BYTES;
+    return later ? MHD_YES : respond(r);
 }
 
 void exchange_free(request *r)

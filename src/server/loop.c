@@ -148,6 +148,7 @@ static void *loop_work(void *argument)
         take_mail(l);
         point_out_hangups(l);
         l->keys_checked = false;
+        l->finished = 0;
         MHD_run(l->daemon);
         if (l->to_commit.first) {
             pool_submit(&s->committer, &l->to_commit);

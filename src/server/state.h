@@ -63,6 +63,7 @@ typedef struct loop {
     runner runner;
     keyring *keys;
     bool keys_checked;                         /* in this turn */
+    unsigned finished;                         /* requests whose work it did itself, in this turn */
     request_list to_commit;                    /* at the end of this turn */
     unsigned active;                           /* requests */
     unsigned away;                             /* those that another thread has */
