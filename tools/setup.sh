@@ -18,7 +18,9 @@ for group in "$@"; do
     demo) system+=(dataset-fashion-mnist) ;;
     test)
         system+=(libcmocka-dev dataset-fashion-mnist openssl)
-        python+=(pytest hypothesis boto3 awscrt 's3fs>=2025' pyarrow prometheus-client)
+        # s3fs needs an older boto3 than the latest, and pip does not find one that fits by itself.
+        python+=(pytest hypothesis boto3==1.43.117 aiobotocore==3.10.0 s3fs==2026.9.0 awscrt pyarrow
+            prometheus-client)
         ;;
     bench) system+=(wrk nginx-light) ;;
     torch) python+=(torch) ;;
