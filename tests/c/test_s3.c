@@ -73,6 +73,9 @@ static buffer example_body(void)
     buffer_add_text(&body,
                     "x-amz-checksum-crc32c:sOO8/Q==\r\nx-amz-trailer-signature:"
                     "d81f82fc3505edab99d459891051a732e8730629a2e4a59689829ca17fe2e435\r\n\r\n");
+    if (!body.data) {
+        abort();
+    }
     return body;
 }
 

@@ -17,7 +17,7 @@ static int serving_open(void **state)
 {
     fixture_open(state);
     shared = (spool){fx.store, PTHREAD_MUTEX_INITIALIZER, {NULL}};
-    files = (segment_files){fx.store, PTHREAD_MUTEX_INITIALIZER, {NULL}};
+    files = (segment_files){fx.store, .mutex = PTHREAD_MUTEX_INITIALIZER};
     assert_ok(transaction_open(&txn, fx.store, &fx.error));
     return 0;
 }

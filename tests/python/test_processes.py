@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from support import own_mounts, check_epoch, read_tree, varied_files, write_tree
+from support import check_epoch, own_mounts, read_tree, varied_files, write_tree
 
 import tensorwell as tw
 

@@ -67,7 +67,8 @@ def test_a_signature_covers_the_whole_request(server, s3, bucket):
             "AuthorizationHeaderMalformed",
         ),
         (
-            "AWS4-HMAC-SHA256 Credential=test/20260101/r/ec2/aws4_request,SignedHeaders=host,Signature=0",
+            "AWS4-HMAC-SHA256 Credential=test/20260101/r/ec2/aws4_request,"
+            "SignedHeaders=host,Signature=0",
             "AuthorizationHeaderMalformed",
         ),
     ],
@@ -148,7 +149,7 @@ def test_every_operation_honours_a_limited_key(server, s3, bucket, limited):
     parts = [(method, f"?uploadId={theirs}") for method in ["GET", "POST", "DELETE"]]
     parts += [("PUT", f"?partNumber=1&uploadId={theirs}")]
     attempts = [("GET", f"/{key}{q}") for key in ["secret", "in2/a", "out/a", "no"] for q in reads]
-    attempts += [("GET", f"/in/../secret"), *(("GET", q) for q in [*listings, "?tagging", "?acl"])]
+    attempts += [("GET", "/in/../secret"), *(("GET", q) for q in [*listings, "?tagging", "?acl"])]
     attempts += [(method, f"/{key}{q}") for key in ["in/a", "secret"] for method, q in writes]
     attempts += [(method, f"/secret{q}") for method, q in parts]
     attempts += [("DELETE", ""), ("PUT", "?acl"), ("PUT", "?tagging"), ("PUT", "/out/a?acl")]

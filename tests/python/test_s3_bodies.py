@@ -158,7 +158,7 @@ LAUGHS = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(9))
         "<Delete><Object><Key>k</Key></Object><Object></Object></Delete>",
         "<Delete><Object><Key>k</Key><Unknown/></Object></Delete>",
         f'<!DOCTYPE d [<!ENTITY e0 "k">{LAUGHS}]><Delete><Object><Key>&e9;</Key></Object></Delete>',
-        '<!DOCTYPE d [<!ENTITY e SYSTEM "keys.json">]><Delete><Object><Key>&e;</Key></Object></Delete>',
+        '<!DOCTYPE d [<!ENTITY e SYSTEM "k">]><Delete><Object><Key>&e;</Key></Object></Delete>',
         "<Delete>" + "<a>" * 100_000,
         f"<Delete><Object><Key>{'k' * 100_000}</Key></Object></Delete>",
         "<Delete "

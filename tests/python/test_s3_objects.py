@@ -212,7 +212,7 @@ def test_a_read_sees_every_write_before_it_from_any_process(server, s3, bucket):
 def test_delete_objects_takes_a_crc32_alone_and_reports_each_key(server, s3, bucket):
     for key in ["a", "<b>", " c "]:
         s3.put_object(Bucket=bucket, Key=key)
-    body = "<Delete><Object><Key>a</Key></Object></Delete>".encode()
+    body = b"<Delete><Object><Key>a</Key></Object></Delete>"
     target = f"/{bucket}?delete"
     assert (
         server.ask("POST", target, body, {"x-amz-checksum-crc32": "AAAAAA=="}).code == "BadDigest"
