@@ -76,7 +76,7 @@ s3_code get_attributes(request *r)
     bool wanted[ATTRIBUTES] = {false};
     object o;
     CHECK(take_wanted(r, wanted));
-    CHECK(read_object(r, r->name, &o));
+    CHECK(find_readable(r, r->name, &o));
     CHECK(check_read_conditions(r, "", &o, &(bool){false}));
     reply_header_time(r, "Last-Modified", o.facts.modified_ns);
     buffer *out = reply_document(r, "GetObjectAttributesResponse");

@@ -33,7 +33,7 @@ static s3_code take_source(request *r, url *source)
 static s3_code find_source(request *r, url source, object *o)
 {
     bool unchanged = false;
-    CHECK(read_object(r, source, o));
+    CHECK(find_readable(r, source, o));
     CHECK(check_read_conditions(r, "x-amz-copy-source-", o, &unchanged));
     return unchanged ? S3_PreconditionFailed : S3_OK;
 }

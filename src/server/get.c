@@ -160,7 +160,7 @@ s3_code get_object(request *r)
     object o;
     bool unchanged = false;
     reply_clear(&r->reply);
-    CHECK(read_object(r, r->name, &o));
+    CHECK(find_readable(r, r->name, &o));
     CHECK(check_read_conditions(r, "", &o, &unchanged));
     CHECK(describe(r, &o));
     if (unchanged) {

@@ -52,7 +52,7 @@ s3_code require_object(request *r, const bucket_info *bucket, slice key, object 
     return found ? S3_OK : (fail_no_key(r, key), S3_NoSuchKey);
 }
 
-s3_code read_object(request *r, url name, object *o)
+s3_code find_readable(request *r, url name, object *o)
 {
     bucket_info bucket;
     bool by_key = key_allows(r->key, RIGHT_READ, name, false);

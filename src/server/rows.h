@@ -14,7 +14,7 @@ s3_code require_object(request *r, const bucket_info *bucket, slice key, object 
 
 /* The same for a reader, who needs a key that allows it, or else a public bucket and an object
  * that is not marked private. */
-s3_code read_object(request *r, url name, object *o);
+s3_code find_readable(request *r, url name, object *o);
 
 s3_code fail_no_key(request *r, slice key);
 s3_code check_version_id(request *r, slice id);

@@ -89,8 +89,10 @@ def test_tar_unpacks_a_list_that_was_saved_on_windows(server, bucket, tmp_path):
         '{"key": 1}',
         '{"key": "k", "offset": 1}',
         '{"key": "k", "range": "5-"}',
-    ]
-    + [json.dumps("k" * 1025), "[" * 5000, '"\\u0000"'],
+        json.dumps("k" * 1025),
+        "[" * 5000,
+        '"\\u0000"',
+    ],
     ids=range(10),
 )
 def test_a_bad_line_is_named(server, bucket, line):
