@@ -17,7 +17,9 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE TW_VERSION="${PROJECT_VERSION}")
-add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-unused-parameter)
+# Zero is the default of every struct's fields.
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-unused-parameter
+                    -Wno-missing-field-initializers)
 if(TW_SANITIZE)
   add_compile_options(-fsanitize=${TW_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TW_SANITIZE})
@@ -27,30 +29,32 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal libcrypto>=3)
-pkg_check_modules(SERVER_LIBRARIES REQUIRED IMPORTED_TARGET jansson expat libarchive
-                  libmicrohttpd>=0.9.75)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal libcrypto>=3 jansson
+                  expat libcurl inih libjpeg spng)
+pkg_check_modules(PROGRAM_LIBRARIES REQUIRED IMPORTED_TARGET libarchive libmicrohttpd>=0.9.75)
 find_path(DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
 include(cmake/nvidia.cmake)
 
 # The command line and the Python extension link this statically, so they may use what is private.
 file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-file(GLOB server_sources CONFIGURE_DEPENDS src/s3/*.c src/server/*.c)
-list(REMOVE_ITEM core_sources ${cli_sources} ${server_sources})
+file(GLOB program_sources CONFIGURE_DEPENDS src/copy/*.c src/server/*.c)
+list(REMOVE_ITEM core_sources ${cli_sources} ${program_sources})
 add_library(core OBJECT ${core_sources} ${KERNELS})
 target_include_directories(core PUBLIC include src)
 target_link_libraries(
   core
-  PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS}
+  PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m
   PRIVATE nvidia_headers)
+# GCC vectorises loops of unknown length only at this level.
+set_source_files_properties(src/feed/resample.c PROPERTIES COMPILE_OPTIONS -O3)
 
-# Apart, so that a program that only reads or writes data loads no HTTP server.
-add_library(server OBJECT ${server_sources})
-target_link_libraries(server PUBLIC core PkgConfig::SERVER_LIBRARIES)
+# Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.
+add_library(program OBJECT ${program_sources})
+target_link_libraries(program PUBLIC core PkgConfig::PROGRAM_LIBRARIES)
 
 add_executable(cli ${cli_sources})
-target_link_libraries(cli PRIVATE core server)
+target_link_libraries(cli PRIVATE core program)
 set_target_properties(cli PROPERTIES OUTPUT_NAME tensorwell)
 
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)

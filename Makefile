@@ -81,6 +81,7 @@ bench-server: all
 
 bench-gpu:
 	$(GPU_SETUP) python3 bench/gpu.py
+	$(GPU_SETUP) python3 bench/images.py
 
 wheel:
 	@tools/setup.sh build wheel

@@ -79,12 +79,6 @@ def link_rates() -> list[float]:
     return [len(host) / harness.timed(copy) / 1e9 for _ in range(5)]
 
 
-def confine(cores: set[int]) -> None:
-    """Every thread of this process, the driver's too; new threads inherit it."""
-    for thread in Path("/proc/self/task").iterdir():
-        os.sched_setaffinity(int(thread.name), cores)
-
-
 def bench_warm(files: Path, store: Path) -> None:
     usual = show(
         "warm: DataLoader, as usually written", dataloader_rates(UsualFiles(files)), "samples/s"
@@ -95,7 +89,7 @@ def bench_warm(files: Path, store: Path) -> None:
     link = show("pinned copy to the GPU", link_rates(), "GB/s")
 
     cores = os.sched_getaffinity(0)
-    confine(set(sorted(cores)[:2]))
+    harness.confine(set(sorted(cores)[:2]))
     start = time.perf_counter()
     with tw.Loader(URL, BATCH_SIZE, store=store) as loader:
         show("warm: open the loader", [time.perf_counter() - start], "s")
@@ -104,7 +98,7 @@ def bench_warm(files: Path, store: Path) -> None:
         rates = [harness.epoch_rate(loader) for _ in range(20)]
         used = (time.process_time() - start_cpu) / (time.perf_counter() - start)
         ours = show("warm: loader on 2 cores, later epochs", rates, "samples/s", paths(loader))
-    confine(cores)
+    harness.confine(cores)
     show("  cores busy, the consumer included", [used], "")
     show("  against the usual DataLoader (target: 20)", [ours / usual], "x")
     show("  against the DataLoader that reads whole batches", [ours / tuned], "x")

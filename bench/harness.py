@@ -60,6 +60,12 @@ def evict(files: Iterable[Path]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def confine(cores: set[int]) -> None:
+    """Every thread of this process, the driver's too; new threads inherit it."""
+    for thread in Path("/proc/self/task").iterdir():
+        os.sched_setaffinity(int(thread.name), cores)
+
+
 def timed(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()

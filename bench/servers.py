@@ -64,6 +64,15 @@ class Server:
             mac = hmac.digest(mac, part.encode(), "sha256")
         return f"{path}?{text}&X-Amz-Signature={mac.hex()}"
 
+    def variables(self) -> dict[str, str]:
+        return {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+            "AWS_REGION": REGION,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
     def connect(self) -> http.client.HTTPConnection:
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=120, blocksize=1 << 20)
 
@@ -99,10 +108,13 @@ def until_it_works(work) -> None:
 
 
 @contextmanager
-def running(name: str, port: int, folder: Path, command: list, **variables) -> Iterator[Server]:
+def running(
+    name: str, port: int, folder: Path, command: list, one_core: bool = True, **variables
+) -> Iterator[Server]:
+    confined = ["taskset", "-c", str(SERVER_CORE)] if one_core else []
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(
-            ["taskset", "-c", str(SERVER_CORE), *map(str, command)],
+            [*confined, *map(str, command)],
             cwd=folder,
             env=os.environ | {"AWS_EC2_METADATA_DISABLED": "true"} | variables,
             stdout=log,
@@ -119,11 +131,11 @@ def running(name: str, port: int, folder: Path, command: list, **variables) -> I
 
 
 @contextmanager
-def tensorwell(folder: Path, *options: str) -> Iterator[Server]:
+def tensorwell(folder: Path, *options: str, one_core: bool = True) -> Iterator[Server]:
     (port,) = free_ports(1)
     command = ["tensorwell", "serve", "--store", folder / "store", "--listen", f"127.0.0.1:{port}"]
     keys = {"TENSORWELL_ACCESS_KEY": ACCESS_KEY, "TENSORWELL_SECRET_KEY": SECRET_KEY}
-    with running("Tensorwell", port, folder, [*command, *options], **keys) as server:
+    with running("Tensorwell", port, folder, [*command, *options], one_core, **keys) as server:
         until_it_works(lambda: server.ask("PUT"))
         yield server
 

@@ -13,15 +13,18 @@ endif()
 set(only_there PATHS ${NVIDIA_ROOTS} NO_DEFAULT_PATH NO_CACHE REQUIRED)
 find_path(CUDA_HEADERS cuda.h PATH_SUFFIXES cuda_runtime/include ${only_there})
 find_path(CUFILE_HEADERS cufile.h PATH_SUFFIXES cu13/include ${only_there})
+find_path(NVJPEG_HEADERS nvjpeg.h PATH_SUFFIXES nvjpeg/include ${only_there})
 find_file(NVRTC_LIBRARY libnvrtc.so.12 PATH_SUFFIXES cuda_nvrtc/lib ${only_there})
 
 add_library(nvidia_headers INTERFACE)
-target_include_directories(nvidia_headers SYSTEM INTERFACE ${CUDA_HEADERS} ${CUFILE_HEADERS})
+target_include_directories(nvidia_headers SYSTEM INTERFACE ${CUDA_HEADERS} ${NVJPEG_HEADERS}
+                                                           ${CUFILE_HEADERS})
 
 set(KERNELS ${PROJECT_BINARY_DIR}/kernels.c)
 add_custom_command(
   OUTPUT ${KERNELS}
   COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/compile_kernels.py ${NVRTC_LIBRARY}
-          ${PROJECT_SOURCE_DIR}/src/gpu/gather.cu ${KERNELS}
-  DEPENDS tools/compile_kernels.py src/gpu/gather.cu src/gpu/piece.h
+          ${PROJECT_SOURCE_DIR}/src/gpu/kernels.cu ${KERNELS}
+  DEPENDS tools/compile_kernels.py src/gpu/kernels.cu src/gpu/gather.cu src/gpu/piece.h
+          src/gpu/resample.cu src/gpu/resample.h
   COMMENT "Compiling the kernels")

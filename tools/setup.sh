@@ -11,8 +11,9 @@ for group in "$@"; do
     build)
         system+=(gcc libc6-dev cmake ninja-build pkg-config python3-dev python3-venv libsqlite3-dev
             liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev libexpat1-dev
-            libmicrohttpd-dev libarchive-dev)
-        mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*' pyproject.toml)
+            libmicrohttpd-dev libarchive-dev libcurl4-openssl-dev libinih-dev libjpeg-dev
+            libspng-dev zlib1g-dev)
+        mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*==[^"]*' pyproject.toml)
         python+=(numpy)
         ;;
     demo) system+=(dataset-fashion-mnist) ;;
@@ -20,10 +21,10 @@ for group in "$@"; do
         system+=(libcmocka-dev dataset-fashion-mnist openssl)
         # s3fs needs an older boto3 than the latest, and pip does not find one that fits by itself.
         python+=(pytest hypothesis boto3==1.43.117 aiobotocore==3.10.0 s3fs==2026.9.0 awscrt pyarrow
-            prometheus-client)
+            prometheus-client pillow)
         ;;
     bench) system+=(wrk nginx-light) ;;
-    torch) python+=(torch) ;;
+    torch) python+=(torch torchvision scikit-image) ;;
     lint)
         system+=(libcmocka-dev clang-format clang-tidy)
         python+=(ruff==0.17.8 mypy==2.5.0)

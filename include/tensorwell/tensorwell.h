@@ -1,8 +1,8 @@
 /* Tensorwell: an object store for AI data, and a path from it to GPU memory and back.
  *
- * Addresses   `tw://bucket/key` names objects in a store; anything else is a path to plain files.
- * Errors      A call that can fail returns a status and describes the failure in `error`, which
- *             may be NULL.
+ * Addresses   `tw://bucket/key` names objects in a store, and `s3://bucket/key` objects to read
+ * from S3, configured as AWS's tools are. Anything else is a path to plain files. Errors      A
+ * call that can fail returns a status and describes the failure in `error`, which may be NULL.
  * Options     Option structs start with their own size, so that they can grow. Zero is every
  *             field's default, and so is a NULL pointer to the struct:
  *                 tw_loader_options options = {.struct_size = sizeof options, .batch_size = 64};
@@ -33,9 +33,9 @@ typedef enum tw_status {
     TW_DENIED = 3,      /* no permission, or a read-only store */
     TW_NO_SPACE = 4,    /* the disk is full */
     TW_NO_MEMORY = 5,   /* host or GPU memory ran out */
-    TW_IO = 6,          /* the system failed a read, a write or a sync */
-    TW_CORRUPT = 7,     /* stored bytes are damaged or missing */
-    TW_CHANGED = 8,     /* a plain file changed while it was read */
+    TW_IO = 6,          /* the system or a server failed a read, a write or a sync */
+    TW_CORRUPT = 7,     /* stored bytes are damaged or missing, or a sample does not decode */
+    TW_CHANGED = 8,     /* a plain file or an S3 object changed while it was read */
     TW_UNSUPPORTED = 9, /* a newer format, or a forced path that cannot run here */
     TW_GPU = 10,        /* there is no such GPU, or its driver failed */
     TW_CANCELLED = 11,
@@ -129,6 +129,12 @@ typedef struct tw_transfer_stats {
     uint64_t pinned_peak_bytes;
     uint64_t fallbacks;        /* times that a path refused a file, which then took another */
     char fallback_reason[512]; /* the latest */
+
+    /* Of a loader that reads from S3. */
+    uint64_t s3_requests;
+    uint64_t s3_retries;
+    uint64_t s3_bytes;     /* of objects, received */
+    uint64_t cached_bytes; /* served by the cache instead */
 } tw_transfer_stats;
 
 typedef struct tw_transfer tw_transfer;
@@ -138,8 +144,8 @@ TW_API tw_status tw_transfer_open(const tw_transfer_options *options, tw_transfe
 TW_API void tw_transfer_get_stats(tw_transfer *transfer, tw_transfer_stats *stats);
 TW_API void tw_transfer_close(tw_transfer *transfer);
 
-/* One version of a stored object, whatever is committed later; or a plain file, whose reads fail
- * with TW_CHANGED once it changes. Close it before its transfer. */
+/* One version of a stored object, whatever is committed later; or a plain file or an S3 object,
+ * whose reads fail with TW_CHANGED once it changes. Close it before its transfer. */
 typedef struct tw_object tw_object;
 
 TW_API tw_status tw_object_open(tw_transfer *transfer, const char *url, tw_object **object,
@@ -172,6 +178,42 @@ typedef enum tw_shuffle {
     TW_SHUFFLE_NONE = 2,   /* key order */
 } tw_shuffle;
 
+/* Decodes JPEG and PNG samples to RGB pictures of one size. */
+typedef struct tw_images_options {
+    size_t struct_size;
+    uint32_t height; /* default 224 */
+    uint32_t width;  /* default: the height */
+    uint32_t resize; /* without `train`, the shorter side before the crop; default 8/7 of it */
+    bool train;      /* a random crop and flip, in place of the centre */
+    bool no_flip;
+    bool channels_last; /* in memory; the shape is [N, 3, H, W] all the same */
+    bool skip_corrupt;  /* leaves such a sample out of its batch, in place of failing */
+    double scale[2];    /* the bounds of a random crop's share of the area; default 0.08 and 1 */
+    double ratio[2];    /* and of its width over its height; default 3/4 and 4/3 */
+    double mean[3];     /* of values from 0 to 1. If all of `std` is zero, both are ImageNet's */
+    double std[3];
+    const char *dtype; /* "float32" (the default), "float16", "bfloat16", or unnormalised "uint8" */
+} tw_images_options;
+
+typedef enum tw_split {
+    TW_SPLIT_AUTO = 0, /* as .npy headers say; raw objects if they hold 16 samples on average */
+    TW_SPLIT_ALWAYS = 1,
+    TW_SPLIT_NEVER = 2,
+} tw_split;
+
+#define TW_RANK_MAX 8
+
+/* Takes .npy files, or raw little-endian records, as arrays of one type and shape. */
+typedef struct tw_arrays_options {
+    size_t struct_size;
+    const char *dtype;    /* NumPy's name, or "bfloat16"; default: that of the .npy files */
+    const int64_t *shape; /* of one sample; default: that of the .npy files, or of their rows */
+    uint32_t rank;
+    tw_split split; /* whether each object is cut into many samples */
+} tw_arrays_options;
+
+#define TW_FIELDS_MAX 16
+
 typedef struct tw_loader_options {
     size_t struct_size;
     const tw_transfer_options *transfer;
@@ -185,6 +227,20 @@ typedef struct tw_loader_options {
     /* If set, tw_loader_open calls this now and then, and gives up once it returns true. */
     bool (*interrupted)(void *context);
     void *interrupted_context;
+
+    const char *glob; /* selects keys, as a line of a .gitignore does */
+
+    /* Objects that share a stem are one sample, with these extensions as its fields: "jpg;png" for
+     * either, and "cls" for the label in decimal. The list ends with NULL. */
+    const char *const *fields;
+
+    /* At most one of these. It decodes the sample, or its first field. */
+    const tw_images_options *images;
+    const tw_arrays_options *arrays;
+
+    /* Keeps what comes from S3 on a local disk. Default: $TENSORWELL_CACHE_DIR, else no cache. */
+    const char *cache_dir;
+    uint64_t cache_bytes; /* for all datasets there; default: half of the disk's free space */
 } tw_loader_options;
 
 typedef struct tw_loader_stats {
@@ -197,6 +253,12 @@ typedef struct tw_loader_stats {
     double cpu_seconds;  /* of the loader's threads */
     double samples_per_second;
     double wait_share; /* from 0 to 1 */
+    uint64_t skipped;  /* corrupt samples that were left out */
+
+    /* The pictures that each decoder took, prefetch included. */
+    uint64_t hardware_images;
+    uint64_t cuda_images;
+    uint64_t cpu_images;
 } tw_loader_stats;
 
 typedef struct tw_loader tw_loader;
@@ -219,12 +281,32 @@ TW_API void tw_loader_start(tw_loader *loader, uint64_t epoch);
 TW_API tw_status tw_loader_next(tw_loader *loader, void *stream, int timeout_ms, tw_batch **batch,
                                 tw_error *error);
 
+/* The name of the folder with this label, or NULL past the last. */
+TW_API const char *tw_loader_class(const tw_loader *loader, uint32_t label);
+
+/* Describes, in JSON, how far `epoch` has come: not at all, unless it is under way or was loaded.
+ * Ranks that have taken equally many batches give the same text. It holds until the next call. */
+TW_API tw_status tw_loader_save_state(tw_loader *loader, uint64_t epoch, const char **state,
+                                      tw_error *error);
+
+/* Makes the next tw_loader_start, if it is of `*epoch`, go on from a saved state. The world size
+ * and the batch size may differ. TW_INVALID if the dataset, the seed or the shuffle does. */
+TW_API tw_status tw_loader_load_state(tw_loader *loader, const char *state, uint64_t *epoch,
+                                      tw_error *error);
+
 /* Either struct may be NULL. */
 TW_API void tw_loader_get_stats(tw_loader *loader, tw_loader_stats *stats,
                                 tw_transfer_stats *transfer);
 
 /* Batches that were handed out stay valid. */
 TW_API void tw_loader_close(tw_loader *loader);
+
+/* One field of each sample, laid out as a view's data is. */
+typedef struct tw_field {
+    uint64_t bytes;
+    uint8_t *data;
+    int64_t *offsets;
+} tw_field;
 
 /* The arrays are on the loader's device. Later versions may add fields at the end. */
 typedef struct tw_batch_view {
@@ -235,6 +317,15 @@ typedef struct tw_batch_view {
     int64_t *offsets; /* count + 1 places in `data` */
     int64_t *index;   /* each sample's place in key order */
     int64_t *labels;  /* its first folder's place in name order, or -1; NULL if none has a folder */
+
+    /* The rest is in host memory. */
+    const char *dtype; /* of decoded data; else NULL */
+    uint32_t rank;
+    int64_t shape[TW_RANK_MAX + 1];   /* `count` comes first */
+    int64_t strides[TW_RANK_MAX + 1]; /* in elements */
+    const tw_field *fields;           /* as the options name them; the first is `data` */
+    uint32_t skipped;                 /* corrupt samples that were left out */
+    const char *skipped_reasons;      /* a terminated message for each, back to back */
 } tw_batch_view;
 
 /* The functions on batches may be called from any thread. */

@@ -4,13 +4,11 @@
 
 #include <dlpack/dlpack.h>
 
-/* As in _batch.py. */
+/* As in _batch.py. Each field then has two: its data, and its offsets. */
 enum {
-    FIELD_DATA,
-    FIELD_OFFSETS,
-    FIELD_INDEX,
-    FIELD_LABELS,
-    FIELDS,
+    ARRAY_INDEX,
+    ARRAY_LABELS,
+    ARRAY_FIELDS,
 };
 
 typedef struct batch_object {
@@ -19,15 +17,17 @@ typedef struct batch_object {
 } batch_object;
 
 typedef struct array {
-    void *data; /* NULL for labels that the dataset lacks */
-    int64_t length;
-    uint8_t item_bytes;
+    void *data; /* NULL for labels that the dataset lacks, and for the offsets of decoded data */
+    const dtype *type;
+    int rank;
+    int64_t shape[TW_RANK_MAX + 1];
+    int64_t strides[TW_RANK_MAX + 1];
 } array;
 
 /* A DLPack tensor holds the C batch, not the Python one, so any thread can drop it at any time. */
 typedef struct exported {
     DLManagedTensor managed;
-    int64_t length;
+    array array;
 } exported;
 
 PyObject *batch_wrap(tw_batch *batch)
@@ -47,30 +47,61 @@ static void batch_dealloc(PyObject *self)
     object_free(self);
 }
 
-static bool find_array(const batch_object *self, PyObject *field, array *found)
+static bool find_array(const batch_object *self, PyObject *which, array *found)
 {
     const tw_batch_view *view = tw_batch_get(self->batch);
-    const array arrays[FIELDS] = {
-        [FIELD_DATA] = {view->data, (int64_t)view->bytes, 1},
-        [FIELD_OFFSETS] = {view->offsets, view->count + (int64_t)1, 8},
-        [FIELD_INDEX] = {view->index, view->count, 8},
-        [FIELD_LABELS] = {view->labels, view->count, 8},
-    };
-    size_t number = PyLong_AsSize_t(field);
-    if (number >= FIELDS) {
-        PyErr_SetString(PyExc_IndexError, "a batch has no such field");
+    size_t number = PyLong_AsSize_t(which);
+    if (number >= ARRAY_FIELDS + 2 * TW_FIELDS_MAX) {
+        PyErr_SetString(PyExc_IndexError, "a batch has no such array");
         return false;
     }
-    *found = arrays[number];
+    *found = (array){number == ARRAY_INDEX ? view->index : view->labels,
+                     dtype_of('i', 8),
+                     1,
+                     {view->count},
+                     {1}};
+    if (number == ARRAY_FIELDS && view->dtype) {
+        *found = (array){view->data, dtype_named(view->dtype), (int)view->rank};
+        memcpy(found->shape, view->shape, sizeof view->shape);
+        memcpy(found->strides, view->strides, sizeof view->strides);
+    } else if (number >= ARRAY_FIELDS && number % 2 == 0) {
+        const tw_field *f = &view->fields[(number - ARRAY_FIELDS) / 2];
+        *found = (array){f->data, dtype_of('u', 1), 1, {(int64_t)f->bytes}, {1}};
+    } else if (number >= ARRAY_FIELDS) {
+        bool decoded = number == ARRAY_FIELDS + 1 && view->dtype;
+        found->data = decoded ? NULL : view->fields[(number - ARRAY_FIELDS) / 2].offsets;
+        found->shape[0]++;
+    }
     return true;
 }
 
-static PyObject *batch_layout(batch_object *self, PyObject *field)
+static PyObject *tuple_of(const int64_t *numbers, int count)
+{
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *number = PyLong_FromLongLong(numbers[i]);
+        if (!number || PyTuple_SetItem(tuple, i, number) != 0) {
+            Py_CLEAR(tuple);
+        }
+    }
+    return tuple;
+}
+
+static PyObject *batch_layout(batch_object *self, PyObject *which)
 {
     array a;
-    return find_array(self, field, &a)
-               ? Py_BuildValue("NLi", PyLong_FromVoidPtr(a.data), a.length, a.item_bytes)
+    return find_array(self, which, &a)
+               ? Py_BuildValue("NNNs", PyLong_FromVoidPtr(a.data), tuple_of(a.shape, a.rank),
+                               tuple_of(a.strides, a.rank), a.type->name)
                : NULL;
+}
+
+static DLDataType dlpack_type(const dtype *type)
+{
+    /* By DLPack's codes. Its header in Debian 12 lacks the last. */
+    static const char kinds[] = "iuf-Bcb";
+    return (DLDataType){(uint8_t)(strchr(kinds, type->kind) - kinds), (uint8_t)(8 * type->bytes),
+                        1};
 }
 
 static void delete_exported(DLManagedTensor *managed)
@@ -87,10 +118,10 @@ static void destroy_capsule(PyObject *capsule)
     }
 }
 
-static PyObject *batch_capsule(batch_object *self, PyObject *field)
+static PyObject *batch_capsule(batch_object *self, PyObject *which)
 {
     array a;
-    if (!find_array(self, field, &a)) {
+    if (!find_array(self, which, &a)) {
         return NULL;
     }
     exported *e = malloc(sizeof *e);
@@ -98,14 +129,14 @@ static PyObject *batch_capsule(batch_object *self, PyObject *field)
         return PyErr_NoMemory();
     }
     int ordinal = tw_batch_get(self->batch)->gpu;
-    e->length = a.length;
+    e->array = a;
     e->managed = (DLManagedTensor){
         .dl_tensor = {.data = a.data,
                       .device = {ordinal < 0 ? kDLCPU : kDLCUDA, MAX(ordinal, 0)},
-                      .ndim = 1,
-                      .dtype = {a.item_bytes == 1 ? kDLUInt : kDLInt, (uint8_t)(8 * a.item_bytes),
-                                1},
-                      .shape = &e->length},
+                      .ndim = a.rank,
+                      .dtype = dlpack_type(a.type),
+                      .shape = e->array.shape,
+                      .strides = e->array.strides},
         .manager_ctx = self->batch,
         .deleter = delete_exported,
     };
@@ -117,13 +148,16 @@ static PyObject *batch_capsule(batch_object *self, PyObject *field)
     return capsule;
 }
 
-static PyObject *batch_to_host(batch_object *self, PyObject *field)
+static PyObject *batch_to_host(batch_object *self, PyObject *which)
 {
     array a;
-    if (!find_array(self, field, &a)) {
+    if (!find_array(self, which, &a)) {
         return NULL;
     }
-    int64_t size = a.length * a.item_bytes;
+    int64_t size = a.type->bytes;
+    for (int i = 0; i < a.rank; i++) {
+        size *= a.shape[i];
+    }
     PyObject *copy = PyByteArray_FromStringAndSize(NULL, size);
     tw_error error;
     if (copy && batch_copy_out(self->batch, a.data, PyByteArray_AsString(copy), (size_t)size,
@@ -152,15 +186,32 @@ static PyObject *batch_keys(batch_object *self, PyObject *unused)
     for (uint32_t i = 0; list && i < count; i++) {
         char key[TW_KEY_BYTES];
         tw_error error;
-        /* A plain file's name need not be UTF-8. */
-        PyObject *text = tw_batch_key(self->batch, i, key, &error) == TW_OK
-                             ? PyUnicode_DecodeUTF8(key, (Py_ssize_t)strlen(key), "surrogateescape")
-                             : raise_error(&error);
+        PyObject *text = tw_batch_key(self->batch, i, key, &error) == TW_OK ? name_to_text(key)
+                                                                            : raise_error(&error);
         if (!text || PyList_SetItem(list, i, text) != 0) {
             Py_CLEAR(list);
         }
     }
     return list;
+}
+
+static PyObject *batch_skipped(batch_object *self, PyObject *unused)
+{
+    const tw_batch_view *view = tw_batch_get(self->batch);
+    PyObject *list = PyList_New(view->skipped);
+    const char *reason = view->skipped_reasons;
+    for (uint32_t i = 0; list && i < view->skipped; i++, reason += strlen(reason) + 1) {
+        PyObject *text = name_to_text(reason);
+        if (!text || PyList_SetItem(list, i, text) != 0) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *batch_count(batch_object *self, PyObject *unused)
+{
+    return PyLong_FromUnsignedLong(tw_batch_get(self->batch)->count);
 }
 
 static PyObject *batch_gpu(batch_object *self, PyObject *unused)
@@ -174,6 +225,8 @@ static PyMethodDef batch_methods[] = {
     {"to_host", (PyCFunction)batch_to_host, METH_O, NULL},
     {"use_stream", (PyCFunction)batch_use_stream, METH_O, NULL},
     {"keys", (PyCFunction)batch_keys, METH_NOARGS, NULL},
+    {"skipped", (PyCFunction)batch_skipped, METH_NOARGS, NULL},
+    {"count", (PyCFunction)batch_count, METH_NOARGS, NULL},
     {"gpu", (PyCFunction)batch_gpu, METH_NOARGS, NULL},
     {0},
 };

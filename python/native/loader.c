@@ -1,6 +1,7 @@
 #include "native.h"
 
-#include "transfer/engine.h"
+#include "base/error.h"
+#include "feed/stats.h"
 
 /* How long a wait goes between two looks for Ctrl-C. */
 #define POLL_MS 50
@@ -11,50 +12,32 @@ typedef struct loader_object {
     bool busy;         /* a thread is in the loader, without the interpreter's lock */
 } loader_object;
 
-static bool is_interrupted(void *context)
-{
-    PyThreadState **thread = context;
-    PyEval_RestoreThread(*thread);
-    bool interrupted = PyErr_CheckSignals() != 0;
-    *thread = PyEval_SaveThread();
-    return interrupted;
-}
-
 static PyObject *loader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     PyThreadState *thread = NULL;
-    tw_transfer_options transfer = {.struct_size = sizeof transfer};
-    tw_loader_options options = {.struct_size = sizeof options,
-                                 .transfer = &transfer,
-                                 .interrupted = is_interrupted,
-                                 .interrupted_context = (void *)&thread};
-    const char *url = NULL;
-    const char *path = NULL;
-    PyObject *store = NULL;
+    open_options o = {.thread = &thread};
     int shuffle = 0;
     int drop_last = 0;
-    if (!PyArg_ParseTuple(arguments, "yOssKIiKpII", &url, &store, &transfer.device, &path,
-                          &transfer.memory_budget_bytes, &options.batch_size, &shuffle,
-                          &options.seed, &drop_last, &options.rank, &options.world_size) ||
-        (store != Py_None && !PyArg_Parse(store, "y", &transfer.store))) {
+    if (!PyArg_ParseTuple(arguments, "O&O&O&sO&KIiKpII", options_take_source, &o,
+                          options_take_images, &o, options_take_arrays, &o, &o.transfer.device,
+                          options_take_path, &o, &o.transfer.memory_budget_bytes,
+                          &o.loader.batch_size, &shuffle, &o.loader.seed, &drop_last,
+                          &o.loader.rank, &o.loader.world_size)) {
         return NULL;
     }
-    options.shuffle = (tw_shuffle)shuffle;
-    options.drop_last = drop_last;
+    o.loader.shuffle = (tw_shuffle)shuffle;
+    o.loader.drop_last = drop_last;
     tw_error error;
-    if (path_parse(path, &transfer.path, &error) != TW_OK) {
-        return raise_error(&error);
-    }
     loader_object *self = (loader_object *)PyType_GenericAlloc(type, 0);
     if (!self) {
         return NULL;
     }
     thread = PyEval_SaveThread();
-    tw_status status = tw_loader_open(url, &options, &self->loader, &error);
+    tw_status status = tw_loader_open(o.url, &o.loader, &self->loader, &error);
     PyEval_RestoreThread(thread);
     if (status != TW_OK) {
         Py_DECREF(self);
-        return PyErr_Occurred() ? NULL : raise_error(&error);
+        return raise_error(&error);
     }
     return (PyObject *)self;
 }
@@ -140,30 +123,62 @@ static PyObject *loader_batches(loader_object *self, PyObject *unused)
     return is_usable(self) ? PyLong_FromUnsignedLongLong(tw_loader_batches(self->loader)) : NULL;
 }
 
+static PyObject *loader_class_name(loader_object *self, PyObject *label)
+{
+    return is_usable(self)
+               ? name_to_text(tw_loader_class(self->loader, (uint32_t)PyLong_AsLong(label)))
+               : NULL;
+}
+
+static PyObject *loader_save_state(loader_object *self, PyObject *epoch)
+{
+    uint64_t number = PyLong_AsUnsignedLongLong(epoch);
+    if (PyErr_Occurred() || !is_usable(self)) {
+        return NULL;
+    }
+    const char *state = NULL;
+    tw_error error;
+    return tw_loader_save_state(self->loader, number, &state, &error) == TW_OK
+               ? PyUnicode_FromString(state)
+               : raise_error(&error);
+}
+
+static PyObject *loader_load_state(loader_object *self, PyObject *text)
+{
+    const char *state = NULL;
+    if (!PyArg_Parse(text, "s", &state) || !is_usable(self)) {
+        return NULL;
+    }
+    uint64_t epoch = 0;
+    tw_error error;
+    self->busy = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    tw_status status = tw_loader_load_state(self->loader, state, &epoch, &error);
+    PyEval_RestoreThread(thread);
+    self->busy = false;
+    return status == TW_OK ? PyLong_FromUnsignedLongLong(epoch) : raise_error(&error);
+}
+
 static PyObject *loader_stats(loader_object *self, PyObject *unused)
 {
     if (!is_usable(self)) {
         return NULL;
     }
-    tw_loader_stats s = {.struct_size = sizeof s};
-    tw_transfer_stats moved = {.struct_size = sizeof moved};
-    tw_loader_get_stats(self->loader, &s, &moved);
-    const char *reason = moved.fallback_reason;
-    return Py_BuildValue("{sK sK sK sd sd sd sd sd s{sK sK sK sK sK} sK sK sN}", "samples",
-                         s.samples, "batches", s.batches, "bytes", s.bytes, "seconds", s.seconds,
-                         "samples_per_second", s.samples_per_second, "cpu_seconds", s.cpu_seconds,
-                         "wait_seconds", s.wait_seconds, "wait_share", s.wait_share, "paths",
-                         "mapped", moved.mapped_bytes, "staged", moved.staged_bytes, "gds",
-                         moved.gds_bytes, "gds-compat", moved.gds_compat_bytes, "host",
-                         moved.host_bytes, "pinned_peak_bytes", moved.pinned_peak_bytes,
-                         "fallbacks", moved.fallbacks, "fallback_reason",
-                         reason[0] ? PyUnicode_DecodeFSDefault(reason) : Py_NewRef(Py_None));
+    json_t *stats = stats_as_json(self->loader);
+    char *json = json_dumps(stats, 0);
+    PyObject *text = json ? PyUnicode_FromString(json) : PyErr_NoMemory();
+    free(json);
+    json_decref(stats);
+    return text;
 }
 
 static PyMethodDef loader_methods[] = {
     {"start", (PyCFunction)loader_start, METH_O, NULL},
     {"next", (PyCFunction)loader_next, METH_O, NULL},
     {"batches", (PyCFunction)loader_batches, METH_NOARGS, NULL},
+    {"class_name", (PyCFunction)loader_class_name, METH_O, NULL},
+    {"save_state", (PyCFunction)loader_save_state, METH_O, NULL},
+    {"load_state", (PyCFunction)loader_load_state, METH_O, NULL},
     {"stats", (PyCFunction)loader_stats, METH_NOARGS, NULL},
     {"close", (PyCFunction)loader_close, METH_NOARGS, NULL},
     {0},

@@ -1,9 +1,11 @@
 """An object store for AI data that keeps GPUs fed."""
 
 from tensorwell._batch import Batch
+from tensorwell._dataset import Dataset
+from tensorwell._decode import Arrays, Images
 from tensorwell._errors import Error
 from tensorwell._loader import Loader
 from tensorwell._native import version as _version
 
 __version__: str = _version
-__all__ = ["Batch", "Error", "Loader"]
+__all__ = ["Arrays", "Batch", "Dataset", "Error", "Images", "Loader"]

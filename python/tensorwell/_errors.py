@@ -11,6 +11,10 @@ class InvalidError(Error, ValueError):
     pass
 
 
+class RangeError(Error, IndexError):
+    pass
+
+
 class NotFoundError(Error, FileNotFoundError):
     pass
 

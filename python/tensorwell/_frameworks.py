@@ -14,6 +14,7 @@ _UNSYNCHRONISED = -1
 _DEFAULT_STREAM = 0
 
 
+@functools.cache
 def _require(package: str) -> Any:
     try:
         return importlib.import_module(package)
@@ -26,12 +27,12 @@ def _require(package: str) -> Any:
 class Array:
     """One array of a batch, for any library's `from_dlpack`. It keeps the batch valid."""
 
-    def __init__(self, batch: _native.Batch, field: int) -> None:
+    def __init__(self, batch: _native.Batch, number: int) -> None:
         self._batch = batch
-        self._field = field
+        self._number = number
 
     def __len__(self) -> int:
-        return self._batch.layout(self._field)[1]
+        return self._batch.layout(self._number)[1][0]
 
     def __dlpack_device__(self) -> tuple[int, int]:
         gpu = self._batch.gpu()
@@ -50,14 +51,19 @@ class Array:
         if target == own and not copy:
             if stream != _UNSYNCHRONISED:
                 self._batch.use_stream(stream or _DEFAULT_STREAM)
-            return self._batch.capsule(self._field)
+            return self._batch.capsule(self._number)
         if target != (_CPU, 0) or copy is False:
             raise BufferError("a batch can be shared where it is, or copied to the CPU")
-        host = _require("numpy").frombuffer(self._batch.to_host(self._field), self._type())
+        copied = self._batch.to_host(self._number)
+        host = _require("numpy").ndarray(buffer=copied, **self._numpy_layout())
         return host.__dlpack__(max_version=max_version) if max_version else host.__dlpack__()
 
-    def _type(self) -> str:
-        return "|u1" if self._batch.layout(self._field)[2] == 1 else "<i8"
+    def _numpy_layout(self) -> dict[str, Any]:
+        _, shape, strides, name = self._batch.layout(self._number)
+        if name == "bfloat16":
+            raise InvalidError('NumPy has no bfloat16; choose another dtype, or framework="torch"')
+        dtype = _require("numpy").dtype(name)
+        return {"shape": shape, "dtype": dtype, "strides": [n * dtype.itemsize for n in strides]}
 
 
 class _HostArray(Array):
@@ -65,8 +71,14 @@ class _HostArray(Array):
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        address, length, _ = self._batch.layout(self._field)
-        return {"version": 3, "data": (address, False), "shape": (length,), "typestr": self._type()}
+        layout = self._numpy_layout()
+        return {
+            "version": 3,
+            "data": (self._batch.layout(self._number)[0], False),
+            "shape": layout["shape"],
+            "strides": tuple(layout["strides"]),
+            "typestr": layout["dtype"].str,
+        }
 
 
 class Framework:
@@ -78,8 +90,8 @@ class Framework:
     def stream(self) -> int:
         return _DEFAULT_STREAM
 
-    def array(self, batch: _native.Batch, field: int) -> Any:
-        return Array(batch, field)
+    def array(self, batch: _native.Batch, number: int) -> Any:
+        return Array(batch, number)
 
 
 class _NumPy(Framework):
@@ -89,8 +101,8 @@ class _NumPy(Framework):
         super().__init__(device)
         self._numpy = _require("numpy")
 
-    def array(self, batch: _native.Batch, field: int) -> Any:
-        return self._numpy.asarray(_HostArray(batch, field))
+    def array(self, batch: _native.Batch, number: int) -> Any:
+        return self._numpy.asarray(_HostArray(batch, number))
 
 
 class _Torch(Framework):
@@ -115,8 +127,8 @@ class _Torch(Framework):
         # each time, which is too slow for 20,000 batches a second.
         return int(self._torch._C._cuda_getCurrentRawStream(self._gpu))
 
-    def array(self, batch: _native.Batch, field: int) -> Any:
-        return self._torch.from_dlpack(batch.capsule(field))
+    def array(self, batch: _native.Batch, number: int) -> Any:
+        return self._torch.from_dlpack(batch.capsule(number))
 
 
 def choose(name: str, device: str) -> Framework:

@@ -1,21 +1,18 @@
-import operator
-import os
+import functools
+import json
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from tensorwell import _frameworks, _native
+from tensorwell import _arguments, _frameworks, _native
+from tensorwell._arguments import Address, whole
 from tensorwell._batch import Batch
+from tensorwell._decode import Arrays, Images, find_nvjpeg
 from tensorwell._errors import InvalidError
 
 # To the values of tw_shuffle.
 _SHUFFLES = {True: 0, "exact": 0, "blocks": 1, False: 2, "none": 2}
-
-
-def _whole(name: str, value: int, low: int, bits: int) -> int:
-    if not hasattr(value, "__index__") or not low <= operator.index(value) < 2**bits:
-        raise InvalidError(f"{name} is {value!r}; expected a whole number from {low} to 2**{bits}")
-    return operator.index(value)
 
 
 def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -27,13 +24,13 @@ def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if rank is None and world_size not in (None, 1):
         raise InvalidError(f"world_size is {world_size}, but there is no rank")
     return (
-        _whole("rank", rank or 0, 0, 32),
-        _whole("world_size", 1 if world_size is None else world_size, 1, 32),
+        whole("rank", rank or 0, 0, 32),
+        whole("world_size", 1 if world_size is None else world_size, 1, 32),
     )
 
 
 class Loader:
-    """Streams the objects under `tw://bucket/prefix/`, or a folder's files, as batches.
+    """Streams the objects under `tw://bucket/prefix/` or `s3://…`, or a folder's files.
 
     It sees the data as it was when it opened. Each iteration is one epoch, and the next one has a
     new order.
@@ -45,16 +42,21 @@ class Loader:
             initialised.
         device: "cuda", "cuda:N" or "cpu".
         framework: The arrays' kind: "torch", "numpy" or "dlpack".
+        decode: `Images` or `Arrays`. By default samples are bytes.
+        glob: Selects keys, like "*.jpg" or "{cat,dog}/**".
+        fields: Objects that share a stem are one sample, with these extensions as its fields.
         path: "auto", or one of "mapped", "staged", "gds" and "host" to force it.
         store: The store's folder. By default TENSORWELL_STORE, else $XDG_DATA_HOME/tensorwell.
         memory_budget: The most bytes to pin and buffer. By default half of the memory.
+        cache_dir: Keeps what comes from S3 on a local disk. By default TENSORWELL_CACHE_DIR.
+        cache_size: The most bytes to keep there. By default half of the disk's free space.
     """
 
     __module__ = "tensorwell"
 
     def __init__(
         self,
-        url: str | os.PathLike[str],
+        url: Address,
         batch_size: int = 256,
         *,
         shuffle: bool | Literal["blocks"] = True,
@@ -64,60 +66,104 @@ class Loader:
         world_size: int | None = None,
         device: Any = "cuda",
         framework: Literal["torch", "numpy", "dlpack"] = "torch",
+        decode: Images | Arrays | None = None,
+        glob: str | None = None,
+        fields: Sequence[str] | None = None,
         path: Literal["auto", "mapped", "staged", "gds", "host"] = "auto",
-        store: str | os.PathLike[str] | None = None,
+        store: Address | None = None,
         memory_budget: int | None = None,
+        cache_dir: Address | None = None,
+        cache_size: int | None = None,
     ) -> None:
         if shuffle not in _SHUFFLES:
             raise InvalidError(f'shuffle is {shuffle!r}; expected True, "blocks" or False')
         name = f"cuda:{device}" if isinstance(device, int) else str(device).lower()
         self._framework = _frameworks.choose(framework, name)
+        if not isinstance(decode, Images | Arrays | None):
+            raise InvalidError(
+                f"decode is {decode!r}; expected Images(…) or Arrays(…). Dataset takes a function"
+            )
+        if isinstance(decode, Images) and name != "cpu":
+            find_nvjpeg()
+        source = _arguments.source(url, store, glob, fields, cache_dir, cache_size)
+        self._field_names = source.fields
         self._native = _native.Loader(
-            os.fsencode(url),
-            None if store is None else os.fsencode(store),
+            source,
+            decode._native() if isinstance(decode, Images) else None,
+            decode._native() if isinstance(decode, Arrays) else None,
             self._framework.device,
             path,
-            0 if memory_budget is None else _whole("memory_budget", memory_budget, 1, 63),
-            _whole("batch_size", batch_size, 1, 32),
+            0 if memory_budget is None else whole("memory_budget", memory_budget, 1, 63),
+            whole("batch_size", batch_size, 1, 32),
             _SHUFFLES[shuffle],
-            _whole("seed", seed, -(2**63), 64),
+            whole("seed", seed, -(2**63), 64),
             drop_last,
             *_ranks(rank, world_size),
         )
         self._batches = self._native.batches()
         self._final_stats: dict[str, Any] | None = None
-        self._epoch = 0
+        self._final_state: dict[str, Any] | None = None
+        self._epoch = 0  # of the next iteration
+        self._state_epoch = 0  # of the one under way, or else the next
         self._iterations = 0
+        stats = self.stats()
+        # A missing nvJPEG, or a cache with no room, would otherwise show only as a slow run.
+        if stats["fallbacks"] and (isinstance(decode, Images) or stats["s3"]["requests"]):
+            warnings.warn(stats["fallback_reason"], RuntimeWarning, stacklevel=2)
 
     def __len__(self) -> int:
-        """The batches in an epoch of this rank."""
+        """The batches in a whole epoch of this rank."""
         return self._batches
+
+    @functools.cached_property
+    def classes(self) -> list[str]:
+        """The folders' names, by label."""
+        return _arguments.classes(self._native.class_name)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that is under way, or else the next."""
+        return self._state_epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch, and so the order, of the next iteration."""
-        self._epoch = _whole("epoch", epoch, 0, 63)
+        self._epoch = self._state_epoch = whole("epoch", epoch, 0, 63)
 
     def __iter__(self) -> Iterator[Batch]:
         self._native.start(self._epoch)
+        self._state_epoch = self._epoch
         self._epoch += 1
         self._iterations += 1
-        return self._deliver(self._iterations)
+        return self._deliver(self._iterations, self._state_epoch)
 
-    def _deliver(self, iteration: int) -> Iterator[Batch]:
+    def _deliver(self, iteration: int, epoch: int) -> Iterator[Batch]:
         while iteration == self._iterations:
             native = self._native.next(self._framework.stream())
+            self._state_epoch = self._epoch if native is None else epoch
             if native is None:
                 return
-            yield Batch(native, self._framework)
-        raise InvalidError("a later iteration of this loader has ended this one")
+            yield Batch(native, self._framework, self._field_names)
+        raise InvalidError("a later iteration of this loader, or a state, has ended this one")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the latest batch. It is plain JSON, and the same on every rank."""
+        return self._final_state or json.loads(self._native.save_state(self._state_epoch))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from there, also with another world size or batch size.
+
+        Raises ValueError if the dataset, the seed or the shuffle has changed.
+        """
+        self.set_epoch(self._native.load_state(json.dumps(state, default=repr)))
+        self._iterations += 1
 
     def stats(self) -> dict[str, Any]:
         """Totals since the loader opened: rate, CPU time, waiting, and the bytes of each path."""
-        return self._final_stats or self._native.stats()
+        return self._final_stats or json.loads(self._native.stats())
 
     def close(self) -> None:
-        """Frees the loader's threads, memory and snapshot. Batches and statistics remain."""
-        self._final_stats = self.stats()
+        """Frees the loader's threads, memory and snapshot. Batches, statistics and state remain."""
+        self._final_stats, self._final_state = self.stats(), self.state_dict()
         self._native.close()
 
     def __enter__(self) -> "Loader":

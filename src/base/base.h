@@ -41,6 +41,13 @@ static inline bool slice_starts_with(slice text, slice prefix)
            (prefix.size == 0 || memcmp(text.data, prefix.data, prefix.size) == 0);
 }
 
+static inline bool slice_ends_with(slice text, slice suffix)
+{
+    return text.size >= suffix.size &&
+           (suffix.size == 0 ||
+            memcmp(text.data + text.size - suffix.size, suffix.data, suffix.size) == 0);
+}
+
 static inline bool slice_equal(slice a, slice b)
 {
     return a.size == b.size && slice_starts_with(a, b);

@@ -71,6 +71,22 @@ static inline slice buffer_slice(const buffer *b)
     return (slice){b->data, b->size};
 }
 
+/* The bytes as a terminated string, which holds until the buffer changes. */
+static inline const char *buffer_text(buffer *b)
+{
+    if (!buffer_reserve(b, 1)) {
+        return "";
+    }
+    b->data[b->size] = '\0';
+    return b->data;
+}
+
+static inline void buffer_set(buffer *b, slice text)
+{
+    buffer_clear(b);
+    buffer_add(b, text);
+}
+
 static inline void buffer_put_varint(buffer *b, uint64_t value)
 {
     for (; value >= 0x80; value >>= 7) {

@@ -17,6 +17,17 @@ typedef struct task {
     void (*report)(const char *message);
 } task;
 
+/* What a long wait asks now and then. Zero never interrupts. */
+typedef struct interrupter {
+    bool (*asked)(void *context);
+    void *context;
+} interrupter;
+
+static inline tw_status interrupter_check(interrupter stop, tw_error *error)
+{
+    return stop.asked && stop.asked(stop.context) ? fail_cancelled(error) : TW_OK;
+}
+
 /* It fits callbacks that take a context. */
 static inline bool task_is_cancelled(void *t)
 {

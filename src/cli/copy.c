@@ -2,10 +2,15 @@
 #include "cli/cli.h"
 #include "copy/export.h"
 #include "copy/import.h"
+#include "s3/client.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#define OPTION_UNPACK 0x200
+
+static unpacking unpack;
 
 static int report(const arguments *given, const char *verb, const task *t, double seconds)
 {
@@ -34,28 +39,54 @@ static int run_import(const arguments *given)
 {
     tw_error error;
     task *t = progress_start("imported");
-    tw_status status = import_files(given->words[0], given->store, given->words[1], t, &error);
+    const char *source = given->words[0];
+    tw_status status = unpack || s3_is_address(source)
+                           ? import_listed(source, given->store, given->words[1], unpack, t, &error)
+                           : import_files(source, given->store, given->words[1], t, &error);
     double seconds = progress_stop();
     if (status != TW_OK) {
         return cli_fail(&error);
     }
     if (t->objects + t->unchanged + t->problems == 0) {
-        error_set(&error, TW_OK, "%s: the folder has no files", given->words[0]);
+        error_set(&error, TW_OK, "%s: %s", source,
+                  unpack ? "the archives hold no files" : "the folder has no files");
         cli_say(error.message);
     }
     return report(given, "imported", t, seconds);
 }
 
+static error_t parse_import(int key, char *text, struct argp_state *state)
+{
+    if (key != OPTION_UNPACK) {
+        return ARGP_ERR_UNKNOWN;
+    }
+    if (text && strcmp(text, "folders") != 0) {
+        argp_error(state, "expected --unpack or --unpack=folders");
+    }
+    unpack = text ? UNPACK_INTO_FOLDERS : UNPACK_IN_PLACE;
+    return 0;
+}
+
+static const struct argp_option import_options[] = {
+    {"unpack", OPTION_UNPACK, "folders", OPTION_ARG_OPTIONAL,
+     "Import the members of tar and zip archives, such as WebDataset's shards; with =folders, each "
+     "archive's into a folder of its name",
+     0},
+    {0},
+};
+
 const command import_command = {
     "import",
-    "Copy a folder, or one file, into the store",
+    "Copy a folder, an S3 prefix or one file into the store",
     "SOURCE tw://BUCKET/PREFIX/",
     "Each file's key is the prefix and its path in the folder. Links are followed. A second run "
     "copies only what is missing or changed, and deletes nothing.\n\n"
-    "Example:\n  tensorwell import ./photos/train tw://photos/train/",
+    "Example:\n  tensorwell import ./photos/train tw://photos/train/\n"
+    "  tensorwell import --unpack s3://data/shards/ tw://photos/train/",
     2,
     2,
-    .run = run_import,
+    &(const struct argp){import_options, .parser = parse_import},
+    run_import,
 };
 
 static int run_export(const arguments *given)
@@ -70,8 +101,9 @@ static int run_export(const arguments *given)
 const command export_command = {
     "export",
     "Write objects as files in a folder",
-    "tw://BUCKET/PREFIX/ FOLDER",
-    "Files of the same names are replaced. Nothing is written outside the folder.\n\n"
+    "URL FOLDER",
+    "URL is tw://BUCKET/PREFIX/ or s3://BUCKET/PREFIX/. Files of the same names are replaced. "
+    "Nothing is written outside the folder.\n\n"
     "Example:\n  tensorwell export tw://photos/train/ ./train",
     2,
     2,
@@ -88,8 +120,9 @@ static int run_cat(const arguments *given)
 const command cat_command = {
     "cat",
     "Write an object to standard output",
-    "tw://BUCKET/KEY",
-    "Each byte is verified before it is written.\n\n"
+    "URL",
+    "URL is tw://BUCKET/KEY or s3://BUCKET/KEY. Each byte of the store is verified before it is "
+    "written.\n\n"
     "Example:\n  tensorwell cat tw://photos/train/cat/0193.jpg > 0193.jpg",
     1,
     1,

@@ -1,6 +1,5 @@
 #include "base/clock.h"
-#include "base/text.h"
-#include "cli/cli.h"
+#include "cli/feed_report.h"
 #include "transfer/engine.h"
 
 #include <errno.h>
@@ -10,6 +9,8 @@
 
 #define POLL_MS 100
 #define STEP_MAX_S 3600
+#define PRICE_MAX 1000000
+#define IMAGE_SIDE_MAX 8192
 
 enum {
     OPTION_DEVICE = 0x200,
@@ -20,12 +21,19 @@ enum {
     OPTION_EPOCHS,
     OPTION_STEP_TIME,
     OPTION_MEMORY_BUDGET,
+    OPTION_PRICE,
+    OPTION_GLOB,
+    OPTION_IMAGES,
+    OPTION_CACHE_DIR,
+    OPTION_CACHE_SIZE,
 };
 
 static tw_transfer_options transfer = {.struct_size = sizeof transfer};
 static tw_loader_options options = {.struct_size = sizeof options, .transfer = &transfer};
 static uint64_t epochs = 1;
+static tw_images_options images = {.struct_size = sizeof images, .train = true};
 static double step_s;
+static double price_per_hour = -1;
 
 static uint64_t parse_count(struct argp_state *state, const char *text, uint64_t low, uint64_t high)
 {
@@ -58,6 +66,16 @@ static uint64_t parse_size(struct argp_state *state, const char *text)
     return 0;
 }
 
+static double parse_amount(struct argp_state *state, const char *text, const char *unit, int high)
+{
+    char *end = NULL;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= 0 && value <= high)) {
+        argp_error(state, "\"%s\" is not a number of %s up to %d", text, unit, high);
+    }
+    return value;
+}
+
 static tw_shuffle parse_shuffle(struct argp_state *state, const char *text)
 {
     static const char *const names[] = {"exact", "blocks", "none"};
@@ -73,7 +91,6 @@ static tw_shuffle parse_shuffle(struct argp_state *state, const char *text)
 static error_t parse_feed(int key, char *text, struct argp_state *state)
 {
     tw_error error;
-    char *end = NULL;
     switch (key) {
     case OPTION_DEVICE:
         transfer.device = text;
@@ -96,13 +113,31 @@ static error_t parse_feed(int key, char *text, struct argp_state *state)
         epochs = parse_count(state, text, 1, UINT32_MAX);
         return 0;
     case OPTION_STEP_TIME:
-        step_s = strtod(text, &end);
-        if (end == text || *end || !(step_s >= 0 && step_s <= STEP_MAX_S)) {
-            argp_error(state, "\"%s\" is not a number of seconds up to %d", text, STEP_MAX_S);
-        }
+        step_s = parse_amount(state, text, "seconds", STEP_MAX_S);
+        return 0;
+    case OPTION_PRICE:
+        price_per_hour = parse_amount(state, text + (*text == '$'), "dollars", PRICE_MAX);
         return 0;
     case OPTION_MEMORY_BUDGET:
         transfer.memory_budget_bytes = parse_size(state, text);
+        return 0;
+    case OPTION_GLOB:
+        options.glob = text;
+        return 0;
+    case OPTION_IMAGES:
+        images.height = (uint32_t)parse_count(state, text, 1, IMAGE_SIDE_MAX);
+        options.images = &images;
+        return 0;
+    case OPTION_CACHE_DIR:
+        options.cache_dir = text;
+        return 0;
+    case OPTION_CACHE_SIZE:
+        options.cache_bytes = parse_size(state, text);
+        return 0;
+    case ARGP_KEY_SUCCESS:
+        if (price_per_hour >= 0 && step_s == 0) {
+            argp_error(state, "a price needs a --step-time, which tells work from waiting");
+        }
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -122,76 +157,38 @@ static const char *default_device(void)
     return "cpu";
 }
 
-static void emulate_step(const task *t)
+static void emulate_step(const task *t, feed_steps *steps, bool first)
 {
-    int64_t end_ns = monotonic_ns() + (int64_t)(step_s * NS_PER_S);
+    int64_t start_ns = monotonic_ns();
+    int64_t end_ns = start_ns + (int64_t)(step_s * NS_PER_S);
     for (int64_t left_ns = 0; !t->cancelled && (left_ns = end_ns - monotonic_ns()) > 0;) {
         sleep_ns(left_ns);
     }
+    end_ns = monotonic_ns();
+    steps->compute_ns += end_ns - start_ns;
+    steps->total_ns += end_ns - (first ? start_ns : steps->latest_end_ns);
+    steps->latest_end_ns = end_ns;
 }
 
-static tw_status run_epoch(tw_loader *loader, uint64_t epoch, task *t, tw_error *error)
+static tw_status run_epoch(tw_loader *loader, uint64_t epoch, task *t, feed_steps *steps,
+                           tw_error *error)
 {
     tw_loader_start(loader, epoch);
-    for (;;) {
+    for (bool first = true;;) {
         tw_batch *batch = NULL;
         TRY(task_check(t, error));
         tw_status status = tw_loader_next(loader, NULL, POLL_MS, &batch, error);
         if (batch) {
             t->objects += tw_batch_get(batch)->count;
             t->bytes += tw_batch_get(batch)->bytes;
-            emulate_step(t);
+            if (step_s > 0) {
+                emulate_step(t, steps, first);
+            }
+            first = false;
             tw_batch_release(batch);
         } else if (status != TW_TIMEOUT) {
             return status;
         }
-    }
-}
-
-static void report(tw_loader *loader, bool json)
-{
-    tw_loader_stats s = {.struct_size = sizeof s};
-    tw_transfer_stats moved = {.struct_size = sizeof moved};
-    tw_loader_get_stats(loader, &s, &moved);
-    char reason[4 * sizeof moved.fallback_reason];
-    text_printable(slice_of(moved.fallback_reason), reason, sizeof reason);
-    const struct {
-        const char *name;
-        uint64_t bytes;
-    } paths[] = {{"mapped", moved.mapped_bytes},
-                 {"staged", moved.staged_bytes},
-                 {"gds", moved.gds_bytes},
-                 {"gds-compat", moved.gds_compat_bytes},
-                 {"host", moved.host_bytes}};
-    if (json) {
-        json_t *by_path = json_object();
-        for (size_t i = 0; i < COUNT_OF(paths); i++) {
-            json_object_set_new(by_path, paths[i].name, json_integer((json_int_t)paths[i].bytes));
-        }
-        cli_print_json(json_pack(
-            "{ss sI sI sI sf sf sf sf sf so sI sI ss?}", "device", transfer.device, "samples",
-            (json_int_t)s.samples, "batches", (json_int_t)s.batches, "bytes", (json_int_t)s.bytes,
-            "seconds", s.seconds, "samples_per_second", s.samples_per_second, "cpu_seconds",
-            s.cpu_seconds, "wait_seconds", s.wait_seconds, "wait_share", s.wait_share, "paths",
-            by_path, "pinned_peak_bytes", (json_int_t)moved.pinned_peak_bytes, "fallbacks",
-            (json_int_t)moved.fallbacks, "fallback_reason", reason[0] ? reason : NULL));
-        return;
-    }
-    char size[SIZE_TEXT_BYTES];
-    printf("device      %s\n", transfer.device);
-    printf("samples     %" PRIu64 " in %" PRIu64 " batches, %s\n", s.samples, s.batches,
-           cli_size(s.bytes, size));
-    printf("rate        %.0f samples/s, %.2f GB/s\n", s.samples_per_second,
-           s.seconds > 0 ? (double)s.bytes / s.seconds / 1e9 : 0);
-    printf("time        %.3f s, %.1f%% of it waiting\n", s.seconds, 100 * s.wait_share);
-    printf("CPU         %.3f s\n", s.cpu_seconds);
-    for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        if (paths[i].bytes > 0) {
-            printf("path        %s, %s\n", paths[i].name, cli_size(paths[i].bytes, size));
-        }
-    }
-    if (moved.fallbacks > 0) {
-        printf("fallbacks   %" PRIu64 ", the latest: %s\n", moved.fallbacks, reason);
     }
 }
 
@@ -205,13 +202,14 @@ static int run_feed(const arguments *given)
         return cli_fail(&error);
     }
     task *t = progress_start("samples");
+    feed_steps steps = {.price_per_hour = price_per_hour};
     tw_status status = TW_OK;
     for (uint64_t epoch = 0; status == TW_OK && epoch < epochs; epoch++) {
-        status = run_epoch(loader, epoch, t, &error);
+        status = run_epoch(loader, epoch, t, &steps, &error);
     }
     progress_stop();
     if (status == TW_OK || status == TW_CANCELLED) {
-        report(loader, given->json);
+        feed_report(loader, transfer.device, &steps, given->json);
     }
     int exit_status = status == TW_OK ? EXIT_SUCCESS : cli_fail(&error);
     tw_loader_close(loader);
@@ -228,7 +226,15 @@ static const struct argp_option feed_options[] = {
     {"seed", OPTION_SEED, "N", 0, "The shuffle's seed (default: 0)", 0},
     {"epochs", OPTION_EPOCHS, "N", 0, "Passes over the data (default: 1)", 0},
     {"step-time", OPTION_STEP_TIME, "SECONDS", 0,
-     "Hold each batch this long, as a training step would", 0},
+     "Hold each batch this long, as a training step would, and report the utilisation", 0},
+    {"price-per-hour", OPTION_PRICE, "USD", 0, "The GPU's price, to report what waiting costs", 0},
+    {"glob", OPTION_GLOB, "PATTERN", 0, "Take only the keys that match, like '*.jpg'", 0},
+    {"images", OPTION_IMAGES, "SIZE", 0, "Decode pictures, and crop them at random to this size",
+     0},
+    {"cache-dir", OPTION_CACHE_DIR, "FOLDER", 0,
+     "Keep what comes from S3 here (default: $TENSORWELL_CACHE_DIR, else nowhere)", 0},
+    {"cache-size", OPTION_CACHE_SIZE, "SIZE", 0,
+     "The most to keep there (default: half of the disk's free space)", 0},
     {"memory-budget", OPTION_MEMORY_BUDGET, "SIZE", 0,
      "The most to pin and buffer, like 8GiB (default: half of the memory)", 0},
     {0},
@@ -238,8 +244,9 @@ const command feed_command = {
     "feed",
     "Stream batches as a training run would, and report the rate",
     "URL",
-    "URL is tw://BUCKET/PREFIX/ or a folder.\n\n"
-    "Example:\n  tensorwell feed tw://photos/train/ --batch-size 1024 --step-time 0.05",
+    "URL is tw://BUCKET/PREFIX/, s3://BUCKET/PREFIX/ or a folder.\n\n"
+    "Example:\n  tensorwell feed tw://photos/train/ --batch-size 1024 --step-time 0.05\n"
+    "  tensorwell feed s3://data/train/ --images 224 --step-time 0.065 --price-per-hour 2.50",
     1,
     1,
     &(const struct argp){feed_options, .parser = parse_feed},

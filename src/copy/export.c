@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/threads.h"
+#include "copy/drain.h"
 #include "source/stored.h"
 #include "source/walk.h"
 
@@ -11,12 +12,19 @@
 #define EXPORT_THREADS 8
 #define RUN_SAMPLES_MAX 1024
 
+/* One thread's own. */
+typedef struct source {
+    reader reader; /* for the store */
+    drain drain;   /* for S3 */
+    bool failed;   /* the latest failure was the drain's, which names the object */
+} source;
+
 typedef struct export_job {
     dataset *dataset;
     task *task;
     int folder_fd;
     size_t run; /* samples that a thread takes at a time */
-    reader readers[EXPORT_THREADS];
+    source sources[EXPORT_THREADS];
 } export_job;
 
 typedef struct output {
@@ -24,6 +32,30 @@ typedef struct output {
     int fd;
     uint64_t size;
 } output;
+
+/* Passes on the bytes of the object that the drain has in hand. */
+static tw_status read_object(source *s, bytes_fn *take, void *context, tw_error *error)
+{
+    const dataset *d = s->drain.dataset;
+    if (!d->ops->fetch) {
+        return stored_read(d, *s->drain.objects, &s->reader, take, context, error);
+    }
+    uint64_t size = dataset_sample_bytes(d, *s->drain.objects);
+    for (uint64_t at = 0; at < size; at += DRAIN_READ_MAX_BYTES) {
+        slice bytes;
+        tw_status status =
+            drain_read(&s->drain, at, MIN(size - at, DRAIN_READ_MAX_BYTES), &bytes, error);
+        s->failed = status != TW_OK;
+        TRY(status == TW_OK ? take(context, bytes, error) : status);
+    }
+    return TW_OK;
+}
+
+static void close_source(source *s)
+{
+    reader_close(&s->reader);
+    drain_close(&s->drain);
+}
 
 static tw_status write_to_file(void *context, slice bytes, tw_error *error)
 {
@@ -73,8 +105,8 @@ static tw_status open_parent(int root_fd, char *path, int *fd, char **name, tw_e
 
 /* The rename keeps a partial file from ever having the name, and replaces a link, not its target.
  */
-static tw_status write_file(export_job *job, reader *r, uint64_t sample, int folder_fd,
-                            const char *name, tw_error *error)
+static tw_status write_file(export_job *job, source *s, int folder_fd, const char *name,
+                            tw_error *error)
 {
     char temporary[IO_TEMPORARY_NAME_BYTES];
     output out = {job->task, -1, 0};
@@ -82,7 +114,7 @@ static tw_status write_file(export_job *job, reader *r, uint64_t sample, int fol
     if (code != 0) {
         return fail_errno(error, code, "cannot create its file");
     }
-    tw_status status = stored_read(job->dataset, sample, r, write_to_file, &out, error);
+    tw_status status = read_object(s, write_to_file, &out, error);
     io_close(&out.fd);
     if (status == TW_OK && (code = io_rename(folder_fd, temporary, name)) != 0) {
         status = fail_errno(error, code, "cannot create its file");
@@ -93,7 +125,7 @@ static tw_status write_file(export_job *job, reader *r, uint64_t sample, int fol
     return status;
 }
 
-static tw_status export_sample(export_job *job, reader *r, uint64_t sample, tw_error *error)
+static tw_status export_sample(export_job *job, source *s, uint64_t sample, tw_error *error)
 {
     char key[TW_KEY_BYTES];
     TRY(keys_get(job->dataset->keys, sample, key, error));
@@ -108,7 +140,7 @@ static tw_status export_sample(export_job *job, reader *r, uint64_t sample, tw_e
     char *name = NULL;
     tw_status status = open_parent(job->folder_fd, path, &folder_fd, &name, error);
     if (status == TW_OK && !is_marker) {
-        status = write_file(job, r, sample, folder_fd, name, error);
+        status = write_file(job, s, folder_fd, name, error);
     }
     io_close(&folder_fd);
     return status;
@@ -117,17 +149,26 @@ static tw_status export_sample(export_job *job, reader *r, uint64_t sample, tw_e
 static tw_status export_run(void *context, unsigned worker, size_t item, tw_error *error)
 {
     export_job *job = context;
-    for (uint64_t i = item * job->run; i < MIN((item + 1) * job->run, job->dataset->count); i++) {
+    source *s = &job->sources[worker];
+    uint32_t numbers[RUN_SAMPLES_MAX] = {0};
+    size_t count = MIN(job->run, job->dataset->count - item * job->run);
+    for (size_t i = 0; i < count; i++) {
+        numbers[i] = (uint32_t)(item * job->run + i);
+    }
+    drain_begin(&s->drain, numbers, count);
+    for (size_t i = 0; i < count; i++, drain_next(&s->drain)) {
         TRY(task_check(job->task, error));
-        tw_status status = export_sample(job, &job->readers[worker], i, error);
+        s->failed = false;
+        tw_status status = export_sample(job, s, numbers[i], error);
         if (status == TW_OK) {
             job->task->objects++;
             continue;
         }
-        if (status != TW_CANCELLED) {
-            dataset_name_sample(job->dataset, i, error);
+        if (status != TW_CANCELLED && !s->failed) {
+            dataset_name_sample(job->dataset, numbers[i], error);
         }
-        if (status == TW_CANCELLED || status == TW_NO_SPACE || status == TW_NO_MEMORY) {
+        if (status == TW_CANCELLED || status == TW_NO_SPACE || status == TW_NO_MEMORY ||
+            (s->failed && !drain_may_go_on(&s->drain, status))) {
             return status;
         }
         task_problem(job->task, error);
@@ -149,10 +190,10 @@ static tw_status export_all(export_job *job, const char *folder, tw_error *error
     return code ? fail_errno(error, code, "cannot sync %s", folder) : TW_OK;
 }
 
-static tw_status open_stored(const dataset_request *request, dataset **opened, tw_error *error)
+static tw_status open_bucket(const dataset_request *request, dataset **opened, tw_error *error)
 {
     url name;
-    TRY(url_parse(request->address, &name, error));
+    TRY(s3_is_address(request->address) ? TW_OK : url_parse(request->address, &name, error));
     return dataset_open(request, opened, error);
 }
 
@@ -160,16 +201,16 @@ tw_status export_files(const char *store, const char *address, const char *folde
                        tw_error *error)
 {
     export_job job = {.task = t, .folder_fd = -1};
-    dataset_request request = {.address = address,
-                               .store = store,
-                               .keep_markers = true,
-                               .interrupted = task_is_cancelled,
-                               .interrupted_context = t};
+    dataset_request request = {
+        .address = address, .store = store, .keep_markers = true, .stop = {task_is_cancelled, t}};
     TRY(path_check(folder, error));
-    TRY(open_stored(&request, &job.dataset, error));
+    TRY(open_bucket(&request, &job.dataset, error));
+    for (size_t i = 0; i < EXPORT_THREADS; i++) {
+        job.sources[i].drain = (drain){job.dataset, t};
+    }
     tw_status status = export_all(&job, folder, error);
     for (size_t i = 0; i < EXPORT_THREADS; i++) {
-        reader_close(&job.readers[i]);
+        close_source(&job.sources[i]);
     }
     io_close(&job.folder_fd);
     dataset_close(job.dataset);
@@ -193,13 +234,14 @@ tw_status export_stream(const char *store, const char *address, int fd, tw_error
     dataset *d = NULL;
     dataset_request request = {
         .address = address, .store = store, .one_object = true, .keep_markers = true};
-    TRY(open_stored(&request, &d, error));
-    reader r = {0};
-    tw_status status = stored_read(d, 0, &r, write_to_stream, &fd, error);
-    if (status != TW_OK) {
+    TRY(open_bucket(&request, &d, error));
+    task unwatched = {0};
+    source s = {.drain = {d, &unwatched, .objects = &(uint32_t){0}, .count = 1}};
+    tw_status status = read_object(&s, write_to_stream, &fd, error);
+    if (status != TW_OK && !s.failed) {
         dataset_name_sample(d, 0, error);
     }
-    reader_close(&r);
+    close_source(&s);
     dataset_close(d);
     return status;
 }

@@ -125,12 +125,6 @@ static bool take_run(worker *w, uint64_t last_run_bytes)
     return w->count > 0;
 }
 
-static tw_status note_existing(void *context, const object *o, tw_error *error)
-{
-    *(existing *)context = (existing){true, o->size, o->facts.origin, o->facts.etag};
-    return TW_OK;
-}
-
 static tw_status look_up_run(worker *w, tw_error *error)
 {
     const import_job *job = w->job;
@@ -141,8 +135,8 @@ static tw_status look_up_run(worker *w, tw_error *error)
     for (size_t i = 0; status == TW_OK && i < w->count; i++) {
         char key[KEY_MAX_BYTES + 1 + TW_KEY_BYTES];
         w->old[i].found = false;
-        status =
-            catalog_get(c, bucket, key_of(job, w->paths[i], key), note_existing, &w->old[i], error);
+        status = catalog_get(c, bucket, key_of(job, w->paths[i], key), import_note_existing,
+                             &w->old[i], error);
     }
     return store_end(job->store, c, status, error);
 }
@@ -241,18 +235,6 @@ static tw_status run_import(import_job *job, const char *file, tw_error *error)
     return job->failed ? error_copy(error, &job->failure) : TW_OK;
 }
 
-static tw_status open_store(import_job *job, const char *folder, url name, tw_error *error)
-{
-    tw_store_options options = {.struct_size = sizeof options, .create = true};
-    TRY(tw_store_open(folder, &options, &job->store, error));
-    buffer changes = {0};
-    change_encode(&changes, &(change){.kind = CHANGE_ADD_BUCKET, .name = name});
-    tw_status status = changes.failed ? fail_memory(error)
-                                      : commit_changes(job->store, buffer_slice(&changes), error);
-    buffer_free(&changes);
-    return status;
-}
-
 tw_status import_files(const char *source, const char *store, const char *address, task *t,
                        tw_error *error)
 {
@@ -271,7 +253,7 @@ tw_status import_files(const char *source, const char *store, const char *addres
         job.prefix = name.key;
         job.prefix_is_key = true;
     }
-    tw_status status = open_store(&job, store, name, error);
+    tw_status status = import_open_store(store, name.bucket, &job.store, error);
     if (status == TW_OK) {
         status = run_import(&job, file, error);
     }

@@ -7,3 +7,13 @@
  * tw_store_open; it and the bucket are created if they are missing. */
 tw_status import_files(const char *source, const char *store, const char *address, task *t,
                        tw_error *error);
+
+typedef enum unpacking {
+    UNPACK_NOTHING,
+    UNPACK_IN_PLACE,     /* members go where their archive lies */
+    UNPACK_INTO_FOLDERS, /* each archive's into a folder of its name */
+} unpacking;
+
+/* The same for an s3:// source, or for any whose archives are to be unpacked. */
+tw_status import_listed(const char *source, const char *store, const char *address,
+                        unpacking unpack, task *t, tw_error *error);

@@ -9,7 +9,6 @@
 #include <errno.h>
 
 #define ATTEMPTS 3
-#define READ_BYTES (2 * MIB)
 
 /* A file's times come from a clock that ticks at least this often, unless the file system keeps
  * only whole seconds, or pairs of them. */
@@ -17,6 +16,7 @@
 #define COARSE_TICK_NS (2 * NS_PER_S + TICK_NS)
 
 typedef struct source_file {
+    importer *importer;
     int fd;
     uint64_t size;
     uint64_t stamp;
@@ -52,18 +52,13 @@ static tw_status check_unchanged(importer *im, const source_file *file, tw_error
     return code ? source_fail(im, code, "stat", error) : TW_OK;
 }
 
-static tw_status import_small(importer *im, const source_file *file, url name, const existing *old,
-                              object_facts *facts, bool *unchanged, tw_error *error)
+static tw_status read_file(void *context, uint64_t offset, size_t size, slice *bytes,
+                           tw_error *error)
 {
-    TRY(read_bytes(im, file, 0, file->size, error));
-    TRY(check_unchanged(im, file, error));
-    TRY(etag_of_bytes(im->data.data, im->data.size, &facts->etag, error));
-    *unchanged = old->found && old->size == file->size && etag_equal(&old->etag, &facts->etag);
-    if (*unchanged) {
-        return TW_OK;
-    }
-    im->task->bytes += file->size;
-    return writer_put(im->writer, name, buffer_slice(&im->data), facts, error);
+    const source_file *file = context;
+    TRY(read_bytes(file->importer, file, offset, size, error));
+    *bytes = buffer_slice(&file->importer->data);
+    return offset + size == file->size ? check_unchanged(file->importer, file, error) : TW_OK;
 }
 
 typedef struct comparison {
@@ -109,35 +104,6 @@ static bool has_same_bytes(importer *im, const source_file *file, url name)
     return same;
 }
 
-static tw_status copy_extent(importer *im, const source_file *file, uint64_t start, uint32_t size,
-                             tw_error *error)
-{
-    TRY(writer_begin_extent(im->writer, size, error));
-    for (uint64_t at = 0; at < size; at += READ_BYTES) {
-        TRY(read_bytes(im, file, start + at, MIN(size - at, READ_BYTES), error));
-        TRY(writer_append(im->writer, im->data.data, im->data.size, error));
-        im->task->bytes += im->data.size;
-    }
-    TRY(check_unchanged(im, file, error));
-    return writer_end_extent(im->writer, error);
-}
-
-static tw_status import_large(importer *im, const source_file *file, url name, const existing *old,
-                              object_facts *facts, bool *unchanged, tw_error *error)
-{
-    *unchanged = old->found && old->size == file->size && has_same_bytes(im, file, name);
-    if (*unchanged) {
-        return TW_OK;
-    }
-    writer_begin_object(im->writer);
-    for (uint64_t at = 0, size = 0; at < file->size; at += size) {
-        size = writer_extent_bytes(im->writer, file->size - at);
-        TRY(copy_extent(im, file, at, (uint32_t)size, error));
-    }
-    TRY(etag_of_block_sums(writer_block_sums(im->writer), facts, error));
-    return writer_end_object(im->writer, name, facts, (slice){0}, error);
-}
-
 static tw_status import_open_file(importer *im, int fd, url name, const existing *old,
                                   bool *unchanged, tw_error *error)
 {
@@ -146,14 +112,15 @@ static tw_status import_open_file(importer *im, int fd, url name, const existing
     if (code != 0 || !S_ISREG(info.st_mode)) {
         return source_fail(im, code ? code : ENODATA, "stat", error);
     }
-    source_file file = {fd, (uint64_t)info.st_size, io_stamp(&info)};
+    source_file file = {im, fd, (uint64_t)info.st_size, io_stamp(&info)};
     im->file_bytes = file.size;
-    object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME)};
     /* A file that was written just now could change again and keep its stamp. */
     int64_t tick_ns = info.st_ctim.tv_nsec == 0 ? COARSE_TICK_NS : TICK_NS;
-    facts.origin = facts.modified_ns - timespec_ns(info.st_ctim) > tick_ns ? file.stamp : 0;
-    return (file.size <= ETAG_MD5_MAX_BYTES ? import_small : import_large)(
-        im, &file, name, old, &facts, unchanged, error);
+    bool settled = clock_ns(CLOCK_REALTIME) - timespec_ns(info.st_ctim) > tick_ns;
+    *unchanged = file.size > ETAG_MD5_MAX_BYTES && old->found && old->size == file.size &&
+                 has_same_bytes(im, &file, name);
+    import_source source = {file.size, settled ? file.stamp : 0, read_file, &file};
+    return *unchanged ? TW_OK : import_object(im, &source, name, old, unchanged, error);
 }
 
 tw_status import_file(importer *im, int folder_fd, const char *path, url name, const existing *old,

@@ -78,7 +78,8 @@ static void destroy(tw_batch *batch)
     device_free(pool->gpu, &batch->memory);
     gpu_leave(pool->gpu);
     buffer_free(&batch->uses);
-    buffer_free(&batch->samples);
+    buffer_free(&batch->objects);
+    buffer_free(&batch->reasons);
     free(batch);
     pool_release(pool);
 }
@@ -152,22 +153,48 @@ tw_status pool_take(batch_pool *pool, const atomic_bool *cancelled, tw_batch **t
     return TW_OK;
 }
 
-tw_status batch_shape(tw_batch *batch, uint32_t count, uint64_t bytes, bool labelled,
-                      tw_error *error)
+tw_status batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64_t *bytes,
+                      bool labelled, tw_error *error)
 {
     const gpu *g = batch->pool->gpu;
-    TRY(device_reserve(g, &batch->memory, batch_header_bytes(count) + bytes, error));
-    int64_t *offsets = pointer_to(batch->memory.address);
+    uint64_t end = batch_header_bytes(count, columns);
+    for (unsigned column = 0; column < columns; column++) {
+        end += align_up(bytes[column], BATCH_ALIGN);
+    }
+    TRY(device_reserve(g, &batch->memory, end, error));
+    int64_t *header = pointer_to(batch->memory.address);
+    for (unsigned column = 0; column < columns; column++) {
+        end -= align_up(bytes[column], BATCH_ALIGN);
+        batch->columns[column] = (tw_field){bytes[column], pointer_to(batch->memory.address + end),
+                                            batch_header_offsets(header, count, column)};
+    }
+    buffer_clear(&batch->reasons);
     batch->view = (tw_batch_view){
         .count = count,
         .gpu = gpu_ordinal(g),
-        .bytes = bytes,
-        .data = pointer_to(batch->memory.address + batch_header_bytes(count)),
-        .offsets = offsets,
-        .index = offsets + count + 1,
-        .labels = labelled ? offsets + 2 * (size_t)count + 1 : NULL,
+        .bytes = batch->columns->bytes,
+        .data = batch->columns->data,
+        .offsets = batch->columns->offsets,
+        .index = header,
+        .labels = labelled ? header + count : NULL,
+        .fields = batch->columns,
     };
     return TW_OK;
+}
+
+void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last)
+{
+    tw_batch_view *view = &batch->view;
+    view->dtype = type->dtype->name;
+    view->rank = type->rank + 1;
+    view->shape[0] = view->count;
+    memcpy(view->shape + 1, type->shape, type->rank * sizeof *type->shape);
+    int64_t stride = channels_last ? view->shape[1] : 1;
+    for (uint32_t axis = view->rank; axis-- > 0;) {
+        bool fastest = channels_last && axis == 1;
+        view->strides[axis] = fastest ? 1 : stride;
+        stride *= fastest ? 1 : view->shape[axis];
+    }
 }
 
 tw_status batch_copy_out(const tw_batch *batch, const void *from, void *to, size_t size,
@@ -196,7 +223,7 @@ tw_status tw_batch_key(const tw_batch *batch, uint32_t position, char key[TW_KEY
         return fail(error, TW_INVALID, "a batch of %u has no sample %u", batch->view.count,
                     position);
     }
-    return keys_get(batch->pool->keys, BUFFER_ITEMS(batch->samples, uint32_t)[position], key,
+    return keys_get(batch->pool->keys, BUFFER_ITEMS(batch->objects, uint32_t)[position], key,
                     error);
 }
 

@@ -5,7 +5,9 @@
  * once. The pool lives until its loader has closed and its last batch is released. */
 #pragma once
 
-#include "transfer/engine.h"
+#include "feed/samples.h"
+
+#define BATCH_ALIGN 256
 
 typedef struct batch_pool batch_pool;
 
@@ -14,7 +16,9 @@ struct tw_batch {
     batch_pool *pool;
     atomic_uint references;
     device_memory memory;
-    buffer samples; /* as `view.index`, but on the host: a uint32_t each */
+    tw_field columns[COLUMNS_MAX];
+    buffer objects; /* whose keys are its samples': a uint32_t each */
+    buffer reasons; /* for what was skipped */
 
     /* Under the pool's mutex while the batch is out. */
     buffer uses;      /* a stream and an event each; the events outlast the use */
@@ -34,15 +38,24 @@ bool pool_is_ours(const batch_pool *pool);
 tw_status pool_take(batch_pool *pool, const atomic_bool *cancelled, tw_batch **taken,
                     tw_error *error);
 
-/* The size of a batch's offsets, index and labels, which lie in this order before its data. */
-static inline uint64_t batch_header_bytes(uint64_t count)
+/* A batch's memory starts with a header: the index, the labels, and each column's offsets. Then
+ * come the columns' bytes, those of the first one last. */
+static inline uint64_t batch_header_bytes(uint64_t count, unsigned columns)
 {
-    return align_up((3 * count + 1) * sizeof(int64_t), 256);
+    return align_up((2 * count + columns * (count + 1)) * sizeof(int64_t), BATCH_ALIGN);
 }
 
-/* Makes room for `count` samples of `bytes` in all, and fills in the view. */
-tw_status batch_shape(tw_batch *batch, uint32_t count, uint64_t bytes, bool labelled,
-                      tw_error *error);
+static inline int64_t *batch_header_offsets(int64_t *header, uint64_t count, unsigned column)
+{
+    return header + 2 * count + column * (count + 1);
+}
+
+/* Makes room for `count` samples, with columns of these sizes, and fills in the view. */
+tw_status batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64_t *bytes,
+                      bool labelled, tw_error *error);
+
+/* Says that the first column holds arrays. With `channels_last` their first axis varies fastest. */
+void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last);
 
 /* Copies from a batch's arrays to host memory. */
 tw_status batch_copy_out(const tw_batch *batch, const void *from, void *to, size_t size,

@@ -1,28 +1,30 @@
 /* The work of a loader's threads: turning positions of the order into ranges for the engine. */
 #pragma once
 
-#include "feed/batch.h"
-#include "feed/labels.h"
+#include "feed/images.h"
 #include "feed/order.h"
 #include "transfer/route.h"
 
 /* What the threads share. It changes only between epochs. */
 typedef struct feed {
-    engine engine;
-    dataset *dataset;
+    engine engine;  /* with images, on the host: decoders read their input there */
+    const gpu *gpu; /* the batches' */
+    samples samples;
     route route;
-    labels labels;
     order order;
+    uint64_t load_samples; /* the most in one load of a window */
     batch_pool *pool;
+    images *images;        /* or NULL */
+    batch_pool *undecoded; /* with images */
 } feed;
 
-/* A stretch of a block-shuffled epoch, held in the device's memory. */
+/* A stretch of a block-shuffled epoch, held in the memory of the engine's device. */
 typedef struct window {
     device_memory memory;
     uint64_t first_position;
     permutation shuffle;
     buffer samples; /* in the order of reading, a uint32_t each */
-    buffer places;  /* where each sample lies in `memory`, a uint64_t */
+    buffer places;  /* where each lies in `memory`, column after column: a uint64_t each */
     buffer loads;   /* the sample at which each load starts, and the end: a uint32_t each */
 } window;
 
@@ -31,8 +33,9 @@ typedef struct filler {
     feed *feed;
     unsigned lane;
     buffer ranges;
-    buffer places;         /* of one batch's samples in their window */
+    buffer chosen;         /* one batch's samples, by their number in its window */
     shared_memory headers; /* of the batches in hand, on their way to the device */
+    shared_memory column;  /* one that has come back from the device, to be read */
 } filler;
 
 /* Lays a window out, and cuts it into loads that threads can share. */
@@ -45,7 +48,8 @@ static inline size_t window_loads(const window *w)
 
 tw_status fill_window(filler *f, const window *w, size_t load, tw_error *error);
 
-/* Fills consecutive batches with one transfer: out of `w`, or if that is NULL, the dataset. */
+/* Fills consecutive batches with one transfer: out of `w`, or if that is NULL, the dataset. With
+ * images, one batch at a time. */
 tw_status fill_batches(filler *f, const window *w, uint64_t first, tw_batch **batches, size_t count,
                        tw_error *error);
 

@@ -10,9 +10,8 @@ static const char *name_of(const labels *l, size_t run)
     return l->names.data + BUFFER_ITEMS(l->starts, size_t)[run];
 }
 
-tw_status labels_add(void *context, slice name, tw_error *error)
+tw_status labels_add(labels *l, slice name, tw_error *error)
 {
-    labels *l = context;
     const char *slash = memchr(name.data, '/', name.size);
     slice folder = {name.data, slash ? (size_t)(slash - name.data) : 0};
     size_t runs = BUFFER_COUNT(l->runs, label_run);
@@ -66,11 +65,12 @@ tw_status labels_finish(labels *l, tw_error *error)
     for (size_t i = 0; i < runs; i++) {
         if (name_of(l, sorted[i])[0]) {
             BUFFER_ITEMS(l->runs, label_run)[sorted[i]].label = (int32_t)l->folders++;
+            buffer_append(&l->classes, &BUFFER_ITEMS(l->starts, size_t)[sorted[i]], sizeof(size_t));
         }
     }
     free(sorted);
-    buffer_free(&l->names);
     buffer_free(&l->starts);
+    TRY(l->classes.failed ? fail_memory(error) : TW_OK);
     return runs > 0 ? make_guide(l, runs, error) : TW_OK;
 }
 
@@ -79,5 +79,6 @@ void labels_free(labels *l)
     free(l->guide);
     buffer_free(&l->runs);
     buffer_free(&l->names);
+    buffer_free(&l->classes);
     buffer_free(&l->starts);
 }

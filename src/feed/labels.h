@@ -17,18 +17,25 @@ typedef struct labels {
     uint32_t folders;
     uint32_t *guide; /* the run of every 2^guide_shift-th sample, so a search is a step or two */
     unsigned guide_shift;
+    buffer names;   /* each run's folder, terminated */
+    buffer classes; /* where each label's name starts, a size_t */
 
     /* Until labels_finish. */
     uint32_t samples;
-    buffer names;  /* each run's folder, terminated */
     buffer starts; /* where each run's name starts, a size_t */
 } labels;
 
-/* Takes each sample's name, in key order. It fits dataset_request's `visit`. */
-tw_status labels_add(void *context, slice name, tw_error *error);
+/* Takes each sample's name, in key order. */
+tw_status labels_add(labels *l, slice name, tw_error *error);
 
 tw_status labels_finish(labels *l, tw_error *error);
 void labels_free(labels *l);
+
+/* NULL past the last. */
+static inline const char *labels_name(const labels *l, uint32_t label)
+{
+    return label < l->folders ? l->names.data + BUFFER_ITEMS(l->classes, size_t)[label] : NULL;
+}
 
 static inline int64_t labels_of(const labels *l, uint32_t sample)
 {

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "feed/prefetch.h"
+#include "feed/state.h"
 #include "store/url.h"
 
 #include <inttypes.h>
@@ -15,6 +16,13 @@
 #define STORE_LANES 8
 #define FOLDER_LANES 16
 
+/* A slot bounds what a lane has in flight, and S3 is far away. */
+#define REMOTE_SLOT_BYTES (32 * MIB)
+
+/* Decoded batches are large, and each takes a thread through fetching and decoding in turn. */
+#define IMAGES_PREFETCH_MAX_BYTES GIB
+#define IMAGES_DEPTH_MAX 8
+
 #define PREFETCH_MAX_BYTES (256 * MIB)
 #define WINDOW_MIN_BYTES (32 * MIB)
 #define WINDOW_MAX_BYTES (256 * MIB)
@@ -23,7 +31,7 @@
  * fill a slot. */
 #define HOST_JOB_BYTES (2 * MIB)
 #define JOB_SAMPLES 4096
-#define FOLDER_JOB_SAMPLES 256
+#define SINGLY_JOB_SAMPLES 256 /* where each costs an open, or a request */
 
 /* Smaller samples count as this much, for what it takes to keep track of them. */
 #define SAMPLE_MIN_BYTES 256
@@ -33,6 +41,15 @@ struct tw_loader {
     prefetcher prefetcher;
     tw_loader_stats stats;
     int64_t counted_ns; /* up to when `stats.seconds` has counted */
+
+    /* Where it stands in the order's epoch. */
+    enum {
+        BETWEEN_EPOCHS,
+        LOADED,
+        UNDER_WAY
+    } stage;
+    uint64_t batches_done;
+    buffer state;
 };
 
 static tw_status read_options(const tw_loader_options *given, tw_loader_options *options,
@@ -53,14 +70,46 @@ static tw_status read_options(const tw_loader_options *given, tw_loader_options 
     if ((unsigned)options->shuffle > TW_SHUFFLE_NONE) {
         return fail(error, TW_INVALID, "there is no shuffle number %d", (int)options->shuffle);
     }
+    if (options->images && options->arrays) {
+        return fail(error, TW_INVALID, "samples are either images or arrays");
+    }
     return TW_OK;
 }
 
 /* Nothing is delivered before a whole window has come, and fresh memory is slow to touch. So a
  * window holds only an eighth of a dataset. */
-static uint64_t window_wish(const dataset *d)
+static uint64_t window_wish(const samples *s)
 {
-    return clamp(d->bytes / 8, WINDOW_MIN_BYTES, WINDOW_MAX_BYTES);
+    return clamp(s->bytes / 8, WINDOW_MIN_BYTES, WINDOW_MAX_BYTES);
+}
+
+static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t prefetch_bytes,
+                               tw_error *error)
+{
+    feed *f = &loader->feed;
+    const engine *e = &f->engine;
+    const tw_loader_options *options = &f->order.options;
+    const dataset *d = f->samples.dataset;
+    /* Two batches are fetched ahead, however large, while the consumer holds a third. */
+    if (!f->gpu && batch_bytes > memory_limit_bytes() / 3) {
+        return fail(error, TW_NO_MEMORY,
+                    "a batch takes about %" PRIu64
+                    " MiB, and three do not fit this machine's memory; lower the batch size",
+                    batch_bytes / MIB);
+    }
+    uint64_t job_samples = d->reads_in_bulk ? JOB_SAMPLES : SINGLY_JOB_SAMPLES;
+    f->load_samples = d->ops->fetch && !f->samples.arrays.is_cut ? job_samples : UINT64_MAX;
+    job_samples = options->shuffle == TW_SHUFFLE_BLOCKS ? JOB_SAMPLES : job_samples;
+    uint64_t job_batches = (e->gpu ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
+    job_batches = f->images ? 1 : MIN(job_batches, job_samples / options->batch_size);
+    uint64_t most = MAX(prefetch_bytes / batch_bytes, 2);
+    job_batches = clamp(job_batches, 1, MIN(most / 2, JOB_BATCHES_MAX));
+    uint64_t depth = MIN(most, f->images ? IMAGES_DEPTH_MAX : 2 * job_batches * e->lane_count);
+
+    f->pool = pool_open(f->gpu, d->keys, depth + job_batches + 4);
+    f->undecoded = pool_open(NULL, d->keys, depth);
+    TRY(f->pool && f->undecoded ? TW_OK : fail_memory(error));
+    return prefetch_open(&loader->prefetcher, f, job_batches, depth, error);
 }
 
 /* Of the budget, an eighth is the engine's, up to an eighth holds ready batches, up to five
@@ -68,34 +117,33 @@ static uint64_t window_wish(const dataset *d)
 static tw_status start_feed(tw_loader *loader, const tw_loader_options *options, tw_error *error)
 {
     feed *f = &loader->feed;
-    const engine *e = &f->engine;
-    const dataset *d = f->dataset;
+    engine *e = &f->engine;
+    const samples *s = &f->samples;
     bool blocks = options->shuffle == TW_SHUFFLE_BLOCKS;
-    uint64_t prefetch_bytes = MIN(e->budget_bytes / 8, PREFETCH_MAX_BYTES);
-    uint64_t window_bytes = blocks ? MIN(e->budget_bytes / 16 * 5, window_wish(d)) : 0;
-    uint64_t mean_bytes = MAX(d->bytes / d->count, SAMPLE_MIN_BYTES);
-    order_init(&f->order, options, d->count, mean_bytes, window_bytes);
-    TRY(route_open(&f->route, &f->engine, d, blocks ? ACCESS_STREAMED : ACCESS_REPEATED,
+    uint64_t prefetch_bytes =
+        MIN(e->budget_bytes / 8, f->images ? IMAGES_PREFETCH_MAX_BYTES : PREFETCH_MAX_BYTES);
+    uint64_t window_bytes = blocks ? MIN(e->budget_bytes / 16 * 5, window_wish(s)) : 0;
+    uint64_t mean_bytes = MAX(s->bytes / s->count, SAMPLE_MIN_BYTES);
+    order_init(&f->order, options, s->count, mean_bytes, window_bytes);
+    e->slot_bytes = s->dataset->ops->fetch ? MIN(e->lane_bytes, REMOTE_SLOT_BYTES) : e->slot_bytes;
+    TRY(route_open(&f->route, e, s->dataset, blocks ? ACCESS_STREAMED : ACCESS_REPEATED,
                    engine_spare_bytes(e) - prefetch_bytes - 2 * window_bytes, error));
+    mean_bytes += f->images ? images_bytes(f->images) : 0;
+    return start_threads(loader, mean_bytes * MIN(options->batch_size, s->count), prefetch_bytes,
+                         error);
+}
 
-    uint64_t batch_bytes = mean_bytes * MIN(options->batch_size, d->count);
-    /* Two batches are fetched ahead, however large, while the consumer holds a third. */
-    if (!e->gpu && batch_bytes > memory_limit_bytes() / 3) {
-        return fail(error, TW_NO_MEMORY,
-                    "a batch takes about %" PRIu64
-                    " MiB, and three do not fit this machine's memory; lower the batch size",
-                    batch_bytes / MIB);
+/* Decoders read a picture's bytes from host memory, and nvJPEG stages them for the GPU itself. */
+static tw_status open_for_images(feed *f, tw_transfer_options *transfer, tw_error *error)
+{
+    TRY(gpu_open(transfer->device, &f->gpu, error));
+    if (f->gpu && transfer->path != TW_PATH_AUTO && transfer->path != TW_PATH_STAGED) {
+        return fail(error, TW_UNSUPPORTED,
+                    "pictures take the path `staged` to a GPU, as decoders read host memory");
     }
-    uint64_t job_batches = (e->gpu ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
-    uint64_t job_samples = d->uses.size == 0 && !blocks ? FOLDER_JOB_SAMPLES : JOB_SAMPLES;
-    job_batches = MIN(job_batches, job_samples / options->batch_size);
-    uint64_t most = MAX(prefetch_bytes / batch_bytes, 2);
-    job_batches = clamp(job_batches, 1, MIN(most / 2, JOB_BATCHES_MAX));
-    uint64_t depth = MIN(most, 2 * job_batches * e->lane_count);
-
-    f->pool = pool_open(e->gpu, d->keys, depth + job_batches + 4);
-    TRY(f->pool ? TW_OK : fail_memory(error));
-    return prefetch_open(&loader->prefetcher, f, job_batches, depth, error);
+    transfer->path = f->gpu ? TW_PATH_AUTO : transfer->path;
+    transfer->device = NULL;
+    return TW_OK;
 }
 
 static tw_status open_loader(tw_loader *loader, const char *address, const tw_loader_options *given,
@@ -105,16 +153,19 @@ static tw_status open_loader(tw_loader *loader, const char *address, const tw_lo
     tw_loader_options options;
     tw_transfer_options transfer;
     TRY(read_options(given, &options, &transfer, error));
-    TRY(engine_open(&f->engine, &transfer, url_is_stored(address) ? STORE_LANES : FOLDER_LANES,
-                    error));
-    dataset_request request = {.address = address,
-                               .store = transfer.store,
-                               .visit = labels_add,
-                               .context = &f->labels,
-                               .interrupted = options.interrupted,
-                               .interrupted_context = options.interrupted_context};
-    TRY(dataset_open(&request, &f->dataset, error));
-    TRY(labels_finish(&f->labels, error));
+    TRY(options.images ? open_for_images(f, &transfer, error) : TW_OK);
+    bool is_folder = !url_is_stored(address) && !s3_is_address(address);
+    TRY(engine_open(&f->engine, &transfer, is_folder ? FOLDER_LANES : STORE_LANES, error));
+    f->gpu = options.images ? f->gpu : f->engine.gpu;
+    f->engine.stages_for_gpu = f->gpu;
+    if (options.images) {
+        gpu_enter(f->gpu);
+        tw_status status =
+            images_open(options.images, f->gpu, &f->engine, &f->samples, &f->images, error);
+        gpu_leave(f->gpu);
+        TRY(status);
+    }
+    TRY(samples_open(&f->samples, &(samples_request){address, transfer.store, &options}, error));
     return start_feed(loader, &options, error);
 }
 
@@ -141,33 +192,95 @@ void tw_loader_close(tw_loader *loader)
         return;
     }
     feed *f = &loader->feed;
-    gpu_enter(f->engine.gpu);
+    gpu_enter(f->gpu);
     prefetch_close(&loader->prefetcher);
+    images_close(f->images);
     pool_close(f->pool);
+    pool_close(f->undecoded);
     route_close(&f->route);
-    gpu_leave(f->engine.gpu);
+    gpu_leave(f->gpu);
     engine_close(&f->engine);
-    dataset_close(f->dataset);
-    labels_free(&f->labels);
+    samples_close(&f->samples);
+    order_free(&f->order);
+    buffer_free(&loader->state);
     free(loader);
 }
 
 uint64_t tw_loader_samples(const tw_loader *loader)
 {
-    return loader->feed.dataset->count;
+    return loader->feed.samples.count;
 }
 
 uint64_t tw_loader_batches(const tw_loader *loader)
 {
-    return loader->feed.order.batches;
+    return loader->feed.order.epoch_batches;
+}
+
+const char *tw_loader_class(const tw_loader *loader, uint32_t label)
+{
+    return samples_class(&loader->feed.samples, label);
 }
 
 void tw_loader_start(tw_loader *loader, uint64_t epoch)
 {
-    if (pool_is_ours(loader->feed.pool)) {
-        prefetch_start(&loader->prefetcher, epoch);
-        loader->counted_ns = monotonic_ns();
+    order *o = &loader->feed.order;
+    if (!pool_is_ours(loader->feed.pool)) {
+        return;
     }
+    prefetch_stop(&loader->prefetcher);
+    if (loader->stage != LOADED || o->epoch != epoch) {
+        order_set_epoch(o, epoch);
+    }
+    loader->stage = UNDER_WAY;
+    loader->batches_done = o->now.batches_done;
+    prefetch_start(&loader->prefetcher);
+    loader->counted_ns = monotonic_ns();
+}
+
+/* An order like the loader's, at the start of an epoch. */
+static order fresh_order(const tw_loader *loader, uint64_t epoch)
+{
+    order o = loader->feed.order;
+    o.past = o.holes = (buffer){0};
+    order_set_epoch(&o, epoch);
+    return o;
+}
+
+tw_status tw_loader_save_state(tw_loader *loader, uint64_t epoch, const char **state,
+                               tw_error *error)
+{
+    const feed *f = &loader->feed;
+    order fresh = fresh_order(loader, epoch);
+    bool begun = loader->stage != BETWEEN_EPOCHS && f->order.epoch == epoch;
+    TRY(state_save(&f->samples, begun ? &f->order : &fresh, begun ? loader->batches_done : 0,
+                   &loader->state, error));
+    *state = loader->state.data;
+    return TW_OK;
+}
+
+static tw_status fail_forked(tw_error *error)
+{
+    return fail(error, TW_INVALID, "a loader does not survive a fork; open one in this process");
+}
+
+tw_status tw_loader_load_state(tw_loader *loader, const char *state, uint64_t *epoch,
+                               tw_error *error)
+{
+    feed *f = &loader->feed;
+    TRY(pool_is_ours(f->pool) ? TW_OK : fail_forked(error));
+    order loaded = fresh_order(loader, 0);
+    tw_status status = state_load(&f->samples, &loaded, state, error);
+    if (status != TW_OK) {
+        order_free(&loaded);
+        return status;
+    }
+    prefetch_stop(&loader->prefetcher);
+    order_free(&f->order);
+    f->order = loaded;
+    loader->stage = LOADED;
+    loader->batches_done = loaded.now.batches_done;
+    *epoch = loaded.epoch;
+    return TW_OK;
 }
 
 /* A consumer that queues work faster than its GPU does it must wait for buffers to come back.
@@ -184,14 +297,11 @@ tw_status tw_loader_next(tw_loader *loader, void *stream, int timeout_ms, tw_bat
                          tw_error *error)
 {
     *batch = NULL;
-    if (!pool_is_ours(loader->feed.pool)) {
-        return fail(error, TW_INVALID,
-                    "a loader does not survive a fork; open one in this process");
-    }
+    TRY(pool_is_ours(loader->feed.pool) ? TW_OK : fail_forked(error));
     int64_t waited_ns = 0;
     tw_status status = prefetch_next(&loader->prefetcher, timeout_ms, batch, &waited_ns, error);
     tw_loader_stats *stats = &loader->stats;
-    if (waited_ns > 0 && !consumer_has_work(loader->feed.engine.gpu, stream)) {
+    if (waited_ns > 0 && !consumer_has_work(loader->feed.gpu, stream)) {
         stats->wait_seconds += (double)waited_ns / NS_PER_S;
     }
     if (*batch || waited_ns > 0) {
@@ -200,8 +310,11 @@ tw_status tw_loader_next(tw_loader *loader, void *stream, int timeout_ms, tw_bat
         loader->counted_ns = now_ns;
     }
     if (!*batch) {
+        loader->stage = status == TW_OK ? BETWEEN_EPOCHS : loader->stage;
         return status;
     }
+    loader->batches_done++;
+    stats->skipped += (*batch)->view.skipped;
     stats->samples += (*batch)->view.count;
     stats->bytes += (*batch)->view.bytes;
     stats->batches++;
@@ -218,6 +331,9 @@ void tw_loader_get_stats(tw_loader *loader, tw_loader_stats *stats, tw_transfer_
     if (stats) {
         tw_loader_stats now = loader->stats;
         now.cpu_seconds = (double)loader->prefetcher.cpu_ns / NS_PER_S;
+        if (loader->feed.images) {
+            images_get_stats(loader->feed.images, &now);
+        }
         if (now.seconds > 0) {
             now.samples_per_second = (double)now.samples / now.seconds;
             now.wait_share = now.wait_seconds / now.seconds;
@@ -225,6 +341,6 @@ void tw_loader_get_stats(tw_loader *loader, tw_loader_stats *stats, tw_transfer_
         stats_write(stats, &now, sizeof now);
     }
     if (transfer) {
-        engine_get_stats(&loader->feed.engine, transfer);
+        engine_get_stats(&loader->feed.engine, loader->feed.samples.dataset, transfer);
     }
 }

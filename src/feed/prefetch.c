@@ -34,19 +34,19 @@ static bool is_running(const prefetcher *p)
 
 static uint64_t window_end(const order *o, uint64_t number)
 {
-    return MIN((number + 1) * o->window_batches, o->batches);
+    return MIN((number + 1) * o->now.window_batches, o->now.batches);
 }
 
 /* How many batches the next job can fill now. */
 static size_t batches_available(const prefetcher *p)
 {
     const order *o = &p->feed->order;
-    uint64_t end = MIN(o->batches, p->failed_batch);
+    uint64_t end = MIN(o->now.batches, p->failed_batch);
     if (p->next_to_fill >= end) {
         return 0;
     }
-    if (o->window_batches) {
-        uint64_t number = p->next_to_fill / o->window_batches;
+    if (o->now.window_batches) {
+        uint64_t number = p->next_to_fill / o->now.window_batches;
         const window_slot *slot = &p->windows[number % 2];
         if (!slot->planned || slot->number != number ||
             slot->loads_done < window_loads(&slot->window)) {
@@ -64,12 +64,14 @@ static bool take_window_job(prefetcher *p, job *j)
     /* The older window comes first, then the newer, then one not yet begun. */
     for (uint64_t number = MAX(p->next_window, 2) - 2; number <= p->next_window; number++) {
         window_slot *slot = j->slot = &p->windows[number % 2];
-        j->first_batch = number * o->window_batches;
-        if (j->first_batch >= MIN(o->batches, p->failed_batch)) {
+        uint64_t first = number * o->now.window_batches;
+        j->first_batch = MAX(first, o->now.batches_done);
+        if (j->first_batch >= MIN(o->now.batches, p->failed_batch)) {
             return false;
         }
         if (number == p->next_window && !slot->taken) {
-            *slot = (window_slot){slot->window, .taken = true, .number = p->next_window++};
+            *slot = (window_slot){slot->window, .taken = true, .number = p->next_window++,
+                                  .batches_done = j->first_batch - first};
             j->kind = JOB_PLAN_WINDOW;
             return true;
         }
@@ -85,7 +87,7 @@ static bool take_window_job(prefetcher *p, job *j)
 
 static bool take_job(prefetcher *p, job *j)
 {
-    uint64_t window_batches = p->feed->order.window_batches;
+    uint64_t window_batches = p->feed->order.now.window_batches;
     j->count = batches_available(p);
     if (j->count == 0) {
         return window_batches && take_window_job(p, j);
@@ -116,8 +118,8 @@ static void finish_job(prefetcher *p, const job *j, const tw_error *outcome)
         if (slot) {
             const order *o = &p->feed->order;
             slot->batches_done += j->count;
-            slot->taken =
-                slot->number * o->window_batches + slot->batches_done < window_end(o, slot->number);
+            slot->taken = slot->number * o->now.window_batches + slot->batches_done <
+                          window_end(o, slot->number);
         }
     }
     pthread_cond_signal(&p->progress);
@@ -157,7 +159,7 @@ static void *run_thread(void *argument)
 {
     prefetcher *p = argument;
     pthread_setname_np(pthread_self(), "tensorwell");
-    gpu_enter(p->feed->engine.gpu);
+    gpu_enter(p->feed->gpu);
     int64_t counted_ns = 0;
     pthread_mutex_lock(&p->mutex);
     filler f = {.feed = p->feed, .lane = p->lanes_claimed++};
@@ -186,7 +188,7 @@ static void *run_thread(void *argument)
     }
     pthread_mutex_unlock(&p->mutex);
     filler_close(&f);
-    gpu_leave(p->feed->engine.gpu);
+    gpu_leave(p->feed->gpu);
     return NULL;
 }
 
@@ -275,15 +277,20 @@ void prefetch_close(prefetcher *p)
 
 /* ---- The consumer ---- */
 
-void prefetch_start(prefetcher *p, uint64_t epoch)
+void prefetch_stop(prefetcher *p)
 {
     pthread_mutex_lock(&p->mutex);
     stop_epoch(p);
-    order_set_epoch(&p->feed->order, epoch);
-    p->next_to_fill = 0;
-    p->next_to_deliver = 0;
+    pthread_mutex_unlock(&p->mutex);
+}
+
+void prefetch_start(prefetcher *p)
+{
+    const deal *now = &p->feed->order.now;
+    pthread_mutex_lock(&p->mutex);
+    p->next_to_fill = p->next_to_deliver = now->batches_done;
     p->failed_batch = UINT64_MAX;
-    p->next_window = 0;
+    p->next_window = now->batches_done / MAX(now->window_batches, 1);
     for (size_t i = 0; i < COUNT_OF(p->windows); i++) {
         p->windows[i] = (window_slot){.window = p->windows[i].window};
     }
@@ -294,7 +301,8 @@ void prefetch_start(prefetcher *p, uint64_t epoch)
 
 static bool has_answer(const prefetcher *p)
 {
-    return !is_running(p) || p->next_to_deliver >= MIN(p->feed->order.batches, p->failed_batch) ||
+    return !is_running(p) ||
+           p->next_to_deliver >= MIN(p->feed->order.now.batches, p->failed_batch) ||
            p->queue[p->next_to_deliver % p->depth];
 }
 
@@ -309,7 +317,7 @@ static tw_status take_answer(prefetcher *p, tw_batch **batch, tw_error *error)
     if (p->next_to_deliver == p->failed_batch) {
         return error_copy(error, &p->failure);
     }
-    if (p->next_to_deliver < p->feed->order.batches) {
+    if (p->next_to_deliver < p->feed->order.now.batches) {
         tw_batch **place = &p->queue[p->next_to_deliver++ % p->depth];
         *batch = *place;
         *place = NULL;

@@ -51,7 +51,9 @@ typedef struct prefetcher {
 tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth, tw_error *error);
 void prefetch_close(prefetcher *p);
 
-void prefetch_start(prefetcher *p, uint64_t epoch);
+/* The order may change only between these two. */
+void prefetch_stop(prefetcher *p);
+void prefetch_start(prefetcher *p);
 
 /* As tw_loader_next. Adds to `*waited_ns` if it has to wait. */
 tw_status prefetch_next(prefetcher *p, int timeout_ms, tw_batch **batch, int64_t *waited_ns,

@@ -8,6 +8,7 @@
 
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuInit)                                                                                      \
+    X(cuDriverGetVersion)                                                                          \
     X(cuGetErrorString)                                                                            \
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGet)                                                                                 \
@@ -49,6 +50,7 @@ struct gpu {
     CUuuid uuid;
     CUcontext context;
     CUfunction gather;
+    CUfunction resample;
     uint64_t gather_tables;
 };
 

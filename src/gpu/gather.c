@@ -31,9 +31,7 @@ static tw_status upload_tables(gpu *g, tw_error *error)
     void *stream = NULL;
     TRY(gpu_allocate(sizeof tables, &g->gather_tables, error));
     TRY(gpu_stream_open(&stream, error));
-    tw_status status =
-        driver_check(driver.cuMemcpyHtoDAsync(g->gather_tables, &tables, sizeof tables, stream),
-                     "copy to the GPU", error);
+    tw_status status = gpu_copy_to_device(g->gather_tables, &tables, sizeof tables, stream, error);
     if (status == TW_OK) {
         status = gpu_stream_wait(stream, error);
     }
@@ -48,6 +46,8 @@ tw_status gather_load(gpu *g, int major, tw_error *error)
     TRY(upload_tables(g, error));
     TRY(driver_check(driver.cuModuleLoadData(&module, image),
                      "load the kernels, which need a driver for CUDA 12 or later", error));
+    TRY(driver_check(driver.cuModuleGetFunction(&g->resample, module, "resample"), "find a kernel",
+                     error));
     return driver_check(driver.cuModuleGetFunction(&g->gather, module, "gather"), "find a kernel",
                         error);
 }

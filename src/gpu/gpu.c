@@ -126,6 +126,12 @@ tw_status gpu_copy_to_host(void *to, uint64_t from, size_t size, tw_error *error
     return driver_check(driver.cuMemcpyDtoH(to, from, size), "copy from the GPU", error);
 }
 
+tw_status gpu_copy_to_device(uint64_t to, const void *from, size_t size, void *stream,
+                             tw_error *error)
+{
+    return driver_check(driver.cuMemcpyHtoDAsync(to, from, size, stream), "copy to the GPU", error);
+}
+
 static tw_status pin(void *memory, size_t size, unsigned flags, uint64_t *address, tw_error *error)
 {
     TRY(driver_check(driver.cuMemHostRegister(memory, size, flags | CU_MEMHOSTREGISTER_DEVICEMAP),

@@ -20,6 +20,10 @@ tw_status gpu_allocate(uint64_t size, uint64_t *address, tw_error *error);
 void gpu_free(uint64_t address);
 tw_status gpu_copy_to_host(void *to, uint64_t from, size_t size, tw_error *error);
 
+/* From memory that is not pinned, which may change as soon as this returns. */
+tw_status gpu_copy_to_device(uint64_t to, const void *from, size_t size, void *stream,
+                             tw_error *error);
+
 /* Pins a read-only mapping where it is. TW_UNSUPPORTED if the driver will not. */
 tw_status gpu_pin(void *memory, size_t size, uint64_t *address, tw_error *error);
 void gpu_unpin(void *memory);

@@ -1,7 +1,10 @@
 /* POST /bucket?batch: JSON Lines name objects or ranges, and a tar brings them back in that order.
- * All are looked up in one state of the catalog before the first byte goes out. */
+ * Tensorwell's own client uses the packed form, which costs less. All are looked up in one state of
+ * the catalog before the first byte goes out. */
 #include "base/clock.h"
+#include "base/crc32c.h"
 #include "base/text.h"
+#include "s3/packed.h"
 #include "server/conditions.h"
 #include "server/content.h"
 #include "server/operations.h"
@@ -9,13 +12,15 @@
 #include "server/rows.h"
 #include "server/tar.h"
 
+#include <stdlib.h>
+
 #define BATCH_MAX_ITEMS 50000
 #define LINE_MAX_BYTES (8 * KIB)
 #define ERROR_FOLDER "__error__/"
 
 typedef struct item {
     slice key;
-    const char *etag;
+    slice etag; /* its data is NULL for any */
     bool has_range;
     byte_range range;
 } item;
@@ -29,13 +34,15 @@ typedef struct batch {
 static bool read_item(json_t *value, item *wanted)
 {
     const char *range = NULL;
+    const char *tag = NULL;
     *wanted = (item){.key = {json_string_value(value), json_string_length(value)}};
     if (!json_is_string(value) &&
         json_unpack(value, "{s:s%, s?s, s?s !}", "key", &wanted->key.data, &wanted->key.size,
-                    "range", &range, "etag", &wanted->etag) != 0) {
+                    "range", &range, "etag", &tag) != 0) {
         return false;
     }
     wanted->has_range = range;
+    wanted->etag = tag ? slice_of(tag) : (slice){0};
     return wanted->key.size > 0 && wanted->key.size <= KEY_MAX_BYTES &&
            (!range || range_decode(slice_of(range), &wanted->range));
 }
@@ -54,7 +61,7 @@ static s3_code find_item(request *r, const batch *b, const item *wanted, object 
     if (!found) {
         *verdict = S3_NoSuchKey;
     } else if (by_key || !metadata_value(o->facts.metadata, ENTRY_ACL).data) {
-        bool same = !wanted->etag || etag_is_listed(slice_of(wanted->etag), &o->facts.etag);
+        bool same = !wanted->etag.data || etag_is_listed(wanted->etag, &o->facts.etag);
         *verdict = same ? S3_OK : S3_PreconditionFailed;
     }
     return S3_OK;
@@ -110,15 +117,12 @@ static void free_tar(void *state)
     tar_close(state);
 }
 
-s3_code read_batch(request *r)
+static s3_code read_as_tar(request *r, batch *b)
 {
-    reply_clear(&r->reply);
     tar_close(r->state);
-    batch b = {.tar = r->state = tar_open()};
+    b->tar = r->state = tar_open();
     r->free_state = free_tar;
-    CHECK(b.tar ? find_bucket(r, r->name.bucket, &b.bucket) : S3_SlowDown);
-    CHECK(bucket_is_public(r, &b.bucket, &b.is_public));
-
+    CHECK(b->tar ? S3_OK : S3_SlowDown);
     slice rest = buffer_slice(&r->payload.data);
     text_skip(&rest, "\xef\xbb\xbf");
     size_t count = 0;
@@ -130,11 +134,73 @@ s3_code read_batch(request *r)
         if (++count > BATCH_MAX_ITEMS) {
             return refuse(r, S3_InvalidArgument, "A batch has at most %d lines", BATCH_MAX_ITEMS);
         }
-        CHECK(add_line(r, &b, line, number));
+        CHECK(add_line(r, b, line, number));
     }
-    if (!request_charge(r, tar_memory(b.tar) + r->reply.stream.pieces.capacity)) {
+    if (!request_charge(r, tar_memory(b->tar) + r->reply.stream.pieces.capacity)) {
         return S3_SlowDown;
     }
     reply_header_word(r, "Content-Type", "application/x-tar");
-    return content_begin(r, tar_size(b.tar), fill_from_tar);
+    return content_begin(r, tar_size(b->tar), fill_from_tar);
+}
+
+typedef struct trailer {
+    uint32_t crc; /* the register, after the bytes so far */
+    size_t sent;
+} trailer;
+
+static tw_status fill_packed(request *r, char *to, size_t size, size_t *got)
+{
+    stream *s = &r->reply.stream;
+    trailer *t = r->state;
+    size_t wanted = s->left > size ? stream_round(s, size) : s->left;
+    tw_status status = stream_read(s, &r->runner->reader, to, wanted, got, &r->error);
+    t->crc = crc32c_feed(t->crc, to, *got);
+    for (; s->left == 0 && *got < size && t->sent < sizeof t->crc; t->sent++) {
+        to[(*got)++] = (char)(~t->crc >> 8 * t->sent);
+    }
+    return status;
+}
+
+static s3_code add_packed_item(request *r, const batch *b, const packed_item *wanted)
+{
+    object o = {0};
+    s3_code verdict = S3_OK;
+    CHECK(find_item(r, b, &(item){wanted->key, wanted->etag}, &o, &verdict));
+    CHECK(verdict);
+    CHECK(wanted->first <= o.size && wanted->size <= o.size - wanted->first ? S3_OK
+                                                                            : S3_InvalidRange);
+    STORE(stream_add(&r->reply.stream, &r->server->files, &r->runner->reader, &o, wanted->first,
+                     wanted->size, &r->error));
+    return S3_OK;
+}
+
+static s3_code read_packed(request *r, const batch *b)
+{
+    free(r->state);
+    trailer *t = r->state = malloc(sizeof *t);
+    r->free_state = free;
+    CHECK(t ? S3_OK : S3_SlowDown);
+    *t = (trailer){CRC32C_START, 0};
+    cursor body = {buffer_slice(&r->payload.data), false};
+    for (size_t count = 1; body.rest.size > 0; count++) {
+        packed_item wanted = packed_take(&body);
+        if (body.failed || count > BATCH_MAX_ITEMS || wanted.key.size - 1 >= KEY_MAX_BYTES) {
+            return refuse(r, S3_InvalidArgument, "Item %zu of the batch is malformed, or past %d",
+                          count, BATCH_MAX_ITEMS);
+        }
+        CHECK(add_packed_item(r, b, &wanted));
+    }
+    CHECK(request_charge(r, r->reply.stream.pieces.capacity) ? S3_OK : S3_SlowDown);
+    reply_header_word(r, "Content-Type", PACKED_TYPE);
+    return content_begin(r, r->reply.stream.left + sizeof t->crc, fill_packed);
+}
+
+s3_code read_batch(request *r)
+{
+    reply_clear(&r->reply);
+    batch b = {0};
+    CHECK(find_bucket(r, r->name.bucket, &b.bucket));
+    CHECK(bucket_is_public(r, &b.bucket, &b.is_public));
+    return slice_is(request_header(r, "content-type"), PACKED_TYPE) ? read_packed(r, &b)
+                                                                    : read_as_tar(r, &b);
 }

@@ -1,13 +1,34 @@
 #include "source/dataset.h"
 
+#include "base/crc32c.h"
 #include "source/files.h"
+#include "source/glob.h"
+#include "source/remote.h"
 #include "source/stored.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define SAMPLES_PER_POLL 4096
+#define LOCATION_BYTES GIB
 
-tw_status dataset_open(const dataset_request *request, dataset **opened, tw_error *error)
+static tw_status list(dataset *d, const dataset_request *request, tw_error *error)
+{
+    const char *address = request->address;
+    TRY(request->glob ? glob_compile(request->glob, &d->patterns, error) : TW_OK);
+    tw_status status = url_is_stored(address)   ? stored_list(d, request, error)
+                       : s3_is_address(address) ? remote_list(d, request, error)
+                                                : files_list(d, request, error);
+    if (status == TW_NOT_FOUND && d->count == 0 && d->passed_over > 0) {
+        return fail(error, TW_NOT_FOUND, "%s: none of the %" PRIu64 " names here is a sample%s%s",
+                    address, d->passed_over, request->glob ? " that matches " : "",
+                    request->glob ? request->glob : "");
+    }
+    d->names_digest = mix64(d->names_digest + d->bytes);
+    return status;
+}
+
+static tw_status open_address(const dataset_request *request, dataset **opened, tw_error *error)
 {
     *opened = NULL;
     dataset *d = calloc(1, sizeof *d);
@@ -15,14 +36,38 @@ tw_status dataset_open(const dataset_request *request, dataset **opened, tw_erro
         free(d);
         return fail_memory(error);
     }
-    tw_status status =
-        (url_is_stored(request->address) ? stored_list : files_list)(d, request, error);
+    tw_status status = list(d, request, error);
     if (status != TW_OK) {
         dataset_close(d);
         return status;
     }
     *opened = d;
     return TW_OK;
+}
+
+tw_status dataset_open(const dataset_request *request, dataset **opened, tw_error *error)
+{
+    tw_status status = open_address(request, opened, error);
+    const char *address = request->address;
+    size_t plain = strcspn(address, GLOB_CHARACTERS);
+    const char *slash = memrchr(address, '/', plain);
+    bool in_bucket_name = slash && slash > address + 1 && slash[-1] == '/' && slash[-2] == ':';
+    if (status != TW_NOT_FOUND || !address[plain] || in_bucket_name || request->one_object ||
+        request->glob) {
+        return status;
+    }
+    buffer folder = {0};
+    buffer glob = {0};
+    buffer_add(&folder, slash ? (slice){address, (size_t)(slash + 1 - address)} : slice_of("./"));
+    buffer_printf(&glob, "/%s", slash ? slash + 1 : address);
+    dataset_request split = *request;
+    split.address = buffer_text(&folder);
+    split.glob = buffer_text(&glob);
+    status =
+        folder.failed || glob.failed ? fail_memory(error) : open_address(&split, opened, error);
+    buffer_free(&folder);
+    buffer_free(&glob);
+    return status;
 }
 
 void dataset_close(dataset *d)
@@ -34,6 +79,7 @@ void dataset_close(dataset *d)
         buffer_free(&d->locations);
         buffer_free(&d->overflow);
         buffer_free(&d->uses);
+        buffer_free(&d->patterns);
         keys_release(d->keys);
         free(d);
     }
@@ -47,19 +93,36 @@ void dataset_name_sample(const dataset *d, uint64_t sample, tw_error *error)
     }
 }
 
-tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice key, tw_error *error)
+void dataset_take_one(dataset *d, slice key)
+{
+    const char *slash = memrchr(key.data, '/', key.size);
+    d->base_size = slash ? (size_t)(slash + 1 - key.data) : 0;
+    d->unfiltered = true;
+}
+
+bool dataset_wants(dataset *d, const dataset_request *request, slice key)
+{
+    slice name = slice_from(key, MIN(d->base_size, key.size));
+    bool wanted = d->unfiltered || ((!request->glob || glob_matches(&d->patterns, name)) &&
+                                    (!request->wants || request->wants(request->context, name)));
+    d->passed_over += !wanted;
+    return wanted;
+}
+
+tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice key,
+                             uint32_t version, tw_error *error)
 {
     if (d->count == DATASET_SAMPLES_MAX) {
         return fail(error, TW_INVALID, "%s: a dataset holds at most %u samples", request->address,
                     DATASET_SAMPLES_MAX);
     }
-    if (++d->count % SAMPLES_PER_POLL == 0 && request->interrupted &&
-        request->interrupted(request->interrupted_context)) {
-        return fail_cancelled(error);
-    }
+    TRY(++d->count % SAMPLES_PER_POLL == 0 ? interrupter_check(request->stop, error) : TW_OK);
     TRY(keys_add(d->keys, key, error));
-    return request->visit ? request->visit(request->context, slice_from(key, d->base_size), error)
-                          : TW_OK;
+    slice name = slice_from(key, d->base_size);
+    /* Saved states hold these, so they cannot change. */
+    d->names_digest = mix64(mix64(d->names_digest + d->bytes) + crc32c(name.data, name.size));
+    d->versions_digest = mix64(d->versions_digest + version + 1);
+    return request->visit ? request->visit(request->context, name, error) : TW_OK;
 }
 
 tw_status dataset_add_location(dataset *d, location l, tw_error *error)
@@ -76,5 +139,16 @@ tw_status dataset_add_location(dataset *d, location l, tw_error *error)
         uint32_t added = (uint32_t)BUFFER_COUNT(d->overflow, location);
         (head->next ? &BUFFER_ITEMS(d->overflow, location)[added - 2] : head)->next = added;
     }
+    return TW_OK;
+}
+
+tw_status dataset_add_whole_file(dataset *d, location first, uint64_t size, tw_error *error)
+{
+    location at = first;
+    do {
+        at.size = (uint32_t)MIN(size - at.offset, LOCATION_BYTES);
+        TRY(dataset_add_location(d, at, error));
+        at.offset += at.size;
+    } while (at.offset < size);
     return TW_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/task.h"
+#include "s3/call.h"
 #include "source/keys.h"
 
 #define DATASET_SAMPLES_MAX UINT32_MAX
@@ -24,8 +25,23 @@ typedef struct file_use {
 
 typedef struct dataset dataset;
 
+/* One thread's way to a remote source. Start it with the first two fields. */
+typedef struct source_link {
+    unsigned connections;
+    interrupter stop;
+    void *state;
+} source_link;
+
 /* What a source supplies. Errors name no sample; dataset_name_sample adds that. */
 typedef struct source_ops {
+    const char *name;
+
+    /* A remote source has these two, in place of the next four. `fetch` may reorder the reads. It
+     * sets `*failed` if a failure is one object's. */
+    tw_status (*fetch)(const dataset *d, source_link *link, s3_read *reads, size_t count,
+                       const s3_read **failed, tw_error *error);
+    void (*close_link)(source_link *link);
+
     tw_status (*open_file)(const dataset *d, uint32_t file, int *fd, tw_error *error);
 
     /* After reading: were those the bytes that the listing saw? NULL if they cannot change. */
@@ -47,13 +63,15 @@ typedef struct dataset_request {
     bool one_object;   /* else all under the address as a folder, or failing that the one object */
     bool keep_markers; /* the empty objects, named like "a/", that stand for folders */
 
-    /* Hears each key, from the dataset's folder on. May be NULL. */
-    tw_status (*visit)(void *context, slice name, tw_error *error);
+    /* These get keys from the dataset's folder on. Any may be NULL. An address that names nothing,
+     * and has a wildcard, is a folder and a glob. One that names an object is never filtered. */
+    const char *glob;
+    bool (*wants)(void *context, slice name);
+    tw_status (*visit)(void *context, slice name, tw_error *error); /* what is taken, in order */
     void *context;
 
-    /* Asked now and then during a long listing. May be NULL. */
-    bool (*interrupted)(void *context);
-    void *interrupted_context;
+    interrupter stop;
+    slice listing; /* from remote_save_listing, to be taken instead of asking the server */
 } dataset_request;
 
 struct dataset {
@@ -66,6 +84,16 @@ struct dataset {
     keys *keys;
     size_t base_size; /* of the keys' common part, which names the dataset's folder */
     uint32_t file_count;
+    bool reads_in_bulk; /* a sample costs no open and no request of its own */
+
+    /* Digests: of the names and sizes, and of the versions as this kind of source tells them. */
+    uint64_t names_digest;
+    uint64_t versions_digest;
+
+    /* While it is listed. */
+    buffer patterns;
+    bool unfiltered;
+    uint64_t passed_over;
 
     /* A file_use for each file, if the files are large and never change, so that mappings of them
      * can be kept. Otherwise empty. */
@@ -105,7 +133,17 @@ static inline uint64_t dataset_sample_bytes(const dataset *d, uint64_t sample)
     return bytes;
 }
 
-/* For sources: a sample, then each of its locations, of which it has one at least. */
+/* ---- For sources ---- */
+
+/* The address has turned out to name one object, with this key. */
+void dataset_take_one(dataset *d, slice key);
+
+bool dataset_wants(dataset *d, const dataset_request *request, slice key);
+
+/* A sample, then each of its locations, of which it has one at least. */
 tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice key,
-                             tw_error *error);
+                             uint32_t version, tw_error *error);
 tw_status dataset_add_location(dataset *d, location l, tw_error *error);
+
+/* The locations of a sample that is all of a file. */
+tw_status dataset_add_whole_file(dataset *d, location first, uint64_t size, tw_error *error);

@@ -7,8 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define LOCATION_BYTES GIB
-
 typedef struct files {
     int folder_fd;
     char folder[PATH_MAX];
@@ -57,6 +55,7 @@ static void close_files(dataset *d)
 }
 
 static const source_ops files_ops = {
+    .name = "files",
     .open_file = open_file,
     .check_file = check_file,
     .fail_file = fail_changed,
@@ -75,19 +74,18 @@ static tw_status add_file(void *context, int folder_fd, const char *name, slice 
     const lister *l = context;
     dataset *d = l->dataset;
     struct stat info;
+    if (!dataset_wants(d, l->request, path)) {
+        return TW_OK;
+    }
     if (fstatat(folder_fd, name, &info, 0) != 0) {
         tw_status status = fail_errno(error, errno, "cannot stat the file");
         name_key(d, path.data, error);
         return status;
     }
-    TRY(dataset_add_sample(d, l->request, path, error));
-    location at = {.file = d->file_count++, .crc = version_of(&info)};
-    do {
-        at.size = (uint32_t)MIN((uint64_t)info.st_size - at.offset, LOCATION_BYTES);
-        TRY(dataset_add_location(d, at, error));
-        at.offset += at.size;
-    } while (at.offset < (uint64_t)info.st_size);
-    return TW_OK;
+    /* A copy of the folder on another machine has other times, and is the same dataset. */
+    TRY(dataset_add_sample(d, l->request, path, 0, error));
+    location first = {.file = d->file_count++, .crc = version_of(&info)};
+    return dataset_add_whole_file(d, first, (uint64_t)info.st_size, error);
 }
 
 tw_status files_list(dataset *d, const dataset_request *request, tw_error *error)
@@ -103,6 +101,7 @@ tw_status files_list(dataset *d, const dataset_request *request, tw_error *error
     TRY(walk_open_root(address, state->folder, &state->folder_fd, &file, error));
     lister l = {d, request};
     if (file) {
+        dataset_take_one(d, slice_of(file));
         return add_file(&l, state->folder_fd, file, slice_of(file), error);
     }
     if (request->one_object) {

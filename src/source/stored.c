@@ -60,6 +60,7 @@ static void close_stored(dataset *d)
 }
 
 static const source_ops stored_ops = {
+    .name = "store",
     .open_file = open_file,
     .block_sums = block_sums,
     .fail_file = fail_file,
@@ -123,10 +124,11 @@ static tw_status add_object(void *context, const object *o, tw_error *error)
 {
     lister *l = context;
     dataset *d = l->dataset;
-    if (o->size == 0 && o->key.data[o->key.size - 1] == '/' && !l->request->keep_markers) {
+    bool is_marker = o->size == 0 && o->key.data[o->key.size - 1] == '/';
+    if ((is_marker && !l->request->keep_markers) || !dataset_wants(d, l->request, o->key)) {
         return TW_OK;
     }
-    TRY(dataset_add_sample(d, l->request, o->key, error));
+    TRY(dataset_add_sample(d, l->request, o->key, extents_crc(o->extents), error));
     slice extents = o->extents;
     for (extent e; extent_next(&extents, &e);) {
         if (e.size == 0 && o->size > 0) {
@@ -151,8 +153,7 @@ static tw_status list_objects(lister *l, tw_store *store, url name, tw_error *er
         TRY(list_at_once(store, under, false, add_object, l, error));
     }
     if (d->count == 0) {
-        const char *slash = memrchr(name.key.data, '/', name.key.size);
-        d->base_size = slash ? (size_t)(slash + 1 - name.key.data) : 0;
+        dataset_take_one(d, name.key);
         TRY(list_at_once(store, name, true, add_object, l, error));
     }
     if (d->count == 0) {
@@ -196,6 +197,7 @@ tw_status stored_list(dataset *d, const dataset_request *request, tw_error *erro
     }
     d->ops = &stored_ops;
     d->state = state;
+    d->reads_in_bulk = true;
     state->pin_fd = -1;
     snprintf(state->bucket, sizeof state->bucket, "%.*s", SLICE_ARG(name.bucket));
     lister l = {.dataset = d, .request = request};

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/io.h"
+#include "s3/client.h"
 #include "store/url.h"
 
 #include <dirent.h>
@@ -193,7 +194,9 @@ tw_status path_check(const char *address, tw_error *error)
     size_t scheme = strcspn(address, ":/");
     if (strncmp(address + scheme, "://", 3) == 0) {
         return fail(error, TW_INVALID, "%s: expected a path%s", address,
-                    url_is_stored(address) ? "" : " or a tw:// address");
+                    url_is_stored(address)   ? ""
+                    : s3_is_address(address) ? " or a tw:// address; S3 is only read"
+                                             : " or a tw:// address");
     }
     return address[0] ? TW_OK : fail(error, TW_INVALID, "the path is an empty string");
 }

@@ -1,27 +1,18 @@
 #include "store/etag.h"
 
 #include "base/text.h"
+#include "s3/checksum.h"
 
-#include <openssl/evp.h>
-#include <pthread.h>
 #include <stdio.h>
-
-/* Fetched once: a fetch takes a lock, and longer than hashing a small object. */
-static EVP_MD *md5;
-static pthread_once_t md5_once = PTHREAD_ONCE_INIT;
-
-static void md5_fetch(void)
-{
-    md5 = EVP_MD_fetch(NULL, "MD5", "-fips");
-}
 
 tw_status etag_of_bytes(const void *data, size_t size, etag *tag, tw_error *error)
 {
-    pthread_once(&md5_once, md5_fetch);
-    tag->parts = 0;
-    if (!md5 || !EVP_Digest(data, size, tag->digest, NULL, md5, NULL)) {
+    checksum md5;
+    if (!checksum_of(CHECKSUM_MD5, (slice){data, size}, &md5)) {
         return fail(error, TW_UNSUPPORTED, "OpenSSL offers no MD5, which ETags need");
     }
+    tag->parts = 0;
+    memcpy(tag->digest, md5.bytes, DIGEST_BYTES);
     return TW_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "transfer/engine.h"
 
 #include "base/memory.h"
+#include "source/remote.h"
 #include "transfer/lane.h"
 
 #include <stdio.h>
@@ -99,7 +100,7 @@ void engine_close(engine *e)
     free(e->lanes);
 }
 
-void engine_get_stats(engine *e, tw_transfer_stats *stats)
+void engine_get_stats(engine *e, const dataset *d, tw_transfer_stats *stats)
 {
     tw_transfer_stats now = {
         .mapped_bytes = e->moved_bytes[COUNT_MAPPED],
@@ -108,12 +109,19 @@ void engine_get_stats(engine *e, tw_transfer_stats *stats)
         .gds_compat_bytes = e->moved_bytes[COUNT_GDS_COMPAT],
         .host_bytes = e->moved_bytes[COUNT_HOST],
     };
+    if (e->stages_for_gpu) {
+        now.staged_bytes += now.host_bytes;
+        now.host_bytes = 0;
+    }
     pthread_mutex_lock(&e->mutex);
     now.pinned_peak_bytes = e->pinned_peak_bytes;
     now.fallbacks = e->fallbacks;
     snprintf(now.fallback_reason, sizeof now.fallback_reason, "%.*s",
              (int)sizeof now.fallback_reason - 1, e->fallback.message);
     pthread_mutex_unlock(&e->mutex);
+    if (d) {
+        remote_add_stats(d, &now);
+    }
     stats_write(stats, &now, sizeof now);
 }
 

@@ -33,6 +33,7 @@ typedef struct engine {
     uint64_t budget_bytes;
     uint64_t lane_bytes; /* what one lane may pin */
     uint64_t slot_bytes;
+    bool stages_for_gpu; /* its user sends on what it puts in host memory, which counts as staged */
     unsigned lane_count;
     lane *lanes;
 
@@ -60,7 +61,8 @@ static inline uint64_t engine_spare_bytes(const engine *e)
     return e->budget_bytes - e->budget_bytes / 8;
 }
 
-void engine_get_stats(engine *e, tw_transfer_stats *stats);
+/* With a dataset, those of its source too. */
+void engine_get_stats(engine *e, const dataset *d, tw_transfer_stats *stats);
 void engine_note_fallback(engine *e, const tw_error *reason);
 
 /* Counts memory that is pinned, or with a negative size unpinned. */

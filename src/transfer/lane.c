@@ -67,6 +67,7 @@ static void release(lane *l)
     buffer_clear(&l->pieces);
     buffer_clear(&l->requests);
     buffer_clear(&l->request_ranges);
+    buffer_clear(&l->remote_reads);
     l->slot_used = 0;
     l->scratch_used = 0;
 }
@@ -74,6 +75,7 @@ static void release(lane *l)
 tw_status lane_flush(lane *l, tw_error *error)
 {
     TRY(l->pieces.failed ? fail_memory(error) : staged_finish_reads(l, error));
+    TRY(remote_finish_reads(l, error));
     const piece *pieces = BUFFER_ITEMS(l->pieces, piece);
     size_t count = BUFFER_COUNT(l->pieces, piece);
     uint32_t *totals = BUFFER_ITEMS(l->totals, uint32_t);
@@ -158,8 +160,11 @@ static const path_ops *choose_path(lane *l, open_file *f, const part *parts, siz
 static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *error)
 {
     open_file *f = NULL;
-    TRY(open_next_file(l, parts, &f, error));
-    const path_ops *path = choose_path(l, f, parts, count);
+    const path_ops *path = &remote_path;
+    if (!l->route->dataset->ops->fetch) {
+        TRY(open_next_file(l, parts, &f, error));
+        path = choose_path(l, f, parts, count);
+    }
     for (const part *end = parts + count; parts < end;) {
         if (l->engine->cancelled) {
             return fail_cancelled(error);
@@ -170,8 +175,9 @@ static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *
         counter counted = COUNT_HOST;
         tw_error cause;
         tw_status status = path->fetch(l, &s, &address, &counted, &cause);
-        if (status == TW_UNSUPPORTED && l->engine->path == TW_PATH_AUTO && path != &staged_path) {
-            route_refuse(l->route, f->file, path->path, &cause);
+        if (status == TW_UNSUPPORTED && l->engine->path == TW_PATH_AUTO &&
+            path->path != TW_PATH_STAGED) {
+            route_refuse(l->route, parts->file, path->path, &cause);
             path = &staged_path;
             continue;
         }
@@ -306,4 +312,5 @@ void lane_close(lane *l)
     buffer_free(&l->parts);
     buffer_free(&l->pieces);
     buffer_free(&l->pins);
+    buffer_free(&l->remote_reads);
 }

@@ -57,6 +57,7 @@ struct lane {
     size_t slot_used;
     buffer requests;
     buffer request_ranges; /* a uint32_t for each */
+    buffer remote_reads;
 
     /* `gds` */
     direct_buffer scratch;
@@ -78,7 +79,7 @@ typedef struct path_ops {
                        tw_error *error);
 } path_ops;
 
-extern const path_ops mapped_path, staged_path, gds_path;
+extern const path_ops mapped_path, staged_path, gds_path, remote_path;
 
 /* Finishes the queued reads, gathers, and frees the slot, the scratch and the pins for reuse. */
 tw_status lane_flush(lane *l, tw_error *error);
@@ -89,8 +90,14 @@ tw_status lane_blame(const lane *l, uint32_t range_index, tw_status status, tw_e
 void lane_close(lane *l);
 
 tw_status staged_open_slot(lane *l, tw_error *error);
+
+/* Takes `size` bytes of the slot, at a multiple of `unit`. It may flush the lane first. */
+tw_status staged_take_slot(lane *l, size_t size, uint64_t unit, size_t *at, tw_error *error);
+
 tw_status staged_finish_reads(lane *l, tw_error *error);
 void staged_close(lane *l);
+
+tw_status remote_finish_reads(lane *l, tw_error *error);
 
 tw_status gds_open_scratch(lane *l, tw_error *error);
 

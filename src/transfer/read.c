@@ -1,24 +1,18 @@
-/* Ranged reads of one object. A checksum covers a block, so a range is read out to the edges of
- * the blocks that it touches, and trimmed as it is delivered. */
+/* Ranged reads of one object. */
 #include "base/threads.h"
 #include "store/object.h"
 #include "transfer/route.h"
+#include "transfer/slices.h"
 #include "transfer/transfer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-typedef struct object_extent {
-    const location *location;
-    uint64_t start; /* in the object */
-    buffer sums;    /* read at first use */
-} object_extent;
-
 struct tw_object {
     engine *engine;
     dataset *dataset;
     route route;
-    buffer extents;
+    slicer slicer;
 
     /* The read in hand. */
     buffer ranges;
@@ -33,12 +27,8 @@ static tw_status open_object(tw_object *o, const tw_transfer *transfer, const ch
                                .one_object = true,
                                .keep_markers = true};
     TRY(dataset_open(&request, &o->dataset, error));
-    uint64_t start = 0;
-    for (const location *l = dataset_first(o->dataset, 0); l; l = dataset_next(o->dataset, l)) {
-        buffer_append(&o->extents, &(object_extent){l, start, {0}}, sizeof(object_extent));
-        start += l->size;
-    }
-    TRY(o->extents.failed ? fail_memory(error) : TW_OK);
+    o->slicer.dataset = o->dataset;
+    TRY(slicer_add_object(&o->slicer, 0, false, error));
     return route_open(&o->route, o->engine, o->dataset, ACCESS_ONCE, 0, error);
 }
 
@@ -68,49 +58,13 @@ uint64_t tw_object_size(const tw_object *o)
 void tw_object_close(tw_object *o)
 {
     if (o) {
-        for (size_t i = 0; i < BUFFER_COUNT(o->extents, object_extent); i++) {
-            buffer_free(&BUFFER_ITEMS(o->extents, object_extent)[i].sums);
-        }
+        slicer_free(&o->slicer);
         route_close(&o->route);
         dataset_close(o->dataset);
-        buffer_free(&o->extents);
         buffer_free(&o->ranges);
         buffer_free(&o->jobs);
         free(o);
     }
-}
-
-/* Adds the ranges that put the extent's bytes from `first` to `end` at `target`. */
-static tw_status add_blocks(tw_object *o, object_extent *x, uint64_t first, uint64_t end,
-                            uint64_t target, tw_error *error)
-{
-    const dataset *d = o->dataset;
-    const location *l = x->location;
-    bool verified = d->ops->block_sums != NULL;
-    if (verified && x->sums.size == 0) {
-        tw_status status = d->ops->block_sums(d, l, &x->sums, error);
-        if (status != TW_OK) {
-            buffer_clear(&x->sums);
-            dataset_name_sample(d, 0, error);
-            return status;
-        }
-    }
-    for (uint64_t at = first, to = 0; at < end; at = to) {
-        uint64_t block = at / BLOCK_BYTES;
-        uint64_t block_end = MIN((block + 1) * BLOCK_BYTES, l->size);
-        to = MIN(block_end, end);
-        range r = {l->offset + at, target + (at - first), l->file, .size = (uint32_t)(to - at)};
-        if (verified) {
-            r.check = CHECK_VERIFY;
-            r.crc = BUFFER_ITEMS(x->sums, uint32_t)[block];
-            r.trim_front = (uint32_t)(at % BLOCK_BYTES);
-            r.trim_back = (uint32_t)(block_end - to);
-            r.offset -= r.trim_front;
-            r.size += r.trim_front + r.trim_back;
-        }
-        buffer_append(&o->ranges, &r, sizeof r);
-    }
-    return TW_OK;
 }
 
 static tw_status add_range(tw_object *o, const tw_range *wanted, tw_error *error)
@@ -124,16 +78,8 @@ static tw_status add_range(tw_object *o, const tw_range *wanted, tw_error *error
         dataset_name_sample(o->dataset, 0, error);
         return TW_INVALID;
     }
-    for (size_t i = 0; i < BUFFER_COUNT(o->extents, object_extent); i++) {
-        object_extent *x = &BUFFER_ITEMS(o->extents, object_extent)[i];
-        uint64_t first = MAX(wanted->offset, x->start);
-        uint64_t end = MIN(wanted->offset + wanted->size, x->start + x->location->size);
-        if (first < end) {
-            uint64_t target = (uintptr_t)wanted->memory + (first - wanted->offset);
-            TRY(add_blocks(o, x, first - x->start, end - x->start, target, error));
-        }
-    }
-    return TW_OK;
+    return slicer_add_ranges(&o->slicer, 0, wanted->offset, wanted->size, (uintptr_t)wanted->memory,
+                             &o->ranges, error);
 }
 
 /* Cuts the ranges into jobs that each fit a lane, and are enough to keep all lanes busy. */

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/memory.h"
+#include "s3/session.h"
 
 #include <stdlib.h>
 
@@ -38,16 +39,29 @@ static tw_status make_chunks(route *r, tw_error *error)
     return r->chunks ? TW_OK : fail_memory(error);
 }
 
+static bool is_cancelled(void *e)
+{
+    return ((engine *)e)->cancelled;
+}
+
 tw_status route_open(route *r, engine *e, const dataset *d, access_pattern pattern,
                      uint64_t keep_bytes, tw_error *error)
 {
     *r = (route){.engine = e, .dataset = d, .pattern = pattern, .keep_bytes = keep_bytes};
-    r->fills_cache = pattern == ACCESS_REPEATED && d->bytes <= keep_bytes;
+    r->fills_cache =
+        pattern == ACCESS_BUFFERED || (pattern == ACCESS_REPEATED && d->bytes <= keep_bytes);
+    if (d->ops->fetch && (e->path == TW_PATH_MAPPED || e->path == TW_PATH_GDS)) {
+        return fail(error, TW_UNSUPPORTED,
+                    "the paths `mapped` and `gds` need local files; S3's bytes take `staged`");
+    }
+    for (unsigned i = 0; d->ops->fetch && i < e->lane_count; i++) {
+        r->links[i] = (source_link){session_share(e->lane_count), {is_cancelled, e}};
+    }
     r->refusals = calloc(d->file_count, sizeof *r->refusals);
     if (!r->refusals) {
         return fail_memory(error);
     }
-    bool keeps = pattern != ACCESS_ONCE && d->uses.size > 0 && e->path != TW_PATH_STAGED &&
+    bool keeps = pattern >= ACCESS_STREAMED && d->uses.size > 0 && e->path != TW_PATH_STAGED &&
                  e->path != TW_PATH_GDS;
     return keeps ? make_chunks(r, error) : TW_OK;
 }
@@ -61,6 +75,11 @@ void route_close(route *r)
             engine_count_pinned(r->engine, -(int64_t)c->size);
         }
         io_unmap(c->mapping, c->size);
+    }
+    for (size_t i = 0; i < COUNT_OF(r->links); i++) {
+        if (r->links[i].state) {
+            r->dataset->ops->close_link(&r->links[i]);
+        }
     }
     free(r->chunks);
     free(r->first_chunk);

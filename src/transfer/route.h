@@ -2,12 +2,14 @@
  * GPU pinned, and which paths have refused them. Lanes share it. */
 #pragma once
 
+#include "base/threads.h"
 #include "transfer/engine.h"
 
 #define CHUNK_BYTES (64 * MIB)
 
 typedef enum access_pattern {
     ACCESS_ONCE,     /* keeps no chunk */
+    ACCESS_BUFFERED, /* nor does this, which reads through the page cache */
     ACCESS_STREAMED, /* keeps the chunks that are in memory already; reads around the page cache */
     ACCESS_REPEATED, /* also brings the dataset into the page cache, if it fits the budget */
 } access_pattern;
@@ -35,6 +37,8 @@ struct route {
 
     chunk *chunks;       /* NULL if none are kept */
     size_t *first_chunk; /* of each file, and past the last */
+
+    source_link links[THREADS_MAX]; /* each lane's, to a remote dataset */
 };
 
 /* Zeros may be closed too. */

@@ -13,6 +13,18 @@ tw_status staged_open_slot(lane *l, tw_error *error)
     return TW_OK;
 }
 
+tw_status staged_take_slot(lane *l, size_t size, uint64_t unit, size_t *at, tw_error *error)
+{
+    TRY(staged_open_slot(l, error));
+    *at = align_up(l->slot_used, MAX(unit, 128));
+    if (*at + size > l->slot.size) {
+        TRY(lane_flush(l, error));
+        *at = 0;
+    }
+    l->slot_used = *at + size;
+    return TW_OK;
+}
+
 static uint64_t span_bytes(const engine *e)
 {
     return MIN(2 * MIB, e->slot_bytes - 2 * DIRECT_ALIGN);
@@ -37,13 +49,8 @@ static tw_status fetch(lane *l, const span *s, uint64_t *address, counter *count
     request.data = place_in_target(l, s);
     *address = (uintptr_t)request.data;
     if (!request.data) {
-        TRY(staged_open_slot(l, error));
-        size_t at = align_up(l->slot_used, MAX(unit, 128));
-        if (at + request.size > l->slot.size) {
-            TRY(lane_flush(l, error));
-            at = 0;
-        }
-        l->slot_used = at + request.size;
+        size_t at = 0;
+        TRY(staged_take_slot(l, request.size, unit, &at, error));
         request.data = l->slot.host + at;
         *address = l->slot.address + at + (s->offset - request.offset);
     }

@@ -25,7 +25,7 @@ tw_status tw_transfer_open(const tw_transfer_options *options, tw_transfer **tra
 
 void tw_transfer_get_stats(tw_transfer *transfer, tw_transfer_stats *stats)
 {
-    engine_get_stats(&transfer->engine, stats);
+    engine_get_stats(&transfer->engine, NULL, stats);
 }
 
 void tw_transfer_close(tw_transfer *transfer)

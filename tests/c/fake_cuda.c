@@ -94,6 +94,7 @@ GIVES(cuCtxPopCurrent(CUcontext *pctx), &context_depth, context_depth - 1)
 GIVES(cuCtxGetStreamPriorityRange(int *leastPriority, int *greatestPriority), greatestPriority, -1)
 GIVES(cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode), mode, *mode)
 GIVES(cuModuleLoadData(CUmodule *module, const void *image), module, (CUmodule)&fake)
+GIVES(cuDriverGetVersion(int *driverVersion), driverVersion, 12000)
 GIVES(cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name), hfunc,
       (CUfunction)&fake)
 GIVES(cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags), pdptr,

@@ -98,7 +98,7 @@ static void check_ranks(tw_loader_options options, uint64_t samples, uint64_t ep
         order o;
         order_init(&o, &options, samples, 8 * KIB, 2 * MIB);
         order_set_epoch(&o, epoch);
-        assert_int_equal(o.samples, each);
+        assert_int_equal(o.now.samples, each);
         uint32_t *all = calloc(each + 1, sizeof *all);
         order_samples(&o, 0, each, all);
         for (uint64_t position = 0; position < each; position++) {

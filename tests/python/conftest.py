@@ -4,8 +4,11 @@ import uuid
 from types import SimpleNamespace
 
 import pytest
+from proxy import Scripted
 from support import Store, varied_files, write_tree
 
+for name in [name for name in os.environ if name.startswith(("AWS_", "TENSORWELL_"))]:
+    del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["UCX_NET_DEVICES"] = "lo"
 os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
@@ -60,3 +63,57 @@ def bucket(s3):
     name = f"bucket-{uuid.uuid4().hex}"
     s3.create_bucket(Bucket=name)
     return name
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    from minio_server import Minio
+
+    with Minio(tmp_path_factory.mktemp("minio")) as started:
+        started.client().create_bucket(Bucket="data")
+        yield started
+
+
+def use_dataset(server, kind, monkeypatch):
+    """The same files in s3://data/set/ of either server. Tests leave them as they are."""
+    if not hasattr(server, "dataset"):
+        files = varied_files(400, largest=9 * 2**20)
+        if kind == "tensorwell":
+            server.client().create_bucket(Bucket="data")
+        server.put("set/", files)
+        largest = max(files, key=lambda key: len(files[key]))
+        total = sum(map(len, files.values()))
+        server.dataset = {
+            "url": "s3://data/set/",
+            "files": files,
+            "largest": largest,
+            "bytes": total,
+        }
+    server.export(monkeypatch)
+    return SimpleNamespace(server=server, kind=kind, **server.dataset)
+
+
+@pytest.fixture
+def served(server, monkeypatch):
+    return use_dataset(server, "tensorwell", monkeypatch)
+
+
+@pytest.fixture(params=["minio", "tensorwell"])
+def remote(request, monkeypatch):
+    server = request.getfixturevalue("minio" if request.param == "minio" else "server")
+    return use_dataset(server, request.param, monkeypatch)
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    """Starts a server that forwards to another, or answers as told, and makes it the endpoint."""
+    started = []
+
+    def start(upstream=None, answer=None):
+        started.append(Scripted(answer or (lambda request: request.forward(upstream.port))))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", started[-1].url)
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()

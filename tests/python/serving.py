@@ -12,6 +12,7 @@ import ssl
 import subprocess
 import time
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -26,11 +27,10 @@ from botocore.config import Config
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
 from prometheus_client.parser import text_string_to_metric_families
-from support import ROOT
+from support import SANITIZED
 
 KEY = {"access_key": "test", "secret_key": "a secret/for+tests"}
 KIB, MIB = 2**10, 2**20
-SANITIZED = ROOT / "build/sanitized/tensorwell"
 SESSION = boto3.Session(region_name="us-east-1")
 KINDS = ["CRC32", "CRC32C", "CRC64NVME", "SHA1", "SHA256"]
 
@@ -120,6 +120,22 @@ class Server:
         with self.connect() as connection:
             connection.sendall(head(method, target, headers) + body)
             return read_reply(connection, method)
+
+    def export(self, monkeypatch):
+        """Makes it what s3:// means."""
+        monkeypatch.setenv("AWS_ENDPOINT_URL", self.url)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", self.key["access_key"])
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", self.key["secret_key"])
+
+    def put(self, prefix, files):
+        """Into the bucket "data"."""
+        s3 = self.client()
+        with ThreadPoolExecutor(8) as pool:
+            list(
+                pool.map(
+                    lambda k: s3.put_object(Bucket="data", Key=prefix + k, Body=files[k]), files
+                )
+            )
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.ask("GET", "/_metrics").body.decode())

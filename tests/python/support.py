@@ -1,19 +1,24 @@
 """Helpers that the tests share."""
 
 import ctypes
+import io
 import json
 import os
 import random
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import tensorwell as tw
 from tensorwell import _native
 
 ROOT = Path(__file__).parents[2]
+SANITIZED = ROOT / "build/sanitized/tensorwell"
 
 # Runs a command without root's right to read any file.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
@@ -22,11 +27,11 @@ UNPRIVILEGED = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
 class Store:
     """A store, through the command line."""
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
+    def __init__(self, folder, program="tensorwell"):
+        self.folder, self.program = Path(folder), program
 
     def command(self, *words):
-        return ["tensorwell", "--store", self.folder, *words]
+        return [self.program, "--store", self.folder, *words]
 
     def run(self, *words, status=0, wrapper=(), **options):
         done = subprocess.run(
@@ -93,6 +98,22 @@ def call(name, *arguments):
         raise RuntimeError(error.message.decode())
 
 
+@contextmanager
+def plain_server(store, monkeypatch):
+    """Makes a store what s3:// means, for the tests that run without boto3."""
+    for name in "TENSORWELL_ACCESS_KEY", "AWS_ACCESS_KEY_ID":
+        monkeypatch.setenv(name, "test")
+    for name in "TENSORWELL_SECRET_KEY", "AWS_SECRET_ACCESS_KEY":
+        monkeypatch.setenv(name, "a secret for tests")
+    command = store.command("serve", "--json", "--listen", "127.0.0.1:0")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            monkeypatch.setenv("AWS_ENDPOINT_URL", json.loads(process.stdout.readline())["url"])
+            yield
+        finally:
+            process.terminate()
+
+
 def own_mounts():
     """A wrapper for a command that may mount, where nobody else sees the mounts."""
     wrapper = ["unshare", "--mount", "--map-root-user"]
@@ -137,25 +158,36 @@ def varied_files(count, seed=0, largest=3 * 2**20):
     return {f"{names[i % 3]}/{i:06}.bin": generator.randbytes(n) for i, n in enumerate(sizes)}
 
 
+def npy(array, version=1):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, array, (version, 0))
+    return file.getvalue()
+
+
+def cpu_loader(url, batch_size=100, **options):
+    return tw.Loader(url, batch_size, **{"device": "cpu", "framework": "numpy"} | options)
+
+
 def samples_of(batch):
-    """A batch of NumPy arrays or PyTorch tensors, as a list of bytes."""
+    """A batch, or a field, of NumPy arrays or PyTorch tensors, as a list of bytes."""
     data = batch.data.cpu().numpy() if hasattr(batch.data, "cpu") else batch.data
     offsets = batch.offsets.tolist()
-    assert len(offsets) == len(batch) + 1
+    assert isinstance(batch, tuple) or len(offsets) == len(batch) + 1
     assert offsets[-1] == len(data)
-    return [data[offsets[i] : offsets[i + 1]].tobytes() for i in range(len(batch))]
+    return [data[offsets[i] : offsets[i + 1]].tobytes() for i in range(len(offsets) - 1)]
 
 
-def check_epoch(batches, files):
+def check_epoch(batches, files, prefix=""):
     """Each of `files` comes once, with its bytes, index and label. Returns the keys in order."""
     ordered = sorted(files, key=os.fsencode)
     classes = sorted({key.split("/")[0] for key in files})
     seen = []
     for batch in batches:
-        assert samples_of(batch) == [files[key] for key in batch.keys]
-        assert [ordered[i] for i in batch.index.tolist()] == batch.keys
-        assert [classes[i] for i in batch.labels.tolist()] == [k.split("/")[0] for k in batch.keys]
-        seen += batch.keys
+        keys = [key[len(prefix) :] for key in batch.keys]
+        assert samples_of(batch) == [files[key] for key in keys]
+        assert [prefix + ordered[i] for i in batch.index.tolist()] == batch.keys
+        assert [classes[i] for i in batch.labels.tolist()] == [key.split("/")[0] for key in keys]
+        seen += keys
     assert sorted(seen) == sorted(files)
     return seen
 

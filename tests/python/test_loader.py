@@ -6,17 +6,13 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import UNPRIVILEGED, check_epoch, python, samples_of, write_tree
+from support import UNPRIVILEGED, check_epoch, cpu_loader, python, samples_of, write_tree
 
 import tensorwell as tw
 
 
-def open_loader(url, batch_size=100, **options):
-    return tw.Loader(url, batch_size, **{"device": "cpu", "framework": "numpy"} | options)
-
-
 def open_corpus(corpus, batch_size=100, **options):
-    return open_loader(corpus.url, batch_size, store=corpus.store.folder, **options)
+    return cpu_loader(corpus.url, batch_size, store=corpus.store.folder, **options)
 
 
 def order_of(loader):
@@ -27,7 +23,7 @@ def order_of(loader):
 def test_the_store_and_the_folder_give_the_same_epoch(corpus, shuffle):
     options = {"shuffle": shuffle, "memory_budget": 2**24}
     keys = check_epoch(open_corpus(corpus, **options), corpus.files)
-    assert check_epoch(open_loader(corpus.folder, **options), corpus.files) == keys
+    assert check_epoch(cpu_loader(corpus.folder, **options), corpus.files) == keys
     assert (keys == sorted(keys)) == (shuffle is False)
 
 
@@ -90,10 +86,10 @@ def test_dlpack_shares_and_copies(corpus):
 def test_keys_and_labels_under_a_prefix(store):
     keys = ["t/a-b/1", "t/a/1", "t/a/deep/2", "t/loose", "t/z/1", "t2/a/1"]
     store.put({f"tw://b/{key}": b"" for key in [*keys, "t/marker/"]})
-    (batch,) = open_loader("tw://b/t", shuffle=False, store=store.folder)
+    (batch,) = cpu_loader("tw://b/t", shuffle=False, store=store.folder)
     assert (batch.keys, batch.labels.tolist()) == (keys[:-1], [1, 0, 0, -1, 2])
     assert samples_of(batch) == [b""] * 5
-    (batch,) = open_loader("tw://b/t/loose", store=store.folder)
+    (batch,) = cpu_loader("tw://b/t/loose", store=store.folder)
     assert (batch.keys, batch.labels) == (["t/loose"], None)
 
 
@@ -143,7 +139,7 @@ def test_nothing_to_load(corpus, tmp_path):
         (tmp_path / "absent", "absent: No such file"),
     ):
         with pytest.raises(FileNotFoundError, match=message) as raised:
-            open_loader(url, store=corpus.store.folder)
+            cpu_loader(url, store=corpus.store.folder)
         assert isinstance(raised.value, tw.Error)
 
 
@@ -152,7 +148,7 @@ def test_batches_that_cannot_fit_are_refused(tmp_path):
         with (tmp_path / name).open("wb") as file:
             file.truncate(2**42)
     with pytest.raises(MemoryError, match="lower the batch size"):
-        open_loader(tmp_path)
+        cpu_loader(tmp_path)
 
 
 def test_no_gpu(corpus):
@@ -169,7 +165,7 @@ except tw.Error as error:
 def test_a_plain_folders_bad_files_are_named(tmp_path):
     name = os.fsdecode(b"caf\xe9")
     folder = write_tree(tmp_path, {name: b"1", "b": b"2"})
-    loader = open_loader(folder, shuffle=False)
+    loader = cpu_loader(folder, shuffle=False)
     assert next(iter(loader)).keys == ["b", name]
     (folder / name).write_bytes(b"longer")
     with pytest.raises(OSError, match=r"caf\\xe9: the file has changed"):
@@ -182,7 +178,7 @@ def test_a_plain_folders_bad_files_are_named(tmp_path):
     assert b"Permission denied" in subprocess.run(command, capture_output=True).stderr
     (folder / "loop").symlink_to(".")
     with pytest.raises(tw.Error, match="loop/: a symbolic link loops"):
-        open_loader(folder)
+        cpu_loader(folder)
 
 
 def test_stale_iterations_and_closed_loaders(corpus):

@@ -1,10 +1,15 @@
-"""tw.Loader with PyTorch on the CPU."""
+"""tw.Loader and tw.Dataset with PyTorch on the CPU."""
 
+import io
+import json
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
-from support import check_epoch, train_example
+from pictures import encode, scene
+from PIL import Image
+from support import check_epoch, plain_server, train_example, write_tree
 
 import tensorwell as tw
 
@@ -45,6 +50,96 @@ def test_ranks_come_from_torch_distributed(corpus, tmp_path, monkeypatch):
     shares = [rank.communicate(timeout=120)[0].splitlines()[-1].split() for rank in ranks]
     assert [len(share) for share in shares] == [3000, 3000]
     assert sorted(map(int, shares[0] + shares[1])) == list(range(6000))
+
+
+JOB = """
+import json, os, signal, sys, torch, torch.distributed as dist, tensorwell as tw
+from pathlib import Path
+work, shuffle = Path(sys.argv[1]), sys.argv[2]
+rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+dist.init_process_group("gloo", f"file://{work}/meeting-{ranks}", rank=rank, world_size=ranks)
+loader = tw.Loader("s3://corpus/", 70, shuffle=shuffle, device="cpu", memory_budget=2**24)
+if ranks == 3:
+    loader.load_state_dict(torch.load(work / "checkpoint")["loader"])
+with (work / f"seen-{ranks}-{rank}").open("w", buffering=1) as seen:
+    for step, batch in enumerate(loader, 1):
+        print(batch.index.tolist(), file=seen)
+        dist.all_reduce(torch.ones(1))
+        if (ranks, rank, step) == (2, 0, 17):
+            torch.save({"loader": loader.state_dict()}, work / "checkpoint")
+        if (ranks, rank, step) == (2, 1, 20):
+            os.kill(os.getpid(), signal.SIGKILL)
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("shuffle", ["exact", "blocks"])
+def test_a_job_of_two_is_killed_and_goes_on_as_three(corpus, tmp_path, monkeypatch, shuffle):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    # The ranks meet through files, since a TCP store would listen on every interface.
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    (tmp_path / "job.py").write_text(JOB)
+
+    def torchrun(ranks):
+        command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
+        command += [f"--rdzv-endpoint={tmp_path}/agents-{ranks}", "job.py", tmp_path, shuffle]
+        done = subprocess.run(command, cwd=tmp_path, timeout=200, check=False)
+        logs = [(tmp_path / f"seen-{ranks}-{rank}").read_text() for rank in range(ranks)]
+        return done.returncode, [list(map(json.loads, log.splitlines())) for log in logs]
+
+    with plain_server(corpus.store, monkeypatch):
+        (killed, before), (status, after) = torchrun(2), torchrun(3)
+    assert (killed != 0, status) == (True, 0)
+    saved = {i for steps in before for step in steps[:17] for i in step}
+    rest = Counter(i for steps in after for step in steps for i in step)
+    assert (len(saved), rest.keys()) == (2 * 17 * 70, set(range(6000)) - saved)
+    assert ([len(steps) for steps in after], rest.total()) == ([18] * 3, 3621)
+
+
+def test_pictures_and_labels_are_image_folders(tmp_path):
+    vision = pytest.importorskip("torchvision")
+    names = ["n10", "n9", "a", "a-b", "B", "caf\u00e9", "a b"]
+    files = {f"{names[i % 7]}/{i}.jpg": encode(scene(i, 300 + 31 * i, 375)) for i in range(14)}
+    folder = write_tree(tmp_path, files | {"a/.DS_Store": b"junk", "labels.csv": b""})
+    to = vision.transforms
+    images = tw.Images(train=False)
+    steps = [
+        to.Resize(256),
+        to.CenterCrop(224),
+        to.ToTensor(),
+        to.Normalize(images.mean, images.std),
+    ]
+    reference = vision.datasets.ImageFolder(folder, to.Compose(steps))
+    loader = tw.Loader(folder, device="cpu", decode=images)
+    (batch,) = loader
+    assert loader.classes == reference.classes
+    for key, picture, label in zip(batch.keys, batch.data, batch.labels.tolist(), strict=True):
+        expected, _ = reference[reference.samples.index((str(folder / key), label))]
+        assert (picture - expected).abs().mean() * 255 * max(images.std) < 0.5
+    halved = tw.Images(train=False, dtype=torch.bfloat16, channels_last=True)
+    (other,) = tw.Loader(folder, device="cpu", decode=halved)
+    assert torch.equal(other.data, batch.data.bfloat16())
+    assert other.data.is_contiguous(memory_format=torch.channels_last)
+
+
+def width_of(data):
+    return Image.open(io.BytesIO(data)).width
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_dataset_in_the_stock_dataloader(store, monkeypatch, start):
+    store.put({f"tw://data/{i % 3}/{i:02}.jpg": encode(scene(i, i, 9)) for i in range(1, 61)})
+    with plain_server(store, monkeypatch):
+        parts = [
+            tw.Dataset(url, width_of, store=store.folder) for url in ("s3://data", "tw://data")
+        ]
+        assert [part[0] for part in parts] == [(3, 0)] * 2
+        loader = torch.utils.data.DataLoader(
+            parts[0] + parts[1], 8, True, num_workers=2, multiprocessing_context=start, timeout=120
+        )
+        pairs = torch.cat([torch.stack(batch, 1) for batch in loader]).tolist()
+    assert sorted(pairs) == sorted([[i, i % 3] for i in range(1, 61)] * 2)
 
 
 def test_the_example_reaches_88_percent(tmp_path):

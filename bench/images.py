@@ -1,0 +1,164 @@
+"""Pictures to a GPU, beside PyTorch's DataLoader and bare nvJPEG. See docs/benchmarks.md."""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import bare_nvjpeg
+import harness
+import photos
+import servers
+import torch
+from harness import URL, show
+from torchvision import datasets, transforms
+
+import tensorwell as tw
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from train_resnet50 import BATCH_SIZE, IMAGES, Trainer
+
+DISTINCT = 2048
+COPIES = 20
+COUNT = DISTINCT * COPIES
+WORKERS = 15
+NORMALISE = transforms.Normalize(IMAGES.mean, IMAGES.std)
+CROP = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
+
+
+class FromDataLoader:
+    """Tuned, its workers hand over bytes, and the GPU converts and normalises them."""
+
+    def __init__(self, root: Path, tuned: bool) -> None:
+        last = [transforms.PILToTensor()] if tuned else [transforms.ToTensor(), NORMALISE]
+        self.loader = torch.utils.data.DataLoader(
+            datasets.ImageFolder(root, transforms.Compose(CROP + last)),
+            BATCH_SIZE,
+            shuffle=True,
+            num_workers=WORKERS,
+            pin_memory=True,
+            persistent_workers=True,
+        )
+        self.mean, self.std = (
+            255 * torch.tensor(values, device="cuda").view(3, 1, 1)
+            for values in (IMAGES.mean, IMAGES.std)
+        )
+
+    def __iter__(self):
+        for images, labels in self.loader:
+            data = images.cuda(non_blocking=True)
+            data = (data - self.mean) / self.std if data.dtype == torch.uint8 else data
+            layout = {"dtype": torch.bfloat16, "memory_format": torch.channels_last}
+            yield data.to(**layout), labels.cuda(non_blocking=True)
+
+
+def pairs(loader: tw.Loader) -> Iterable:
+    return ((batch.data, batch.labels) for batch in loader)
+
+
+def epoch(batches: Iterable, step=lambda images, labels: None) -> tuple[float, float, float]:
+    """Pictures a second, the share of the time spent asking for a batch, and the busy cores."""
+    torch.cuda.synchronize()
+    start, start_cpu, count, waited = time.perf_counter(), time.process_time(), 0, 0.0
+    asked = start
+    for images, labels in batches:
+        waited += time.perf_counter() - asked
+        step(images, labels)
+        count += len(images)
+        asked = time.perf_counter()
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+    return count / seconds, waited / seconds, (time.process_time() - start_cpu) / seconds
+
+
+def bench_decoding(files: Path, store: Path, peers: dict) -> None:
+    peer = max(
+        show(f"DataLoader with PIL, {name}", [epoch(loader)[0] for _ in range(2)][1:], "images/s")
+        for name, loader in peers.items()
+    )
+    distinct = [path.read_bytes() for path in sorted(files.glob("*/*-0.jpg"), key=lambda p: p.name)]
+    show("mean size", [statistics.mean(map(len, distinct)) / 1000], "kB")
+    distinct = [data for data in distinct if b"\xff\xc2" not in data]  # it has no progressive mode
+    bare = max(
+        show(
+            f"bare nvJPEG, {threads} thread(s), {'sorted by size' if by_size else 'unsorted'}",
+            bare_nvjpeg.rates(distinct, BATCH_SIZE, threads, by_size),
+            "images/s",
+        )
+        for threads, by_size in ((1, False), (1, True), (2, True), (4, True))
+    )
+    cores = os.sched_getaffinity(0)
+    harness.confine(set(sorted(cores)[:4]))
+    with tw.Loader(URL, BATCH_SIZE, decode=tw.Images(224), store=store) as loader:
+        show("loader on 4 cores, first epoch", [epoch(pairs(loader))[0]], "images/s")
+        rates, _, busy = zip(*(epoch(pairs(loader)) for _ in range(5)), strict=True)
+        ours = show("loader on 4 cores", rates, "images/s", str(loader.stats()["decoders"]))
+    harness.confine(cores)
+    show("  cores busy", busy, "")
+    show("  against the better DataLoader (target: 5)", [ours / peer], "x")
+    show("  share of the best bare nvJPEG (target: 80)", [100 * ours / bare], "%")
+
+
+def bench_eval(files: Path) -> None:
+    preset = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), NORMALISE]
+    reference = datasets.ImageFolder(
+        files, transforms.Compose(preset), is_valid_file=lambda path: path.endswith("-0.jpg")
+    )
+    theirs = torch.utils.data.DataLoader(reference, BATCH_SIZE, num_workers=8)
+    images = tw.Images(224, train=False)
+    ours = tw.Loader(files, BATCH_SIZE, shuffle=False, glob="*-0.jpg", decode=images)
+    levels = 255 * torch.tensor(images.std, device="cuda").view(3, 1, 1)
+    distances = torch.cat(
+        [
+            ((batch.data - expected.cuda()) * levels).abs().mean((1, 2, 3))
+            for batch, (expected, _) in zip(ours, theirs, strict=True)
+        ]
+    )
+    show("eval: distance from torchvision (target: 1)", [distances.mean().item()], "levels")
+    show("  of the worst picture", [distances.max().item()], "levels")
+
+
+def bench_training(folder: Path, peers: dict) -> None:
+    step = Trainer(photos.CLASSES).step
+    with servers.tensorwell(folder, one_core=False) as server:
+        os.environ.update(server.variables())
+        with tw.Loader(f"s3://{servers.BUCKET}/", BATCH_SIZE, decode=IMAGES) as loader:
+            synthetic = [tuple(part.clone() for part in next(pairs(loader)))] * len(loader)
+            epoch(synthetic[:20], step)
+            runs = []
+            for _ in range(2):
+                alone, before = epoch(synthetic, step), loader.stats()
+                fed, after = epoch(pairs(loader), step), loader.stats()
+                idle, total = (after[name] - before[name] for name in ("wait_seconds", "seconds"))
+                runs.append((alone[0], *fed, idle / total))
+    alone, rates, asking, _, idle = zip(*runs, strict=True)
+    ceiling = show("ResNet-50 on synthetic data", alone, "images/s")
+    ours = show("ResNet-50 fed through the server", rates, "images/s")
+    show("  share of the synthetic rate (target: 95)", [100 * ours / ceiling], "%")
+    show("  waiting with an idle stream (target: 1)", [100 * share for share in idle], "%")
+    show("  asking for a batch", [100 * share for share in asking], "%")
+    for name, peer in peers.items():
+        rate, waited, _ = epoch(peer, step)
+        show(f"ResNet-50 fed by the DataLoader, {name}", [rate], "images/s")
+        show("  share of the synthetic rate", [100 * rate / ceiling], "%")
+        show("  asking for a batch", [100 * waited], "%")
+
+
+def main() -> None:
+    with harness.scratch() as name:
+        folder = Path(name)
+        files, store = folder / "files", folder / "store"
+        photos.write_photos(files, DISTINCT, COPIES)
+        harness.cli(store, "import", files, URL)
+        print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, {COUNT:,} pictures")
+        peers = {"as usually written": FromDataLoader(files, False)}
+        peers |= {"normalising on the GPU": FromDataLoader(files, True)}
+        bench_decoding(files, store, peers)
+        bench_eval(files)
+        bench_training(folder, peers)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+/* Python's arguments as the library's options. The package has checked their types and ranges. */
+#include "native.h"
+
+#include "transfer/engine.h"
+
+static bool is_interrupted(void *context)
+{
+    PyThreadState **thread = context;
+    PyEval_RestoreThread(*thread);
+    bool interrupted = PyErr_CheckSignals() != 0;
+    *thread = PyEval_SaveThread();
+    return interrupted;
+}
+
+static int take_path(PyObject *given, const char **text)
+{
+    return given == Py_None || PyArg_Parse(given, "y", text);
+}
+
+static int take_fields(PyObject *given, open_options *o)
+{
+    Py_ssize_t count = PyTuple_Size(given);
+    /* The library refuses one too many. */
+    for (Py_ssize_t i = 0; i < MIN(count, TW_FIELDS_MAX + 1); i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(given, i), "s", &o->fields[i])) {
+            return false;
+        }
+    }
+    o->loader.fields = count > 0 ? o->fields : NULL;
+    return count >= 0;
+}
+
+int options_take_source(PyObject *given, open_options *o)
+{
+    o->transfer.struct_size = sizeof o->transfer;
+    o->loader.struct_size = sizeof o->loader;
+    o->loader.transfer = &o->transfer;
+    o->loader.interrupted = is_interrupted;
+    o->loader.interrupted_context = (void *)o->thread;
+    return PyArg_ParseTuple(given, "yO&O&O&O&K", &o->url, take_path, &o->transfer.store, take_path,
+                            &o->loader.glob, take_fields, o, take_path, &o->loader.cache_dir,
+                            &o->loader.cache_bytes);
+}
+
+int options_take_images(PyObject *given, open_options *o)
+{
+    if (given == Py_None) {
+        return true;
+    }
+    tw_images_options *im = &o->images;
+    int flags[4] = {0};
+    bool sound =
+        PyArg_ParseTuple(given, "IIIpppp(dd)(dd)(ddd)(ddd)s", &im->height, &im->width, &im->resize,
+                         &flags[0], &flags[1], &flags[2], &flags[3], &im->scale[0], &im->scale[1],
+                         &im->ratio[0], &im->ratio[1], &im->mean[0], &im->mean[1], &im->mean[2],
+                         &im->std[0], &im->std[1], &im->std[2], &im->dtype);
+    im->struct_size = sizeof *im;
+    im->train = flags[0];
+    im->no_flip = !flags[1];
+    im->channels_last = flags[2];
+    im->skip_corrupt = flags[3];
+    o->loader.images = im;
+    return sound;
+}
+
+int options_take_arrays(PyObject *given, open_options *o)
+{
+    if (given == Py_None) {
+        return true;
+    }
+    tw_arrays_options *a = &o->arrays;
+    PyObject *shape = NULL;
+    int split = 0;
+    if (!PyArg_ParseTuple(given, "zOi", &a->dtype, &shape, &split)) {
+        return false;
+    }
+    a->struct_size = sizeof *a;
+    a->split = (tw_split)split;
+    o->loader.arrays = a;
+    if (shape != Py_None) {
+        a->shape = o->shape;
+        a->rank = (uint32_t)PyTuple_Size(shape);
+    }
+    for (uint32_t i = 0; i < MIN(a->rank, TW_RANK_MAX) && !PyErr_Occurred(); i++) {
+        o->shape[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
+    }
+    return !PyErr_Occurred();
+}
+
+int options_take_path(PyObject *given, open_options *o)
+{
+    const char *name = NULL;
+    tw_error error;
+    return PyArg_Parse(given, "s", &name) &&
+           (path_parse(name, &o->transfer.path, &error) == TW_OK || raise_error(&error));
+}

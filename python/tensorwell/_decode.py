@@ -1,0 +1,130 @@
+"""What a loader's `decode` can be."""
+
+import ctypes
+import functools
+import importlib.util
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tensorwell._arguments import whole
+from tensorwell._errors import InvalidError
+
+# To the values of tw_split.
+_SPLITS = {None: 0, True: 1, False: 2}
+
+
+def _dtype_name(dtype: Any) -> str:
+    """Takes a name, or a type of PyTorch's or NumPy's."""
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    if str(dtype).lower() == "bfloat16":
+        return "bfloat16"
+    if importlib.util.find_spec("numpy") is None:
+        return str(dtype)
+    try:
+        return str(importlib.import_module("numpy").dtype(dtype))
+    except TypeError:
+        return str(dtype)
+
+
+def _numbers(name: str, given: Any, count: int, above: float) -> tuple[float, ...]:
+    try:
+        values = tuple(map(float, given if hasattr(given, "__len__") else [given] * count))
+    except (TypeError, ValueError):
+        values = ()
+    if len(values) != count or not all(above < value < math.inf for value in values):
+        bound = f" above {above}" if above > -math.inf else ""
+        raise InvalidError(f"{name} is {given!r}; expected {count} numbers{bound}")
+    return values
+
+
+@dataclass(frozen=True)
+class Images:
+    """Decodes JPEG and PNG samples to `[N, 3, height, width]`, as torchvision's presets would.
+
+    Args:
+        size: The side, or `(height, width)`.
+        train: RandomResizedCrop with `scale` and `ratio`, and with `flip` RandomHorizontalFlip. If
+            false, Resize to `resize`, by default 8/7 of the size, and CenterCrop.
+        mean, std: Of each channel, for values from 0 to 1. By default ImageNet's.
+        dtype: "float32", "float16", "bfloat16", or "uint8", which is not normalised.
+        channels_last: The layout in memory. The shape is the same.
+        on_error: "skip" leaves a corrupt sample out of its batch, and counts it.
+    """
+
+    size: int | tuple[int, int] = 224
+    train: bool = True
+    _: KW_ONLY
+    resize: int | None = None
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    flip: bool = True
+    mean: float | Sequence[float] = (0.485, 0.456, 0.406)
+    std: float | Sequence[float] = (0.229, 0.224, 0.225)
+    dtype: Any = "float32"
+    channels_last: bool = False
+    on_error: Literal["raise", "skip"] = "raise"
+
+    def __post_init__(self) -> None:
+        self._native()
+
+    def _native(self) -> tuple[Any, ...]:
+        sides = self.size if isinstance(self.size, tuple | list) else [self.size] * 2
+        if len(sides) != 2:
+            raise InvalidError(f"size is {self.size!r}; expected a side, or (height, width)")
+        if self.on_error not in ("raise", "skip"):
+            raise InvalidError(f'on_error is {self.on_error!r}; expected "raise" or "skip"')
+        return (
+            *(whole("size", side, 1, 31) for side in sides),
+            0 if self.resize is None else whole("resize", self.resize, 1, 31),
+            self.train,
+            self.flip,
+            self.channels_last,
+            self.on_error == "skip",
+            _numbers("scale", self.scale, 2, 0),
+            _numbers("ratio", self.ratio, 2, 0),
+            _numbers("mean", self.mean, 3, -math.inf),
+            _numbers("std", self.std, 3, 0),
+            _dtype_name(self.dtype),
+        )
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Delivers .npy files, fixed-size records or runs of tokens as `[N, *shape]`.
+
+    Args:
+        dtype, shape: Of one sample. For .npy files, by default what the first one has.
+        split: Whether each object is cut into as many samples as it holds. By default a .npy file
+            is if its rows have `shape`, and other objects if they hold 16 samples on average.
+    """
+
+    dtype: Any = None
+    shape: int | Sequence[int] | None = None
+    _: KW_ONLY
+    split: bool | None = None
+
+    def __post_init__(self) -> None:
+        self._native()
+
+    def _native(self) -> tuple[Any, ...]:
+        if self.split not in _SPLITS:
+            raise InvalidError(f"split is {self.split!r}; expected True, False or None")
+        sides = self.shape if isinstance(self.shape, Sequence) else [self.shape]
+        return (
+            None if self.dtype is None else _dtype_name(self.dtype),
+            None if self.shape is None else tuple(whole("shape", side, 1, 63) for side in sides),
+            _SPLITS[self.split],
+        )
+
+
+@functools.cache
+def find_nvjpeg() -> None:
+    """Loads nvJPEG from NVIDIA's packages, where the system's loader does not look."""
+    spec = importlib.util.find_spec("nvidia")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        for library in Path(folder).glob("*/lib/libnvjpeg.so.1[23]"):
+            ctypes.CDLL(str(library))

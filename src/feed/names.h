@@ -1,0 +1,18 @@
+/* What a key's spelling says about it. */
+#pragma once
+
+#include "base/base.h"
+
+#define IMAGE_EXTENSIONS "jpg;jpeg;png;jpe;jfif;bmp;ppm;pgm;tif;tiff;webp"
+
+/* What systems and tools leave beside data: .DS_Store, __MACOSX/, Thumbs.db, a folder's marker. */
+bool name_is_litter(slice name);
+
+/* After the last '/' and the last '.'; empty if there is none. */
+slice name_extension(slice name);
+
+/* Up to the first '.' after the last '/', as WebDataset has it. */
+slice name_stem(slice name);
+
+/* Whether text is one of some choices, like "jpg;png", in any letter case. */
+bool name_is_among(slice text, slice choices);

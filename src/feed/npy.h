@@ -1,0 +1,27 @@
+/* Arrays' types and shapes, and the header of NumPy's .npy format, versions 1 to 3. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+#define NPY_HEADER_MAX_BYTES 4096
+#define ARRAY_TEXT_BYTES 256
+
+typedef struct array_type {
+    const dtype *dtype;
+    uint32_t rank;
+    int64_t shape[TW_RANK_MAX + 1];
+} array_type;
+
+/* UINT64_MAX if that is past any object's size. */
+uint64_t array_bytes(const array_type *t);
+
+bool array_equal(const array_type *a, const array_type *b);
+
+/* As "float32 (3, 4)". */
+const char *array_text(const array_type *t, char text[ARRAY_TEXT_BYTES]);
+
+bool npy_has_magic(slice start);
+
+/* Reads the header that a file starts with, and gives its size. */
+tw_status npy_parse(slice start, array_type *t, uint64_t *header_bytes, tw_error *error);

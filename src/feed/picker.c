@@ -1,0 +1,72 @@
+#include "feed/picker.h"
+
+#include "source/remote.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+tw_status picker_open(picker *p, const samples_request *request, tw_error *error)
+{
+    p->stop = (interrupter){request->options->interrupted, request->options->interrupted_context};
+    p->owner = getpid();
+    return samples_open(&p->samples, request, error);
+}
+
+static void close_puller(picker *p)
+{
+    if (p->puller) {
+        puller_close(p->puller);
+        free(p->puller);
+        p->puller = NULL;
+    }
+}
+
+void picker_close(picker *p)
+{
+    if (p->owner == getpid()) {
+        close_puller(p);
+        samples_close(&p->samples);
+    }
+}
+
+static tw_status find_puller(picker *p, tw_error *error)
+{
+    /* Its connections and its io_uring are the parent's too, and even closing them would show. */
+    if (p->owner != getpid()) {
+        p->puller = NULL;
+        p->owner = getpid();
+        TRY(remote_after_fork(p->samples.dataset, error));
+    }
+    if (p->puller) {
+        return TW_OK;
+    }
+    p->puller = calloc(1, sizeof *p->puller);
+    tw_status status =
+        p->puller ? puller_open(p->puller, p->samples.dataset, p->stop, error) : fail_memory(error);
+    if (status != TW_OK) {
+        close_puller(p);
+    }
+    return status;
+}
+
+tw_status picker_read(picker *p, const uint32_t *numbers, const uint64_t *places, size_t count,
+                      int64_t *found, tw_error *error)
+{
+    samples *s = &p->samples;
+    TRY(find_puller(p, error));
+    for (unsigned column = 0; column < s->columns; column++) {
+        TRY(samples_add_ranges(s, column, numbers, places + column * count, count, 0,
+                               &p->puller->ranges, error));
+    }
+    TRY(puller_run(p->puller, error));
+    for (size_t i = 0; i < count; i++) {
+        found[i] = labels_of(&s->labels, samples_object(s, numbers[i], 0));
+        if (s->fields.labelled) {
+            slice text = {pointer_to(places[s->fields.label * count + i]),
+                          samples_bytes(s, numbers[i], s->fields.label)};
+            TRY(samples_blame(s, numbers[i], s->fields.label,
+                              fields_parse_label(text, &found[i], error), error));
+        }
+    }
+    return TW_OK;
+}

@@ -1,0 +1,166 @@
+#include "feed/samples.h"
+
+#include "feed/names.h"
+#include "source/remote.h"
+
+/* Pictures that have a .cls beside them take their labels from it. */
+static const char *const labelled_images[] = {IMAGE_EXTENSIONS, "cls", NULL};
+
+typedef struct chooser {
+    samples *samples;
+    bool no_litter;
+    const char *extensions; /* NULL for any */
+    bool saw_other;         /* extension */
+    bool saw_label;
+} chooser;
+
+static bool wants(void *context, slice name)
+{
+    chooser *c = context;
+    if (c->no_litter && name_is_litter(name)) {
+        return false;
+    }
+    if (c->samples->fields.count > 0) {
+        return fields_find(&c->samples->fields, name) >= 0;
+    }
+    if (!c->extensions) {
+        return true;
+    }
+    slice extension = name_extension(name);
+    bool wanted = name_is_among(extension, slice_of(c->extensions));
+    c->saw_label |= wanted && name_is_among(extension, slice_of("cls"));
+    c->saw_other |= !wanted;
+    return wanted;
+}
+
+static tw_status note_name(void *context, slice name, tw_error *error)
+{
+    return labels_add(&((chooser *)context)->samples->labels, name, error);
+}
+
+static tw_status list(samples *s, const samples_request *given, bool any_type, tw_error *error)
+{
+    const tw_loader_options *options = given->options;
+    chooser c = {s, given->no_litter || options->images || options->arrays || s->fields.count > 0};
+    c.extensions = options->images ? IMAGE_EXTENSIONS ";cls" : any_type ? "npy" : NULL;
+    dataset_request request = {.address = given->address,
+                               .store = given->store,
+                               .glob = options->glob,
+                               .wants = c.no_litter ? wants : NULL,
+                               .visit = note_name,
+                               .context = &c,
+                               .stop = {options->interrupted, options->interrupted_context},
+                               .listing = given->listing};
+    tw_status status = dataset_open(&request, &s->dataset, error);
+    if (status == TW_NOT_FOUND && c.extensions && options->glob) {
+        c.extensions = NULL;
+        status = dataset_open(&request, &s->dataset, error);
+    } else if (status == TW_NOT_FOUND && c.saw_other && error) {
+        tw_error cause = *error;
+        error_set(error, status, "%s: %s", cause.message,
+                  options->images
+                      ? "none ends in .jpg, .jpeg or .png; a glob like \"*\" takes others"
+                      : "none ends in .npy; raw records need a dtype and a shape");
+    }
+    TRY(status);
+    return c.saw_label ? fields_name(&s->fields, labelled_images, error) : TW_OK;
+}
+
+tw_status samples_open(samples *s, const samples_request *request, tw_error *error)
+{
+    const tw_loader_options *options = request->options;
+    tw_arrays_options as_arrays;
+    options_read(&as_arrays, sizeof as_arrays, options->arrays);
+    TRY(arrays_check_options(&as_arrays, error));
+    TRY(options->fields ? fields_name(&s->fields, options->fields, error) : TW_OK);
+    TRY(list(s, request, options->arrays && !as_arrays.dtype, error));
+    TRY(labels_finish(&s->labels, error));
+
+    const dataset *d = s->dataset;
+    unsigned stride = MAX(s->fields.count, 1);
+    TRY(s->fields.count > 0 ? fields_group(&s->fields, d, error) : TW_OK);
+    s->count = s->fields.count > 0 ? BUFFER_COUNT(s->fields.members, uint32_t) / stride : d->count;
+    if (options->arrays) {
+        interrupter stop = {options->interrupted, options->interrupted_context};
+        TRY(arrays_open(&s->arrays, &as_arrays, d, BUFFER_ITEMS(s->fields.members, uint32_t),
+                        stride, s->count, stop, error));
+    }
+    s->count = s->arrays.is_cut ? s->arrays.count : s->count;
+    s->bytes = s->arrays.is_cut ? s->count * s->arrays.sample_bytes : d->bytes;
+    s->columns = stride + samples_have_headers(s);
+    s->are_objects = s->fields.count == 0 && !s->arrays.has_headers && !s->arrays.is_cut;
+    uint64_t pieces = s->count * s->columns + s->bytes / (s->arrays.is_cut ? SLICE_BYTES : MIB);
+    return remote_use_cache(s->dataset, options->cache_dir, options->cache_bytes, pieces, error);
+}
+
+void samples_close(samples *s)
+{
+    arrays_close(&s->arrays);
+    buffer_free(&s->fields.members);
+    labels_free(&s->labels);
+    dataset_close(s->dataset);
+}
+
+/* Neighbours in a stored object share their blocks, which are then verified once. A remote one's
+ * stay apart, so that its cache is asked for the same ranges in every order. */
+static tw_status add_records(samples *s, const uint32_t *numbers, const uint64_t *places,
+                             size_t count, uint64_t base, buffer *ranges, tw_error *error)
+{
+    arrays *a = &s->arrays;
+    for (size_t i = 0, run = 0; i < count; i += run) {
+        uint64_t offset = 0;
+        uint64_t following = 0;
+        uint32_t object = arrays_locate(a, numbers[i], &offset, &following);
+        run = 1;
+        while (!s->dataset->ops->fetch && run < MIN(following, count - i) &&
+               numbers[i + run] == numbers[i] + run &&
+               places[i + run] == places[i] + run * a->sample_bytes) {
+            run++;
+        }
+        TRY(slicer_add_ranges(&a->slicer, object, offset, run * a->sample_bytes, base + places[i],
+                              ranges, error));
+    }
+    return TW_OK;
+}
+
+/* The bytes of an object from `first` to `end`. With `verify` that is its tail, and the checksum
+ * covers all of it. */
+static void add_part(const dataset *d, uint32_t object, uint64_t first, uint64_t end, bool verify,
+                     uint64_t target, buffer *ranges)
+{
+    uint64_t start = 0;
+    for (const location *l = dataset_first(d, object); l && start < end; l = dataset_next(d, l)) {
+        uint32_t skipped = (uint32_t)MIN(first - MIN(first, start), l->size);
+        uint32_t size = (uint32_t)MIN(l->size, end - start);
+        range r = {l->offset + skipped, target, l->file, size - skipped, .sample = object};
+        if (verify) {
+            r = (range){l->offset, target, l->file, size, l->crc, CHECK_VERIFY, skipped, 0, object};
+        }
+        buffer_append(ranges, &r, sizeof r);
+        target += size - skipped;
+        start += l->size;
+    }
+}
+
+tw_status samples_add_ranges(samples *s, unsigned column, const uint32_t *numbers,
+                             const uint64_t *places, size_t count, uint64_t base, buffer *ranges,
+                             tw_error *error)
+{
+    const dataset *d = s->dataset;
+    if (s->arrays.is_cut) {
+        return add_records(s, numbers, places, count, base, ranges, error);
+    }
+    bool in_parts = samples_have_headers(s) && (column == 0 || column + 1 == s->columns);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t object = s->are_objects ? numbers[i] : samples_object(s, numbers[i], column);
+        if (!in_parts) {
+            ranges_add_sample(ranges, d, object, base + places[i]);
+            continue;
+        }
+        uint64_t size = dataset_sample_bytes(d, object);
+        uint64_t header_bytes = size - s->arrays.sample_bytes;
+        add_part(d, object, column == 0 ? header_bytes : 0, column == 0 ? size : header_bytes,
+                 column == 0 && d->ops->block_sums, base + places[i], ranges);
+    }
+    return TW_OK;
+}

@@ -1,0 +1,155 @@
+#include "feed/state.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define VERSION 1
+#define DEALS_MAX 1000
+#define WORLD_SIZE_MAX (1 << 20)
+#define DIGEST_TEXT_BYTES 17
+
+static const char *const shuffles[] = {"exact", "blocks", "none"};
+
+uint64_t state_names_digest(const samples *s)
+{
+    return mix64(s->dataset->names_digest + s->count);
+}
+
+static const char *digest_text(uint64_t digest, char text[DIGEST_TEXT_BYTES])
+{
+    snprintf(text, DIGEST_TEXT_BYTES, "%016" PRIx64, digest);
+    return text;
+}
+
+static int add_deal(json_t *deals, const deal *d, uint64_t done)
+{
+    return done == 0 ? 0
+                     : json_array_append_new(
+                           deals, json_pack("[IIbII]", (json_int_t)d->world_size,
+                                            (json_int_t)d->batch_size, d->drop_last,
+                                            (json_int_t)d->window_batches, (json_int_t)done));
+}
+
+static int add_text(const char *data, size_t size, void *text)
+{
+    buffer_append(text, data, size);
+    return 0;
+}
+
+tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *text, tw_error *error)
+{
+    json_t *deals = json_array();
+    int failed = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(o->past, deal); i++) {
+        const deal *d = &BUFFER_ITEMS(o->past, deal)[i];
+        failed |= add_deal(deals, d, d->batches_done);
+    }
+    failed |= add_deal(deals, &o->now, done);
+    char names[DIGEST_TEXT_BYTES];
+    char versions[DIGEST_TEXT_BYTES];
+    json_t *state = json_pack(
+        "{si sI sI ss sI ss ss ss sI so}", "version", VERSION, "epoch", (json_int_t)o->epoch,
+        "seed", (json_int_t)o->options.seed, "shuffle", shuffles[o->options.shuffle], "samples",
+        (json_int_t)s->count, "names", digest_text(state_names_digest(s), names), "source",
+        s->dataset->ops->name, "contents", digest_text(s->dataset->versions_digest, versions),
+        "block_samples", (json_int_t)o->block_samples, "progress", deals);
+    buffer_clear(text);
+    failed |= json_dump_callback(state, add_text, text, JSON_PRESERVE_ORDER);
+    json_decref(state);
+    buffer_text(text);
+    return failed || text->failed ? fail_memory(error) : TW_OK;
+}
+
+typedef struct saved {
+    json_int_t epoch;
+    json_int_t seed;
+    const char *shuffle;
+    json_int_t samples;
+    const char *names;
+    const char *source;
+    const char *contents;
+    json_int_t block_samples;
+    json_t *progress;
+} saved;
+
+/* Sources tell versions apart in different ways, so a copy in another is judged by names and sizes.
+ */
+static tw_status check_same(const samples *s, const order *o, const saved *v, tw_error *error)
+{
+    char text[DIGEST_TEXT_BYTES];
+    if ((uint64_t)v->samples != s->count) {
+        return fail(error, TW_INVALID,
+                    "the dataset has changed since the state was saved: it had %" PRIu64
+                    " samples, and has %" PRIu64,
+                    (uint64_t)v->samples, s->count);
+    }
+    if (strcmp(v->names, digest_text(state_names_digest(s), text)) != 0 ||
+        (strcmp(v->source, s->dataset->ops->name) == 0 &&
+         strcmp(v->contents, digest_text(s->dataset->versions_digest, text)) != 0)) {
+        return fail(error, TW_INVALID,
+                    "the dataset has changed since the state was saved: some key, size or content "
+                    "differs");
+    }
+    if ((uint64_t)v->seed != o->options.seed ||
+        strcmp(v->shuffle, shuffles[o->options.shuffle]) != 0) {
+        return fail(
+            error, TW_INVALID,
+            "the state is for the seed %lld and the shuffle \"%s\", but the loader has %lld "
+            "and \"%s\"",
+            v->seed, v->shuffle, (json_int_t)o->options.seed, shuffles[o->options.shuffle]);
+    }
+    return TW_OK;
+}
+
+static bool read_deal(json_t *item, deal *d)
+{
+    json_int_t n[4] = {0};
+    int drop_last = 0;
+    bool sound = json_unpack(item, "[IIbII!]", &n[0], &n[1], &drop_last, &n[2], &n[3]) == 0;
+    *d = (deal){(uint32_t)n[0], (uint32_t)n[1], drop_last, (uint64_t)n[2], (uint64_t)n[3]};
+    return sound && n[0] > 0 && n[0] <= WORLD_SIZE_MAX && n[1] > 0 && n[1] <= INT32_MAX && n[3] > 0;
+}
+
+static tw_status resume(const samples *s, order *o, json_t *state, tw_error *error)
+{
+    if (json_integer_value(json_object_get(state, "version")) > VERSION) {
+        return fail(error, TW_UNSUPPORTED,
+                    "a newer Tensorwell saved the state; upgrade Tensorwell");
+    }
+    saved v;
+    json_error_t problem;
+    if (json_unpack_ex(state, &problem, 0, "{sI sI ss sI ss ss ss sI so}", "epoch", &v.epoch,
+                       "seed", &v.seed, "shuffle", &v.shuffle, "samples", &v.samples, "names",
+                       &v.names, "source", &v.source, "contents", &v.contents, "block_samples",
+                       &v.block_samples, "progress", &v.progress) != 0) {
+        return fail(error, TW_INVALID, "this is not a loader's state: %s", problem.text);
+    }
+    TRY(check_same(s, o, &v, error));
+    size_t count = json_array_size(v.progress);
+    if (count > DEALS_MAX) {
+        return fail(error, TW_INVALID, "an epoch can change its ranks or batch size %d times",
+                    DEALS_MAX);
+    }
+    deal *deals = calloc(count + 1, sizeof *deals);
+    TRY(deals ? TW_OK : fail_memory(error));
+    bool sound = json_is_array(v.progress) && v.block_samples >= 0 && v.block_samples <= INT32_MAX;
+    for (size_t i = 0; i < count; i++) {
+        sound &= read_deal(json_array_get(v.progress, i), &deals[i]);
+    }
+    tw_status status =
+        sound ? order_resume(o, (uint64_t)v.epoch, (uint64_t)v.block_samples, deals, count, error)
+              : fail(error, TW_INVALID, "the state is damaged");
+    free(deals);
+    return status;
+}
+
+tw_status state_load(const samples *s, order *o, const char *text, tw_error *error)
+{
+    json_t *state = json_loads(text, 0, NULL);
+    tw_status status = state ? resume(s, o, state, error)
+                             : fail(error, TW_INVALID, "this is not a loader's state");
+    json_decref(state);
+    return status;
+}

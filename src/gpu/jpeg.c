@@ -1,0 +1,129 @@
+#include "gpu/jpeg.h"
+
+#include "gpu/driver.h"
+
+#include <nvjpeg.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#define NVJPEG_FUNCTIONS(X)                                                                        \
+    X(nvjpegCreateEx)                                                                              \
+    X(nvjpegDestroy)                                                                               \
+    X(nvjpegSetDeviceMemoryPadding)                                                                \
+    X(nvjpegSetPinnedMemoryPadding)                                                                \
+    X(nvjpegJpegStateCreate)                                                                       \
+    X(nvjpegJpegStateDestroy)                                                                      \
+    X(nvjpegDecodeBatchedInitialize)                                                               \
+    X(nvjpegDecodeBatched)
+
+/* nvJPEG frees a buffer that must grow, and freeing waits for the whole GPU. */
+#define PADDING_BYTES (4 * MIB)
+
+typedef struct nvjpeg_functions {
+    NVJPEG_FUNCTIONS(LIBRARY_FIELD)
+} nvjpeg_functions;
+
+static nvjpeg_functions nvjpeg;
+static pthread_once_t load_once = PTHREAD_ONCE_INIT;
+static tw_error load_outcome;
+
+static void load(void)
+{
+#define SYMBOL(name) LIBRARY_SYMBOL(nvjpeg_functions, name, false)
+    static const library_symbol symbols[] = {NVJPEG_FUNCTIONS(SYMBOL)};
+    int version = 0;
+    driver.cuDriverGetVersion(&version);
+    tw_error cause;
+    if ((version < 13000 ||
+         library_load("libnvjpeg.so.13", symbols, COUNT_OF(symbols), &nvjpeg, &cause) != TW_OK) &&
+        library_load("libnvjpeg.so.12", symbols, COUNT_OF(symbols), &nvjpeg, &cause) != TW_OK) {
+        error_set(&load_outcome, TW_UNSUPPORTED,
+                  "there is no nvJPEG (%s); `pip install nvidia-nvjpeg-cu12` brings it",
+                  cause.message);
+    }
+}
+
+static tw_status check(nvjpegStatus_t result, const char *action, tw_error *error)
+{
+    return result == NVJPEG_STATUS_SUCCESS
+               ? TW_OK
+               : fail(error, TW_GPU, "nvJPEG cannot %s (its status is %d)", action, (int)result);
+}
+
+tw_status jpeg_open(jpeg_decoder *d, bool allow_hardware, tw_error *error)
+{
+    pthread_once(&load_once, load);
+    TRY(load_outcome.status == TW_OK ? TW_OK : error_copy(error, &load_outcome));
+    nvjpegHandle_t handle = NULL;
+    /* Interpolating would make the hardware decoder five times as slow. */
+    d->on_hardware = allow_hardware && nvjpeg.nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, NULL, NULL, 0,
+                                                             &handle) == NVJPEG_STATUS_SUCCESS;
+    if (!d->on_hardware) {
+        TRY(check(nvjpeg.nvjpegCreateEx(NVJPEG_BACKEND_GPU_HYBRID, NULL, NULL,
+                                        NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION, &handle),
+                  "start", error));
+    }
+    nvjpeg.nvjpegSetDeviceMemoryPadding(PADDING_BYTES, handle);
+    nvjpeg.nvjpegSetPinnedMemoryPadding(PADDING_BYTES, handle);
+    nvjpegJpegState_t state = NULL;
+    tw_status status = check(nvjpeg.nvjpegJpegStateCreate(handle, &state), "start", error);
+    if (status != TW_OK) {
+        nvjpeg.nvjpegDestroy(handle);
+        return status;
+    }
+    d->library_handle = handle;
+    d->state = state;
+    return TW_OK;
+}
+
+void jpeg_close(jpeg_decoder *d)
+{
+    if (d->library_handle) {
+        nvjpeg.nvjpegJpegStateDestroy(d->state);
+        nvjpeg.nvjpegDestroy(d->library_handle);
+    }
+    buffer_free(&d->arguments);
+}
+
+static int compare_jobs(const void *a, const void *b)
+{
+    size_t left = ((const jpeg_job *)a)->data.size;
+    size_t right = ((const jpeg_job *)b)->data.size;
+    return (left < right) - (left > right);
+}
+
+tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *stream, tw_error *error)
+{
+    /* The hardware takes a few pictures at a time, and waits for the longest of them. */
+    qsort(jobs, count, sizeof *jobs, compare_jobs);
+    buffer_clear(&d->arguments);
+    nvjpegImage_t *targets =
+        buffer_extend(&d->arguments, count * (sizeof *targets + sizeof(void *) + sizeof(size_t)));
+    if (!targets) {
+        return fail_memory(error);
+    }
+    const unsigned char **data = (void *)(targets + count);
+    size_t *sizes = (void *)(data + count);
+    for (size_t i = 0; i < count; i++) {
+        targets[i] = (nvjpegImage_t){{pointer_to(jobs[i].target)}, {jobs[i].pitch}};
+        data[i] = (const unsigned char *)jobs[i].data.data;
+        sizes[i] = jobs[i].data.size;
+    }
+    TRY(check(nvjpeg.nvjpegDecodeBatchedInitialize(d->library_handle, d->state, (int)count, 1,
+                                                   NVJPEG_OUTPUT_RGBI),
+              "begin a batch", error));
+    return check(
+        nvjpeg.nvjpegDecodeBatched(d->library_handle, d->state, data, sizes, targets, stream),
+        "decode a batch", error);
+}
+
+tw_status resample_launch(const gpu *g, uint64_t jobs, unsigned count,
+                          const resample_format *format, void *stream, tw_error *error)
+{
+    void *arguments[] = {&jobs, (void *)format};
+    uint64_t pixels = (uint64_t)format->width * (uint64_t)format->height;
+    return driver_check(
+        driver.cuLaunchKernel(g->resample, (unsigned)divide_up(pixels, RESAMPLE_BLOCK_THREADS),
+                              count, 1, RESAMPLE_BLOCK_THREADS, 1, 1, 0, stream, arguments, NULL),
+        "launch the resample kernel", error);
+}

@@ -1,0 +1,3 @@
+/* All the kernels, as one module. */
+#include "gather.cu"
+#include "resample.cu"

@@ -1,0 +1,249 @@
+#include "s3/call.h"
+
+#include "base/text.h"
+#include "s3/packed.h"
+
+#include <inttypes.h>
+
+#define DOCUMENT_MAX_BYTES (32 * MIB)
+#define RECEIVE_MIN_BYTES (16 * KIB)
+#define RECEIVE_MAX_BYTES (256 * KIB)
+
+void call_reset(s3_call *c, size_t number)
+{
+    c->number = number;
+    c->kind = CALL_DOCUMENT;
+    c->query_count = c->read_count = 0;
+    buffer_clear(&c->key);
+    buffer_clear(&c->etag);
+    buffer_clear(&c->body);
+}
+
+void call_rewind(s3_call *c)
+{
+    c->next_read = c->reads;
+    c->next_filled = 0;
+    c->position = c->end = 0;
+    c->expected.kind = CHECKSUM_NONE;
+    hasher_start(&c->hasher, c->kind == CALL_BATCH ? CHECKSUM_CRC32C : CHECKSUM_NONE);
+    if (c->kind == CALL_READ) {
+        const s3_read *last = &c->reads[c->read_count - 1];
+        c->position = c->reads->offset;
+        c->end = last->offset + last->size;
+    }
+    for (size_t i = 0; c->kind == CALL_BATCH && i < c->read_count; i++) {
+        c->end += c->reads[i].size;
+    }
+}
+
+/* ---- The reply ---- */
+
+static void take_range(s3_call *c, slice value)
+{
+    text_skip(&value, "bytes ");
+    slice range = text_cut(&value, '/');
+    text_number(text_cut(&range, '-'), &c->range_first);
+    text_number(value, &c->range_total);
+}
+
+static void take_field(s3_call *c, slice name, slice value)
+{
+    checksum_kind kind = checksum_kind_of(name, CHECKSUM_HEADER_PREFIX);
+    if (kind != CHECKSUM_NONE) {
+        /* One that joins the parts' checksums ends in "-N", and does not decode. */
+        checksum sum;
+        c->announced = checksum_decode(kind, value, &sum) ? sum : c->announced;
+    } else if (text_matches(name, "etag")) {
+        text_skip(&value, "W/");
+        text_skip(&value, "\"");
+        buffer_set(&c->reply_etag, text_cut(&value, '"'));
+    } else if (text_matches(name, "content-range")) {
+        take_range(c, value);
+    } else if (text_matches(name, "content-length") && c->status == 200) {
+        text_number(value, &c->range_total);
+    } else if (text_matches(name, "content-type")) {
+        c->is_packed = slice_is(value, PACKED_TYPE);
+    } else if (text_matches(name, "x-amz-bucket-region")) {
+        buffer_set(&c->reply_region, value);
+    } else if (text_matches(name, "server") && slice_is(value, "Tensorwell")) {
+        c->client->is_tensorwell = true;
+    }
+}
+
+static size_t take_header(char *data, size_t one, size_t size, void *context)
+{
+    s3_call *c = context;
+    slice line = {data, size};
+    line = text_cut(&line, size > 1 && data[size - 2] == '\r' ? '\r' : '\n');
+    c->heard_bytes += size;
+    if (text_skip(&line, "HTTP/")) {
+        uint64_t status = 0;
+        text_cut(&line, ' ');
+        text_number(text_cut(&line, ' '), &status);
+        c->status = (long)status;
+    } else if (line.size > 0) {
+        slice name = text_cut(&line, ':');
+        take_field(c, name, text_trim(line));
+    } else if (c->status / 100 == 2 && !c->accepted) {
+        c->accepted = call_accept(c);
+    }
+    return c->fault.status == TW_OK ? size : 0;
+}
+
+/* Puts bytes into the reads' places, and drops what lies between two. */
+static void scatter(s3_call *c, slice bytes)
+{
+    hasher_add(&c->hasher, bytes);
+    c->client->counts.bytes += bytes.size;
+    while (bytes.size > 0) {
+        const s3_read *r = c->next_read;
+        uint64_t gap =
+            c->kind == CALL_READ && c->position < r->offset ? r->offset - c->position : 0;
+        size_t size = MIN(bytes.size, gap ? gap : r->size - c->next_filled);
+        if (!gap) {
+            memcpy(r->to + c->next_filled, bytes.data, size);
+            c->next_filled += (uint32_t)size;
+        }
+        if (c->next_filled == r->size) {
+            c->next_read++;
+            c->next_filled = 0;
+        }
+        c->position += size;
+        bytes = slice_from(bytes, size);
+    }
+}
+
+static size_t take_body(char *data, size_t one, size_t size, void *context)
+{
+    s3_call *c = context;
+    size_t wanted = c->accepted ? MIN(size, c->end - c->position) : 0;
+    c->heard_bytes += size;
+    scatter(c, (slice){data, wanted});
+    buffer_append(&c->document, data + wanted, size - wanted);
+    if (c->document.failed || c->document.size > DOCUMENT_MAX_BYTES) {
+        error_set(&c->fault, TW_IO, "the reply has over %d MiB that were not asked for",
+                  (int)(DOCUMENT_MAX_BYTES / MIB));
+        return 0;
+    }
+    return size;
+}
+
+/* ---- The request ---- */
+
+static tw_status open_handle(s3_call *c, tw_error *error)
+{
+    c->handle = http_handle(c->client->ca_bundle, c->problem);
+    if (!c->handle) {
+        return fail_memory(error);
+    }
+    curl_easy_setopt(c->handle, CURLOPT_PRIVATE, c);
+    curl_easy_setopt(c->handle, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(c->handle, CURLOPT_HEADERDATA, c);
+    curl_easy_setopt(c->handle, CURLOPT_WRITEFUNCTION, take_body);
+    curl_easy_setopt(c->handle, CURLOPT_WRITEDATA, c);
+    return TW_OK;
+}
+
+static void clear_attempt(s3_call *c)
+{
+    c->heard_bytes = c->range_first = 0;
+    c->range_total = UINT64_MAX;
+    c->status = 0;
+    c->accepted = c->is_packed = false;
+    c->announced.kind = CHECKSUM_NONE;
+    c->fault.status = TW_OK;
+    c->problem[0] = '\0';
+    buffer_clear(&c->reply_etag);
+    buffer_clear(&c->reply_region);
+    buffer_clear(&c->document);
+}
+
+/* Leaves the URL in `document`, which libcurl copies before any reply comes; returns its path. */
+static slice write_url(s3_call *c, const s3_target *t)
+{
+    buffer *url = &c->document;
+    buffer_add_text(url, t->scheme);
+    buffer_add(url, buffer_slice(&t->host));
+    size_t path_at = url->size;
+    buffer_add(url, buffer_slice(&t->path));
+    if (c->key.size > 0 || t->path.size == 0 || !c->client->bucket[0]) {
+        buffer_add_byte(url, '/');
+    }
+    uri_encode(url, buffer_slice(&c->key), true);
+    size_t path_size = url->size - path_at;
+    for (size_t i = 0; i < c->query_count; i++) {
+        buffer_printf(url, "%c%.*s=", i ? '&' : '?', SLICE_ARG(c->query[i].name));
+        uri_encode(url, c->query[i].value, false);
+    }
+    curl_easy_setopt(c->handle, CURLOPT_URL, buffer_text(url));
+    return url->failed ? slice_of("") : (slice){url->data + path_at, path_size};
+}
+
+static void write_headers(s3_call *c, s3_target *t, slice path)
+{
+    buffer *lines = &c->scratch;
+    buffer_clear(lines);
+    client_request request = {c->kind == CALL_BATCH ? "POST" : "GET",
+                              "s3",
+                              t->region,
+                              path,
+                              c->query,
+                              c->query_count,
+                              buffer_slice(&c->body),
+                              {{SLICE("host"), buffer_slice(&t->host)}},
+                              1,
+                              c->client->requester_pays};
+    if (c->kind == CALL_BATCH) {
+        buffer_printf(lines, "Content-Type: " PACKED_TYPE "%c", 0);
+    } else if (c->kind == CALL_PROBE) {
+        buffer_printf(lines, "Range: bytes=0-0%c", 0);
+    } else if (c->kind == CALL_READ && c->end - c->position < c->object_size) {
+        buffer_printf(lines, "Range: bytes=%" PRIu64 "-%" PRIu64 "%c", c->position, c->end - 1, 0);
+    } else if (c->kind == CALL_READ) {
+        request.headers[request.header_count++] =
+            (field){SLICE("x-amz-checksum-mode"), SLICE("ENABLED")};
+    }
+    if (c->kind == CALL_READ && c->etag.size > 0) {
+        buffer_printf(lines, "If-Match: \"%.*s\"%c", SLICE_ARG(buffer_slice(&c->etag)), 0);
+    }
+    credentials_sign(&t->credentials, &t->signer, &request, lines);
+}
+
+tw_status call_begin(s3_call *c, s3_target *t, tw_error *error)
+{
+    TRY(c->handle ? TW_OK : open_handle(c, error));
+    clear_attempt(c);
+    if (c->kind != CALL_READ || c->position == c->end) {
+        call_rewind(c);
+    }
+    write_headers(c, t, write_url(c, t));
+    curl_slist_free_all(c->headers);
+    c->headers = http_headers(&c->scratch);
+    if (!c->headers || c->document.failed || c->key.failed || c->etag.failed || c->body.failed) {
+        return fail_memory(error);
+    }
+    buffer_clear(&c->document);
+    c->generation = t->generation;
+    curl_easy_setopt(c->handle, CURLOPT_HTTPHEADER, c->headers);
+    curl_easy_setopt(c->handle, CURLOPT_BUFFERSIZE,
+                     (long)clamp(c->end - c->position, RECEIVE_MIN_BYTES, RECEIVE_MAX_BYTES));
+    if (c->kind == CALL_BATCH) {
+        curl_easy_setopt(c->handle, CURLOPT_POSTFIELDSIZE, (long)c->body.size);
+        curl_easy_setopt(c->handle, CURLOPT_POSTFIELDS, c->body.data);
+    } else {
+        curl_easy_setopt(c->handle, CURLOPT_HTTPGET, 1L);
+    }
+    return TW_OK;
+}
+
+void call_close(s3_call *c)
+{
+    curl_easy_cleanup(c->handle);
+    curl_slist_free_all(c->headers);
+    hasher_close(&c->hasher);
+    buffer *buffers[] = {&c->key,          &c->etag,     &c->body,   &c->reply_etag,
+                         &c->reply_region, &c->document, &c->scratch};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+        buffer_free(buffers[i]);
+    }
+}

@@ -1,0 +1,225 @@
+#include "s3/client.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#define SCHEME "s3://"
+#define BUCKET_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
+#define NAME_MAX_BYTES 255
+
+#define DEFAULT_ATTEMPTS 10
+#define ATTEMPTS_MAX 1000
+#define DEFAULT_STALL_S 5
+#define STALL_MAX_S 3600
+
+#define RENEW_EARLY_S 300
+#define RENEW_AGAIN_S 30
+
+bool s3_is_address(const char *text)
+{
+    return strncasecmp(text, SCHEME, strlen(SCHEME)) == 0;
+}
+
+static tw_status read_number(const settings *s, const char *variable, const char *name,
+                             double highest, double *number, tw_error *error)
+{
+    const char *text = settings_get(s, variable, name);
+    char *end = NULL;
+    if (text && (!((*number = strtod(text, &end)) > 0 && *number <= highest) || *end)) {
+        return fail(error, TW_INVALID, "%s is \"%s\"; expected a number above 0, up to %.0f",
+                    settings_variable(s, variable) ? variable : name, text, highest);
+    }
+    return TW_OK;
+}
+
+static bool keep_text(char **kept, const char *text)
+{
+    return !text || (*kept = strdup(text));
+}
+
+static tw_status configure(s3_client *c, tw_error *error)
+{
+    const settings *s = &c->settings;
+    TRY(settings_load(&c->settings, error));
+    const char *region = settings_region(s);
+    if (!region_is_valid(slice_of(region))) {
+        return fail(error, TW_INVALID, "the region is \"%s\"; expected a name like us-east-1",
+                    region);
+    }
+    snprintf(c->region, sizeof c->region, "%s", region);
+    if (!keep_text(&c->url, settings_endpoint(s, "s3")) ||
+        !keep_text(&c->ca_bundle, settings_get(s, "AWS_CA_BUNDLE", "ca_bundle"))) {
+        return fail_memory(error);
+    }
+    endpoint e;
+    TRY(c->url ? endpoint_parse(c->url, &e, error) : TW_OK);
+    const char *style = settings_get(s, "AWS_S3_ADDRESSING_STYLE", "s3.addressing_style");
+    bool asked = style && strcasecmp(style, "virtual") == 0;
+    bool usual = !c->url && !(style && strcasecmp(style, "path") == 0);
+    /* A dot in the host's name would not match the certificate. */
+    c->bucket_in_host = (asked || usual) && c->bucket[0] &&
+                        strspn(c->bucket, BUCKET_CHARACTERS) == strlen(c->bucket);
+    c->unsigned_requests = settings_flag(s, "AWS_NO_SIGN_REQUEST", NULL);
+    c->requester_pays = settings_variable(s, "AWS_REQUEST_PAYER");
+
+    double attempts = DEFAULT_ATTEMPTS;
+    double stall_s = DEFAULT_STALL_S;
+    TRY(read_number(s, "AWS_MAX_ATTEMPTS", "max_attempts", ATTEMPTS_MAX, &attempts, error));
+    TRY(read_number(s, "TENSORWELL_S3_TIMEOUT", NULL, STALL_MAX_S, &stall_s, error));
+    c->attempts = (unsigned)attempts;
+    c->stall_ns = (int64_t)(stall_s * NS_PER_S);
+    return TW_OK;
+}
+
+tw_status s3_open(const char *address, s3_client **opened, slice *key, tw_error *error)
+{
+    *opened = NULL;
+    *key = slice_of(address + strlen(SCHEME));
+    slice bucket = text_cut(key, '/');
+    if (bucket.size > NAME_MAX_BYTES || (bucket.size == 0 && key->size > 0) ||
+        strspn(bucket.data, BUCKET_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._") < bucket.size) {
+        return fail(error, TW_INVALID,
+                    "in s3://bucket/key, a bucket's name has only letters, digits, '.', '-' and "
+                    "'_'; a server's "
+                    "address goes into AWS_ENDPOINT_URL");
+    }
+    s3_client *c = calloc(1, sizeof *c);
+    if (!c) {
+        return fail_memory(error);
+    }
+    pthread_mutex_init(&c->mutex, NULL);
+    c->generation = 1;
+    c->bucket = strndup(bucket.data, bucket.size);
+    tw_status status = c->bucket ? configure(c, error) : fail_memory(error);
+    if (status != TW_OK) {
+        s3_close(c);
+        return status;
+    }
+    *opened = c;
+    return TW_OK;
+}
+
+void s3_close(s3_client *c)
+{
+    if (c) {
+        settings_free(&c->settings);
+        credentials_free(&c->credentials);
+        free(c->bucket);
+        free(c->url);
+        free(c->ca_bundle);
+        free(c);
+    }
+}
+
+tw_status s3_after_fork(s3_client *c, tw_error *error)
+{
+    if (pthread_mutex_trylock(&c->mutex) == 0) {
+        pthread_mutex_unlock(&c->mutex);
+        return TW_OK;
+    }
+    pthread_mutex_init(&c->mutex, NULL);
+    c->settings.entries = (buffer){0};
+    c->credentials = (credentials){0};
+    c->renew_at_s = 0;
+    return settings_load(&c->settings, error);
+}
+
+/* A failure is let pass while the credentials in hand still hold. */
+static tw_status renew(s3_client *c, interrupter stop, tw_error *error)
+{
+    credentials fresh = {0};
+    /* Some tools write each new set of credentials to the files. */
+    tw_status status =
+        credentials_exist(&c->credentials) ? settings_load(&c->settings, error) : TW_OK;
+    if (status == TW_OK && !c->unsigned_requests) {
+        status = providers_find(&(provider){&c->settings, stop, &fresh}, error);
+    }
+    if (status == TW_OK && credentials_exist(&c->credentials) && !credentials_exist(&fresh)) {
+        status = fail(error, TW_DENIED, "the credentials from %s cannot be renewed",
+                      c->credentials.origin);
+    }
+    int64_t now_s = time(NULL);
+    if (status != TW_OK) {
+        credentials_free(&fresh);
+        if (status == TW_CANCELLED || c->credentials.expires_s <= now_s) {
+            return status;
+        }
+        c->renew_at_s = MIN(now_s + RENEW_AGAIN_S, c->credentials.expires_s);
+        return TW_OK;
+    }
+    credentials_free(&c->credentials);
+    c->credentials = fresh;
+    int64_t life_s = fresh.expires_s - now_s;
+    c->renew_at_s =
+        fresh.expires_s ? now_s + MAX(MAX(life_s - RENEW_EARLY_S, life_s / 2), 1) : INT64_MAX;
+    c->generation++;
+    return TW_OK;
+}
+
+static tw_status copy_target(const s3_client *c, s3_target *t, tw_error *error)
+{
+    endpoint e = {"https://"};
+    TRY(c->url ? endpoint_parse(c->url, &e, error) : TW_OK);
+    t->scheme = e.scheme;
+    buffer_clear(&t->host);
+    buffer_set(&t->path, e.path);
+    if (c->bucket[0]) {
+        buffer_printf(c->bucket_in_host ? &t->host : &t->path, c->bucket_in_host ? "%s." : "/%s",
+                      c->bucket);
+    }
+    if (c->url) {
+        buffer_add(&t->host, e.host);
+    } else {
+        settings_aws_host(&c->settings, "s3", c->region, &t->host);
+    }
+    memcpy(t->region, c->region, sizeof t->region);
+    credentials_copy(&t->credentials, &c->credentials);
+    TRY(credentials_exist(&c->credentials) ? credentials_check(&t->credentials, error) : TW_OK);
+    TRY(t->host.failed || t->path.failed ? fail_memory(error) : TW_OK);
+    t->signer.scope[0] = '\0';
+    t->generation = c->generation;
+    return TW_OK;
+}
+
+tw_status s3_update_target(s3_client *c, s3_target *t, interrupter stop, tw_error *error)
+{
+    if (t->generation == c->generation && time(NULL) < c->renew_at_s) {
+        return TW_OK;
+    }
+    pthread_mutex_lock(&c->mutex);
+    tw_status status = time(NULL) < c->renew_at_s ? TW_OK : renew(c, stop, error);
+    status = status == TW_OK ? copy_target(c, t, error) : status;
+    pthread_mutex_unlock(&c->mutex);
+    return status;
+}
+
+void s3_target_free(s3_target *t)
+{
+    credentials_free(&t->credentials);
+    buffer_free(&t->host);
+    buffer_free(&t->path);
+    signer_close(&t->signer.signer);
+}
+
+void s3_move_region(s3_client *c, slice region)
+{
+    pthread_mutex_lock(&c->mutex);
+    if (!slice_is(region, c->region)) {
+        snprintf(c->region, sizeof c->region, "%.*s", SLICE_ARG(region));
+        c->generation++;
+    }
+    pthread_mutex_unlock(&c->mutex);
+}
+
+void s3_expire_credentials(s3_client *c, uint64_t generation)
+{
+    pthread_mutex_lock(&c->mutex);
+    if (generation == c->generation) {
+        c->renew_at_s = 0;
+    }
+    pthread_mutex_unlock(&c->mutex);
+}

@@ -1,0 +1,33 @@
+/* libcurl, set up the one way that all requests share. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/task.h"
+
+#include <curl/curl.h>
+
+/* NULL if memory runs out. `ca_bundle` may be NULL. `problem` must outlive the handle. */
+CURL *http_handle(const char *ca_bundle, char problem[CURL_ERROR_SIZE]);
+
+CURLM *http_multi(void);
+
+/* Takes lines that each end in a NUL. NULL if memory runs out. */
+struct curl_slist *http_headers(const buffer *lines);
+
+/* One small request. */
+typedef struct http_question {
+    const char *method;
+    const char *url;
+    buffer headers; /* as for http_headers */
+    slice body;
+    const char *ca_bundle;
+    bool no_proxy;
+    long timeout_ms;
+    interrupter stop;
+} http_question;
+
+/* Waits for the answer, and asks again after one that says to. TW_IO if none comes. */
+tw_status http_ask(const http_question *q, long *status, buffer *answer, tw_error *error);
+
+/* Whether text can go into a header. */
+bool http_is_printable(slice text);

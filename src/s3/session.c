@@ -1,0 +1,262 @@
+#include "s3/session.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#define CONNECTIONS_IN_ALL 256
+#define CONNECTIONS_MAX 64
+#define POLL_NS (50 * NS_PER_MS)
+
+#define PAUSE_FIRST_NS (50 * NS_PER_MS)
+#define PAUSE_MAX_NS (8 * NS_PER_S)
+#define ADJUSTMENTS_MAX 3
+
+/* Fewer attempts for an endpoint that has never answered, which is likely the wrong one; and for a
+ * batch, whose objects can then be read one by one. */
+#define ATTEMPTS_FEW 3
+
+/* A call that hears less than this within the timeout has stalled. Each stall doubles the timeout,
+ * for a server that is only slow, and counts as several attempts. */
+#define PROGRESS_BYTES KIB
+#define STALL_ATTEMPTS 3
+
+typedef enum slot_state {
+    SLOT_FREE,
+    SLOT_WAITING,
+    SLOT_FLYING,
+} slot_state;
+
+typedef struct slot {
+    s3_call call; /* first, as libcurl hands this back */
+    slot_state state;
+    int64_t due_ns; /* to start, or to have heard more */
+    uint64_t heard_bytes;
+    uint64_t start_position;
+    unsigned failures;
+    unsigned stalls;
+    unsigned adjustments;
+} slot;
+
+struct s3_session {
+    s3_client *client;
+    interrupter stop;
+    CURLM *multi;
+    s3_target target;
+    uint64_t random;
+
+    /* The calls in flight: halved by throttling, and regained one success at a time. */
+    double window;
+    int64_t halved_ns;
+
+    /* The work in hand. */
+    const s3_work *work;
+    size_t next;
+    unsigned flying;
+    unsigned taken;
+
+    unsigned slot_count;
+    slot slots[];
+};
+
+unsigned session_share(unsigned sessions)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    uint64_t all = MIN(files.rlim_cur / 4, CONNECTIONS_IN_ALL);
+    return (unsigned)clamp(all / sessions, 1, CONNECTIONS_MAX);
+}
+
+s3_session *session_open(s3_client *client, unsigned connections, interrupter stop)
+{
+    s3_session *s = calloc(1, sizeof *s + connections * sizeof(slot));
+    if (!s || !(s->multi = http_multi())) {
+        free(s);
+        return NULL;
+    }
+    curl_multi_setopt(s->multi, CURLMOPT_MAXCONNECTS, (long)connections);
+    s->client = client;
+    s->stop = stop;
+    s->random = (uint64_t)monotonic_ns() ^ (uintptr_t)s;
+    s->window = s->slot_count = connections;
+    for (unsigned i = 0; i < connections; i++) {
+        s->slots[i].call.client = client;
+    }
+    return s;
+}
+
+void session_close(s3_session *s)
+{
+    if (s) {
+        for (unsigned i = 0; i < s->slot_count; i++) {
+            call_close(&s->slots[i].call);
+        }
+        curl_multi_cleanup(s->multi);
+        s3_target_free(&s->target);
+        free(s);
+    }
+}
+
+s3_client *session_client(const s3_session *s)
+{
+    return s->client;
+}
+
+static int64_t timeout_ns(const s3_session *s, const slot *place)
+{
+    return s->client->stall_ns << MIN(place->stalls, 4);
+}
+
+static tw_status launch(s3_session *s, slot *place, tw_error *error)
+{
+    TRY(s3_update_target(s->client, &s->target, s->stop, error));
+    TRY(call_begin(&place->call, &s->target, error));
+    if (curl_multi_add_handle(s->multi, place->call.handle) != CURLM_OK) {
+        return fail_memory(error);
+    }
+    place->state = SLOT_FLYING;
+    place->due_ns = monotonic_ns() + timeout_ns(s, place);
+    place->heard_bytes = 0;
+    place->start_position = place->call.position;
+    s->flying++;
+    s->client->counts.requests++;
+    return TW_OK;
+}
+
+static void land(s3_session *s, slot *place)
+{
+    curl_multi_remove_handle(s->multi, place->call.handle);
+    place->state = SLOT_WAITING;
+    s->flying--;
+}
+
+/* Starts what is due. Lowers `*wake_ns` to when more will be. */
+static tw_status start_calls(s3_session *s, int64_t now_ns, int64_t *wake_ns, tw_error *error)
+{
+    for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
+        if (place->state == SLOT_FREE && s->next < s->work->count && s->taken < s->window) {
+            call_reset(&place->call, s->next++);
+            TRY(s->work->prepare(s->work->context, &place->call, error));
+            call_rewind(&place->call);
+            place->state = SLOT_WAITING;
+            place->due_ns = place->failures = place->stalls = place->adjustments = 0;
+            s->taken++;
+        }
+        if (place->state == SLOT_WAITING && s->flying < s->window) {
+            TRY(place->due_ns <= now_ns ? launch(s, place, error) : TW_OK);
+            *wake_ns = MIN(*wake_ns, place->due_ns);
+        }
+    }
+    return TW_OK;
+}
+
+/* Decides whether to try again, and when. */
+static bool plan_retry(s3_session *s, slot *place, verdict judged)
+{
+    const s3_call *c = &place->call;
+    int64_t now_ns = monotonic_ns();
+    place->due_ns = now_ns;
+    if (judged == VERDICT_ADJUSTED) {
+        return ++place->adjustments <= ADJUSTMENTS_MAX;
+    }
+    if (judged == VERDICT_THROTTLED && now_ns - s->halved_ns > PAUSE_FIRST_NS) {
+        s->window = MAX(s->window / 2, 1);
+        s->halved_ns = now_ns;
+    }
+    /* A read that gets well ahead each time will end. */
+    if (c->kind == CALL_READ && c->position < c->end &&
+        c->position >= place->start_position + 16 * PROGRESS_BYTES) {
+        place->failures = place->stalls = 0;
+    }
+    place->failures++;
+    place->stalls += judged == VERDICT_STALLED;
+    bool few = !s->client->answered || (c->kind == CALL_BATCH && judged != VERDICT_THROTTLED);
+    if ((few && place->failures >= ATTEMPTS_FEW) ||
+        place->failures + (place->stalls - (place->stalls > 0)) * (STALL_ATTEMPTS - 1) >=
+            s->client->attempts) {
+        return false;
+    }
+    int64_t pause_ns = MIN(PAUSE_FIRST_NS << MIN(place->failures - 1, 16), PAUSE_MAX_NS);
+    place->due_ns += pause_ns / 2 + (int64_t)(mix64(s->random++) % (uint64_t)(pause_ns / 2));
+    return true;
+}
+
+static tw_status end_attempt(s3_session *s, slot *place, CURLcode result, tw_error *error)
+{
+    land(s, place);
+    tw_error outcome;
+    verdict judged = call_judge(&place->call, &s->target, result, &outcome);
+    if (judged != VERDICT_FINAL && plan_retry(s, place, judged)) {
+        s->client->counts.retries++;
+        return TW_OK;
+    }
+    place->state = SLOT_FREE;
+    s->taken--;
+    if (outcome.status == TW_OK) {
+        s->window = MIN(s->window + 1 / s->window, s->slot_count);
+    } else if (judged != VERDICT_FINAL && place->failures > 1) {
+        error_prefix(&outcome, "gave up after %u attempts", place->failures);
+    }
+    tw_status status = s->work->finish(s->work->context, &place->call, outcome.status, &outcome);
+    return status == TW_OK ? TW_OK : error_copy(error, &outcome);
+}
+
+static tw_status end_stalled(s3_session *s, int64_t now_ns, tw_error *error)
+{
+    for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
+        if (place->state != SLOT_FLYING) {
+            continue;
+        }
+        if (place->call.heard_bytes >= place->heard_bytes + PROGRESS_BYTES) {
+            place->heard_bytes = place->call.heard_bytes;
+            place->due_ns = now_ns + timeout_ns(s, place);
+        } else if (now_ns > place->due_ns) {
+            TRY(end_attempt(s, place, CURLE_OPERATION_TIMEDOUT, error));
+        }
+    }
+    return TW_OK;
+}
+
+static tw_status drive(s3_session *s, tw_error *error)
+{
+    int64_t look_ns = monotonic_ns() + POLL_NS;
+    while (s->next < s->work->count || s->taken > 0) {
+        int64_t now_ns = monotonic_ns();
+        int64_t wake_ns = look_ns;
+        TRY(start_calls(s, now_ns, &wake_ns, error));
+        int unused = 0;
+        int wait_ms = (int)divide_up((uint64_t)MAX(wake_ns - now_ns, 0), NS_PER_MS);
+        CURLMcode code = curl_multi_poll(s->multi, NULL, 0, wait_ms, NULL);
+        code = code ? code : curl_multi_perform(s->multi, &unused);
+        if (code != CURLM_OK) {
+            return fail(error, TW_IO, "libcurl failed: %s", curl_multi_strerror(code));
+        }
+        for (const CURLMsg *done = NULL; (done = curl_multi_info_read(s->multi, &unused));) {
+            char *place = NULL;
+            curl_easy_getinfo(done->easy_handle, CURLINFO_PRIVATE, &place);
+            TRY(end_attempt(s, (slot *)(void *)place, done->data.result, error));
+        }
+        if (now_ns >= look_ns) {
+            look_ns = now_ns + POLL_NS;
+            TRY(interrupter_check(s->stop, error));
+            TRY(end_stalled(s, now_ns, error));
+        }
+    }
+    return TW_OK;
+}
+
+tw_status session_run(s3_session *s, const s3_work *work, tw_error *error)
+{
+    s->work = work;
+    s->next = s->taken = 0;
+    tw_status status = drive(s, error);
+    for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
+        if (place->state == SLOT_FLYING) {
+            land(s, place);
+        }
+        place->state = SLOT_FREE;
+    }
+    s->work = NULL;
+    return status;
+}
