@@ -15,7 +15,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-gpu lint format bench \
-	bench-server bench-gpu wheel install clean
+	bench-server bench-remote bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -70,7 +70,7 @@ bench: all
 	@cmake --build build/release --target read_files fill_store
 	$(IN_VENV) python bench/cpu.py
 	$(IN_VENV) python bench/scale.py
-	@$(MAKE) --no-print-directory bench-server
+	@$(MAKE) --no-print-directory bench-server bench-remote
 
 bench-server: all
 	@tools/setup.sh bench
@@ -78,6 +78,13 @@ bench-server: all
 	@cmake --build build/release --target fill_store
 	$(IN_VENV) python bench/server.py
 	$(IN_VENV) python bench/server_limits.py
+
+bench-remote: all
+	@tools/conda_programs.sh peers minio-server seaweedfs garage
+	@tools/conda_programs.sh loaders python=3.12 pytorch-cpu 'torchvision=*=cpu*' numpy pip
+	@build/loaders/bin/pip install -q s3torchconnector==1.5.0 webdataset==1.0.2 litdata==0.2.76
+	@cmake --build build/release --target read_files
+	$(IN_VENV) PYTHONPATH=python LITDATA_DISABLE_VERSION_CHECK=1 build/loaders/bin/python bench/remote.py
 
 bench-gpu:
 	$(GPU_SETUP) python3 bench/gpu.py

@@ -54,8 +54,11 @@ def rates(files: list[bytes], batch_size: int, threads: int, by_size: bool) -> l
     batches = [files[at : at + batch_size] for at in range(0, len(files), batch_size)]
     batches = [sorted(batch, key=len, reverse=True) if by_size else batch for batch in batches]
     decoders = [Decoder(batches[i::threads]) for i in range(threads)]
+    for decoder in decoders:
+        decoder.run(1)
     measured = []
-    with ThreadPoolExecutor(threads) as pool:
+    # nvJPEG needs the thread to have a CUDA context, which any call of the runtime gives it.
+    with ThreadPoolExecutor(threads, initializer=torch.cuda.mem_get_info) as pool:
         for _ in range(4):
             start = time.perf_counter()
             count = sum(pool.map(lambda decoder: decoder.run(5), decoders))

@@ -14,7 +14,7 @@ notices=$(echo "$work"/*/*.dist-info/licenses)/bundled
 mkdir "$notices"
 for library in "$work"/*/*.libs/*; do
     # auditwheel has put a hash into the name.
-    name=$(basename "$library" | sed -E 's/-[0-9a-f]{8}\.so/.so/')
+    name=$(basename "$library" | sed -E 's/-[0-9a-f]{8}\././')
     package=$(dpkg-query -S "*/$name" | sed -n '1s/:.*//p')
     cp "/usr/share/doc/$package/copyright" "$notices/$package"
 done

@@ -99,6 +99,12 @@ static box random_box(const tw_images_options *o, uint64_t *state, double width,
     return b;
 }
 
+static resample_axis cropped(double whole, double start, double size, double output)
+{
+    return (resample_axis){(int)size, 0, (float)(size / output), .before = (int)start,
+                           .after = (int)(whole - start - size)};
+}
+
 static resample_axis centred(double size, double resized, double output)
 {
     resized = fmax(floor(resized), output);
@@ -115,8 +121,8 @@ void crop_plan(const tw_images_options *o, uint64_t key, uint32_t width, uint32_
         job->flip = draw(&key) < 0.5 && !o->no_flip;
         box b = random_box(o, &key, width, height);
         job->source += (uint64_t)b.top * pitch + 3 * (uint64_t)b.left;
-        job->x = (resample_axis){(int)b.width, 0, (float)(b.width / o->width)};
-        job->y = (resample_axis){(int)b.height, 0, (float)(b.height / o->height)};
+        job->x = cropped(width, b.left, b.width, o->width);
+        job->y = cropped(height, b.top, b.height, o->height);
         return;
     }
     /* The shorter side grows further if an oblong output needs that. */

@@ -6,6 +6,11 @@ static __device__ float luma(const float *rgb)
     return 0.299F * rgb[0] + 0.587F * rgb[1] + 0.114F * rgb[2];
 }
 
+static __device__ int within(const resample_axis &axis, int at)
+{
+    return min(max(at, -axis.before), axis.size + axis.after - 1);
+}
+
 /* Walks an axis, with the weights of each source pixel for luma and for chroma. */
 struct tap_walk {
     resample_taps taps;
@@ -76,10 +81,10 @@ extern "C" __global__ void __launch_bounds__(RESAMPLE_BLOCK_THREADS)
     float total = 0;
     for (tap_walk y(down, job.y.blur_chroma); y.goes_on(); y.step()) {
         const unsigned char *row =
-            (const unsigned char *)job.source + min(max(y.at, 0), job.y.size - 1) * job.pitch;
+            (const unsigned char *)job.source + within(job.y, y.at) * (long long)job.pitch;
         float wide_y = y.wide();
         for (tap_walk x(across, job.x.blur_chroma); x.goes_on(); x.step()) {
-            const unsigned char *from = row + 3 * min(max(x.at, 0), job.x.size - 1);
+            const unsigned char *from = row + 3 * within(job.x, x.at);
             const float value[3] = {(float)__ldg(from), (float)__ldg(from + 1),
                                     (float)__ldg(from + 2)};
             float wide = x.wide() * wide_y;

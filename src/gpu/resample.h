@@ -12,13 +12,15 @@
 #endif
 
 typedef struct resample_axis {
-    int size;   /* of the source; the filter reads nothing outside it */
+    int size;   /* of the source; the filter weighs nothing outside it */
     int origin; /* where the output starts in the resized source */
     float step; /* source pixels for each output pixel */
 
     /* The hardware decoder repeats halved chroma, where libjpeg interpolates it. A [1 2 1] blur of
      * the one gives the other. */
     int blur_chroma;
+    int before; /* the picture's pixels on either side of the source, which only the blur reads */
+    int after;
 } resample_axis;
 
 typedef struct resample_job {

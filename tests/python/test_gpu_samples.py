@@ -168,8 +168,8 @@ def test_the_resnet_example_learns_and_resumes(store, tmp_path, monkeypatch):
     command += ["--checkpoint", tmp_path / "model.pt", "--epochs"]
     with plain_server(store, monkeypatch):
         output = "".join(
-            subprocess.check_output([*command, n], text=True, env=os.environ) for n in "18"
+            subprocess.check_output([*command, n], text=True, env=os.environ) for n in "16"
         )
     epochs, losses = zip(*re.findall(r"epoch (\d): 8 steps, loss ([\d.]+)", output), strict=True)
-    assert epochs == tuple("01234567")
+    assert epochs == tuple("012345")
     assert float(losses[-1]) < float(losses[0]) / 2

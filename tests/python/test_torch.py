@@ -136,7 +136,12 @@ def test_a_dataset_in_the_stock_dataloader(store, monkeypatch, start):
         ]
         assert [part[0] for part in parts] == [(3, 0)] * 2
         loader = torch.utils.data.DataLoader(
-            parts[0] + parts[1], 8, True, num_workers=2, multiprocessing_context=start, timeout=120
+            torch.utils.data.ConcatDataset(parts),
+            8,
+            True,
+            num_workers=2,
+            multiprocessing_context=start,
+            timeout=120,
         )
         pairs = torch.cat([torch.stack(batch, 1) for batch in loader]).tolist()
     assert sorted(pairs) == sorted([[i, i % 3] for i in range(1, 61)] * 2)
