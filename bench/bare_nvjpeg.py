@@ -46,7 +46,8 @@ class Decoder:
             count = len(batch[0])
             self.call("DecodeBatchedInitialize", self.handle, self.state, count, 1, OUTPUT_RGBI)
             self.call("DecodeBatched", self.handle, self.state, *batch, stream)
-        self.stream.synchronize()
+            # Without this, two threads deadlock in nvJPEG 13.0.
+            self.stream.synchronize()
         return len(self.outputs) * rounds
 
 

@@ -87,7 +87,7 @@ def bench_decoding(files: Path, store: Path, peers: dict) -> None:
             bare_nvjpeg.rates(distinct, BATCH_SIZE, threads, by_size),
             "images/s",
         )
-        for threads, by_size in ((1, False), (1, True), (2, True), (4, True))
+        for threads, by_size in ((1, False), (1, True), (2, True))
     )
     cores = os.sched_getaffinity(0)
     harness.confine(set(sorted(cores)[:4]))

@@ -9,9 +9,8 @@
 
 #include <stdlib.h>
 
-/* nvJPEG spins a core while the hardware works. A second decoder fills the gaps between the first
- * one's calls; more would only spin. */
-#define DESKS 2
+/* Enough that one batch is always ready for the hardware decoder, which takes one at a time. */
+#define DESKS 3
 
 /* What one launch takes, unless a single picture is larger. */
 #define SCRATCH_BYTES (256 * MIB)
@@ -246,7 +245,6 @@ static tw_status decode_with_nvjpeg(desk *d, item *first, const item *end, tw_er
     }
     error_prefix(&cause, "the CPU took over %zu pictures", count);
     engine_note_fallback(im->engine, &cause);
-    TRY(gpu_stream_wait(d->stream, error));
     return decode_all_on_cpu(d, first, end, true, error);
 }
 
@@ -292,8 +290,8 @@ static tw_status decode_on_gpu(desk *d, tw_error *error)
         TRY(gpu_stream_wait(d->stream, error));
         if (used > d->scratch.size) {
             device_free(d->images->gpu, &d->scratch);
-            TRY(device_reserve(d->images->gpu, &d->scratch, MAX(used, MIN(2 * used, SCRATCH_BYTES)),
-                               error));
+            TRY(device_reserve(d->images->gpu, &d->scratch,
+                               MAX(used, MIN(used * 3 / 2, SCRATCH_BYTES)), error));
         }
         TRY(decode_all_on_cpu(d, first, end, false, error));
         TRY(decode_with_nvjpeg(d, first, end, error));

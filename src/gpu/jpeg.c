@@ -27,6 +27,10 @@ static nvjpeg_functions nvjpeg;
 static pthread_once_t load_once = PTHREAD_ONCE_INIT;
 static tw_error load_outcome;
 
+/* Two batches on the hardware at once are no faster, each spins a core, and nvJPEG 13.0 can then
+ * deadlock. */
+static pthread_mutex_t hardware_mutex = PTHREAD_MUTEX_INITIALIZER;
+
 static void load(void)
 {
 #define SYMBOL(name) LIBRARY_SYMBOL(nvjpeg_functions, name, false)
@@ -92,7 +96,8 @@ static int compare_jobs(const void *a, const void *b)
     return (left < right) - (left > right);
 }
 
-tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *stream, tw_error *error)
+static tw_status submit(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *stream,
+                        tw_error *error)
 {
     /* The hardware takes a few pictures at a time, and waits for the longest of them. */
     qsort(jobs, count, sizeof *jobs, compare_jobs);
@@ -115,6 +120,19 @@ tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *strea
     return check(
         nvjpeg.nvjpegDecodeBatched(d->library_handle, d->state, data, sizes, targets, stream),
         "decode a batch", error);
+}
+
+tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *stream, tw_error *error)
+{
+    if (d->on_hardware) {
+        pthread_mutex_lock(&hardware_mutex);
+    }
+    tw_status status = submit(d, jobs, count, stream, error);
+    tw_status waited = gpu_stream_wait(stream, status == TW_OK ? error : NULL);
+    if (d->on_hardware) {
+        pthread_mutex_unlock(&hardware_mutex);
+    }
+    return status == TW_OK ? waited : status;
 }
 
 tw_status resample_launch(const gpu *g, uint64_t jobs, unsigned count,

@@ -27,7 +27,8 @@ typedef struct jpeg_job {
 tw_status jpeg_open(jpeg_decoder *d, bool allow_hardware, tw_error *error);
 void jpeg_close(jpeg_decoder *d);
 
-/* Queues baseline JPEGs' decoding to RGB; it may reorder the jobs. One bad picture fails all. */
+/* Decodes baseline JPEGs to RGB, and waits for that. It may reorder the jobs. One bad picture fails
+ * all. */
 tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *stream, tw_error *error);
 
 /* `jobs` is in the GPU's memory, and holds at most 65,535. */
