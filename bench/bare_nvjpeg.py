@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,20 +18,24 @@ class Target(ctypes.Structure):
 
 
 class Decoder:
-    def __init__(self, batches: list[list[bytes]]) -> None:
+    def __init__(self, batches: list[list[bytes]], pinned: bool) -> None:
         self.library = ctypes.CDLL(f"libnvjpeg.so.{torch.version.cuda.split('.')[0]}")
         self.handle, self.state = ctypes.c_void_p(), ctypes.c_void_p()
         self.call("CreateEx", BACKEND_HARDWARE, None, None, 0, ctypes.byref(self.handle))
         self.call("JpegStateCreate", self.handle, ctypes.byref(self.state))
         self.stream = torch.cuda.Stream()
         self.outputs: list[torch.Tensor] = []
-        self.batches = [self.prepare(batch) for batch in batches]
+        self.inputs: list[torch.Tensor] = []
+        self.batches = [self.prepare(batch, pinned) for batch in batches]
 
     def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self.library, f"nvjpeg{name}")(*arguments):
             raise RuntimeError(f"nvjpeg{name} gives the status {status}")
 
-    def prepare(self, batch: list[bytes]) -> tuple:
+    def prepare(self, batch: list[bytes], pinned: bool) -> tuple:
+        joined = torch.frombuffer(bytearray(b"".join(batch)), dtype=torch.uint8)
+        self.inputs.append(joined.pin_memory() if pinned else joined)
+        starts = itertools.accumulate(map(len, batch[:-1]), initial=self.inputs[-1].data_ptr())
         targets = (Target * len(batch))()
         for target, data in zip(targets, batch, strict=True):
             width, height = Image.open(io.BytesIO(data)).size
@@ -38,7 +43,7 @@ class Decoder:
             self.outputs.append(torch.empty(height * pitch, dtype=torch.uint8, device="cuda"))
             target.channel[0], target.pitch[0] = self.outputs[-1].data_ptr(), pitch
         sizes = (ctypes.c_size_t * len(batch))(*map(len, batch))
-        return (ctypes.c_char_p * len(batch))(*batch), sizes, targets
+        return (ctypes.c_void_p * len(batch))(*starts), sizes, targets
 
     def run(self, rounds: int) -> int:
         stream = ctypes.c_void_p(self.stream.cuda_stream)
@@ -51,10 +56,11 @@ class Decoder:
         return len(self.outputs) * rounds
 
 
-def rates(files: list[bytes], batch_size: int, threads: int, by_size: bool) -> list[float]:
+def rates(files: list[bytes], batch_size: int, threads: int, tuned: bool) -> list[float]:
+    """Tuned, the JPEGs lie in pinned memory, and each batch is sorted by size."""
     batches = [files[at : at + batch_size] for at in range(0, len(files), batch_size)]
-    batches = [sorted(batch, key=len, reverse=True) if by_size else batch for batch in batches]
-    decoders = [Decoder(batches[i::threads]) for i in range(threads)]
+    batches = [sorted(batch, key=len, reverse=True) if tuned else batch for batch in batches]
+    decoders = [Decoder(batches[i::threads], tuned) for i in range(threads)]
     for decoder in decoders:
         decoder.run(1)
     measured = []

@@ -73,42 +73,42 @@ def epoch(batches: Iterable, step=lambda images, labels: None) -> tuple[float, f
     return count / seconds, waited / seconds, (time.process_time() - start_cpu) / seconds
 
 
+def loader_rate(name: str, store: Path, glob: str | None = None) -> float:
+    with tw.Loader(URL, BATCH_SIZE, decode=tw.Images(224), glob=glob, store=store) as loader:
+        first, *rates = (epoch(pairs(loader)) for _ in range(4))
+    note = f"first epoch {first[0]:,.0f}; {rates[-1][2]:.1f} cores busy"
+    return show(name, [rate for rate, _, _ in rates], "images/s", note)
+
+
 def bench_decoding(files: Path, store: Path, peers: dict) -> None:
     peer = max(
         show(f"DataLoader with PIL, {name}", [epoch(loader)[0] for _ in range(2)][1:], "images/s")
         for name, loader in peers.items()
     )
-    distinct = [path.read_bytes() for path in sorted(files.glob("*/*-0.jpg"), key=lambda p: p.name)]
+    plain = sorted(files.glob("*/*-0.jpg"), key=lambda path: path.name)
+    distinct = [path.read_bytes() for path in plain]
     show("mean size", [statistics.mean(map(len, distinct)) / 1000], "kB")
-    distinct = [data for data in distinct if b"\xff\xc2" not in data]  # it has no progressive mode
     bare = max(
-        show(
-            f"bare nvJPEG, {threads} thread(s), {'sorted by size' if by_size else 'unsorted'}",
-            bare_nvjpeg.rates(distinct, BATCH_SIZE, threads, by_size),
-            "images/s",
-        )
-        for threads, by_size in ((1, False), (1, True), (2, True))
+        show(f"bare nvJPEG, {name}", bare_nvjpeg.rates(distinct, BATCH_SIZE, *how), "images/s")
+        for name, how in {"plain": (1, False), "tuned": (1, True), "two threads": (2, True)}.items()
     )
     cores = os.sched_getaffinity(0)
     harness.confine(set(sorted(cores)[:4]))
-    with tw.Loader(URL, BATCH_SIZE, decode=tw.Images(224), store=store) as loader:
-        show("loader on 4 cores, first epoch", [epoch(pairs(loader))[0]], "images/s")
-        rates, _, busy = zip(*(epoch(pairs(loader)) for _ in range(5)), strict=True)
-        ours = show("loader on 4 cores", rates, "images/s", str(loader.stats()["decoders"]))
-    harness.confine(cores)
-    show("  cores busy", busy, "")
+    ours = loader_rate("loader on 4 cores", store)
     show("  against the better DataLoader (target: 5)", [ours / peer], "x")
+    ours = loader_rate("the same without progressive JPEGs, as bare nvJPEG", store, "*.jpg")
     show("  share of the best bare nvJPEG (target: 80)", [100 * ours / bare], "%")
+    harness.confine(cores)
 
 
 def bench_eval(files: Path) -> None:
     preset = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), NORMALISE]
     reference = datasets.ImageFolder(
-        files, transforms.Compose(preset), is_valid_file=lambda path: path.endswith("-0.jpg")
+        files, transforms.Compose(preset), is_valid_file=lambda path: "-0.jp" in path
     )
     theirs = torch.utils.data.DataLoader(reference, BATCH_SIZE, num_workers=8)
     images = tw.Images(224, train=False)
-    ours = tw.Loader(files, BATCH_SIZE, shuffle=False, glob="*-0.jpg", decode=images)
+    ours = tw.Loader(files, BATCH_SIZE, shuffle=False, glob="*-0.jp*", decode=images)
     levels = 255 * torch.tensor(images.std, device="cuda").view(3, 1, 1)
     distances = torch.cat(
         [

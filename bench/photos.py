@@ -26,6 +26,10 @@ def originals() -> list[Image.Image]:
     return [Image.fromarray(array) for array in arrays]
 
 
+def is_progressive(number: int) -> bool:
+    return number % 100 == 3
+
+
 def photo(number: int) -> bytes:
     """Its own crop, size, colours, grain, quality and subsampling. One in fifty is grey, and one
     in a hundred progressive."""
@@ -46,14 +50,15 @@ def photo(number: int) -> bytes:
         image.convert("L").save(file, "JPEG", quality=95)
     else:
         options = {"quality": choose.randint(89, 97), "subsampling": choose.choice([0, 2])}
-        image.save(file, "JPEG", progressive=number % 100 == 3, **options)
+        image.save(file, "JPEG", progressive=is_progressive(number), **options)
     return file.getvalue()
 
 
 def _write(root: Path, number: int, copies: int) -> None:
-    data = photo(number)
+    """Progressive ones end in .jpeg, so that a glob can leave them out."""
+    data, ending = photo(number), "jpeg" if is_progressive(number) else "jpg"
     for copy in range(copies):
-        (root / f"class{number % CLASSES:03}/{number:05}-{copy}.jpg").write_bytes(data)
+        (root / f"class{number // 7 % CLASSES:03}/{number:05}-{copy}.{ending}").write_bytes(data)
 
 
 def write_photos(root: Path, count: int, copies: int) -> None:

@@ -1,6 +1,7 @@
 #include "feed/batch.h"
 
 #include "base/clock.h"
+#include "base/memory.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -16,6 +17,10 @@ struct batch_pool {
     size_t spare;
     pid_t owner;
     atomic_size_t references; /* the loader's, and each batch's */
+
+    /* For batches in host memory that a GPU copies from. */
+    const gpu *pinned_for;
+    engine *counter;
 
     /* Under `mutex`. The oldest idle batch comes first, as its streams are likeliest to be done. */
     pthread_mutex_t mutex;
@@ -33,6 +38,41 @@ batch_pool *pool_open(const gpu *g, keys *k, size_t spare)
             (batch_pool){g, keys_retain(k), spare, getpid(), 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
     }
     return pool;
+}
+
+void pool_pin(batch_pool *pool, const gpu *g, engine *counter)
+{
+    pool->pinned_for = g;
+    pool->counter = counter;
+}
+
+static void free_memory(tw_batch *batch)
+{
+    const batch_pool *pool = batch->pool;
+    if (!pool->pinned_for) {
+        device_free(pool->gpu, &batch->memory);
+        return;
+    }
+    engine_count_pinned(pool->counter, -(int64_t)batch->pinned.size);
+    shared_free(pool->pinned_for, &batch->pinned);
+    batch->memory = (device_memory){0};
+}
+
+static tw_status reserve_memory(tw_batch *batch, uint64_t size, tw_error *error)
+{
+    const batch_pool *pool = batch->pool;
+    if (!pool->pinned_for) {
+        return device_reserve(pool->gpu, &batch->memory, size, error);
+    }
+    if (size > batch->memory.size) {
+        free_memory(batch);
+        /* Unpinning waits for the whole GPU, so there is room for a larger batch. */
+        size = align_up(size + size / 4, HUGE_PAGE_BYTES);
+        TRY(shared_allocate(pool->pinned_for, size, &batch->pinned, error));
+        engine_count_pinned(pool->counter, (int64_t)size);
+        batch->memory = (device_memory){(uintptr_t)batch->pinned.host, size};
+    }
+    return TW_OK;
 }
 
 bool pool_is_ours(const batch_pool *pool)
@@ -75,7 +115,7 @@ static void destroy(tw_batch *batch)
     for (size_t i = 0; i < BUFFER_COUNT(batch->uses, stream_use); i++) {
         gpu_event_close(BUFFER_ITEMS(batch->uses, stream_use)[i].event);
     }
-    device_free(pool->gpu, &batch->memory);
+    free_memory(batch);
     gpu_leave(pool->gpu);
     buffer_free(&batch->uses);
     buffer_free(&batch->objects);
@@ -161,7 +201,7 @@ tw_status batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const u
     for (unsigned column = 0; column < columns; column++) {
         end += align_up(bytes[column], BATCH_ALIGN);
     }
-    TRY(device_reserve(g, &batch->memory, end, error));
+    TRY(reserve_memory(batch, end, error));
     int64_t *header = pointer_to(batch->memory.address);
     for (unsigned column = 0; column < columns; column++) {
         end -= align_up(bytes[column], BATCH_ALIGN);

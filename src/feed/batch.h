@@ -16,6 +16,7 @@ struct tw_batch {
     batch_pool *pool;
     atomic_uint references;
     device_memory memory;
+    shared_memory pinned; /* the same, in a pool that pins */
     tw_field columns[COLUMNS_MAX];
     buffer objects; /* whose keys are its samples': a uint32_t each */
     buffer reasons; /* for what was skipped */
@@ -29,6 +30,10 @@ struct tw_batch {
 /* It keeps at most `spare` idle batches. NULL if memory runs out. */
 batch_pool *pool_open(const gpu *g, keys *k, size_t spare);
 void pool_close(batch_pool *pool);
+
+/* Pins a new pool's host memory for a GPU, unless that is NULL. Its batches must all be released
+ * before it closes, and its callers must have entered that GPU. */
+void pool_pin(batch_pool *pool, const gpu *g, engine *counter);
 
 /* False in the child of a fork, where the pool and its loader must be left alone. */
 bool pool_is_ours(const batch_pool *pool);

@@ -38,6 +38,7 @@ typedef struct prefetcher {
     unsigned lanes_claimed;
     unsigned busy;
     bool closing;
+    bool has_filled;  /* a batch of this epoch */
     tw_batch **queue; /* batch n is at n % depth */
     uint64_t next_to_fill;
     uint64_t next_to_deliver;

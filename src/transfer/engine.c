@@ -135,13 +135,11 @@ void engine_note_fallback(engine *e, const tw_error *reason)
 
 void engine_count_pinned(engine *e, int64_t bytes)
 {
-    if (e->gpu) {
-        process_pinned_bytes += (uint64_t)bytes;
-        pthread_mutex_lock(&e->mutex);
-        e->pinned_bytes += (uint64_t)bytes;
-        e->pinned_peak_bytes = MAX(e->pinned_peak_bytes, e->pinned_bytes);
-        pthread_mutex_unlock(&e->mutex);
-    }
+    process_pinned_bytes += (uint64_t)bytes;
+    pthread_mutex_lock(&e->mutex);
+    e->pinned_bytes += (uint64_t)bytes;
+    e->pinned_peak_bytes = MAX(e->pinned_peak_bytes, e->pinned_bytes);
+    pthread_mutex_unlock(&e->mutex);
 }
 
 bool engine_may_pin(uint64_t bytes)

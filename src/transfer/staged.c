@@ -8,7 +8,7 @@ tw_status staged_open_slot(lane *l, tw_error *error)
 {
     if (!l->slot.host) {
         TRY(shared_allocate(l->engine->gpu, l->engine->slot_bytes, &l->slot, error));
-        engine_count_pinned(l->engine, (int64_t)l->slot.size);
+        engine_count_pinned(l->engine, l->engine->gpu ? (int64_t)l->slot.size : 0);
     }
     return TW_OK;
 }
@@ -90,7 +90,7 @@ tw_status staged_finish_reads(lane *l, tw_error *error)
 void staged_close(lane *l)
 {
     io_queue_close(l->queue);
-    engine_count_pinned(l->engine, -(int64_t)l->slot.size);
+    engine_count_pinned(l->engine, l->engine->gpu ? -(int64_t)l->slot.size : 0);
     shared_free(l->engine->gpu, &l->slot);
     buffer_free(&l->requests);
     buffer_free(&l->request_ranges);
