@@ -84,7 +84,7 @@ bench-remote: all
 	@tools/conda_programs.sh loaders python=3.12 pytorch-cpu 'torchvision=*=cpu*' numpy pip
 	@build/loaders/bin/pip install -q s3torchconnector==1.5.0 webdataset==1.0.2 litdata==0.2.76
 	@cmake --build build/release --target read_files
-	$(IN_VENV) PYTHONPATH=python LITDATA_DISABLE_VERSION_CHECK=1 build/loaders/bin/python bench/remote.py
+	$(IN_VENV) PYTHONPATH=python build/loaders/bin/python bench/remote.py
 
 bench-gpu:
 	$(GPU_SETUP) python3 bench/gpu.py

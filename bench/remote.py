@@ -20,7 +20,7 @@ import servers
 import torch
 import webdataset
 from harness import BATCH_SIZE, SAMPLE_BYTES, URL, sample_path, show
-from servers import BUCKET, CLIENT_CORE, REGION, Server
+from servers import BUCKET, CLIENT_CORE, REGION, SERVER_CORE, Server
 
 import tensorwell as tw
 
@@ -123,6 +123,8 @@ def bench_litdata(server: Server, files: Path, folder: Path) -> None:
     writer.done()
     writer.merge()
     upload(server, folder, "chunks/")
+    # It has no option for an endpoint without TLS.
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
     def run() -> int:
         with tempfile.TemporaryDirectory(dir=folder.parent) as cache:
@@ -164,25 +166,33 @@ def read_files(files: Path, count: int) -> float:
     return count / float(subprocess.check_output(command, input=paths, cwd=files, text=True))
 
 
-def bench_server(files: Path, folder: Path, count: int) -> float:
+def beside_files(name: str, loader: tw.Loader, files: Path, count: int) -> float:
     """The two take turns, as a shared machine's speed drifts."""
-    folder.mkdir()
-    harness.cli(folder / "store", "import", files, URL)
-    with servers.tensorwell(folder) as server:
-        os.environ.update(server.variables())
-        with open_loader("") as loader:
-            read_files(files, count), ours(loader)
-            epochs, local, rates, cpu_seconds = [loader] * (MANY_SAMPLES // count), [], [], 0.0
-            for _ in range(7):
-                local.append(read_files(files, count))
-                start, start_cpu = time.perf_counter(), client_cpu_seconds()
-                rates.append(sum(map(ours, epochs)) / (time.perf_counter() - start))
-                cpu_seconds += client_cpu_seconds() - start_cpu
-    note = f"{1e6 * cpu_seconds / 7 / MANY_SAMPLES:.1f} us of client CPU each"
-    rate = show(f"Tensorwell's loader and server, {count:,} objects", rates, "samples/s", note)
+    epochs, local, rates = [loader] * (MANY_SAMPLES // count), [], []
+    read_files(files, count), ours(loader)
+    for _ in range(5):
+        local.append(read_files(files, count))
+        start = time.perf_counter()
+        rates.append(sum(map(ours, epochs)) / (time.perf_counter() - start))
+    rate = show(f"Tensorwell's server, {count:,} objects, {name}", rates, "samples/s")
     peer = show("  one thread reading them as warm files", local, "samples/s")
     show("  against that (target: 1)", [rate / peer], "x")
     return rate
+
+
+def bench_server(files: Path, folder: Path, count: int) -> float:
+    folder.mkdir()
+    harness.cli(folder / "store", "import", files, URL)
+    rates = []
+    for name, cores in ("a core each", {CLIENT_CORE}), ("sharing both", {CLIENT_CORE, SERVER_CORE}):
+        harness.confine(cores)
+        with servers.tensorwell(folder, one_core=len(cores) == 1) as server:
+            os.environ.update(server.variables())
+            with open_loader("") as loader:
+                rates.append(beside_files(name, loader, files, count))
+                stats = loader.stats()
+        show("  the loader's CPU for each", [1e6 * stats["cpu_seconds"] / stats["samples"]], "us")
+    return rates[0]
 
 
 def main() -> None:
@@ -193,7 +203,7 @@ def main() -> None:
         harness.confine({CLIENT_CORE})
         peer = bench_minio(folder / "few", folder / "minio")
         rate = bench_server(folder / "few", folder / "few-served", SAMPLES)
-        show("  against s3torchconnector from MinIO (target: 30)", [rate / peer], "x")
+        show("A core each, against s3torchconnector (target: 30)", [rate / peer], "x")
         bench_server(folder / "many", folder / "many-served", MANY_SAMPLES)
 
 

@@ -132,9 +132,9 @@ static tw_status list_s3(const char *address, printer *out, tw_error *error)
     slice prefix;
     TRY(s3_open(address, &client, &prefix, error));
     out->bucket = slice_of(client->bucket);
-    s3_session *session = session_open(client, CONNECTIONS, (interrupter){0});
-    tw_status status =
-        session ? s3_list(session, prefix, by_folder, print_row, out, error) : fail_memory(error);
+    s3_session *session = NULL;
+    tw_status status = session_open(client, CONNECTIONS, (interrupter){0}, &session, error);
+    status = status == TW_OK ? s3_list(session, prefix, by_folder, print_row, out, error) : status;
     session_close(session);
     s3_close(client);
     if (status != TW_OK) {

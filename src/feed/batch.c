@@ -20,7 +20,7 @@ struct batch_pool {
 
     /* For batches in host memory that a GPU copies from. */
     const gpu *pinned_for;
-    engine *counter;
+    engine *accountant;
 
     /* Under `mutex`. The oldest idle batch comes first, as its streams are likeliest to be done. */
     pthread_mutex_t mutex;
@@ -40,10 +40,10 @@ batch_pool *pool_open(const gpu *g, keys *k, size_t spare)
     return pool;
 }
 
-void pool_pin(batch_pool *pool, const gpu *g, engine *counter)
+void pool_pin(batch_pool *pool, const gpu *g, engine *accountant)
 {
     pool->pinned_for = g;
-    pool->counter = counter;
+    pool->accountant = accountant;
 }
 
 static void free_memory(tw_batch *batch)
@@ -53,7 +53,7 @@ static void free_memory(tw_batch *batch)
         device_free(pool->gpu, &batch->memory);
         return;
     }
-    engine_count_pinned(pool->counter, -(int64_t)batch->pinned.size);
+    engine_count_pinned(pool->accountant, -(int64_t)batch->pinned.size);
     shared_free(pool->pinned_for, &batch->pinned);
     batch->memory = (device_memory){0};
 }
@@ -69,7 +69,7 @@ static tw_status reserve_memory(tw_batch *batch, uint64_t size, tw_error *error)
         /* Unpinning waits for the whole GPU, so there is room for a larger batch. */
         size = align_up(size + size / 4, HUGE_PAGE_BYTES);
         TRY(shared_allocate(pool->pinned_for, size, &batch->pinned, error));
-        engine_count_pinned(pool->counter, (int64_t)size);
+        engine_count_pinned(pool->accountant, (int64_t)size);
         batch->memory = (device_memory){(uintptr_t)batch->pinned.host, size};
     }
     return TW_OK;

@@ -33,7 +33,7 @@ void pool_close(batch_pool *pool);
 
 /* Pins a new pool's host memory for a GPU, unless that is NULL. Its batches must all be released
  * before it closes, and its callers must have entered that GPU. */
-void pool_pin(batch_pool *pool, const gpu *g, engine *counter);
+void pool_pin(batch_pool *pool, const gpu *g, engine *accountant);
 
 /* False in the child of a fork, where the pool and its loader must be left alone. */
 bool pool_is_ours(const batch_pool *pool);

@@ -27,8 +27,8 @@
 #define WINDOW_MIN_BYTES (32 * MIB)
 #define WINDOW_MAX_BYTES (256 * MIB)
 
-/* A job's lists stay small enough for the cache, and on the host its bytes too. On a GPU it may
- * fill a slot. */
+/* A job's lists stay small enough for the cache, and on the host its bytes too. On a GPU, or from
+ * S3, it may fill a slot. */
 #define HOST_JOB_BYTES (2 * MIB)
 #define JOB_SAMPLES 4096
 #define SINGLY_JOB_SAMPLES 256 /* where each costs an open, or a request */
@@ -100,7 +100,7 @@ static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t
     uint64_t job_samples = d->reads_in_bulk ? JOB_SAMPLES : SINGLY_JOB_SAMPLES;
     f->load_samples = d->ops->fetch && !f->samples.arrays.is_cut ? job_samples : UINT64_MAX;
     job_samples = options->shuffle == TW_SHUFFLE_BLOCKS ? JOB_SAMPLES : job_samples;
-    uint64_t job_batches = (e->gpu ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
+    uint64_t job_batches = (e->gpu || d->ops->fetch ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
     job_batches = f->images ? 1 : MIN(job_batches, job_samples / options->batch_size);
     uint64_t most = MAX(prefetch_bytes / batch_bytes, 2);
     job_batches = clamp(job_batches, 1, MIN(most / 2, JOB_BATCHES_MAX));

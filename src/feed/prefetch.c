@@ -55,8 +55,8 @@ static size_t batches_available(const prefetcher *p)
         end = window_end(o, number);
     }
     size_t count = MIN(end - p->next_to_fill, p->job_batches);
-    /* Batches of pictures take turns at the decoder, so an epoch's first goes alone. */
-    if (p->feed->images && p->next_to_fill > o->now.batches_done && !p->has_filled) {
+    /* Batches of pictures take turns at the decoder in any order, so an epoch starts with few. */
+    if (p->feed->images && p->next_to_fill - o->now.batches_done >= 2 + 2 * p->jobs_filled) {
         return 0;
     }
     return p->next_to_fill + count <= p->next_to_deliver + p->depth ? count : 0;
@@ -116,7 +116,7 @@ static void finish_job(prefetcher *p, const job *j, const tw_error *outcome)
     } else if (j->kind == JOB_LOAD_WINDOW) {
         slot->loads_done++;
     } else {
-        p->has_filled = true;
+        p->jobs_filled++;
         for (size_t i = 0; i < j->count; i++) {
             p->queue[(j->first_batch + i) % p->depth] = j->batches[i];
         }
@@ -295,7 +295,7 @@ void prefetch_start(prefetcher *p)
     pthread_mutex_lock(&p->mutex);
     p->next_to_fill = p->next_to_deliver = now->batches_done;
     p->failed_batch = UINT64_MAX;
-    p->has_filled = false;
+    p->jobs_filled = 0;
     p->next_window = now->batches_done / MAX(now->window_batches, 1);
     for (size_t i = 0; i < COUNT_OF(p->windows); i++) {
         p->windows[i] = (window_slot){.window = p->windows[i].window};

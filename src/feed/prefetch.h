@@ -38,8 +38,8 @@ typedef struct prefetcher {
     unsigned lanes_claimed;
     unsigned busy;
     bool closing;
-    bool has_filled;  /* a batch of this epoch */
-    tw_batch **queue; /* batch n is at n % depth */
+    uint64_t jobs_filled; /* in this epoch */
+    tw_batch **queue;     /* batch n is at n % depth */
     uint64_t next_to_fill;
     uint64_t next_to_deliver;
     uint64_t failed_batch; /* the first that a failure keeps from coming, or UINT64_MAX */

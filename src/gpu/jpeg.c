@@ -59,8 +59,10 @@ tw_status jpeg_open(jpeg_decoder *d, bool allow_hardware, tw_error *error)
     pthread_once(&load_once, load);
     TRY(load_outcome.status == TW_OK ? TW_OK : error_copy(error, &load_outcome));
     nvjpegHandle_t handle = NULL;
-    /* Interpolating would make the hardware decoder five times as slow. */
-    d->on_hardware = allow_hardware && nvjpeg.nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, NULL, NULL, 0,
+    /* Interpolating would make the hardware decoder five times as slow. Its pipeline gains a tenth
+     * on an idle GPU, but beside a training step it falls behind, and slows the step. */
+    d->on_hardware = allow_hardware && nvjpeg.nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, NULL, NULL,
+                                                             NVJPEG_FLAGS_HW_DECODE_NO_PIPELINE,
                                                              &handle) == NVJPEG_STATUS_SUCCESS;
     if (!d->on_hardware) {
         TRY(check(nvjpeg.nvjpegCreateEx(NVJPEG_BACKEND_GPU_HYBRID, NULL, NULL,

@@ -10,7 +10,7 @@
 
 /* The server sends larger ranges with no copy, and these faster together. */
 #define BATCHED_MAX_BYTES (512 * KIB)
-#define BATCH_BYTES (4 * MIB)
+#define BATCH_BYTES (8 * MIB)
 #define BATCH_READS 4096
 
 /* The reads of one request. */

@@ -1,6 +1,7 @@
 #include "s3/session.h"
 
 #include "base/clock.h"
+#include "s3/poller.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -42,7 +43,7 @@ typedef struct slot {
 struct s3_session {
     s3_client *client;
     interrupter stop;
-    CURLM *multi;
+    poller poller;
     s3_target target;
     uint64_t random;
 
@@ -68,14 +69,15 @@ unsigned session_share(unsigned sessions)
     return (unsigned)clamp(all / sessions, 1, CONNECTIONS_MAX);
 }
 
-s3_session *session_open(s3_client *client, unsigned connections, interrupter stop)
+tw_status session_open(s3_client *client, unsigned connections, interrupter stop,
+                       s3_session **opened, tw_error *error)
 {
     s3_session *s = calloc(1, sizeof *s + connections * sizeof(slot));
-    if (!s || !(s->multi = http_multi())) {
-        free(s);
-        return NULL;
+    tw_status status = s ? poller_open(&s->poller, connections, error) : fail_memory(error);
+    if (status != TW_OK) {
+        session_close(s);
+        return status;
     }
-    curl_multi_setopt(s->multi, CURLMOPT_MAXCONNECTS, (long)connections);
     s->client = client;
     s->stop = stop;
     s->random = (uint64_t)monotonic_ns() ^ (uintptr_t)s;
@@ -83,7 +85,8 @@ s3_session *session_open(s3_client *client, unsigned connections, interrupter st
     for (unsigned i = 0; i < connections; i++) {
         s->slots[i].call.client = client;
     }
-    return s;
+    *opened = s;
+    return TW_OK;
 }
 
 void session_close(s3_session *s)
@@ -92,7 +95,7 @@ void session_close(s3_session *s)
         for (unsigned i = 0; i < s->slot_count; i++) {
             call_close(&s->slots[i].call);
         }
-        curl_multi_cleanup(s->multi);
+        poller_close(&s->poller);
         s3_target_free(&s->target);
         free(s);
     }
@@ -112,7 +115,7 @@ static tw_status launch(s3_session *s, slot *place, tw_error *error)
 {
     TRY(s3_update_target(s->client, &s->target, s->stop, error));
     TRY(call_begin(&place->call, &s->target, error));
-    if (curl_multi_add_handle(s->multi, place->call.handle) != CURLM_OK) {
+    if (curl_multi_add_handle(s->poller.multi, place->call.handle) != CURLM_OK) {
         return fail_memory(error);
     }
     place->state = SLOT_FLYING;
@@ -126,7 +129,7 @@ static tw_status launch(s3_session *s, slot *place, tw_error *error)
 
 static void land(s3_session *s, slot *place)
 {
-    curl_multi_remove_handle(s->multi, place->call.handle);
+    curl_multi_remove_handle(s->poller.multi, place->call.handle);
     place->state = SLOT_WAITING;
     s->flying--;
 }
@@ -225,14 +228,9 @@ static tw_status drive(s3_session *s, tw_error *error)
         int64_t now_ns = monotonic_ns();
         int64_t wake_ns = look_ns;
         TRY(start_calls(s, now_ns, &wake_ns, error));
+        TRY(poller_turn(&s->poller, wake_ns, error));
         int unused = 0;
-        int wait_ms = (int)divide_up((uint64_t)MAX(wake_ns - now_ns, 0), NS_PER_MS);
-        CURLMcode code = curl_multi_poll(s->multi, NULL, 0, wait_ms, NULL);
-        code = code ? code : curl_multi_perform(s->multi, &unused);
-        if (code != CURLM_OK) {
-            return fail(error, TW_IO, "libcurl failed: %s", curl_multi_strerror(code));
-        }
-        for (const CURLMsg *done = NULL; (done = curl_multi_info_read(s->multi, &unused));) {
+        for (const CURLMsg *done = NULL; (done = curl_multi_info_read(s->poller.multi, &unused));) {
             char *place = NULL;
             curl_easy_getinfo(done->easy_handle, CURLINFO_PRIVATE, &place);
             TRY(end_attempt(s, (slot *)(void *)place, done->data.result, error));

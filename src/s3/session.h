@@ -6,8 +6,8 @@
 
 typedef struct s3_session s3_session;
 
-/* NULL if memory runs out. */
-s3_session *session_open(s3_client *client, unsigned connections, interrupter stop);
+tw_status session_open(s3_client *client, unsigned connections, interrupter stop,
+                       s3_session **opened, tw_error *error);
 void session_close(s3_session *s);
 
 s3_client *session_client(const s3_session *s);

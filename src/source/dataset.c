@@ -11,6 +11,7 @@
 
 #define SAMPLES_PER_POLL 4096
 #define LOCATION_BYTES GIB
+#define KEYS_MEMORY_BYTES (16 * MIB)
 
 static tw_status list(dataset *d, const dataset_request *request, tw_error *error)
 {
@@ -32,7 +33,7 @@ static tw_status open_address(const dataset_request *request, dataset **opened, 
 {
     *opened = NULL;
     dataset *d = calloc(1, sizeof *d);
-    if (!d || !(d->keys = keys_new())) {
+    if (!d || !(d->keys = keys_new(KEYS_MEMORY_BYTES))) {
         free(d);
         return fail_memory(error);
     }

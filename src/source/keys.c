@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #define GROUP_KEYS 16
-#define MEMORY_BYTES (16 * MIB)
 
 struct keys {
     atomic_uint references;
+    uint64_t memory_bytes;
     uint64_t count;
     buffer starts; /* of each group, a uint64_t */
     int spill_fd;  /* holds the first `spilled` bytes of the groups */
@@ -23,11 +23,12 @@ struct keys {
     char last[TW_KEY_BYTES];
 };
 
-keys *keys_new(void)
+keys *keys_new(uint64_t memory_bytes)
 {
     keys *k = calloc(1, sizeof *k);
     if (k) {
         k->references = 1;
+        k->memory_bytes = memory_bytes;
         k->spill_fd = -1;
     }
     return k;
@@ -72,7 +73,7 @@ static tw_status spill(keys *k, tw_error *error)
 tw_status keys_add(keys *k, slice key, tw_error *error)
 {
     if (k->count++ % GROUP_KEYS == 0) {
-        TRY(k->tail.size >= MEMORY_BYTES ? spill(k, error) : TW_OK);
+        TRY(k->tail.size >= k->memory_bytes ? spill(k, error) : TW_OK);
         uint64_t start = k->spilled + k->tail.size;
         buffer_append(&k->starts, &start, sizeof start);
         k->last_size = 0;

@@ -1,6 +1,6 @@
 /* A dataset's keys, by index, in little memory whatever their length.
  *
- * Keys are front-coded in groups. Past a fixed size the groups go to an unnamed temporary file,
+ * Keys are front-coded in groups. Past a given size the groups go to an unnamed temporary file,
  * since a training loop seldom asks for keys. */
 #pragma once
 
@@ -9,8 +9,8 @@
 
 typedef struct keys keys;
 
-/* NULL if memory runs out. */
-keys *keys_new(void);
+/* It keeps about `memory_bytes` in memory. NULL if memory runs out. */
+keys *keys_new(uint64_t memory_bytes);
 
 /* Batches keep the keys after their loader has gone. */
 keys *keys_retain(keys *k);

@@ -13,6 +13,9 @@
 
 #define LISTING_CONNECTIONS 16
 
+/* Every read needs its object's entry. This holds those of two to three million. */
+#define LISTING_MEMORY_BYTES (128 * MIB)
+
 typedef struct remote {
     s3_client *client;
     keys *listing; /* "KEY\nETAG\nSIZE" for each object; a location's `crc` is its number here */
@@ -84,10 +87,10 @@ static tw_status fetch(const dataset *d, source_link *given, s3_read *reads, siz
 {
     remote *state = d->state;
     remote_link *link = given->state = given->state ? given->state : calloc(1, sizeof *link);
-    if (!link || (!link->session && !(link->session = session_open(
-                                          state->client, given->connections, given->stop)))) {
-        return fail_memory(error);
-    }
+    TRY(link ? TW_OK : fail_memory(error));
+    TRY(link->session
+            ? TW_OK
+            : session_open(state->client, given->connections, given->stop, &link->session, error));
     link->dataset = d;
     if (state->cache) {
         uint64_t wanted_bytes = bytes_of(reads, count);
@@ -271,8 +274,8 @@ static tw_status list(lister *l, remote *state, slice key, tw_error *error)
     for (size_t i = 0; i < COUNT_OF(place); i++) {
         hasher_add(&state->identity, (slice){place[i], strlen(place[i]) + 1});
     }
-    s3_session *session = session_open(state->client, LISTING_CONNECTIONS, request->stop);
-    TRY(session ? TW_OK : fail_memory(error));
+    s3_session *session = NULL;
+    TRY(session_open(state->client, LISTING_CONNECTIONS, request->stop, &session, error));
     tw_status status =
         request->listing.size > 0 ? replay(l, error) : ask_server(l, session, key, error);
     session_close(session);
@@ -288,7 +291,7 @@ static tw_status list(lister *l, remote *state, slice key, tw_error *error)
 tw_status remote_list(dataset *d, const dataset_request *request, tw_error *error)
 {
     remote *state = calloc(1, sizeof *state);
-    if (!state || !(state->listing = keys_new())) {
+    if (!state || !(state->listing = keys_new(LISTING_MEMORY_BYTES))) {
         free(state);
         return fail_memory(error);
     }

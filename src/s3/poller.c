@@ -1,0 +1,73 @@
+#include "s3/poller.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+
+#define EVENTS_MAX 64
+
+static int watch(CURL *handle, curl_socket_t socket, int what, void *context, void *unused)
+{
+    const poller *p = context;
+    struct epoll_event event = {(what & CURL_POLL_IN ? EPOLLIN : 0U) |
+                                    (what & CURL_POLL_OUT ? EPOLLOUT : 0U),
+                                {.fd = socket}};
+    if (what == CURL_POLL_REMOVE) {
+        epoll_ctl(p->epoll_fd, EPOLL_CTL_DEL, socket, NULL);
+    } else if (epoll_ctl(p->epoll_fd, EPOLL_CTL_ADD, socket, &event) != 0) {
+        /* If this fails too, the call stalls and is tried again. */
+        epoll_ctl(p->epoll_fd, EPOLL_CTL_MOD, socket, &event);
+    }
+    return 0;
+}
+
+static int set_timer(CURLM *multi, long timeout_ms, void *context)
+{
+    ((poller *)context)->due_ns =
+        timeout_ms < 0 ? INT64_MAX : monotonic_ns() + timeout_ms * NS_PER_MS;
+    return 0;
+}
+
+tw_status poller_open(poller *p, unsigned connections, tw_error *error)
+{
+    *p = (poller){http_multi(), -1, INT64_MAX};
+    TRY(p->multi ? TW_OK : fail_memory(error));
+    if ((p->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0) {
+        return fail_errno(error, errno, "cannot watch connections");
+    }
+    curl_multi_setopt(p->multi, CURLMOPT_MAXCONNECTS, (long)connections);
+    curl_multi_setopt(p->multi, CURLMOPT_SOCKETFUNCTION, watch);
+    curl_multi_setopt(p->multi, CURLMOPT_SOCKETDATA, p);
+    curl_multi_setopt(p->multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    curl_multi_setopt(p->multi, CURLMOPT_TIMERDATA, p);
+    return TW_OK;
+}
+
+void poller_close(poller *p)
+{
+    curl_multi_cleanup(p->multi);
+    io_close(&p->epoll_fd);
+}
+
+tw_status poller_turn(poller *p, int64_t until_ns, tw_error *error)
+{
+    int64_t wait_ns = MIN(until_ns, p->due_ns) - monotonic_ns();
+    struct epoll_event events[EVENTS_MAX];
+    int count = epoll_wait(p->epoll_fd, events, EVENTS_MAX,
+                           (int)divide_up((uint64_t)MAX(wait_ns, 0), NS_PER_MS));
+    int running = 0;
+    CURLMcode code = CURLM_OK;
+    for (int i = 0; i < count && code == CURLM_OK; i++) {
+        int ready = (events[i].events & ~(uint32_t)EPOLLOUT ? CURL_CSELECT_IN : 0) |
+                    (events[i].events & EPOLLOUT ? CURL_CSELECT_OUT : 0);
+        code = curl_multi_socket_action(p->multi, events[i].data.fd, ready, &running);
+    }
+    /* libcurl does not set a timer again that it thinks unchanged, so this one stays due. */
+    if (code == CURLM_OK && monotonic_ns() >= p->due_ns) {
+        p->due_ns = monotonic_ns() + NS_PER_MS;
+        code = curl_multi_socket_action(p->multi, CURL_SOCKET_TIMEOUT, 0, &running);
+    }
+    return code ? fail(error, TW_IO, "libcurl failed: %s", curl_multi_strerror(code)) : TW_OK;
+}

@@ -1,0 +1,18 @@
+/* Drives libcurl's transfers from epoll. Its own curl_multi_perform polls every transfer at every
+ * turn, which with many in flight costs several times what a request does. */
+#pragma once
+
+#include "s3/http.h"
+
+/* It must not move while it is open. */
+typedef struct poller {
+    CURLM *multi;
+    int epoll_fd;
+    int64_t due_ns; /* libcurl's next timeout */
+} poller;
+
+tw_status poller_open(poller *p, unsigned connections, tw_error *error);
+void poller_close(poller *p);
+
+/* Waits, at most until `until_ns`, for transfers that can go on, and lets them. */
+tw_status poller_turn(poller *p, int64_t until_ns, tw_error *error);
