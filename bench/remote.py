@@ -134,7 +134,8 @@ def bench_litdata(server: Server, files: Path, folder: Path) -> None:
                 shuffle=True,
                 storage_options={"endpoint_url": server.variables()["AWS_ENDPOINT_URL"]},
             )
-            return count_bytes(litdata.StreamingDataLoader(dataset, batch_size=BATCH_SIZE))
+            loader = litdata.StreamingDataLoader(dataset, batch_size=BATCH_SIZE, collate_fn=list)
+            return count_bytes(loader)
 
     measure("LitData from MinIO, its chunks", run)
 

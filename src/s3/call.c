@@ -67,6 +67,8 @@ static void take_field(s3_call *c, slice name, slice value)
         buffer_set(&c->reply_region, value);
     } else if (text_matches(name, "server") && slice_is(value, "Tensorwell")) {
         c->client->is_tensorwell = true;
+    } else if (text_matches(name, "server") && slice_starts_with(value, slice_of("MinIO"))) {
+        c->client->is_minio = true;
     }
 }
 

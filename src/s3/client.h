@@ -26,6 +26,7 @@ typedef struct s3_client {
     s3_counts counts;
     atomic_bool answered;      /* S3 has, so a failure to connect may pass */
     atomic_bool is_tensorwell; /* by its replies */
+    atomic_bool is_minio;
     atomic_bool refuses_batches;
 
     /* These change under `mutex`. */

@@ -255,8 +255,10 @@ static tw_status run_strands(s3_session *session, lister *l, s3_visit_fn *visit,
         if (s->ended && !s->met) {
             return TW_OK;
         }
-        /* A Tensorwell server lists faster than its pages are read. */
-        if (round == 0 && !l->by_folder && !session_client(session)->is_tensorwell) {
+        /* A Tensorwell server lists faster than its pages are read. MinIO would walk to the end of
+         * the prefix for each strand. */
+        const s3_client *client = session_client(session);
+        if (round == 0 && !l->by_folder && !client->is_tensorwell && !client->is_minio) {
             TRY(add_strands(session, l, reached, error));
         }
         buffer_clear(&s->found);

@@ -23,16 +23,17 @@ static int watch(CURL *handle, curl_socket_t socket, int what, void *context, vo
     return 0;
 }
 
-static int set_timer(CURLM *multi, long timeout_ms, void *context)
+/* Until libcurl's next timeout. */
+static int64_t time_left_ns(const poller *p)
 {
-    ((poller *)context)->due_ns =
-        timeout_ms < 0 ? INT64_MAX : monotonic_ns() + timeout_ms * NS_PER_MS;
-    return 0;
+    long timeout_ms = -1;
+    curl_multi_timeout(p->multi, &timeout_ms);
+    return timeout_ms < 0 ? INT64_MAX : timeout_ms * NS_PER_MS;
 }
 
 tw_status poller_open(poller *p, unsigned connections, tw_error *error)
 {
-    *p = (poller){http_multi(), -1, INT64_MAX};
+    *p = (poller){http_multi(), -1};
     TRY(p->multi ? TW_OK : fail_memory(error));
     if ((p->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0) {
         return fail_errno(error, errno, "cannot watch connections");
@@ -40,8 +41,6 @@ tw_status poller_open(poller *p, unsigned connections, tw_error *error)
     curl_multi_setopt(p->multi, CURLMOPT_MAXCONNECTS, (long)connections);
     curl_multi_setopt(p->multi, CURLMOPT_SOCKETFUNCTION, watch);
     curl_multi_setopt(p->multi, CURLMOPT_SOCKETDATA, p);
-    curl_multi_setopt(p->multi, CURLMOPT_TIMERFUNCTION, set_timer);
-    curl_multi_setopt(p->multi, CURLMOPT_TIMERDATA, p);
     return TW_OK;
 }
 
@@ -51,9 +50,13 @@ void poller_close(poller *p)
     io_close(&p->epoll_fd);
 }
 
-tw_status poller_turn(poller *p, int64_t until_ns, tw_error *error)
+tw_status poller_turn(poller *p, int64_t until_ns, int64_t nap_ns, tw_error *error)
 {
-    int64_t wait_ns = MIN(until_ns, p->due_ns) - monotonic_ns();
+    int64_t wait_ns = MIN(until_ns - monotonic_ns(), time_left_ns(p));
+    if (MIN(wait_ns, nap_ns) > 0) {
+        sleep_ns(MIN(wait_ns, nap_ns));
+        wait_ns -= nap_ns;
+    }
     struct epoll_event events[EVENTS_MAX];
     int count = epoll_wait(p->epoll_fd, events, EVENTS_MAX,
                            (int)divide_up((uint64_t)MAX(wait_ns, 0), NS_PER_MS));
@@ -64,9 +67,7 @@ tw_status poller_turn(poller *p, int64_t until_ns, tw_error *error)
                     (events[i].events & EPOLLOUT ? CURL_CSELECT_OUT : 0);
         code = curl_multi_socket_action(p->multi, events[i].data.fd, ready, &running);
     }
-    /* libcurl does not set a timer again that it thinks unchanged, so this one stays due. */
-    if (code == CURLM_OK && monotonic_ns() >= p->due_ns) {
-        p->due_ns = monotonic_ns() + NS_PER_MS;
+    if (code == CURLM_OK && time_left_ns(p) == 0) {
         code = curl_multi_socket_action(p->multi, CURL_SOCKET_TIMEOUT, 0, &running);
     }
     return code ? fail(error, TW_IO, "libcurl failed: %s", curl_multi_strerror(code)) : TW_OK;

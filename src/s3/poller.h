@@ -8,11 +8,11 @@
 typedef struct poller {
     CURLM *multi;
     int epoll_fd;
-    int64_t due_ns; /* libcurl's next timeout */
 } poller;
 
 tw_status poller_open(poller *p, unsigned connections, tw_error *error);
 void poller_close(poller *p);
 
-/* Waits, at most until `until_ns`, for transfers that can go on, and lets them. */
-tw_status poller_turn(poller *p, int64_t until_ns, tw_error *error);
+/* Waits, at most until `until_ns`, for transfers that can go on, and lets them. It sleeps through
+ * the first `nap_ns` of a wait. */
+tw_status poller_turn(poller *p, int64_t until_ns, int64_t nap_ns, tw_error *error);

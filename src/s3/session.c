@@ -23,6 +23,14 @@
 #define PROGRESS_BYTES KIB
 #define STALL_ATTEMPTS 3
 
+/* Waking up costs as much as a small reply does. So while many small reads are in flight, a thread
+ * sleeps for a part of the time that one takes, and then sees to all that have come. */
+#define NAP_FLYING_MIN 8
+#define NAP_READ_MAX_BYTES (32 * KIB)
+#define NAP_DIVISOR 8
+#define NAP_SMOOTHING 32
+#define NAP_MAX_NS (10 * NS_PER_MS)
+
 typedef enum slot_state {
     SLOT_FREE,
     SLOT_WAITING,
@@ -35,6 +43,7 @@ typedef struct slot {
     int64_t due_ns; /* to start, or to have heard more */
     uint64_t heard_bytes;
     uint64_t start_position;
+    int64_t start_ns;
     unsigned failures;
     unsigned stalls;
     unsigned adjustments;
@@ -50,6 +59,7 @@ struct s3_session {
     /* The calls in flight: halved by throttling, and regained one success at a time. */
     double window;
     int64_t halved_ns;
+    int64_t nap_ns;
 
     /* The work in hand. */
     const s3_work *work;
@@ -119,7 +129,8 @@ static tw_status launch(s3_session *s, slot *place, tw_error *error)
         return fail_memory(error);
     }
     place->state = SLOT_FLYING;
-    place->due_ns = monotonic_ns() + timeout_ns(s, place);
+    place->start_ns = monotonic_ns();
+    place->due_ns = place->start_ns + timeout_ns(s, place);
     place->heard_bytes = 0;
     place->start_position = place->call.position;
     s->flying++;
@@ -188,6 +199,9 @@ static bool plan_retry(s3_session *s, slot *place, verdict judged)
 static tw_status end_attempt(s3_session *s, slot *place, CURLcode result, tw_error *error)
 {
     land(s, place);
+    bool small = place->call.kind == CALL_READ && place->call.heard_bytes <= NAP_READ_MAX_BYTES;
+    int64_t nap_ns = (monotonic_ns() - place->start_ns) / NAP_DIVISOR;
+    s->nap_ns = small ? MIN(s->nap_ns + (nap_ns - s->nap_ns) / NAP_SMOOTHING, NAP_MAX_NS) : 0;
     tw_error outcome;
     verdict judged = call_judge(&place->call, &s->target, result, &outcome);
     if (judged != VERDICT_FINAL && plan_retry(s, place, judged)) {
@@ -228,7 +242,7 @@ static tw_status drive(s3_session *s, tw_error *error)
         int64_t now_ns = monotonic_ns();
         int64_t wake_ns = look_ns;
         TRY(start_calls(s, now_ns, &wake_ns, error));
-        TRY(poller_turn(&s->poller, wake_ns, error));
+        TRY(poller_turn(&s->poller, wake_ns, s->flying >= NAP_FLYING_MIN ? s->nap_ns : 0, error));
         int unused = 0;
         for (const CURLMsg *done = NULL; (done = curl_multi_info_read(s->poller.multi, &unused));) {
             char *place = NULL;
@@ -248,6 +262,7 @@ tw_status session_run(s3_session *s, const s3_work *work, tw_error *error)
 {
     s->work = work;
     s->next = s->taken = 0;
+    s->nap_ns = 0;
     tw_status status = drive(s, error);
     for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
         if (place->state == SLOT_FLYING) {

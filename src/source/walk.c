@@ -196,7 +196,7 @@ tw_status path_check(const char *address, tw_error *error)
         return fail(error, TW_INVALID, "%s: expected a path%s", address,
                     url_is_stored(address)   ? ""
                     : s3_is_address(address) ? " or a tw:// address; S3 is only read"
-                                             : " or a tw:// address");
+                                             : ", or a tw:// or s3:// address");
     }
     return address[0] ? TW_OK : fail(error, TW_INVALID, "the path is an empty string");
 }

@@ -103,7 +103,7 @@ static const char *long_key(uint64_t i)
 static void keys_come_back_from_memory_and_from_the_spill(void **state)
 {
     const uint64_t count = 40000; /* 40 MB */
-    keys *k = keys_new();
+    keys *k = keys_new(16 * MIB);
     for (uint64_t i = 0; i < count; i++) {
         assert_ok(keys_add(k, slice_of(long_key(i)), &fx.error));
     }

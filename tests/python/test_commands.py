@@ -235,3 +235,16 @@ def test_feed_without_a_gpu(corpus, monkeypatch):
     assert corpus.store.json("feed", corpus.url)["device"] == "cpu"
     for words in ["--device", "cuda"], ["--path", "gds"]:
         assert "no NVIDIA GPU" in corpus.store.run("feed", corpus.url, *words, status=1).stderr
+
+
+def test_feed_reports_utilisation_and_what_waiting_costs(corpus):
+    words = ["feed", corpus.url, "--device=cpu", "--batch-size=1000", "--epochs=2"]
+    priced = [*words, "--step-time=0.01", "--price-per-hour=$3.60"]
+    result = corpus.store.json(*priced)
+    compute, total = result["compute_seconds"], result["total_seconds"]
+    assert 12 * 0.01 <= compute <= total
+    assert result["accelerator_utilization"] == pytest.approx(compute / total, 1e-4)
+    assert result["lost_usd_per_hour"] == pytest.approx(3.6 * (1 - compute / total), abs=1e-3)
+    assert result["lost_usd"] == pytest.approx((total - compute) / 1000, abs=1e-6)
+    assert b"an hour to waiting" in corpus.store.run(*priced).stdout
+    assert "needs a --step-time" in corpus.store.run(*words, priced[-1], status=2).stderr

@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 from serving import MIB, upload_parts
-from support import read_tree, varied_files
+from support import crc32c, read_tree, varied_files
 
 
 def lines(items):
@@ -103,3 +103,28 @@ def test_a_bad_line_is_named(server, bucket, line):
 
 def test_too_many_lines_are_refused(server, bucket):
     assert b"at most 50000" in server.ask("POST", f"/{bucket}?batch", b'"k"\n' * 50_001).body
+
+
+def packed(key, etag, first, size):
+    """Every number here is under 128, and so one byte."""
+    return bytes([len(key), *key, len(etag), *etag, first, size])
+
+
+def test_the_packed_form(server, s3, bucket):
+    etag = s3.put_object(Bucket=bucket, Key="a", Body=b"0123456789")["ETag"].strip('"').encode()
+    kind = {"Content-Type": "application/vnd.tensorwell.batch.v1"}
+
+    def ask(body, **options):
+        return server.ask("POST", f"/{bucket}?batch=", body, kind, **options)
+
+    sound = packed(b"a", etag, 7, 3) + packed(b"a", etag, 0, 2)
+    assert ask(sound).body == b"78901" + crc32c(b"78901").to_bytes(4, "little")
+    assert ask(sound, key=False).code == "AccessDenied"
+    for item, code in (
+        (packed(b"b", etag, 0, 1), "NoSuchKey"),
+        (packed(b"a", b"other", 0, 1), "PreconditionFailed"),
+        (packed(b"a", etag, 7, 4), "InvalidRange"),
+        (packed(b"", etag, 0, 1), "InvalidArgument"),
+        (sound[:-1], "InvalidArgument"),
+    ):
+        assert ask(sound + item).code == code
