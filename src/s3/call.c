@@ -1,5 +1,6 @@
 #include "s3/call.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "s3/packed.h"
 
@@ -139,6 +140,7 @@ static tw_status open_handle(s3_call *c, tw_error *error)
         return fail_memory(error);
     }
     curl_easy_setopt(c->handle, CURLOPT_PRIVATE, c);
+    curl_easy_setopt(c->handle, CURLOPT_CONNECTTIMEOUT_MS, (long)(c->client->stall_ns / NS_PER_MS));
     curl_easy_setopt(c->handle, CURLOPT_HEADERFUNCTION, take_header);
     curl_easy_setopt(c->handle, CURLOPT_HEADERDATA, c);
     curl_easy_setopt(c->handle, CURLOPT_WRITEFUNCTION, take_body);

@@ -111,7 +111,7 @@ static bool authorize(const credentials *c, request_signer *s, const client_requ
     char names[SIGNED_HEADERS_MAX * 32];
     char *end = names;
     for (const field *f = request->headers; f < request->headers + request->header_count; f++) {
-        end = mempcpy(mempcpy(end, ";", end > names), f->name.data, f->name.size);
+        end = mempcpy(mempcpy(end, ";", end > names ? 1 : 0), f->name.data, f->name.size);
     }
     sigv4_request canonical = {slice_of(request->method),
                                request->path,

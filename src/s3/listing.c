@@ -223,7 +223,7 @@ static tw_status add_strands(s3_session *session, lister *l, slice reached, tw_e
     }
     size_t count = BUFFER_COUNT(names, slice);
     size_t strands = MIN(count + 1, STRANDS_MAX);
-    for (; l->count < strands; l->count++) {
+    for (; names.data && l->count < strands; l->count++) {
         buffer_set(&l->strands[l->count].after,
                    BUFFER_ITEMS(names, slice)[l->count * (count + 1) / strands - 1]);
     }

@@ -65,7 +65,10 @@ static verdict judge_connection(const s3_call *c, const s3_target *t, CURLcode r
     slice host = buffer_slice(&t->host);
     switch (result) {
     case CURLE_OPERATION_TIMEDOUT:
-        error_set(outcome, TW_IO, "%s%.*s has stopped answering", t->scheme, SLICE_ARG(host));
+        error_set(
+            outcome, TW_IO,
+            "%s%.*s has stopped answering; check the endpoint, or raise TENSORWELL_S3_TIMEOUT",
+            t->scheme, SLICE_ARG(host));
         return VERDICT_STALLED;
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:

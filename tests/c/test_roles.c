@@ -61,15 +61,15 @@ static tw_status ask(service s, credentials *found)
     assert_int_equal(bind(s.fd, (struct sockaddr *)&address, sizeof address), 0);
     assert_int_equal(listen(s.fd, 4), 0);
     getsockname(s.fd, (struct sockaddr *)&address, &(socklen_t){sizeof address});
-    char url[64];
-    snprintf(url, sizeof url, "http://127.0.0.1:%d/", ntohs(address.sin_port));
-    setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", url, 1);
+    char place[64];
+    snprintf(place, sizeof place, "http://127.0.0.1:%d/", ntohs(address.sin_port));
+    setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", place, 1);
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, serve, &s), 0);
 
     settings configured = {0};
     assert_int_equal(settings_load(&configured, NULL), TW_OK);
-    assert_string_equal(settings_variable(&configured, "AWS_EC2_METADATA_SERVICE_ENDPOINT"), url);
+    assert_string_equal(settings_variable(&configured, "AWS_EC2_METADATA_SERVICE_ENDPOINT"), place);
     tw_status status = provide_from_instance(&(provider){&configured, .found = found}, NULL);
     settings_free(&configured);
     shutdown(s.fd, SHUT_RDWR);

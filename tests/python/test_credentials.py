@@ -174,7 +174,7 @@ def test_a_containers_credentials_are_renewed(aws, served, proxy, tmp_path):
     )
     assert token_of_a_read() == renewed + 1
     bucket.answer = lambda request: expired
-    with pytest.raises(PermissionError, match="It has expired.*the container's role"):
+    with pytest.raises(PermissionError, match=r"It has expired.*the container's role"):
         dataset[-1]
 
 

@@ -149,13 +149,33 @@ def test_bytes_from_s3_come_through_the_pinned_ring(corpus, monkeypatch, tmp_pat
     assert stats["paths"]["staged"] == 2 * total
 
 
+BOTH_PRESETS = """
+import sys, tensorwell as tw
+for train in True, False:
+    print(sum(map(len, tw.Loader(sys.argv[1], 5, framework="dlpack", decode=tw.Images(33, train)))))
+"""
+
+LEFT_OPEN = """
+import ctypes, sys, tensorwell as tw
+loaders = [tw.Loader(sys.argv[1], 20, framework="dlpack", decode=tw.Images()) for _ in range(2)]
+print(sum(len(a) + len(b) for a, b in zip(*loaders)))
+for loader in loaders:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(loader))
+    next(iter(loader))
+"""
+
+
+def test_two_loaders_at_once_and_an_exit_while_they_decode(tmp_path):
+    data = encode(scene(0, 500, 375))
+    write_tree(tmp_path, {f"{i}.jpg": data for i in range(2000)})
+    assert python(LEFT_OPEN, tmp_path) == "4000\n"
+
+
 def test_the_resample_kernel_under_the_sanitizer(kinds):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is missing")
-    code = "import sys, tensorwell as tw\nfor train in True, False:\n"
-    code += "  print(sum(map(len, tw.Loader(sys.argv[1], 5, framework='dlpack', decode=tw.Images(33, train)))))"
     wrapper = ["compute-sanitizer", "--error-exitcode=9", "--kernel-name", "kns=resample"]
-    output = python(code, kinds[0], wrapper=wrapper)
+    output = python(BOTH_PRESETS, kinds[0], wrapper=wrapper)
     assert output.count(f"\n{len(kinds[1])}") == 2
     assert "ERROR SUMMARY: 0 errors" in output
 

@@ -6,8 +6,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from PIL import Image
 from pictures import corrupt_kinds, distance, encode, evaluated, every_kind, scene
+from PIL import Image
 from support import SANITIZED, cpu_loader, python, write_tree
 
 import tensorwell as tw

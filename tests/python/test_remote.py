@@ -173,7 +173,7 @@ def test_bytes_that_are_garbled_on_the_way_are_fetched_again(remote, proxy, monk
     assert epoch("s3://data/garbled/", {"c/a": b"sound" * 100})["s3"]["retries"] == 2
     damage += [True] * 100
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
-    with pytest.raises(OSError, match="garbled/c/a: gave up after 2 attempts: .* their checksum"):
+    with pytest.raises(OSError, match=r"garbled/c/a: gave up after 2 attempts: .* their checksum"):
         list(cpu_loader("s3://data/garbled/"))
 
 
@@ -243,7 +243,7 @@ def test_a_server_that_ignores_ranges_or_goes_away(remote, proxy, monkeypatch):
     with pytest.raises(OSError, match=f"{remote.largest}: gave up .* has stopped answering"):
         list(loader)
     server.answer = lambda request: refusal(503, "SlowDown")
-    with pytest.raises(OSError, match="gave up after 3 attempts: .*SlowDown"):
+    with pytest.raises(OSError, match=r"gave up after 3 attempts: .*SlowDown"):
         list(loader)
 
 
@@ -327,7 +327,7 @@ def test_wrong_endpoints(served, proxy, monkeypatch):
         with pytest.raises(OSError, match=message):
             cpu_loader(served.url)
     server.close()
-    with server.hold_port(), pytest.raises(OSError, match="connect.*; check the endpoint"):
+    with server.hold_port(), pytest.raises(OSError, match=r"connect.*; check the endpoint"):
         cpu_loader(served.url)
 
 
@@ -335,7 +335,7 @@ def test_certificates(store, tls, monkeypatch):
     store.put({"tw://data/a": b"bytes"})
     with Server(store, tls=tls) as server:
         server.export(monkeypatch)
-        with pytest.raises(OSError, match="cannot trust the certificate.*AWS_CA_BUNDLE"):
+        with pytest.raises(OSError, match=r"cannot trust the certificate.*AWS_CA_BUNDLE"):
             cpu_loader("s3://data/")
         monkeypatch.setenv("AWS_CA_BUNDLE", str(tls.cert))
         assert samples_of(next(iter(cpu_loader("s3://data/")))) == [b"bytes"]
