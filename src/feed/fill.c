@@ -85,25 +85,56 @@ static void choose_from_window(const window *w, uint64_t start, uint32_t count, 
     }
 }
 
+/* write_header for the usual case, which runs at tens of millions of samples a second. */
+static uint64_t write_plain_header(const samples *s, const uint32_t *numbers, uint32_t count,
+                                   int64_t *header)
+{
+    const dataset *d = s->dataset;
+    int64_t *offsets = batch_header_offsets(header, count, 0);
+    uint64_t bytes = 0;
+    offsets[0] = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        dataset_prefetch(d, numbers[MIN(i + PREFETCH_SAMPLES, count - 1)]);
+        bytes += dataset_sample_bytes(d, numbers[i]);
+        offsets[i + 1] = (int64_t)bytes;
+        header[i] = numbers[i];
+        header[count + i] = labels_of(&s->labels, numbers[i]);
+    }
+    return bytes;
+}
+
 /* Writes the index, the labels and each column's offsets, and gives each column's size. */
 static void write_header(const samples *s, const uint32_t *numbers, uint32_t count, int64_t *header,
                          uint32_t *objects, uint64_t *bytes)
 {
+    if (s->are_objects) {
+        memcpy(objects, numbers, count * sizeof *objects);
+        *bytes = write_plain_header(s, numbers, count, header);
+        return;
+    }
     for (unsigned column = 0; column < s->columns; column++) {
         int64_t *offsets = batch_header_offsets(header, count, column);
         offsets[0] = 0;
         for (uint32_t i = 0; i < count; i++) {
-            if (s->are_objects) {
-                dataset_prefetch(s->dataset, numbers[MIN(i + PREFETCH_SAMPLES, count - 1)]);
-            }
             offsets[i + 1] = offsets[i] + (int64_t)samples_bytes(s, numbers[i], column);
         }
         bytes[column] = (uint64_t)offsets[count];
     }
     for (uint32_t i = 0; i < count; i++) {
-        objects[i] = s->are_objects ? numbers[i] : samples_object(s, numbers[i], 0);
+        objects[i] = samples_object(s, numbers[i], 0);
         header[i] = numbers[i];
         header[count + i] = labels_of(&s->labels, objects[i]);
+    }
+}
+
+static void copy_from_window(const window *w, unsigned column, const uint32_t *chosen,
+                             const uint64_t *offsets, uint32_t count, uint64_t base, buffer *ranges)
+{
+    const uint64_t *places = places_of(w, column);
+    for (uint32_t i = 0; i < count; i++) {
+        __builtin_prefetch(&places[chosen[MIN(i + PREFETCH_SAMPLES, count - 1)]]);
+        ranges_add_copy(ranges, w->memory.address + places[chosen[i]], base + offsets[i],
+                        offsets[i + 1] - offsets[i]);
     }
 }
 
@@ -140,11 +171,10 @@ static tw_status add_batch(filler *f, const window *w, uint64_t number, tw_batch
     for (unsigned column = 0; column < s->columns; column++) {
         const uint64_t *offsets = (const uint64_t *)batch_header_offsets(header, count, column);
         uint64_t base = (uintptr_t)batch->columns[column].data;
-        TRY(w ? TW_OK
-              : samples_add_ranges(s, column, numbers, offsets, count, base, &f->ranges, error));
-        for (uint32_t i = 0; w && i < count; i++) {
-            ranges_add_copy(&f->ranges, w->memory.address + places_of(w, column)[chosen[i]],
-                            base + offsets[i], offsets[i + 1] - offsets[i]);
+        if (w) {
+            copy_from_window(w, column, chosen, offsets, count, base, &f->ranges);
+        } else {
+            TRY(samples_add_ranges(s, column, numbers, offsets, count, base, &f->ranges, error));
         }
     }
     return TW_OK;

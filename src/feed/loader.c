@@ -109,8 +109,7 @@ static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t
     f->pool = pool_open(f->gpu, d->keys, depth + job_batches + 4);
     f->undecoded = pool_open(NULL, d->keys, depth);
     TRY(f->pool && f->undecoded ? TW_OK : fail_memory(error));
-    /* nvJPEG copies each picture to the GPU by itself. From pageable memory that is half its time.
-     */
+    /* nvJPEG copies each picture by itself, which from pageable memory is half of its time. */
     pool_pin(f->undecoded, f->gpu, &f->engine);
     return prefetch_open(&loader->prefetcher, f, job_batches, depth, error);
 }

@@ -150,9 +150,15 @@ tw_status samples_add_ranges(samples *s, unsigned column, const uint32_t *number
     if (s->arrays.is_cut) {
         return add_records(s, numbers, places, count, base, ranges, error);
     }
+    if (s->are_objects) {
+        for (size_t i = 0; i < count; i++) {
+            ranges_add_sample(ranges, d, numbers[i], base + places[i]);
+        }
+        return TW_OK;
+    }
     bool in_parts = samples_have_headers(s) && (column == 0 || column + 1 == s->columns);
     for (size_t i = 0; i < count; i++) {
-        uint32_t object = s->are_objects ? numbers[i] : samples_object(s, numbers[i], column);
+        uint32_t object = samples_object(s, numbers[i], column);
         if (!in_parts) {
             ranges_add_sample(ranges, d, object, base + places[i]);
             continue;

@@ -192,6 +192,14 @@ def check_epoch(batches, files, prefix=""):
     return seen
 
 
+def s3_epoch(url, files, **options):
+    """Checks one epoch of a prefix, and returns the statistics."""
+    prefix = url.split("/", 3)[3]
+    with cpu_loader(url, 50, **options) as loader:
+        check_epoch(loader, files, prefix)
+        return loader.stats()
+
+
 def python(code, *arguments, wrapper=(), **environment):
     """Runs code in a new interpreter, which must succeed, and returns what it prints."""
     done = subprocess.run(

@@ -82,12 +82,11 @@ def test_batches_past_one_launch_give_the_same_pictures(tmp_path):
     assert len(whole) == 5000
 
 
-@pytest.mark.parametrize("name", corrupt_kinds())
-def test_a_corrupt_picture_raises_with_its_key(tmp_path, name):
-    data, words = corrupt_kinds()[name]
-    write_tree(tmp_path, {f"a/{name}": data, "a/sound.jpg": encode(scene(0))})
-    with pytest.raises(tw.Error, match=f"a/{name}: .*{words}"):
-        decoded(tmp_path, size=16)
+def test_each_corrupt_picture_raises_with_its_key(tmp_path):
+    for name, (data, words) in corrupt_kinds().items():
+        folder = write_tree(tmp_path / name, {name: data, "sound.jpg": encode(scene(0))})
+        with pytest.raises(tw.Error, match=f"{name}/{name}: .*{words}"):
+            decoded(folder, size=16)
 
 
 def test_a_thousand_corrupt_pictures_are_skipped_in_flat_memory(tmp_path):

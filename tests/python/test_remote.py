@@ -4,24 +4,24 @@ import os
 import random
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 from proxy import Reply, refusal
 from serving import Server
-from support import SANITIZED, Store, check_epoch, cpu_loader, read_tree, samples_of, write_tree
+from support import (
+    SANITIZED,
+    Store,
+    check_epoch,
+    cpu_loader,
+    read_tree,
+    s3_epoch,
+    samples_of,
+    write_tree,
+)
 
 import tensorwell as tw
 
 ODD_KEYS = ["a b", "a+b", "50%", "q?x=1&y#z", "caf\u00e9/\u732b", "tab\tline\nend", "<&>", "~*'()"]
-
-
-def epoch(url, files, **options):
-    """Checks one epoch of a prefix, and returns the statistics."""
-    prefix = url.split("/", 3)[3]
-    with cpu_loader(url, 50, **options) as loader:
-        check_epoch(loader, files, prefix)
-        return loader.stats()
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks", False])
@@ -33,7 +33,7 @@ def test_an_epoch_is_the_same_as_a_folders(remote, shuffle, tmp_path):
 
 def test_only_a_tensorwell_server_gets_batches_and_every_get_is_pinned(remote, proxy):
     log = proxy(remote.server).log
-    stats = epoch(remote.url, remote.files)["s3"]
+    stats = s3_epoch(remote.url, remote.files)["s3"]
     assert stats == {"requests": len(log), "retries": 0, "bytes": remote.bytes, "cached_bytes": 0}
     reads = [(method, headers) for method, path, headers, _ in log if "list-type" not in path]
     assert all(method == "POST" or headers["If-Match"] for method, headers in reads)
@@ -144,7 +144,7 @@ def test_a_proxy_that_cuts_stalls_and_throttles(remote, proxy, monkeypatch, tmp_
         return reply
 
     proxy(answer=answer)
-    assert epoch(remote.url, remote.files)["s3"]["retries"] >= 8
+    assert s3_epoch(remote.url, remote.files)["s3"]["retries"] >= 8
     struck.clear()
     assert Store(tmp_path / "store", SANITIZED).contents(remote.url) == remote.files
 
@@ -170,7 +170,7 @@ def test_bytes_that_are_garbled_on_the_way_are_fetched_again(remote, proxy, monk
         return reply
 
     proxy(answer=answer)
-    assert epoch("s3://data/garbled/", {"c/a": b"sound" * 100})["s3"]["retries"] == 2
+    assert s3_epoch("s3://data/garbled/", {"c/a": b"sound" * 100})["s3"]["retries"] == 2
     damage += [True] * 100
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
     with pytest.raises(OSError, match=r"garbled/c/a: gave up after 2 attempts: .* their checksum"):
@@ -263,7 +263,7 @@ def test_ctrl_c_ends_a_wait_for_the_server(proxy):
 
 def test_a_wrong_region_is_put_right(remote, monkeypatch):
     monkeypatch.setenv("AWS_REGION", "eu-west-3")
-    assert epoch(remote.url, remote.files)["s3"]["retries"] == (remote.kind == "minio")
+    assert s3_epoch(remote.url, remote.files)["s3"]["retries"] == (remote.kind == "minio")
 
 
 def test_redirects(served, proxy):
@@ -273,7 +273,7 @@ def test_redirects(served, proxy):
         return Reply(301, headers={"x-amz-bucket-region": "ap-south-1"})
 
     server = proxy(answer=answer)
-    assert epoch(served.url, served.files)["s3"]["retries"] == 1
+    assert s3_epoch(served.url, served.files)["s3"]["retries"] == 1
     server.answer = lambda r: Reply(301, headers={"x-amz-bucket-region": f"r-{len(server.log)}"})
     with pytest.raises(OSError, match="HTTP 301"):
         cpu_loader(served.url)
@@ -348,73 +348,3 @@ def test_a_public_bucket_needs_no_credentials(served, s3, bucket, monkeypatch):
         monkeypatch.setenv(name, value)
         monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "YES" if value else "")
         assert samples_of(next(iter(cpu_loader(f"s3://{bucket}")))) == [b"open"]
-
-
-# ---- The cache ----
-
-
-def cache_files(folder):
-    return list(Path(folder, "objects").iterdir())
-
-
-def test_later_epochs_cost_no_transfer(remote, tmp_path, monkeypatch):
-    for rank in range(2):
-        list(cpu_loader(remote.url, rank=rank, world_size=2, cache_dir=tmp_path))
-    monkeypatch.setenv("TENSORWELL_CACHE_DIR", str(tmp_path))
-    for shuffle in True, "blocks":
-        stats = epoch(remote.url, remote.files, seed=1, shuffle=shuffle)["s3"]
-        assert stats == {"requests": 1, "retries": 0, "bytes": 0, "cached_bytes": remote.bytes}
-    assert cache_files(tmp_path)[0].stat().st_mode & 0o077 == 0
-
-
-def test_the_records_of_a_large_object_are_cached_in_any_order(served, tmp_path):
-    options = {"glob": served.largest, "decode": tw.Arrays("uint8", 5000), "cache_dir": tmp_path}
-    first, second = (cpu_loader(served.url, shuffle=s, **options) for s in ("blocks", True))
-    data = served.files[served.largest]
-    for loader in first, second:
-        for batch in loader:
-            assert batch.data.tobytes() == b"".join(
-                data[i * 5000 : i * 5000 + 5000] for i in batch.index
-            )
-    assert second.stats()["s3"]["bytes"] == len(data[:4096])
-
-
-def test_ranks_fill_one_cache_at_once(served, tmp_path):
-    command = [SANITIZED, "feed", served.url, "--device=cpu", "--cache-dir", tmp_path, "--epochs=2"]
-    ranks = [
-        subprocess.Popen([*command, f"--seed={i}"], stdout=subprocess.DEVNULL) for i in range(4)
-    ]
-    assert [rank.wait(120) for rank in ranks] == [0] * 4
-    assert epoch(served.url, served.files, cache_dir=tmp_path)["s3"]["bytes"] <= 2**21
-
-
-def test_the_cache_stays_within_its_size(served, tmp_path):
-    options = {"cache_dir": tmp_path, "cache_size": 2**21}
-    epoch(served.url, served.files, **options)
-    assert 2**20 < epoch(served.url, served.files, **options)["s3"]["cached_bytes"] <= 2**21
-    (old,) = cache_files(tmp_path)
-    with cpu_loader(served.url, **options), pytest.warns(RuntimeWarning, match="has no room"):
-        assert len(list(cpu_loader(served.url, 1000, glob="dog*/*", **options))) == 1
-    list(cpu_loader(served.url, glob="dog*/*", **options))
-    assert not old.exists()
-    assert sum(path.stat().st_size for path in cache_files(tmp_path)) <= 2**21
-
-
-@pytest.mark.parametrize("harm", ["bytes", "header", "length"])
-def test_a_damaged_cache_mends_itself(served, tmp_path, harm):
-    epoch(served.url, served.files, cache_dir=tmp_path)
-    (path,) = cache_files(tmp_path)
-    data = bytearray(path.read_bytes())
-    for at in range(4100, len(data), 99991) if harm == "bytes" else [20] * (harm == "header"):
-        data[at] ^= 0x40
-    path.write_bytes(data[: len(data) // 2] if harm == "length" else data)
-    assert epoch(served.url, served.files, cache_dir=tmp_path)["s3"]["bytes"] > 0
-    assert epoch(served.url, served.files, cache_dir=tmp_path)["s3"]["bytes"] == 0
-
-
-def test_the_cache_never_serves_an_old_version(served, tmp_path):
-    for data in b"old", b"new":
-        served.server.put("versions/", {"c/a": data})
-        epoch("s3://data/versions/", {"c/a": data}, cache_dir=tmp_path)
-    with pytest.raises(OSError, match="cannot keep a cache in"):
-        cpu_loader(served.url, cache_dir=cache_files(tmp_path)[0])
