@@ -44,8 +44,7 @@ static void give_up(j_common_ptr info)
     longjmp(r->escape, 1);
 }
 
-/* libjpeg would go on past these with grey, or with noise. Other warnings leave the picture whole.
- */
+/* libjpeg would go on past these with grey or noise. Other warnings leave the picture whole. */
 static void judge_warning(j_common_ptr info, int level)
 {
     int code = info->err->msg_code;

@@ -18,6 +18,5 @@ typedef struct picture_facts {
 /* These fail with TW_CORRUPT for what is no sound picture, or is past the limit. */
 tw_status picture_inspect(slice data, picture_facts *facts, tw_error *error);
 
-/* Takes a picture that picture_inspect has passed. Replaces `pixels` with rows of RGB, no padding.
- */
+/* Takes a picture that picture_inspect has passed. Replaces `pixels` with packed rows of RGB. */
 tw_status picture_decode(slice data, buffer *pixels, tw_error *error);

@@ -1,6 +1,5 @@
 /* What a dataset's objects are as samples. A sample has columns: one for each of its fields, and
- * after those one for its .npy header, if that must be checked. Threads share it once it is open.
- */
+ * after those one for its .npy header, if that must be checked. Threads may share it. */
 #pragma once
 
 #include "feed/arrays.h"

@@ -74,8 +74,7 @@ typedef struct saved {
     json_t *progress;
 } saved;
 
-/* Sources tell versions apart in different ways, so a copy in another is judged by names and sizes.
- */
+/* Each source tells versions its own way, so a copy in another is judged by names and sizes. */
 static tw_status check_same(const samples *s, const order *o, const saved *v, tw_error *error)
 {
     char text[DIGEST_TEXT_BYTES];

@@ -35,8 +35,7 @@ static int start(const char *command, int output_fd, pid_t *child)
     return code;
 }
 
-/* It waits for the exit, not for the pipe's end, which an agent that the command started may hold.
- */
+/* It waits for the exit, since an agent that the command started may keep the pipe open. */
 static tw_status collect(const provider *p, pid_t child, int fd, buffer *output, int *outcome,
                          tw_error *error)
 {
