@@ -52,10 +52,11 @@ static tw_status list(samples *s, const samples_request *given, bool any_type, t
                                .stop = {options->interrupted, options->interrupted_context},
                                .listing = given->listing};
     tw_status status = dataset_open(&request, &s->dataset, error);
-    if (status == TW_NOT_FOUND && c.extensions && options->glob) {
+    bool empty = status == TW_NOT_FOUND && s->labels.samples == 0;
+    if (empty && c.extensions && options->glob) {
         c.extensions = NULL;
         status = dataset_open(&request, &s->dataset, error);
-    } else if (status == TW_NOT_FOUND && c.saw_other && error) {
+    } else if (empty && c.saw_other && error) {
         tw_error cause = *error;
         error_set(error, status, "%s: %s", cause.message,
                   options->images

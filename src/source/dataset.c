@@ -29,7 +29,9 @@ static tw_status list(dataset *d, const dataset_request *request, tw_error *erro
     return status;
 }
 
-static tw_status open_address(const dataset_request *request, dataset **opened, tw_error *error)
+/* `*empty` tells an address that names nothing from a listing that has failed midway. */
+static tw_status open_address(const dataset_request *request, dataset **opened, bool *empty,
+                              tw_error *error)
 {
     *opened = NULL;
     dataset *d = calloc(1, sizeof *d);
@@ -38,6 +40,7 @@ static tw_status open_address(const dataset_request *request, dataset **opened, 
         return fail_memory(error);
     }
     tw_status status = list(d, request, error);
+    *empty = status == TW_NOT_FOUND && d->count == 0;
     if (status != TW_OK) {
         dataset_close(d);
         return status;
@@ -48,13 +51,13 @@ static tw_status open_address(const dataset_request *request, dataset **opened, 
 
 tw_status dataset_open(const dataset_request *request, dataset **opened, tw_error *error)
 {
-    tw_status status = open_address(request, opened, error);
+    bool empty = false;
+    tw_status status = open_address(request, opened, &empty, error);
     const char *address = request->address;
     size_t plain = strcspn(address, GLOB_CHARACTERS);
     const char *slash = memrchr(address, '/', plain);
     bool in_bucket_name = slash && slash > address + 1 && slash[-1] == '/' && slash[-2] == ':';
-    if (status != TW_NOT_FOUND || !address[plain] || in_bucket_name || request->one_object ||
-        request->glob) {
+    if (!empty || !address[plain] || in_bucket_name || request->one_object || request->glob) {
         return status;
     }
     buffer folder = {0};
@@ -64,8 +67,8 @@ tw_status dataset_open(const dataset_request *request, dataset **opened, tw_erro
     dataset_request split = *request;
     split.address = buffer_text(&folder);
     split.glob = buffer_text(&glob);
-    status =
-        folder.failed || glob.failed ? fail_memory(error) : open_address(&split, opened, error);
+    status = folder.failed || glob.failed ? fail_memory(error)
+                                          : open_address(&split, opened, &empty, error);
     buffer_free(&folder);
     buffer_free(&glob);
     return status;

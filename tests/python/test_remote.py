@@ -1,5 +1,6 @@
 """s3:// as a source, from MinIO and from a Tensorwell server."""
 
+import ctypes
 import os
 import random
 import subprocess
@@ -9,13 +10,16 @@ import pytest
 from proxy import Reply, refusal
 from serving import Server
 from support import (
+    LIBRARY,
     SANITIZED,
     Store,
+    call,
     check_epoch,
     cpu_loader,
     read_tree,
     s3_epoch,
     samples_of,
+    varied_files,
     write_tree,
 )
 
@@ -70,6 +74,21 @@ def test_the_commands(remote, tmp_path):
     assert store.run("cat", "tw://b/one").stdout == remote.files[remote.largest]
     assert store.json("feed", remote.url, "--device=cpu")["bytes"] == remote.bytes
     assert "S3 is only read" in store.run("export", "tw://b/p", remote.url, status=2).stderr
+
+
+def test_ranged_reads_through_the_c_library(remote):
+    data = remote.files[remote.largest]
+    spans = [(5, 6 * 2**20), (0, 10), (len(data) - 3, 3), (70000, 0)]
+    buffers = [ctypes.create_string_buffer(size) for _, size in spans]
+    numbers = [(*span, ctypes.addressof(to)) for span, to in zip(spans, buffers, strict=True)]
+    ranges = (ctypes.c_uint64 * 3 * len(spans))(*numbers)
+    transfer, opened = ctypes.c_void_p(), ctypes.c_void_p()
+    call("tw_transfer_open", None, ctypes.byref(transfer))
+    call("tw_object_open", transfer, (remote.url + remote.largest).encode(), ctypes.byref(opened))
+    call("tw_read", opened, ranges, ctypes.c_size_t(len(spans)))
+    LIBRARY.tw_object_close(opened)
+    LIBRARY.tw_transfer_close(transfer)
+    assert [to.raw for to in buffers] == [data[at : at + size] for at, size in spans]
 
 
 def test_a_second_import_fetches_only_what_has_changed(remote, proxy, store):
@@ -332,13 +351,14 @@ def test_wrong_endpoints(served, proxy, monkeypatch):
 
 
 def test_certificates(store, tls, monkeypatch):
-    store.put({"tw://data/a": b"bytes"})
+    files = varied_files(200, largest=9 * 2**20)
+    store.put({f"tw://data/{key}": data for key, data in files.items()})
     with Server(store, tls=tls) as server:
         server.export(monkeypatch)
         with pytest.raises(OSError, match=r"cannot trust the certificate.*AWS_CA_BUNDLE"):
             cpu_loader("s3://data/")
         monkeypatch.setenv("AWS_CA_BUNDLE", str(tls.cert))
-        assert samples_of(next(iter(cpu_loader("s3://data/")))) == [b"bytes"]
+        s3_epoch("s3://data/", files)
 
 
 def test_a_public_bucket_needs_no_credentials(served, s3, bucket, monkeypatch):
