@@ -36,14 +36,6 @@ tw_status arrays_check_options(const tw_arrays_options *options, tw_error *error
                : fail(error, TW_INVALID, "a shape has up to %d sides, each 1 or more", TW_RANK_MAX);
 }
 
-static tw_status blame(const dataset *d, uint64_t object, tw_status status, tw_error *error)
-{
-    if (status != TW_OK) {
-        dataset_name_sample(d, object, error);
-    }
-    return status;
-}
-
 static array_type row_of(const array_type *whole)
 {
     array_type row = {whole->dtype, whole->rank - (whole->rank > 0)};
@@ -127,7 +119,7 @@ static tw_status read_header(opener *o, uint64_t object, uint64_t *header_bytes,
     if (status == TW_OK && array_bytes(&whole) != dataset_sample_bytes(d, object) - *header_bytes) {
         status = fail(error, TW_CORRUPT, "the file's size is not what its .npy header says");
     }
-    return blame(d, object, status, error);
+    return dataset_blame(d, object, status, error);
 }
 
 /* An index or a README among raw shards would pass for tokens. Shards may end in a number. */
@@ -167,7 +159,7 @@ static tw_status cut_objects(opener *o, tw_error *error)
         if (bytes % a->type.dtype->bytes != 0) {
             error_set(error, TW_CORRUPT, "its %" PRIu64 " bytes are no whole number of %s", bytes,
                       a->type.dtype->name);
-            return blame(d, i, TW_CORRUPT, error);
+            return dataset_blame(d, i, TW_CORRUPT, error);
         }
         a->count += bytes / a->sample_bytes;
         buffer_append(&a->starts, &s, sizeof s);
@@ -194,13 +186,13 @@ static tw_status check_size(opener *o, uint64_t object, tw_error *error)
     slice text = {o->headers.data, start_bytes(d, object)};
     if (a->has_headers) {
         TRY(puller_read(&o->puller, object, 0, text.size, o->headers.data, error));
-        TRY(blame(d, object, arrays_check_header(a, text, error), error));
+        TRY(dataset_blame(d, object, arrays_check_header(a, text, error), error));
     }
     char type[ARRAY_TEXT_BYTES];
     error_set(error, TW_INVALID, "it has %" PRIu64 " bytes, but a sample of %s has %" PRIu64 "%s",
               size, array_text(&a->type, type), a->sample_bytes,
               size / 2 >= a->sample_bytes ? "; `split` cuts objects into samples" : "");
-    return blame(d, object, TW_INVALID, error);
+    return dataset_blame(d, object, TW_INVALID, error);
 }
 
 static tw_status open_with(opener *o, const uint32_t *members, size_t stride, uint64_t count,
@@ -216,7 +208,7 @@ static tw_status open_with(opener *o, const uint32_t *members, size_t stride, ui
     }
     slice text = {o->headers.data, start_bytes(d, first)};
     TRY(puller_read(&o->puller, first, 0, text.size, o->headers.data, error));
-    TRY(blame(d, first, settle(o, text, d->bytes / d->count, !members, error), error));
+    TRY(dataset_blame(d, first, settle(o, text, d->bytes / d->count, !members, error), error));
     if (o->arrays->is_cut) {
         return cut_objects(o, error);
     }

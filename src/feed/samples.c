@@ -8,7 +8,6 @@ static const char *const labelled_images[] = {IMAGE_EXTENSIONS, "cls", NULL};
 
 typedef struct chooser {
     samples *samples;
-    bool no_litter;
     const char *extensions; /* NULL for any */
     bool saw_other;         /* extension */
     bool saw_label;
@@ -17,7 +16,7 @@ typedef struct chooser {
 static bool wants(void *context, slice name)
 {
     chooser *c = context;
-    if (c->no_litter && name_is_litter(name)) {
+    if (name_is_litter(name)) {
         return false;
     }
     if (c->samples->fields.count > 0) {
@@ -41,12 +40,13 @@ static tw_status note_name(void *context, slice name, tw_error *error)
 static tw_status list(samples *s, const samples_request *given, bool any_type, tw_error *error)
 {
     const tw_loader_options *options = given->options;
-    chooser c = {s, given->no_litter || options->images || options->arrays || s->fields.count > 0};
+    bool no_litter = given->no_litter || options->images || options->arrays || s->fields.count > 0;
+    chooser c = {s};
     c.extensions = options->images ? IMAGE_EXTENSIONS ";cls" : any_type ? "npy" : NULL;
     dataset_request request = {.address = given->address,
                                .store = given->store,
                                .glob = options->glob,
-                               .wants = c.no_litter ? wants : NULL,
+                               .wants = no_litter ? wants : NULL,
                                .visit = note_name,
                                .context = &c,
                                .stop = {options->interrupted, options->interrupted_context},

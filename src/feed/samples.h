@@ -75,10 +75,7 @@ static inline uint64_t samples_bytes(const samples *s, uint32_t sample, unsigned
 static inline tw_status samples_blame(const samples *s, uint32_t sample, unsigned column,
                                       tw_status status, tw_error *error)
 {
-    if (status != TW_OK) {
-        dataset_name_sample(s->dataset, samples_object(s, sample, column), error);
-    }
-    return status;
+    return dataset_blame(s->dataset, samples_object(s, sample, column), status, error);
 }
 
 /* Appends the ranges that put a column of each sample at `base` plus its place. */

@@ -104,8 +104,11 @@ void dataset_take_one(dataset *d, slice key)
     d->unfiltered = true;
 }
 
-bool dataset_wants(dataset *d, const dataset_request *request, slice key)
+bool dataset_wants(dataset *d, const dataset_request *request, slice key, bool empty)
 {
+    if (empty && slice_ends_with(key, slice_of("/")) && !request->keep_markers) {
+        return false;
+    }
     slice name = slice_from(key, MIN(d->base_size, key.size));
     bool wanted = d->unfiltered || ((!request->glob || glob_matches(&d->patterns, name)) &&
                                     (!request->wants || request->wants(request->context, name)));

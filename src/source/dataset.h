@@ -107,6 +107,16 @@ void dataset_close(dataset *d);
 /* Puts a sample's address before an error's message. */
 void dataset_name_sample(const dataset *d, uint64_t sample, tw_error *error);
 
+/* The same after a failure only. Returns `status`. */
+static inline tw_status dataset_blame(const dataset *d, uint64_t sample, tw_status status,
+                                      tw_error *error)
+{
+    if (status != TW_OK) {
+        dataset_name_sample(d, sample, error);
+    }
+    return status;
+}
+
 static inline const location *dataset_first(const dataset *d, uint64_t sample)
 {
     return &BUFFER_ITEMS(d->locations, location)[sample];
@@ -138,7 +148,8 @@ static inline uint64_t dataset_sample_bytes(const dataset *d, uint64_t sample)
 /* The address has turned out to name one object, with this key. */
 void dataset_take_one(dataset *d, slice key);
 
-bool dataset_wants(dataset *d, const dataset_request *request, slice key);
+/* `empty` tells a folder's marker from an object with such a key. */
+bool dataset_wants(dataset *d, const dataset_request *request, slice key, bool empty);
 
 /* A sample, then each of its locations, of which it has one at least. */
 tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice key,

@@ -74,7 +74,7 @@ static tw_status add_file(void *context, int folder_fd, const char *name, slice 
     const lister *l = context;
     dataset *d = l->dataset;
     struct stat info;
-    if (!dataset_wants(d, l->request, path)) {
+    if (!dataset_wants(d, l->request, path, false)) {
         return TW_OK;
     }
     if (fstatat(folder_fd, name, &info, 0) != 0) {

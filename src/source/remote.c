@@ -155,9 +155,7 @@ typedef struct lister {
 static tw_status note_object(void *context, const s3_object *o, bool is_folder, tw_error *error)
 {
     lister *l = context;
-    bool is_marker = o->size == 0 && slice_ends_with(o->key, slice_of("/"));
-    if (is_folder || (is_marker && !l->request->keep_markers) ||
-        !dataset_wants(l->dataset, l->request, o->key)) {
+    if (is_folder || !dataset_wants(l->dataset, l->request, o->key, o->size == 0)) {
         return TW_OK;
     }
     if (l->count++ == DATASET_SAMPLES_MAX) {

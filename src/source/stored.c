@@ -124,8 +124,7 @@ static tw_status add_object(void *context, const object *o, tw_error *error)
 {
     lister *l = context;
     dataset *d = l->dataset;
-    bool is_marker = o->size == 0 && o->key.data[o->key.size - 1] == '/';
-    if ((is_marker && !l->request->keep_markers) || !dataset_wants(d, l->request, o->key)) {
+    if (!dataset_wants(d, l->request, o->key, o->size == 0)) {
         return TW_OK;
     }
     TRY(dataset_add_sample(d, l->request, o->key, extents_crc(o->extents), error));

@@ -16,10 +16,7 @@
 
 tw_status lane_blame(const lane *l, uint32_t range_index, tw_status status, tw_error *error)
 {
-    if (status != TW_OK) {
-        dataset_name_sample(l->route->dataset, l->ranges[range_index].sample, error);
-    }
-    return status;
+    return dataset_blame(l->route->dataset, l->ranges[range_index].sample, status, error);
 }
 
 static inline void add_piece(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source,
