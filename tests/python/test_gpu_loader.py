@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, check_epoch, python, train_example, write_tree
+from support import ROOT, check_epoch, plain_server, python, train_example, write_tree
 
 import tensorwell as tw
 
@@ -61,6 +61,24 @@ def test_auto_maps_what_is_in_memory(corpus):
     with tw.Loader(corpus.url, store=corpus.store.folder) as loader:
         check_epoch(loader, corpus.files)
         assert used_paths(loader) == {"mapped"}
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_a_shared_store_cached_and_streamed(corpus, store, tmp_path, monkeypatch, shuffle):
+    store.put({"tw://engine/other": b""})
+    with plain_server(store, monkeypatch):
+        store.address = "s3://engine/store"
+        store.run("import", corpus.folder, corpus.url, "--cache-dir", tmp_path / "writer")
+
+        def epoch(cache, **more):
+            options = {"shuffle": shuffle, "store": store.address, "cache_dir": tmp_path / cache}
+            with tw.Loader(corpus.url, 100, **options, **more) as loader:
+                check_epoch(loader, corpus.files)
+                return loader.stats()["s3"]["bytes"] > 0, used_paths(loader)
+
+        assert epoch("roomy")[0]
+        assert epoch("roomy") == (False, {"mapped"})
+        assert epoch("tight", cache_size=2**20) == (True, {"staged"})
 
 
 @pytest.mark.parametrize("how", ["loop on the stream", "attribute on the stream", "record_stream"])
