@@ -35,6 +35,7 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal li
 pkg_check_modules(PROGRAM_LIBRARIES REQUIRED IMPORTED_TARGET libarchive libmicrohttpd>=0.9.75
                   hwloc>=2.4)
 find_library(CSV_LIBRARY csv REQUIRED)
+find_path(UCX_HEADERS ucp/api/ucp.h REQUIRED)
 find_path(JSMN_HEADERS jsmn.h REQUIRED)
 find_path(DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
 include(cmake/nvidia.cmake)
@@ -47,6 +48,7 @@ file(GLOB program_sources CONFIGURE_DEPENDS src/copy/*.c src/server/*.c src/reco
 list(REMOVE_ITEM core_sources ${cli_sources} ${program_sources})
 add_library(core OBJECT ${core_sources} ${KERNELS})
 target_include_directories(core PUBLIC include src)
+target_include_directories(core SYSTEM PRIVATE ${UCX_HEADERS})
 target_link_libraries(
   core
   PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m

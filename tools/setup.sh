@@ -12,7 +12,7 @@ for group in "$@"; do
         system+=(gcc libc6-dev cmake ninja-build pkg-config python3-dev python3-venv libsqlite3-dev
             liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev libexpat1-dev
             libmicrohttpd-dev libarchive-dev libcurl4-openssl-dev libinih-dev libjpeg-dev
-            libspng-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev)
+            libspng-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev libucx-dev)
         mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*==[^"]*' pyproject.toml)
         python+=(numpy)
         ;;

@@ -115,6 +115,7 @@ typedef enum tw_path {
     TW_PATH_STAGED = 2, /* through a ring of pinned host memory */
     TW_PATH_GDS = 3,    /* through cuFile */
     TW_PATH_HOST = 4,   /* to or from host memory, with no GPU */
+    TW_PATH_RDMA = 5,   /* through UCX, to or from `tensorwell serve --rdma`; for either device */
 } tw_path;
 
 typedef struct tw_transfer_options {
@@ -142,6 +143,13 @@ typedef struct tw_transfer_stats {
     uint64_t s3_retries;
     uint64_t s3_bytes;     /* of objects, received */
     uint64_t cached_bytes; /* served by the cache instead */
+
+    /* Of the path `rdma`, by the transport that UCX used. Only the first is RDMA. */
+    uint64_t rdma_bytes;
+    uint64_t ucx_tcp_bytes;
+    uint64_t ucx_shm_bytes;
+    char ucx_transport[64]; /* the latest, as in "rc_mlx5/mlx5_0:1" */
+    bool ucx_in_gpu;        /* UCX itself read or wrote GPU memory, not pinned host memory */
 } tw_transfer_stats;
 
 typedef struct tw_transfer tw_transfer;

@@ -56,7 +56,7 @@ def load(
         split: For names or patterns, the dimension to share among the ranks, as `torch.chunk` does.
         rank, world_size: For `split`. By default torch.distributed's, if it is initialised.
         slices: For names or patterns, a slice or a tuple of them. `split` shares what they leave.
-        path: "auto", or one of "mapped", "staged", "gds" and "host" to force it.
+        path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force it.
         stats: A dict that receives the bytes of each path, and any fallback.
     """
     target = _frameworks.choose(framework, f"cuda:{device}" if type(device) is int else str(device))

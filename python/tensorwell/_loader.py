@@ -30,7 +30,7 @@ class Loader:
         decode: `Images` or `Arrays`. By default samples are bytes.
         glob: Selects keys, like "*.jpg" or "{cat,dog}/**".
         fields: Objects that share a stem are one sample, with these extensions as its fields.
-        path: "auto", or one of "mapped", "staged", "gds" and "host" to force it.
+        path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force it.
         store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
         memory_budget: The most bytes to pin and buffer. By default half of the memory.
         cache_dir: Keeps what comes from S3 on a local disk. By default TENSORWELL_CACHE_DIR.
@@ -54,7 +54,7 @@ class Loader:
         decode: Images | Arrays | None = None,
         glob: str | None = None,
         fields: Sequence[str] | None = None,
-        path: Literal["auto", "mapped", "staged", "gds", "host"] = "auto",
+        path: Literal["auto", "mapped", "staged", "gds", "rdma", "host"] = "auto",
         store: Address | None = None,
         memory_budget: int | None = None,
         cache_dir: Address | None = None,

@@ -31,7 +31,7 @@ def save(
         tensors: PyTorch's, NumPy's, or any library's that has DLPack, on GPUs or the host.
         metadata: Strings for the header.
         store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
-        path: "auto", or one of "staged", "gds" and "host" to force it.
+        path: "auto", or one of "staged", "gds", "rdma" and "host" to force it.
         stats: A dict that receives the bytes of each path, and any fallback.
     """
     address = anchored(url)

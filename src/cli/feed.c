@@ -96,7 +96,7 @@ static error_t parse_feed(int key, char *text, struct argp_state *state)
 static const char *default_device(void)
 {
     const gpu *g = NULL;
-    if (transfer.path != TW_PATH_AUTO) {
+    if (transfer.path != TW_PATH_AUTO && transfer.path != TW_PATH_RDMA) {
         return transfer.path == TW_PATH_HOST ? "cpu" : "cuda";
     }
     if (gpu_open("cuda", &g, NULL) == TW_OK) {
@@ -169,7 +169,7 @@ static const struct argp_option feed_options[] = {
     {"device", OPTION_DEVICE, "DEVICE", 0, "cuda, cuda:N or cpu (default: a GPU if there is one)",
      0},
     {"batch-size", OPTION_BATCH_SIZE, "N", 0, "Samples in a batch (default: 256)", 0},
-    {"path", OPTION_PATH, "PATH", 0, "auto (the default), mapped, staged, gds or host", 0},
+    {"path", OPTION_PATH, "PATH", 0, "auto (the default), mapped, staged, gds, rdma or host", 0},
     {"shuffle", OPTION_SHUFFLE, "HOW", 0,
      "exact (the default), blocks for data that is cold or larger than memory, or none", 0},
     {"seed", OPTION_SEED, "N", 0, "The shuffle's seed (default: 0)", 0},

@@ -43,6 +43,12 @@ static void print_sources(json_t *result)
                    cli_size((uint64_t)json_integer_value(value), size));
         }
     }
+    const json_t *ucx = json_object_get(result, "ucx");
+    if (json_is_object(ucx)) {
+        printf("UCX         %s, with %s memory\n",
+               json_string_value(json_object_get(ucx, "transport")),
+               json_string_value(json_object_get(ucx, "memory")));
+    }
     const json_t *s3 = json_object_get(result, "s3");
     if (count(s3, "requests") > 0) {
         printf("S3          %" PRIu64 " requests, %" PRIu64 " retries, %s; %s from the cache\n",

@@ -25,6 +25,7 @@ enum {
     OPTION_TIMEOUT,
     OPTION_UPLOAD_EXPIRY,
     OPTION_MAX_STALENESS,
+    OPTION_RDMA,
 };
 
 static server_options options = {
@@ -76,6 +77,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
         return 0;
     case OPTION_MAX_STALENESS:
         options.max_staleness_s = parse_amount(state, text, "seconds", STALENESS_MAX_S);
+        return 0;
+    case OPTION_RDMA:
+        options.rdma = true;
         return 0;
     case ARGP_KEY_END:
         if (!options.tls_cert != !options.tls_key) {
@@ -179,6 +183,8 @@ static const struct argp_option serve_options[] = {
     {"tls-cert", OPTION_TLS_CERT, "FILE", 0, "Serve HTTPS, with this certificate chain in PEM", 0},
     {"tls-key", OPTION_TLS_KEY, "FILE", 0, "The certificate's private key", 0},
     {"threads", OPTION_THREADS, "N", 0, "Network threads (default: one for each core)", 0},
+    {"rdma", OPTION_RDMA, NULL, 0,
+     "Also move bytes through UCX, unencrypted; only for a network that you trust", 0},
     {"domain", OPTION_DOMAIN, "NAME", 0, "Take BUCKET.NAME in a host's name for a bucket", 0},
     {"access-log", OPTION_ACCESS_LOG, "FILE", 0,
      "Append a line of JSON for each request; - prints them", 0},

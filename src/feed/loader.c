@@ -164,11 +164,12 @@ static tw_status start_feed(tw_loader *loader, const tw_loader_options *options,
 static tw_status open_for_images(feed *f, tw_transfer_options *transfer, tw_error *error)
 {
     TRY(gpu_open(transfer->device, &f->gpu, error));
-    if (f->gpu && transfer->path != TW_PATH_AUTO && transfer->path != TW_PATH_STAGED) {
+    bool kept = !f->gpu || transfer->path == TW_PATH_AUTO || transfer->path == TW_PATH_RDMA;
+    if (!kept && transfer->path != TW_PATH_STAGED) {
         return fail(error, TW_UNSUPPORTED,
                     "pictures take the path `staged` to a GPU, as decoders read host memory");
     }
-    transfer->path = f->gpu ? TW_PATH_AUTO : transfer->path;
+    transfer->path = kept ? transfer->path : TW_PATH_HOST;
     transfer->device = NULL;
     return TW_OK;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/gpu.h"
-#include "gpu/library.h"
+#include "base/library.h"
 
 #include <cuda.h>
 

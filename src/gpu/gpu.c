@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define TOUCH_BYTES (64 * MIB)
 #define OLDEST_MAJOR 8 /* Ampere */
@@ -210,6 +211,28 @@ void shared_free(const gpu *g, shared_memory *memory)
     }
     pages_free(memory->host, memory->size);
     *memory = (shared_memory){0};
+}
+
+tw_status gpu_share(shared_memory *memory, bool *pinned, tw_error *error)
+{
+    CUresult result =
+        driver.cuMemHostRegister(memory->host, memory->size, CU_MEMHOSTREGISTER_DEVICEMAP);
+    *pinned = result == CUDA_SUCCESS;
+    CUdeviceptr mapped = 0;
+    if (*pinned || result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
+        result = driver.cuMemHostGetDevicePointer(&mapped, memory->host, 0);
+    }
+    memory->address = mapped;
+    return driver_check(result, "pin memory", error);
+}
+
+bool gpu_allows_rdma(const gpu *g)
+{
+    CUdevice device = 0;
+    int has_dma_buf = 0;
+    driver.cuDeviceGet(&device, g->ordinal);
+    driver.cuDeviceGetAttribute(&has_dma_buf, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, device);
+    return has_dma_buf || access("/sys/module/nvidia_peermem", F_OK) == 0;
 }
 
 tw_status gpu_stream_open(void **stream, tw_error *error)

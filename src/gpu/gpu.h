@@ -48,6 +48,13 @@ typedef struct shared_memory {
 tw_status shared_allocate(const gpu *g, size_t size, shared_memory *memory, tw_error *error);
 void shared_free(const gpu *g, shared_memory *memory);
 
+/* Sets the `address` of another library's host memory. `*pinned` asks for gpu_unpin, unless that
+ * library had pinned it. */
+tw_status gpu_share(shared_memory *memory, bool *pinned, tw_error *error);
+
+/* Whether a network card can reach its memory, through dma-buf or nvidia-peermem. */
+bool gpu_allows_rdma(const gpu *g);
+
 /* A stream that neither waits for the default stream nor queues behind a training step. */
 tw_status gpu_stream_open(void **stream, tw_error *error);
 void gpu_stream_close(void *stream);

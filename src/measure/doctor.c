@@ -14,10 +14,13 @@ static tw_status locate(exam *x, tw_error *error)
 {
     const char *address = x->options->address;
     tw_store *store = NULL;
-    if (s3_is_address(address)) {
-        return fail(error, TW_INVALID,
-                    "%s: bytes from S3 come through host memory; `tensorwell feed` measures them",
+    if (s3_is_address(address) && x->options->bench) {
+        return fail(error, TW_INVALID, "%s: --bench is for files; `tensorwell feed` measures S3",
                     address);
+    }
+    if (s3_is_address(address)) {
+        record_put(x->record, "details", "path", record_text(address));
+        return TW_OK;
     }
     TRY(url_is_stored(address) ? tw_store_open(x->options->store, NULL, &store, error)
                                : path_check(address, error));
@@ -67,6 +70,11 @@ static void *examine(void *context)
 {
     exam *x = context;
     if (locate(x, &x->error) != TW_OK || find_cards(x, &x->error) != TW_OK) {
+        return NULL;
+    }
+    if (s3_is_address(x->options->address)) {
+        record_put(x->record, "details", "verdict", json_string(doctor_try_remote(x)));
+        exam_publish(x);
         return NULL;
     }
     doctor_check_storage(x);

@@ -5,7 +5,7 @@
 #include "record/record.h"
 
 typedef struct doctor_options {
-    const char *address; /* a file, a folder or tw:// */
+    const char *address; /* a file, a folder, tw:// or s3:// */
     const char *store;
     const char *device; /* "cpu", "cuda:N", or NULL for every card */
     const char *root;   /* of proc, sys and etc */

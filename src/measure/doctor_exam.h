@@ -25,7 +25,7 @@ typedef struct exam {
     json_t *record;
     card_list cards;
 
-    char path[PATH_MAX];   /* absolute and free of links; a store's folder for tw:// */
+    char path[PATH_MAX];   /* absolute and free of links; a store's folder for tw://; empty for s3:// */
     char folder[PATH_MAX]; /* that, or the folder that it is in */
 
     /* Found by doctor_check_storage. */
@@ -71,9 +71,15 @@ bool exam_resolve(const exam *x, char real[PATH_MAX], const char *format, ...) P
 
 void doctor_check_storage(exam *x);
 void doctor_check_software(exam *x);
+void doctor_check_locked_memory(exam *x);
 void doctor_check_routes(exam *x);
 
 /* Reads through cuFile on each card, and gives the verdict. */
 const char *doctor_try(exam *x);
+const char *doctor_try_remote(exam *x);
+
+/* Reads a little of what is at the address. */
+tw_status doctor_try_path(exam *x, const char *device, tw_path path, const char *address,
+                          tw_transfer_stats *stats, tw_error *error);
 
 tw_status doctor_bench(exam *x, tw_error *error);

@@ -167,7 +167,7 @@ static void check_module(exam *x, const buffer *symbols, bool needed)
     }
 }
 
-static void check_locked_memory(exam *x)
+void doctor_check_locked_memory(exam *x)
 {
     buffer text = {0};
     const char *line = strstr(exam_read(x, &text, "/proc/self/limits"), "Max locked memory");
@@ -181,7 +181,7 @@ static void check_locked_memory(exam *x)
         exam_find(x, "locked_memory", LEVEL_UNKNOWN, NULL, "the limit cannot be read");
     } else {
         bool low = bytes < LOCKED_ENOUGH_BYTES;
-        bool matters = low && x->carrier && x->carrier->networked;
+        bool matters = low && (x->carrier ? x->carrier->networked : !x->path[0]);
         exam_find(x, "locked_memory",
                   matters ? LEVEL_SLOWS
                   : low   ? LEVEL_NOTE
@@ -204,6 +204,6 @@ void doctor_check_software(exam *x)
         exam_find(x, "p2pdma", LEVEL_OK, NULL, "the drive, kernel, driver and settings allow it");
     }
     check_module(x, &symbols, gap && !(x->carrier && !x->carrier->hook));
-    check_locked_memory(x);
+    doctor_check_locked_memory(x);
     buffer_free(&symbols);
 }

@@ -30,10 +30,11 @@ static tw_status read_some(exam *x, mover *m, const char *address, tw_transfer_s
     }
     TRY(mover_read(m, &e, 1, error));
     tw_transfer_get_stats(m->transfer, stats);
-    return mover_verify_read(m, &e, 1, error);
+    /* A remote source has no file to compare with, and checks what arrives itself. */
+    return d->ops->fetch ? TW_OK : mover_verify_read(m, &e, 1, error);
 }
 
-static tw_status try_path(exam *x, const char *device, tw_path path, const char *address,
+tw_status doctor_try_path(exam *x, const char *device, tw_path path, const char *address,
                           tw_transfer_stats *stats, tw_error *error)
 {
     const gpu *g = NULL;
@@ -55,7 +56,7 @@ static outcome try_cufile(exam *x, const char *device, const char *address)
 {
     tw_transfer_stats stats;
     tw_error error;
-    tw_status status = try_path(x, device, TW_PATH_GDS, address, &stats, &error);
+    tw_status status = doctor_try_path(x, device, TW_PATH_GDS, address, &stats, &error);
     if (status != TW_OK) {
         bool refused = status == TW_UNSUPPORTED;
         exam_find(x, "transfer", refused ? LEVEL_BLOCKS : LEVEL_UNKNOWN, NULL, "to %s: %s", device,
@@ -83,7 +84,7 @@ static void try_fallback(exam *x, const char *device, const char *address)
 {
     tw_transfer_stats stats;
     tw_error error;
-    if (try_path(x, device, TW_PATH_AUTO, address, &stats, &error) == TW_OK) {
+    if (doctor_try_path(x, device, TW_PATH_AUTO, address, &stats, &error) == TW_OK) {
         exam_find(x, "fallback", LEVEL_OK, NULL, "to %s: the bytes arrived intact by `%s`", device,
                   stats.host_bytes     ? "host"
                   : stats.staged_bytes ? "staged"

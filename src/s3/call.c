@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "s3/encoding.h"
 #include "s3/packed.h"
+#include "s3/window.h"
 
 #include <inttypes.h>
 
@@ -20,12 +21,27 @@ void call_reset(s3_call *c, size_t number)
     c->method = "GET";
     c->payload = c->crc32c = (slice){0};
     c->trial = false;
+    c->windowed = NULL;
     c->header[0] = '\0';
     c->document_max = DOCUMENT_MAX_BYTES;
     c->query_count = c->read_count = 0;
     buffer_clear(&c->key);
     buffer_clear(&c->etag);
     buffer_clear(&c->body);
+}
+
+void call_as_batch(s3_call *c)
+{
+    c->kind = CALL_BATCH;
+    c->method = "POST";
+    c->query[c->query_count++] = (field){SLICE("batch"), SLICE("")};
+    c->payload = buffer_slice(&c->body);
+}
+
+void call_through_window(s3_call *c, s3_windowed *windowed)
+{
+    c->query[c->query_count++] = (field){SLICE(RDMA_PARAMETER), windowed->name};
+    c->windowed = windowed;
 }
 
 void call_rewind(s3_call *c)
@@ -76,6 +92,8 @@ static void take_field(s3_call *c, slice name, slice value)
         c->is_packed = slice_is(value, PACKED_TYPE);
     } else if (text_matches(name, "x-amz-bucket-region")) {
         buffer_set(&c->reply_region, value);
+    } else if (text_matches(name, RDMA_OFFER_HEADER)) {
+        c->client->offers_rdma = true;
     } else if (text_matches(name, "server") && slice_is(value, "Tensorwell")) {
         c->client->is_tensorwell = true;
     } else if (text_matches(name, "server") && slice_starts_with(value, slice_of("MinIO"))) {

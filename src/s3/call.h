@@ -2,7 +2,7 @@
 #pragma once
 
 #include "s3/client.h"
-#include "s3/http.h"
+#include "s3/poller.h"
 
 /* Bytes of an object, and where they go. */
 typedef struct s3_read {
@@ -29,6 +29,14 @@ typedef enum verdict {
     VERDICT_ADJUSTED, /* at once: the region or the credentials have changed */
 } verdict;
 
+/* For a call whose bytes move by RDMA. It gets one attempt, as the server may still be at work on
+ * that when another starts. */
+typedef struct s3_windowed {
+    slice name; /* as in window.h */
+    guest guest;
+    bool answered; /* the server is done with the window */
+} s3_windowed;
+
 typedef struct s3_call {
     /* The request. Its buffers start empty. */
     size_t number;
@@ -47,6 +55,7 @@ typedef struct s3_call {
     uint64_t document_max;
     const s3_read *reads; /* none is empty */
     size_t read_count;
+    s3_windowed *windowed; /* or NULL */
 
     /* What has arrived. A CALL_READ goes on from there after a failure. */
     const s3_read *next_read;
@@ -79,6 +88,10 @@ typedef struct s3_call {
 
 /* Empties the request. Start a call as {.client = c}. */
 void call_reset(s3_call *c, size_t number);
+
+/* Makes it a batch of the items in `body`. */
+void call_as_batch(s3_call *c);
+void call_through_window(s3_call *c, s3_windowed *windowed);
 
 /* Forgets what has arrived. */
 void call_rewind(s3_call *c);

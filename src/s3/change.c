@@ -1,7 +1,6 @@
 #include "s3/change.h"
 
 #include "base/clock.h"
-#include "base/crc32c.h"
 #include "base/text.h"
 #include "s3/encoding.h"
 #include "s3/listing.h"
@@ -29,6 +28,7 @@ typedef struct change {
 
     slice crc32c;
     bool *refused; /* for a trial: whether the server found the checksum wrong */
+    s3_windowed *windowed;
 } change;
 
 static tw_status prepare(void *context, s3_call *c, tw_error *error)
@@ -42,6 +42,9 @@ static tw_status prepare(void *context, s3_call *c, tw_error *error)
     c->query_count = wanted->query_count;
     memcpy(c->query, wanted->query, sizeof wanted->query);
     buffer_set(&c->key, wanted->key);
+    if (wanted->windowed) {
+        call_through_window(c, wanted->windowed);
+    }
     return TW_OK;
 }
 
@@ -76,28 +79,31 @@ static tw_status finish(void *context, s3_call *c, tw_status outcome, tw_error *
 
 static tw_status send_change(s3_session *s, change c, tw_error *error)
 {
-    return session_run(s, &(s3_work){1, prepare, finish, &c}, error);
+    guest g = c.windowed ? c.windowed->guest : (guest){0};
+    return session_run(s, &(s3_work){1, prepare, finish, &c, g}, error);
 }
 
-tw_status s3_put(s3_session *s, slice key, slice data, tw_error *error)
+static tw_status send_bytes(s3_session *s, change c, s3_bytes bytes, tw_error *error)
 {
-    buffer etag = {0};
-    tw_status status = send_change(s, (change){"PUT", key, .payload = data, .proof = &etag}, error);
-    buffer_free(&etag);
-    return status;
-}
-
-tw_status s3_put_by_crc(s3_session *s, slice key, slice data, tw_error *error)
-{
-    checksum sum = checksum_of_crc(CHECKSUM_CRC32C, crc32c(data.data, data.size));
     buffer etag = {0};
     buffer text = {0};
-    base64_encode(&text, checksum_bytes(&sum));
-    change c = {"PUT", key, .payload = data, .crc32c = buffer_slice(&text), .proof = &etag};
+    if (bytes.by_crc) {
+        checksum sum = checksum_of_crc(CHECKSUM_CRC32C, bytes.crc);
+        base64_encode(&text, checksum_bytes(&sum));
+    }
+    c.payload = bytes.data;
+    c.crc32c = buffer_slice(&text);
+    c.windowed = bytes.windowed;
+    c.proof = c.proof ? c.proof : &etag;
     tw_status status = text.failed ? fail_memory(error) : send_change(s, c, error);
     buffer_free(&etag);
     buffer_free(&text);
     return status;
+}
+
+tw_status s3_put(s3_session *s, slice key, s3_bytes bytes, tw_error *error)
+{
+    return send_bytes(s, (change){"PUT", key}, bytes, error);
 }
 
 bool s3_checks_crc(s3_session *s, slice key)
@@ -134,13 +140,13 @@ static field id_of(const s3_upload *u)
     return (field){SLICE("uploadId"), buffer_slice(&u->id)};
 }
 
-tw_status upload_part(s3_session *s, s3_upload *u, size_t part, slice data, tw_error *error)
+tw_status upload_part(s3_session *s, s3_upload *u, size_t part, s3_bytes bytes, tw_error *error)
 {
     char number[24];
     snprintf(number, sizeof number, "%zu", part + 1);
-    change c = {"PUT", u->key, {{SLICE("partNumber"), slice_of(number)}, id_of(u)},
-                2,     data,   &u->etags[part]};
-    return send_change(s, c, error);
+    change c = {"PUT", u->key, {{SLICE("partNumber"), slice_of(number)}, id_of(u)}, 2,
+                .proof = &u->etags[part]};
+    return send_bytes(s, c, bytes, error);
 }
 
 /* A multipart object's ETag is the MD5 of its parts' ETags, and their number. */

@@ -6,11 +6,18 @@
 
 #define PARTS_MAX 10000
 
-tw_status s3_put(s3_session *s, slice key, slice data, tw_error *error);
+typedef struct s3_bytes {
+    slice data;
 
-/* Sends a CRC32C in place of the SHA-256, which takes a core seconds for each GB. It is for servers
- * that check it: older ones ignore it. */
-tw_status s3_put_by_crc(s3_session *s, slice key, slice data, tw_error *error);
+    /* Sends this CRC32C in place of the SHA-256, which takes a core seconds for each GB. It is for
+     * servers that check it: older ones ignore it. */
+    bool by_crc;
+    uint32_t crc;
+
+    s3_windowed *windowed; /* in place of `data`, and with a CRC32C */
+} s3_bytes;
+
+tw_status s3_put(s3_session *s, slice key, s3_bytes bytes, tw_error *error);
 
 /* Whether the server refuses a wrong CRC32C for `key`, which is deleted if it does not. */
 bool s3_checks_crc(s3_session *s, slice key);
@@ -30,7 +37,7 @@ typedef struct s3_upload {
 tw_status upload_begin(s3_session *s, s3_upload *u, tw_error *error);
 
 /* Parts count from 0. */
-tw_status upload_part(s3_session *s, s3_upload *u, size_t part, slice data, tw_error *error);
+tw_status upload_part(s3_session *s, s3_upload *u, size_t part, s3_bytes bytes, tw_error *error);
 
 /* Given TW_OK, makes the parts the object. After any failure it tries to drop them. Frees `u`. */
 tw_status upload_end(s3_session *s, s3_upload *u, tw_status status, tw_error *error);

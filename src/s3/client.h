@@ -29,6 +29,7 @@ typedef struct s3_client {
     atomic_bool is_tensorwell; /* by its replies */
     atomic_bool is_minio;
     atomic_bool refuses_batches;
+    atomic_bool offers_rdma;
 
     /* These change under `mutex`. */
     _Atomic uint64_t generation;

@@ -85,16 +85,13 @@ static tw_status prepare(void *context, s3_call *c, tw_error *error)
         c->object_size = o.size;
         return TW_OK;
     }
-    c->kind = CALL_BATCH;
-    c->query[c->query_count++] = (field){SLICE("batch"), SLICE("")};
     for (const s3_read *r = g->reads, *end = r + g->count; r < end;) {
         size_t count = run_length(r, end, 0, RANGE_BYTES);
         TRY(f->fetch->describe(f->fetch->context, r->object, &o, error));
         packed_put(&c->body, &(packed_item){o.key, o.etag, r->offset, run_bytes(r, count)});
         r += count;
     }
-    c->method = "POST";
-    c->payload = buffer_slice(&c->body);
+    call_as_batch(c);
     return TW_OK;
 }
 

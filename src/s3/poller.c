@@ -50,9 +50,23 @@ void poller_close(poller *p)
     io_close(&p->epoll_fd);
 }
 
+void poller_host(poller *p, guest g)
+{
+    if (p->guest.attend) {
+        epoll_ctl(p->epoll_fd, EPOLL_CTL_DEL, p->guest.fd, NULL);
+    }
+    p->guest = g;
+    if (g.attend) {
+        epoll_ctl(p->epoll_fd, EPOLL_CTL_ADD, g.fd, &(struct epoll_event){EPOLLIN, {.fd = -1}});
+    }
+}
+
 tw_status poller_turn(poller *p, int64_t until_ns, int64_t nap_ns, tw_error *error)
 {
     int64_t wait_ns = MIN(until_ns - monotonic_ns(), time_left_ns(p));
+    if (p->guest.attend && !p->guest.attend(p->guest.context)) {
+        wait_ns = 0;
+    }
     if (MIN(wait_ns, nap_ns) > 0) {
         sleep_ns(MIN(wait_ns, nap_ns));
         wait_ns -= nap_ns;
@@ -65,7 +79,9 @@ tw_status poller_turn(poller *p, int64_t until_ns, int64_t nap_ns, tw_error *err
     for (int i = 0; i < count && code == CURLM_OK; i++) {
         int ready = (events[i].events & ~(uint32_t)EPOLLOUT ? CURL_CSELECT_IN : 0) |
                     (events[i].events & EPOLLOUT ? CURL_CSELECT_OUT : 0);
-        code = curl_multi_socket_action(p->multi, events[i].data.fd, ready, &running);
+        if (events[i].data.fd >= 0) {
+            code = curl_multi_socket_action(p->multi, events[i].data.fd, ready, &running);
+        }
     }
     if (code == CURLM_OK && time_left_ns(p) == 0) {
         code = curl_multi_socket_action(p->multi, CURL_SOCKET_TIMEOUT, 0, &running);

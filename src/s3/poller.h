@@ -4,14 +4,24 @@
 
 #include "s3/http.h"
 
+/* Something else that a thread must see to while it waits. Zero is nothing. */
+typedef struct guest {
+    int fd;
+    bool (*attend)(void *context); /* returns whether it can wait until `fd` is readable */
+    void *context;
+} guest;
+
 /* It must not move while it is open. */
 typedef struct poller {
     CURLM *multi;
     int epoll_fd;
+    guest guest;
 } poller;
 
 tw_status poller_open(poller *p, unsigned connections, tw_error *error);
 void poller_close(poller *p);
+
+void poller_host(poller *p, guest g);
 
 /* Waits, at most until `until_ns`, for transfers that can go on, and lets them. It sleeps through
  * the first `nap_ns` of a wait. */

@@ -1,7 +1,6 @@
 #include "s3/session.h"
 
 #include "base/clock.h"
-#include "s3/poller.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -208,7 +207,10 @@ static tw_status end_attempt(s3_session *s, slot *place, CURLcode result, tw_err
     s->nap_ns = small ? MIN(s->nap_ns + (nap_ns - s->nap_ns) / NAP_SMOOTHING, NAP_MAX_NS) : 0;
     tw_error outcome;
     verdict judged = call_judge(&place->call, &s->target, result, &outcome);
-    if (judged != VERDICT_FINAL && plan_retry(s, place, judged)) {
+    if (place->call.windowed) {
+        /* The server flushes each put before it goes on. A gateway's own failures are 5xx. */
+        place->call.windowed->answered = result == CURLE_OK && place->call.status < 500;
+    } else if (judged != VERDICT_FINAL && plan_retry(s, place, judged)) {
         s->client->counts.retries++;
         return TW_OK;
     }
@@ -268,7 +270,9 @@ tw_status session_run(s3_session *s, const s3_work *work, tw_error *error)
     s->work = work;
     s->next = s->taken = 0;
     s->nap_ns = 0;
+    poller_host(&s->poller, work->guest);
     tw_status status = drive(s, error);
+    poller_host(&s->poller, (guest){0});
     for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
         if (place->state == SLOT_FLYING) {
             land(s, place);

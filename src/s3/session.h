@@ -24,6 +24,7 @@ typedef struct s3_work {
     /* Hears how a call ended, with the message of a failure in `error`. Calls end in any order. */
     tw_status (*finish)(void *context, s3_call *c, tw_status outcome, tw_error *error);
     void *context;
+    guest guest;
 } s3_work;
 
 /* Stops at the first failure that a function returns, and leaves no call in flight. */

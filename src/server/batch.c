@@ -5,6 +5,7 @@
 #include "base/crc32c.h"
 #include "base/text.h"
 #include "s3/packed.h"
+#include "s3/window.h"
 #include "server/conditions.h"
 #include "server/content.h"
 #include "server/operations.h"
@@ -191,6 +192,9 @@ static s3_code read_packed(request *r, const batch *b)
         CHECK(add_packed_item(r, b, &wanted));
     }
     CHECK(request_charge(r, r->reply.stream.pieces.capacity) ? S3_OK : S3_SlowDown);
+    if (request_parameter(r, RDMA_PARAMETER).data) {
+        return send_by_rdma(r);
+    }
     reply_header_word(r, "Content-Type", PACKED_TYPE);
     return content_begin(r, r->reply.stream.left + sizeof t->crc, fill_packed);
 }
@@ -201,6 +205,7 @@ s3_code read_batch(request *r)
     batch b = {0};
     CHECK(find_bucket(r, r->name.bucket, &b.bucket));
     CHECK(bucket_is_public(r, &b.bucket, &b.is_public));
-    return slice_is(request_header(r, "content-type"), PACKED_TYPE) ? read_packed(r, &b)
-                                                                    : read_as_tar(r, &b);
+    bool packed = slice_is(request_header(r, "content-type"), PACKED_TYPE) ||
+                  request_parameter(r, RDMA_PARAMETER).data;
+    return packed ? read_packed(r, &b) : read_as_tar(r, &b);
 }

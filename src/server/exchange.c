@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "server/auth.h"
 #include "server/content.h"
+#include "server/movers.h"
 #include "server/operations.h"
 #include "server/reply.h"
 #include "server/routes.h"
@@ -126,6 +127,7 @@ static enum MHD_Result respond(request *r)
 {
     reply *p = &r->reply;
     r->phase = AT_REPLY;
+    passage_close(r);
     if (r->code == S3_OK && (p->headers.failed || p->body.failed)) {
         r->code = S3_SlowDown;
     }
@@ -136,6 +138,9 @@ static enum MHD_Result respond(request *r)
     reply_header_word(r, "Server", "Tensorwell");
     if (request_header(r, "x-amz-rdma-token").data) {
         reply_header_word(r, "x-amz-rdma-reply", "501");
+    }
+    if (r->server->movers) {
+        reply_header_word(r, RDMA_OFFER_HEADER, RDMA_VERSION_TEXT);
     }
     if (p->way == BY_RUNS) {
         reply_header_number(r, "Content-Length", p->length);
@@ -237,6 +242,7 @@ void exchange_free(request *r)
     if (r->charged_bytes > 0) {
         r->server->buffered_bytes -= r->charged_bytes;
     }
+    passage_close(r);
     payload_free(&r->payload);
     reply_free(&r->reply);
     buffer_free(&r->metadata);

@@ -59,12 +59,11 @@ tw_status listener_open(server *s, tw_error *error)
         return fail_errno(error, code ? code : errno,
                           "cannot listen on %s (--listen sets the address)", s->options.listen);
     }
-    char host[64] = "";
     char port[8] = "";
-    getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+    getnameinfo((struct sockaddr *)&address, size, s->host, sizeof s->host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
     snprintf(s->url, sizeof s->url, address.ss_family == AF_INET6 ? "%s://[%s]:%s" : "%s://%s:%s",
-             s->options.tls_cert ? "https" : "http", host, port);
+             s->options.tls_cert ? "https" : "http", s->host, port);
     return TW_OK;
 }
 

@@ -112,6 +112,10 @@ s3_code get_metrics(request *r)
     add_value(out, "refused_connections_total", "Past the limit.", s->totals.refused_connections);
     add_value(out, "buffered_bytes", "Memory that bodies take now.", s->buffered_bytes);
     add_value(out, "commits_total", "Each makes many writes durable.", s->totals.commits);
+    if (s->movers) {
+        add_value(out, "ucx_bytes_total", "Moved by UCX, on any transport.", s->totals.rdma_bytes);
+        add_value(out, "ucx_connections", "Open now, or awaited.", s->totals.rdma_clients);
+    }
     const shared *sh = s->store->shared;
     if (sh) {
         add_value(out, "lost_commits_total", "Tries at which another node was first.",

@@ -32,6 +32,8 @@ typedef struct totals {
     counter compactions;
     counter freed_bytes;
     counter loops_ended;
+    counter rdma_bytes;
+    counter rdma_clients;
 } totals;
 
 typedef struct outcome {

@@ -22,5 +22,8 @@ step_fn create_upload, part_begin, put_part, abort_upload, complete_upload, list
 /* tagging.c and acl.c, for objects and for buckets */
 step_fn get_tagging, put_tagging, delete_tagging, get_acl, put_acl;
 
+/* rdma.c. A batch ends with the second, once it has its stream. */
+step_fn connect_rdma, send_by_rdma, receive_by_rdma;
+
 /* metrics.c */
 step_fn get_health, get_metrics;

@@ -146,6 +146,20 @@ void payload_begin_copy(request *r, uint64_t size, checksum_kind kind)
     make_room(r, size);
 }
 
+s3_code payload_begin_rdma(request *r, uint64_t size)
+{
+    payload *p = &r->payload;
+    if (p->wire_size > 0 || p->sum.claimed.kind == CHECKSUM_NONE) {
+        return refuse(r, S3_InvalidRequest,
+                      "A write by RDMA needs an empty body and an x-amz-checksum- header");
+    }
+    p->size = size;
+    /* MD5 is slower than a network. No client can expect it of an object that has parts. */
+    p->skips_md5 = request_parameter(r, "uploadId").data && p->md5.claimed.kind == CHECKSUM_NONE;
+    hasher_add(&p->md5.hasher, slice_of(p->skips_md5 ? r->id : ""));
+    return size > OBJECT_MAX_BYTES ? S3_EntityTooLarge : S3_OK;
+}
+
 s3_code payload_receive(request *r, slice *bytes)
 {
     payload *p = &r->payload;
@@ -184,6 +198,17 @@ static s3_code judge_framing(request *r, chunked_result result)
     }
 }
 
+static s3_code add_to_sums(payload *p, slice bytes)
+{
+    p->decoded += bytes.size;
+    if (!p->skips_md5) {
+        hasher_add(&p->md5.hasher, bytes);
+    }
+    hasher_add(&p->sha256.hasher, bytes);
+    hasher_add(&p->sum.hasher, bytes);
+    return p->decoded > p->size ? S3_IncompleteBody : S3_OK;
+}
+
 /* Leaves the plain bytes in `data`. */
 static s3_code digest(request *r)
 {
@@ -191,29 +216,35 @@ static s3_code digest(request *r)
     if (p->chunked) {
         CHECK(judge_framing(r, chunked_decode(p->chunked, p->data.data, &p->data.size)));
     }
-    p->decoded += p->data.size;
-    hasher_add(&p->md5.hasher, buffer_slice(&p->data));
-    hasher_add(&p->sha256.hasher, buffer_slice(&p->data));
-    hasher_add(&p->sum.hasher, buffer_slice(&p->data));
-    return p->decoded > p->size ? S3_IncompleteBody : S3_OK;
+    return add_to_sums(p, buffer_slice(&p->data));
 }
 
-static s3_code write_out(request *r)
+static s3_code write_out(request *r, slice bytes)
 {
     payload *p = &r->payload;
-    STORE(spooled_write(&p->spooled, buffer_slice(&p->data), &r->error));
+    if (!p->spooled.spool) {
+        p->spooled = (spooled){&r->server->spool, p->size, .done = 0};
+    }
+    STORE(spooled_write(&p->spooled, bytes, &r->error));
     buffer_clear(&p->data);
     return S3_OK;
 }
 
 s3_code payload_spool(request *r)
 {
-    payload *p = &r->payload;
-    if (!p->spooled.spool) {
-        p->spooled = (spooled){&r->server->spool, p->size, .done = 0};
-    }
     CHECK(digest(r));
-    return write_out(r);
+    return write_out(r, buffer_slice(&r->payload.data));
+}
+
+s3_code payload_take(request *r, slice bytes)
+{
+    payload *p = &r->payload;
+    if (p->size <= OBJECT_BUFFER_BYTES) {
+        buffer_add(&p->data, bytes);
+        return p->data.failed ? S3_SlowDown : S3_OK;
+    }
+    CHECK(add_to_sums(p, bytes));
+    return write_out(r, bytes);
 }
 
 bool payload_is_small(const payload *p)
@@ -251,7 +282,7 @@ s3_code payload_finish(request *r)
         return refuse(r, code, "The %s you specified did not match the calculated checksum.",
                       checksum_kinds[p->sum.result.kind].name);
     }
-    return code == S3_OK && p->spooled.spool ? write_out(r) : code;
+    return code == S3_OK && p->spooled.spool ? write_out(r, buffer_slice(&p->data)) : code;
 }
 
 s3_code payload_place(request *r, slice *extents)

@@ -35,6 +35,7 @@ typedef struct payload {
 
     chunked *chunked; /* NULL for a plain body */
     bool has_trailer;
+    bool skips_md5; /* its ETag is only unique */
     tally md5;
     tally sha256;
     tally sum; /* the x-amz-checksum- one */
@@ -48,6 +49,10 @@ s3_code payload_begin(request *r);
 
 /* In place of a body, the server itself supplies `size` bytes in `data`, `room` at a time. */
 void payload_begin_copy(request *r, uint64_t size, checksum_kind kind);
+
+/* In place of an empty body, `size` bytes come by RDMA, through payload_take on a writer. */
+s3_code payload_begin_rdma(request *r, uint64_t size);
+s3_code payload_take(request *r, slice bytes);
 
 /* Takes what it has room for off `*bytes`. If some are left, it has named a step that makes room.
  */

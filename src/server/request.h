@@ -19,6 +19,7 @@ typedef enum place {
     ON_WRITER,
     ON_COMMITTER, /* within a transaction; it must refuse before it changes anything */
     ON_SYNCER,
+    ON_MOVER, /* see movers.h */
 } place;
 
 typedef s3_code step_fn(request *r);
@@ -68,6 +69,7 @@ struct request {
     keyring *keys;
     const access_key *key; /* NULL if it is not signed */
     payload payload;
+    struct passage *passage; /* or NULL */
 
     /* Where it stands. */
     enum {

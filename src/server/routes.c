@@ -1,6 +1,7 @@
 #include "server/routes.h"
 
 #include "base/text.h"
+#include "s3/window.h"
 #include "server/operations.h"
 #include "server/reply.h"
 #include "server/rows.h"
@@ -64,6 +65,7 @@ const operation operations[] = {
      .body = BODY_DOCUMENT},
     {"BatchRead", "POST", "batch", AT_BUCKET, NEED_PLACE_PUBLIC, read_batch, ON_READER,
      .body = BODY_DOCUMENT},
+    {"ConnectRdma", "POST", RDMA_PARAMETER, AT_BUCKET, NEED_PLACE, connect_rdma, .place = ON_LOOP},
     {"DeleteBucketTagging", "DELETE", "tagging", AT_BUCKET, NEED_WRITE, delete_tagging,
      .place = ON_LOOP},
     {"DeleteBucket", "DELETE", NULL, AT_BUCKET, NEED_WRITE, delete_bucket, .place = ON_COMMITTER},
@@ -133,6 +135,11 @@ const operation *route_find(const request *r)
     return NULL;
 }
 
+static bool takes_rdma(const request *r)
+{
+    return r->server->movers && (r->operation->body == BODY_OBJECT || r->operation->run == read_batch);
+}
+
 /* A change refuses all that it does not know: PUT ?something must never replace the object. */
 static s3_code check_parameters(request *r)
 {
@@ -140,7 +147,8 @@ static s3_code check_parameters(request *r)
     bool reads = is_read(r);
     for (const field *f = r->query; f < r->query + r->query_count; f++) {
         if ((f->name.size >= 2 && strncasecmp(f->name.data, "x-", 2) == 0) ||
-            (o && o->selector && slice_is(f->name, o->selector))) {
+            (o && o->selector && slice_is(f->name, o->selector)) ||
+            (o && takes_rdma(r) && slice_is(f->name, RDMA_PARAMETER))) {
             continue;
         }
         if (reads || !o ? is_listed(subresources, f->name)
@@ -174,7 +182,7 @@ static bool is_lacking(const field *header)
 
 bool route_only_reads(const request *r)
 {
-    return is_read(r) || r->operation->run == read_batch;
+    return is_read(r) || r->operation->run == read_batch || r->operation->run == connect_rdma;
 }
 
 s3_code route_check(request *r)
@@ -247,6 +255,12 @@ s3_code route_admit(request *r)
 }
 
 s3_code route_run(request *r)
+{
+    bool by_rdma = r->operation->body == BODY_OBJECT && request_parameter(r, RDMA_PARAMETER).data;
+    return by_rdma ? request_then(r, ON_WRITER, receive_by_rdma) : route_run_with_body(r);
+}
+
+s3_code route_run_with_body(request *r)
 {
     const operation *o = r->operation;
     if (o->body != BODY_NONE || r->payload.wire_size > 0) {

@@ -60,3 +60,6 @@ s3_code route_check(request *r);
 /* The steps before the body and after it. */
 s3_code route_admit(request *r);
 s3_code route_run(request *r);
+
+/* The rest of route_run, once any bytes that come by RDMA are there. */
+s3_code route_run_with_body(request *r);

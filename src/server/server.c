@@ -6,6 +6,7 @@
 #include "server/janitor.h"
 #include "server/listener.h"
 #include "server/loop.h"
+#include "server/movers.h"
 #include "server/steps.h"
 
 #include <errno.h>
@@ -77,6 +78,7 @@ static tw_status set_up(server *s, tw_error *error)
     TRY(read_pem(o->tls_key, &s->tls_key, error));
     TRY(listener_open(s, error));
     TRY(access_log_open(&s->log, o->access_log, error));
+    TRY(o->rdma ? movers_open(s, error) : TW_OK);
     TRY(open_store(s, error));
     s->loops = calloc(o->threads, sizeof *s->loops);
     if (!s->loops) {
@@ -127,6 +129,7 @@ static tw_status start_threads(server *s, tw_error *error)
     TRY(pool_start(&s->writers, s, MAX(2 * threads, WRITERS_MIN), pool_work, error));
     TRY(pool_start(&s->committer, s, 1, committer_work, error));
     TRY(s->store->shared ? pool_start(&s->syncer, s, 1, pool_work, error) : TW_OK);
+    TRY(s->movers ? movers_start(s, error) : TW_OK);
     for (unsigned i = 0; i < threads; i++) {
         TRY(loop_start(&s->loops[i], error));
     }
@@ -176,6 +179,7 @@ void server_close(server *s)
     if (s->janitor_started) {
         pthread_join(s->janitor, NULL);
     }
+    movers_close(s);
     pool_stop(&s->syncer);
     pool_stop(&s->readers);
     pool_stop(&s->writers);

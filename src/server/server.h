@@ -17,6 +17,7 @@ typedef struct server_options {
     const char *access_log; /* a file, "-", or NULL */
     const char *access_key; /* with `secret_key`, a key that may do everything; or NULL */
     const char *secret_key;
+    bool rdma;
     unsigned threads;
     unsigned max_connections;
     unsigned timeout_s;

@@ -2,7 +2,7 @@
  *
  * The main thread accepts connections and deals them to the loops, one for each core. A loop does
  * all that needs no wait. The rest goes to the readers (cold bytes, listings), the writers (large
- * bodies, copies) or the committer, and comes back. The janitor looks after the store. */
+ * bodies, copies), the committer or the movers (RDMA), and comes back. The janitor looks after the store. */
 #pragma once
 
 #include "base/task.h"
@@ -17,6 +17,7 @@
 #include "store/view.h"
 
 typedef struct request request;
+typedef struct movers movers;
 
 typedef struct request_list {
     request *first;
@@ -78,10 +79,12 @@ struct server {
     server_options options;
     tw_store *store;
     int listen_fd;
+    char host[64];
     char url[128];
     buffer tls_cert;
     buffer tls_key;
     loop *loops;
+    movers *movers; /* NULL without RDMA */
 
     segment_files files;
     spool spool;

@@ -2,6 +2,7 @@
 
 #include "base/threads.h"
 #include "server/loop.h"
+#include "server/movers.h"
 
 #include <microhttpd.h>
 
@@ -42,6 +43,10 @@ void step_run(request *r, runner *with)
 
 static void submit(request *r)
 {
+    if (r->place == ON_MOVER) {
+        movers_submit(r);
+        return;
+    }
     server *s = r->server;
     pool *pools[] = {[ON_READER] = &s->readers, &s->writers, &s->committer, &s->syncer};
     request_list one = {0};

@@ -82,15 +82,25 @@ static uint64_t bytes_of(const s3_read *reads, size_t count)
     return bytes;
 }
 
+tw_status remote_session(const dataset *d, source_link *given, s3_session **session,
+                         tw_error *error)
+{
+    remote_link *link = given->state = given->state ? given->state : calloc(1, sizeof *link);
+    TRY(link ? TW_OK : fail_memory(error));
+    TRY(link->session ? TW_OK
+                      : session_open(remote_client(d), given->connections, given->stop,
+                                     &link->session, error));
+    *session = link->session;
+    return TW_OK;
+}
+
 static tw_status fetch(const dataset *d, source_link *given, s3_read *reads, size_t count,
                        const s3_read **failed, tw_error *error)
 {
     remote *state = d->state;
-    remote_link *link = given->state = given->state ? given->state : calloc(1, sizeof *link);
-    TRY(link ? TW_OK : fail_memory(error));
-    TRY(link->session
-            ? TW_OK
-            : session_open(state->client, given->connections, given->stop, &link->session, error));
+    s3_session *session = NULL;
+    TRY(remote_session(d, given, &session, error));
+    remote_link *link = given->state;
     link->dataset = d;
     if (state->cache) {
         uint64_t wanted_bytes = bytes_of(reads, count);
@@ -98,7 +108,7 @@ static tw_status fetch(const dataset *d, source_link *given, s3_read *reads, siz
         state->cached_bytes += wanted_bytes - bytes_of(reads, count);
     }
     s3_fetch f = {reads, count, describe, link};
-    tw_status status = s3_fetch_all(link->session, &f, error);
+    tw_status status = s3_fetch_all(session, &f, error);
     *failed = f.failed;
     int code = status == TW_OK && state->cache ? cache_put(state->cache, reads, count) : 0;
     if (code != 0) {
@@ -335,6 +345,16 @@ tw_status remote_list(dataset *d, const dataset_request *request, tw_error *erro
 static remote *state_of(const dataset *d)
 {
     return d->ops == &remote_ops ? d->state : NULL;
+}
+
+s3_client *remote_client(const dataset *d)
+{
+    return state_of(d) ? state_of(d)->client : NULL;
+}
+
+bool remote_has_cache(const dataset *d)
+{
+    return state_of(d) && state_of(d)->cache;
 }
 
 tw_status remote_use_cache(dataset *d, const char *folder, uint64_t limit_bytes, uint64_t pieces,

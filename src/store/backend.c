@@ -1,6 +1,7 @@
 #include "store/backend.h"
 
 #include "base/clock.h"
+#include "base/crc32c.h"
 #include "s3/change.h"
 
 #include <inttypes.h>
@@ -261,7 +262,7 @@ static tw_status put_in_parts(s3_session *s, slice key, slice data, tw_error *er
     for (size_t i = 0; status == TW_OK && i < u.part_count; i++) {
         slice part = slice_from(data, i * ONE_PUT_MAX_BYTES);
         part.size = MIN(part.size, ONE_PUT_MAX_BYTES);
-        status = upload_part(s, &u, i, part, error);
+        status = upload_part(s, &u, i, (s3_bytes){part}, error);
     }
     return upload_end(s, &u, status, error);
 }
@@ -275,10 +276,12 @@ tw_status backend_put(backend *b, const char *name, slice data, tw_error *error)
     if (large && b->checks_crc == 0) {
         b->checks_crc = s3_checks_crc(l->session, key_of(b, PROBE_NAME, key)) ? 1 : -1;
     }
-    tw_status status =
-        (data.size > ONE_PUT_MAX_BYTES ? put_in_parts
-         : large && b->checks_crc > 0  ? s3_put_by_crc
-                                       : s3_put)(l->session, key_of(b, name, key), data, error);
+    slice whole_key = key_of(b, name, key);
+    s3_bytes bytes = {data, large && b->checks_crc > 0 && data.size <= ONE_PUT_MAX_BYTES};
+    bytes.crc = bytes.by_crc ? crc32c(data.data, data.size) : 0;
+    tw_status status = data.size > ONE_PUT_MAX_BYTES
+                           ? put_in_parts(l->session, whole_key, data, error)
+                           : s3_put(l->session, whole_key, bytes, error);
     return give_back(b, l, name, status, error);
 }
 

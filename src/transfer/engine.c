@@ -13,7 +13,7 @@
 #define SLOT_MAX_BYTES (8 * MIB)
 #define STOP_POLL_NS (50 * NS_PER_MS)
 
-static const char *const path_names[] = {"auto", "mapped", "staged", "gds", "host"};
+static const char *const path_names[] = {"auto", "mapped", "staged", "gds", "host", "rdma"};
 
 static _Atomic uint64_t process_pinned_bytes;
 static _Atomic uint64_t default_budget_bytes;
@@ -26,7 +26,7 @@ tw_status path_parse(const char *name, tw_path *path, tw_error *error)
             return TW_OK;
         }
     }
-    return fail(error, TW_INVALID, "the path is \"%s\"; expected auto, mapped, staged, gds or host",
+    return fail(error, TW_INVALID, "the path is \"%s\"; expected auto, mapped, staged, gds, rdma or host",
                 name);
 }
 
@@ -52,11 +52,12 @@ static tw_status choose_device(engine *e, const tw_transfer_options *options, tw
     if ((size_t)e->path >= COUNT_OF(path_names)) {
         return fail(error, TW_INVALID, "there is no path number %d", (int)e->path);
     }
+    e->chooses = e->path == TW_PATH_AUTO;
     TRY(gpu_open(options->device, &e->gpu, error));
     if (!e->gpu && e->path == TW_PATH_AUTO) {
         e->path = TW_PATH_HOST;
     }
-    if ((e->path == TW_PATH_HOST) != !e->gpu) {
+    if (e->path != TW_PATH_RDMA && (e->path == TW_PATH_HOST) != !e->gpu) {
         return fail(error, TW_INVALID, "the path `%s` works on %s memory, but the device is %s",
                     path_names[e->path], e->gpu ? "host" : "GPU", e->gpu ? "a GPU" : "the CPU");
     }
@@ -86,7 +87,7 @@ tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned la
         return fail_memory(error);
     }
     for (; e->lane_count < lanes; e->lane_count++) {
-        e->lanes[e->lane_count] = (lane){.engine = e, .gatherer = {.gpu = e->gpu}};
+        e->lanes[e->lane_count] = (lane){.engine = e, .gatherer = {.gpu = e->gpu}, .link = {e}};
     }
     return TW_OK;
 }
@@ -127,7 +128,8 @@ void engine_clear_stats(engine *e)
     }
     e->pinned_peak_bytes = e->pinned_bytes;
     e->fallbacks = 0;
-    e->fallback.message[0] = '\0';
+    e->fallback.message[0] = e->ucx_transport[0] = '\0';
+    e->ucx_in_gpu = false;
 }
 
 void engine_get_stats(engine *e, const dataset *d, tw_transfer_stats *stats)
@@ -138,6 +140,9 @@ void engine_get_stats(engine *e, const dataset *d, tw_transfer_stats *stats)
         .gds_bytes = e->moved_bytes[COUNT_GDS],
         .gds_compat_bytes = e->moved_bytes[COUNT_GDS_COMPAT],
         .host_bytes = e->moved_bytes[COUNT_HOST],
+        .rdma_bytes = e->moved_bytes[COUNT_RDMA],
+        .ucx_tcp_bytes = e->moved_bytes[COUNT_UCX_TCP],
+        .ucx_shm_bytes = e->moved_bytes[COUNT_UCX_SHM],
     };
     if (e->stages_for_gpu) {
         now.staged_bytes += now.host_bytes;
@@ -146,6 +151,8 @@ void engine_get_stats(engine *e, const dataset *d, tw_transfer_stats *stats)
     pthread_mutex_lock(&e->mutex);
     now.pinned_peak_bytes = e->pinned_peak_bytes;
     now.fallbacks = e->fallbacks;
+    now.ucx_in_gpu = e->ucx_in_gpu;
+    memcpy(now.ucx_transport, e->ucx_transport, sizeof now.ucx_transport);
     snprintf(now.fallback_reason, sizeof now.fallback_reason, "%.*s",
              (int)sizeof now.fallback_reason - 1, e->fallback.message);
     pthread_mutex_unlock(&e->mutex);

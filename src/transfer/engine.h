@@ -21,6 +21,10 @@ typedef enum counter {
     COUNT_GDS,
     COUNT_GDS_COMPAT,
     COUNT_HOST,
+    COUNT_RDMA,
+    COUNT_UCX_TCP,
+    COUNT_UCX_SHM,
+    COUNT_LATER, /* the path counts them itself, once they have come */
     COUNTERS,
 } counter;
 
@@ -30,6 +34,7 @@ typedef struct engine {
     /* Set at open. */
     const gpu *gpu; /* NULL for host memory */
     tw_path path;   /* TW_PATH_AUTO only with a GPU */
+    bool chooses;   /* `auto` was asked for */
     uint64_t budget_bytes;
     uint64_t lane_bytes; /* what one lane may pin */
     uint64_t slot_bytes;
@@ -53,6 +58,8 @@ typedef struct engine {
     uint64_t pinned_peak_bytes;
     uint64_t fallbacks;
     tw_error fallback;
+    char ucx_transport[64];
+    bool ucx_in_gpu;
 } engine;
 
 /* Zeros may be closed too. `lanes` is a wish: a small budget allows fewer. */

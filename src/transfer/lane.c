@@ -69,6 +69,7 @@ static void clear_lists(lane *l)
     buffer_clear(&l->requests);
     buffer_clear(&l->request_ranges);
     buffer_clear(&l->remote_reads);
+    buffer_clear(&l->window_spans);
 }
 
 static void release(lane *l)
@@ -76,7 +77,7 @@ static void release(lane *l)
     mapped_release(l);
     clear_lists(l);
     l->slot_start = l->slot_used = 0;
-    l->scratch_used = 0;
+    l->scratch_used = l->window_used = 0;
 }
 
 static uint32_t *totals_of(const lane *l)
@@ -89,6 +90,7 @@ tw_status lane_send(lane *l, tw_error *error)
     TRY(l->pieces.failed ? fail_memory(error) : staged_finish_reads(l, error));
     TRY(remote_finish_reads(l, error));
     TRY(lane_wait(l, error));
+    TRY(rdma_finish_reads(l, error));
     const piece *pieces = BUFFER_ITEMS(l->pieces, piece);
     size_t count = BUFFER_COUNT(l->pieces, piece);
     if (l->engine->gpu) {
@@ -202,7 +204,7 @@ static tw_status fill_file(lane *l, const open_file *f, const part *parts, size_
 static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *error)
 {
     open_file *f = NULL;
-    const path_ops *path = &remote_path;
+    const path_ops *path = l->by_rdma ? &rdma_path : &remote_path;
     if (!l->route->dataset->ops->fetch) {
         TRY(open_next_file(l, parts, &f, error));
         TRY(l->route->dataset->ops->fill ? fill_file(l, f, parts, count, error) : TW_OK);
@@ -380,13 +382,35 @@ static tw_status run_and_mend(lane *l, size_t count, tw_error *error)
     return run(l, count, error);
 }
 
+/* A job that RDMA fails starts again: on a new connection, and then over HTTP. With the path forced,
+ * that only serves to name an object that is at fault, which a batch does not. */
+static tw_status run_or_fall_back(lane *l, size_t count, tw_error *error)
+{
+    tw_error cause;
+    tw_status status = TW_OK;
+    do {
+        release(l);
+        l->rdma_failed = false;
+        TRY(rdma_begin_job(l, error));
+        status = run_and_mend(l, count, &cause);
+    } while (l->rdma_failed && link_recover(&l->link, &l->route->rdma, &cause));
+    if (l->rdma_failed) {
+        release(l);
+        l->by_rdma = false;
+        TRY(run_and_mend(l, count, error));
+        error_prefix(&cause, "the path `rdma` has failed");
+        status = l->engine->path == TW_PATH_RDMA ? status : TW_OK;
+    }
+    return status == TW_OK ? TW_OK : error_copy(error, &cause);
+}
+
 tw_status engine_read(engine *e, unsigned lane_index, route *via, range *ranges, size_t count,
                       tw_error *error)
 {
     lane *l = &e->lanes[lane_index];
     l->route = via;
     l->ranges = ranges;
-    tw_status status = close_files(l, run_and_mend(l, count, error), error);
+    tw_status status = close_files(l, run_or_fall_back(l, count, error), error);
     /* After a failure, a gather may still be writing. */
     lane_wait(l, NULL);
     release(l);
@@ -396,6 +420,7 @@ tw_status engine_read(engine *e, unsigned lane_index, route *via, range *ranges,
 void lane_close(lane *l)
 {
     staged_close(l);
+    link_close(&l->link);
     if (l->engine->gpu) {
         direct_free(&l->scratch);
         gather_close(&l->gatherer);
@@ -406,4 +431,5 @@ void lane_close(lane *l)
     buffer_free(&l->needs);
     buffer_free(&l->pins);
     buffer_free(&l->remote_reads);
+    buffer_free(&l->window_spans);
 }

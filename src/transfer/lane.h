@@ -66,6 +66,13 @@ struct lane {
     direct_buffer scratch;
     size_t scratch_used;
 
+    /* `rdma` */
+    rdma_link link;
+    bool by_rdma; /* the job in hand */
+    bool rdma_failed;
+    buffer window_spans;
+    size_t window_used;
+
     /* `mapped`, outside the kept chunks */
     buffer pins;
     uint64_t pinned_bytes;
@@ -82,7 +89,7 @@ typedef struct path_ops {
                        tw_error *error);
 } path_ops;
 
-extern const path_ops mapped_path, staged_path, cached_path, gds_path, remote_path;
+extern const path_ops mapped_path, staged_path, cached_path, gds_path, remote_path, rdma_path;
 
 /* Finishes the queued reads, waits for the last gather, and starts the next. */
 tw_status lane_send(lane *l, tw_error *error);
@@ -105,6 +112,10 @@ tw_status staged_finish_reads(lane *l, tw_error *error);
 void staged_close(lane *l);
 
 tw_status remote_finish_reads(lane *l, tw_error *error);
+
+/* Sets `by_rdma`. */
+tw_status rdma_begin_job(lane *l, tw_error *error);
+tw_status rdma_finish_reads(lane *l, tw_error *error);
 
 tw_status gds_open_scratch(lane *l, tw_error *error);
 

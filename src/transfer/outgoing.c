@@ -73,8 +73,10 @@ static tw_status pack(const portion *p, buffer *list, uint64_t target, tw_error 
 {
     lane *l = &p->engine->lanes[p->lane];
     bool to_slot = target == 0;
-    TRY(to_slot || p->from->gpu_bytes < p->from->size ? staged_open_slot(l, error) : TW_OK);
-    target = to_slot ? l->slot.address : target;
+    bool needs_slot = !p->room.host && (to_slot || p->from->gpu_bytes < p->from->size);
+    TRY(needs_slot ? staged_open_slot(l, error) : TW_OK);
+    const shared_memory *slot = p->room.host ? &p->room : &l->slot;
+    target = to_slot ? slot->address : target;
     const run *r = run_at(p->from, p->start);
     for (uint64_t at = 0, size = 0; at < p->size; at += size) {
         r += p->start + at == r->offset + r->size;
@@ -82,8 +84,8 @@ static tw_status pack(const portion *p, buffer *list, uint64_t target, tw_error 
         uint64_t source = r->address + within;
         size = MIN(r->size - within, MIN(BLOCK_BYTES - at % BLOCK_BYTES, p->size - at));
         if (!r->on_gpu) {
-            memcpy(l->slot.host + at, pointer_to(source), size);
-            source = l->slot.address + at;
+            memcpy(slot->host + at, pointer_to(source), size);
+            source = slot->address + at;
         }
         if (source != target + at) {
             range fragment = {source, target + at, RANGE_IN_MEMORY, .size = (uint32_t)size,
@@ -91,7 +93,7 @@ static tw_status pack(const portion *p, buffer *list, uint64_t target, tw_error 
             buffer_append(list, &fragment, sizeof fragment);
         } else if (p->sums) {
             TRY(gather_fragments(p, list, target, error));
-            add_to_sum(p, at, crc32c(l->slot.host + at, size), size);
+            add_to_sum(p, at, crc32c(slot->host + at, size), size);
         }
     }
     return gather_fragments(p, list, target, error);

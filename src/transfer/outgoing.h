@@ -27,6 +27,9 @@ typedef struct portion {
     uint64_t start;
     uint64_t size;
     uint32_t *sums; /* NULL, or for the checksum of each block from `start` on */
+
+    /* If it has memory, this stands in for the slot, and the portion may be as large. */
+    shared_memory room;
 } portion;
 
 /* Where they are, if they lie together in host memory, aligned for direct I/O. Otherwise NULL. */

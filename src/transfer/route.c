@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/memory.h"
-#include "s3/session.h"
+#include "source/remote.h"
 
 #include <stdlib.h>
 
@@ -49,6 +49,9 @@ tw_status route_open(route *r, engine *e, const dataset *d, access_pattern patte
         return fail(error, TW_UNSUPPORTED,
                     "the paths `mapped` and `gds` need local files; S3's bytes take `staged`");
     }
+    /* A cache needs the bytes in host memory, and saves more than RDMA does. */
+    bool suits = e->path == TW_PATH_RDMA || (pattern != ACCESS_BUFFERED && !remote_has_cache(d));
+    TRY(rdma_plan_make(&r->rdma, e, suits ? remote_client(d) : NULL, d->bytes, error));
     for (unsigned i = 0; d->ops->fetch && i < e->lane_count; i++) {
         r->links[i] = (source_link){session_share(e->lane_count), {engine_is_cancelled, e}};
     }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/threads.h"
-#include "transfer/engine.h"
+#include "transfer/link.h"
 
 #define CHUNK_BYTES (64 * MIB)
 
@@ -39,6 +39,7 @@ struct route {
     size_t *first_chunk; /* of each file, and past the last */
 
     source_link links[THREADS_MAX]; /* each lane's, to a remote dataset */
+    rdma_plan rdma;
 };
 
 /* Zeros may be closed too. */

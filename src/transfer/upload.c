@@ -1,9 +1,13 @@
 /* Writes an object to S3. Each lane sends one part at a time, over a connection of its own. */
+#include "base/crc32c.h"
 #include "base/threads.h"
 #include "s3/change.h"
+#include "store/object.h"
 #include "store/url.h"
 #include "transfer/lane.h"
 #include "transfer/outgoing.h"
+
+#include <stdlib.h>
 
 #define UPLOAD_PART_BYTES (16 * MIB)
 
@@ -13,6 +17,7 @@ typedef struct uploader {
     const outgoing *from;
     uint64_t part_bytes;
     s3_upload upload;
+    rdma_plan rdma;
 
     /* Each lane's. */
     s3_session *sessions[THREADS_MAX];
@@ -43,6 +48,80 @@ static tw_status take_part(uploader *u, portion whole, slice *data, tw_error *er
     return body->failed ? fail_memory(error) : TW_OK;
 }
 
+typedef struct sending {
+    uploader *uploader;
+    size_t number;
+    s3_bytes bytes;
+} sending;
+
+static tw_status put(void *context, s3_session *s, s3_windowed *windowed, tw_error *error)
+{
+    sending *one = context;
+    s3_upload *u = &one->uploader->upload;
+    one->bytes.windowed = windowed;
+    return u->part_count > 1 ? upload_part(s, u, one->number, one->bytes, error)
+                             : s3_put(s, u->key, one->bytes, error);
+}
+
+/* Brings a part together in the window, and sums it on the way. */
+static tw_status fill_window(portion whole, shared_memory window, uint32_t *crc, tw_error *error)
+{
+    uint32_t *sums = calloc(block_count(whole.size), sizeof *sums);
+    tw_status status = sums ? TW_OK : fail_memory(error);
+    uint64_t step = window.host ? whole.size : whole.engine->slot_bytes;
+    for (uint64_t at = 0; status == TW_OK && at < whole.size; at += step) {
+        portion p = whole;
+        p.start += at;
+        p.size = MIN(whole.size - at, step);
+        p.sums = sums + at / BLOCK_BYTES;
+        p.room = window;
+        status = portion_pack(&p, window.address + at, error);
+    }
+    *crc = 0;
+    for (uint64_t at = 0; status == TW_OK && at < whole.size; at += BLOCK_BYTES) {
+        *crc = crc32c_join(*crc, sums[at / BLOCK_BYTES], MIN(whole.size - at, BLOCK_BYTES));
+    }
+    free(sums);
+    return status;
+}
+
+/* Leaves `*sent` false for HTTP to take the part. */
+static tw_status send_by_rdma(uploader *u, portion whole, size_t number, bool *sent,
+                              tw_error *error)
+{
+    rdma_link *k = &u->engine->lanes[whole.lane].link;
+    s3_session *s = u->sessions[whole.lane];
+    tw_error cause;
+    do {
+        bool ready = false;
+        TRY(link_prepare(k, &u->rdma, s, u->part_bytes, &ready, error));
+        if (!ready) {
+            return TW_OK;
+        }
+        sending one = {u, number, {.by_crc = true}};
+        TRY(fill_window(whole, k->window, &one.bytes.crc, error));
+        *sent = link_request(k, s, whole.size, put, &one, &cause) == TW_OK;
+    } while (!*sent && cause.status != TW_CANCELLED && link_recover(k, &u->rdma, &cause));
+    if (*sent) {
+        link_count(k, whole.size);
+    }
+    bool final = !*sent && (cause.status == TW_CANCELLED || u->engine->path == TW_PATH_RDMA);
+    return final ? error_copy(error, &cause) : TW_OK;
+}
+
+static tw_status send_portion(uploader *u, portion whole, size_t number, tw_error *error)
+{
+    bool sent = false;
+    TRY(u->rdma.client && whole.size > 0 ? send_by_rdma(u, whole, number, &sent, error) : TW_OK);
+    if (!sent) {
+        sending one = {u, number};
+        TRY(take_part(u, whole, &one.bytes.data, error));
+        TRY(put(&one, u->sessions[whole.lane], NULL, error));
+        u->engine->moved_bytes[u->engine->gpu ? COUNT_STAGED : COUNT_HOST] += whole.size;
+    }
+    return TW_OK;
+}
+
 static tw_status send_part(void *context, unsigned worker, size_t number, tw_error *error)
 {
     uploader *u = context;
@@ -50,26 +129,24 @@ static tw_status send_part(void *context, unsigned worker, size_t number, tw_err
     TRY(engine_is_cancelled(e) ? fail_cancelled(error) : open_session(u, worker, error));
     uint64_t start = number * u->part_bytes;
     portion whole = {e, worker, u->from, start, MIN(u->from->size - start, u->part_bytes)};
-    slice data;
     gpu_enter(e->gpu);
-    tw_status status = take_part(u, whole, &data, error);
+    tw_status status = send_portion(u, whole, number, error);
     gpu_leave(e->gpu);
-    TRY(status);
-    s3_session *s = u->sessions[worker];
-    TRY(u->upload.part_count > 1 ? upload_part(s, &u->upload, number, data, error)
-                                 : s3_put(s, u->upload.key, data, error));
-    e->moved_bytes[e->gpu ? COUNT_STAGED : COUNT_HOST] += data.size;
-    return TW_OK;
+    return status;
 }
 
+/* The server's first reply says whether it offers RDMA, so `auto` sends a single part by HTTP. */
 static tw_status send_parts(uploader *u, tw_error *error)
 {
+    const engine *e = u->engine;
+    size_t count = u->upload.part_count;
     TRY(open_session(u, 0, error));
-    tw_status status = upload_begin(u->sessions[0], &u->upload, error);
-    if (status == TW_OK) {
-        status = parallel_for(u->upload.part_count, u->engine->lane_count, send_part, u, error);
-    }
-    return upload_end(u->sessions[0], &u->upload, status, error);
+    tw_status status = count > 1 ? upload_begin(u->sessions[0], &u->upload, error) : TW_OK;
+    status = status ? status : rdma_plan_make(&u->rdma, e, u->client, u->from->size, error);
+    uint64_t windows = u->rdma.client ? engine_spare_bytes(e) / u->part_bytes : e->lane_count;
+    unsigned lanes = (unsigned)clamp(windows, 1, e->lane_count);
+    status = status ? status : parallel_for(MAX(count, 1), lanes, send_part, u, error);
+    return count > 1 ? upload_end(u->sessions[0], &u->upload, status, error) : status;
 }
 
 tw_status upload(engine *e, s3_client *client, slice key, const outgoing *from, tw_error *error)
@@ -82,7 +159,7 @@ tw_status upload(engine *e, s3_client *client, slice key, const outgoing *from, 
     uint64_t part_bytes = MAX(align_up(divide_up(from->size, PARTS_MAX), MIB), UPLOAD_PART_BYTES);
     uploader u = {
         e, client, from, part_bytes, {key, from->size, divide_up(from->size, part_bytes)}};
-    tw_status status = u.upload.part_count > 1 ? send_parts(&u, error) : send_part(&u, 0, 0, error);
+    tw_status status = send_parts(&u, error);
     for (size_t i = 0; i < THREADS_MAX; i++) {
         session_close(u.sessions[i]);
         buffer_free(&u.bodies[i]);

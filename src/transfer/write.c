@@ -213,6 +213,7 @@ tw_status transfer_write(tw_transfer *t, const char *address, const outgoing *fr
     TRY(stored   ? url_parse_object(address, &name, error)
         : remote ? TW_OK
                  : path_check(address, error));
+    TRY(remote ? TW_OK : rdma_plan_make(&(rdma_plan){0}, &t->engine, NULL, 0, error));
     s3_client *client = NULL;
     TRY(remote ? s3_open_object(address, &client, &name.key, error) : TW_OK);
     run r = {.engine = &t->engine, .from = from, .size = from->size};

@@ -278,7 +278,7 @@ def test_ctrl_c_leaves_no_file(store, tmp_path):
     [
         (["missing"], "missing: No such file"),
         (["/dev/null"], "neither a file nor a folder"),
-        (["s3://bucket/"], "tensorwell feed"),
+        (["s3://bucket/", "--bench"], "tensorwell feed"),
         (["tw://bucket/"], "no store"),
         (["--device", "tpu"], "expected cpu, cuda"),
         (["--root", "missing"], "no folder"),

@@ -12,7 +12,7 @@ from support import ROOT, varied_files, write_tree
 # A folder may use only folders on lower rows.
 ROWS = [
     ["base"],
-    ["gpu", "s3"],
+    ["gpu", "rdma", "s3"],
     ["store"],
     ["source"],
     ["transfer"],

@@ -1,4 +1,4 @@
-/* Loading one of NVIDIA's libraries at run time, into a struct of function pointers. */
+/* Loading a library at run time, into a struct of function pointers. */
 #pragma once
 
 #include "base/error.h"
