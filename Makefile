@@ -16,8 +16,8 @@ WHEEL = $(shell python3 -m pip show tensorwell >/dev/null 2>&1 && echo installed
 GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh test torch && $(IN_VENV))
 
 .NOTPARALLEL:
-.PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-gpu lint format bench \
-	bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+.PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-gpu \
+	lint format bench bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -53,7 +53,7 @@ test-python: all sanitized
 	@tools/setup.sh model
 	@cmake --build build/sanitized --target cli fakes
 	$(IN_VENV) pytest -q -n auto --maxprocesses 4 --dist loadfile \
-		--ignore-glob '*/test_gpu_*' --ignore-glob '*/test_torch*'
+		--ignore-glob '*/test_gpu_*' --ignore-glob '*/test_torch*' --ignore-glob '*/test_verbs*'
 
 test-torch: all
 	@$(IN_VENV) tools/with_cpu_torch.sh -m pytest -q tests/python/test_torch*.py
@@ -62,6 +62,10 @@ test-cluster: all sanitized
 	@tools/setup.sh cluster
 	@cmake --build build/sanitized --target cli
 	$(IN_VENV) pytest -q --ceph tests/python/test_shared*.py
+
+test-verbs: all
+	@tools/setup.sh test verbs
+	$(IN_VENV) pytest -q tests/python/test_verbs.py
 
 test-gpu:
 	$(GPU_SETUP) python3 -m pytest -q tests/python/test_gpu_*.py
@@ -84,7 +88,8 @@ bench: all
 	@cmake --build build/release --target read_files fill_store
 	$(IN_VENV) python bench/cpu.py
 	$(IN_VENV) python bench/scale.py
-	@$(MAKE) --no-print-directory bench-server bench-remote bench-shared bench-replay bench-fleet
+	@$(MAKE) --no-print-directory bench-server bench-remote bench-shared bench-rdma bench-replay \
+		bench-fleet
 
 bench-fleet: all
 	@tools/setup.sh statistics
@@ -109,6 +114,10 @@ bench-shared: all
 	@cmake --build build/release --target fill_store
 	$(IN_VENV) python bench/shared.py
 
+bench-rdma: all
+	@tools/setup.sh bench
+	$(IN_VENV) python bench/rdma.py cpu
+
 bench-replay: all
 	@cmake --build build/release --target replay_server
 	$(IN_VENV) python bench/replay.py
@@ -124,6 +133,7 @@ bench-gpu:
 	$(GPU_SETUP) python3 bench/images.py
 	$(GPU_SETUP) python3 bench/weights.py
 	$(GPU_SETUP) python3 bench/checkpoints.py
+	$(GPU_SETUP) python3 bench/rdma.py
 	$(GPU_SETUP) python3 bench/mark.py
 
 wheel:

@@ -131,10 +131,10 @@ def running(
 
 
 @contextmanager
-def tensorwell(folder: Path, *options: str, one_core: bool = True) -> Iterator[Server]:
+def tensorwell(folder: Path, *options: str, one_core: bool = True, **more) -> Iterator[Server]:
     (port,) = free_ports(1)
     command = ["tensorwell", "serve", "--store", folder / "store", "--listen", f"127.0.0.1:{port}"]
-    keys = {"TENSORWELL_ACCESS_KEY": ACCESS_KEY, "TENSORWELL_SECRET_KEY": SECRET_KEY}
+    keys = {"TENSORWELL_ACCESS_KEY": ACCESS_KEY, "TENSORWELL_SECRET_KEY": SECRET_KEY} | more
     with running("Tensorwell", port, folder, [*command, *options], one_core, **keys) as server:
         until_it_works(lambda: server.ask("PUT"))
         yield server

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, and says what it installs.
-# usage: setup.sh build|demo|test|cluster|model|bench|statistics|torch|lint|wheel...
+# usage: setup.sh build|demo|test|cluster|verbs|model|bench|statistics|torch|lint|wheel...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,14 +18,15 @@ for group in "$@"; do
         ;;
     demo) system+=(dataset-fashion-mnist) ;;
     test)
-        system+=(libcmocka-dev dataset-fashion-mnist openssl chromium)
+        system+=(libcmocka-dev dataset-fashion-mnist openssl chromium iproute2)
         # s3fs needs an older boto3 than the latest, and pip does not find one that fits by itself.
         python+=(pytest pytest-xdist hypothesis boto3==1.43.117 aiobotocore==3.10.0 s3fs==2026.9.0 awscrt
             pyarrow prometheus-client pillow safetensors ml_dtypes)
         ;;
     cluster) system+=(ceph-mon ceph-osd radosgw) ;;
+    verbs) system+=(qemu-system-x86 busybox-static kmod) ;;
     model) python+=(gguf huggingface_hub safetensors ml_dtypes) ;;
-    bench) system+=(wrk nginx-light) ;;
+    bench) system+=(wrk nginx-light ucx-utils) ;;
     statistics) python+=(statsmodels diptest) ;;
     torch) python+=(torch torchvision scikit-image transformers) ;;
     lint)

@@ -137,7 +137,8 @@ const command doctor_command = {
     "doctor",
     "Say whether data can reach the GPU directly, and what to fix",
     "[PATH]",
-    "PATH is a folder, a file, or a tw:// or s3:// address, and the working folder by default. The exit "
+    "PATH is a folder, a file, or a tw:// or s3:// address, and the working folder by default. The "
+    "exit "
     "status is 0 if the path is direct, 1 if it is not, and 3 if that is unknown.\n\n"
     "Example:\n  tensorwell doctor /mnt/data\n  tensorwell doctor /mnt/data/train --bench "
     "--dataset",

@@ -1,8 +1,8 @@
 /* The CUDA driver's functions. Only this folder includes NVIDIA's headers. */
 #pragma once
 
-#include "gpu/gpu.h"
 #include "base/library.h"
+#include "gpu/gpu.h"
 
 #include <cuda.h>
 

@@ -25,7 +25,8 @@ typedef struct exam {
     json_t *record;
     card_list cards;
 
-    char path[PATH_MAX];   /* absolute and free of links; a store's folder for tw://; empty for s3:// */
+    char path[PATH_MAX]; /* absolute and free of links; a store's folder for tw://; empty for s3://
+                          */
     char folder[PATH_MAX]; /* that, or the folder that it is in */
 
     /* Found by doctor_check_storage. */

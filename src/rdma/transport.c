@@ -59,7 +59,7 @@ rdma_transport rdma_transport_parse(slice text)
         chosen.is_local |= local;
         if (use_of(name, line) < best) {
             best = use_of(name, line);
-            chosen.kind = local                                         ? RDMA_SHM
+            chosen.kind = local                                       ? RDMA_SHM
                           : starts_with_any(name, "rc_ dc_ ud_ srd/") ? RDMA_VERBS
                                                                       : RDMA_TCP;
             snprintf(chosen.name, sizeof chosen.name, "%.*s", (int)(path - name.data), name.data);

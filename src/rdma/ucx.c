@@ -18,10 +18,14 @@
 #define DEVICES "/sys/class/infiniband/"
 #define OLDEST_MINOR 12
 
+/* UCX tests each release against those from this one on. 1.13 and 1.22 misread each other. */
+#define OLDEST_MIXING_MINOR 14
+
 ucx_functions ucx;
 
 static pthread_once_t load_once = PTHREAD_ONCE_INIT;
 static tw_error load_outcome;
+static pid_t loading_process;
 static _Thread_local char complaint[256];
 
 static pthread_mutex_t domains_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -44,9 +48,10 @@ static const struct {
     {"UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "64K"},
 };
 
-static ucs_log_func_rc_t
-    keep_complaint(const char *file, unsigned line, const char *function, ucs_log_level_t level,
-                   const ucs_log_component_config_t *component, const char *format, va_list values)
+static ucs_log_func_rc_t keep_complaint(const char *file, unsigned line, const char *function,
+                                        ucs_log_level_t level,
+                                        const ucs_log_component_config_t *component,
+                                        const char *format, va_list values)
 {
     vsnprintf(complaint, sizeof complaint, format, values);
     return UCS_LOG_FUNC_RC_STOP;
@@ -62,6 +67,24 @@ tw_status ucx_check(ucs_status_t status, const char *action, tw_error *error)
     return status == UCS_OK ? TW_OK : TW_IO;
 }
 
+unsigned rdma_release(void)
+{
+    unsigned numbers[3] = {0};
+    ucx.ucp_get_version(&numbers[0], &numbers[1], &numbers[2]);
+    return numbers[1];
+}
+
+tw_status rdma_check_release(uint64_t theirs, tw_error *error)
+{
+    if (theirs != rdma_release() && MIN(theirs, rdma_release()) < OLDEST_MIXING_MINOR) {
+        return fail(
+            error, TW_UNSUPPORTED,
+            "the server has UCX 1.%u and this machine 1.%u; before 1.%d, they must be equal",
+            (unsigned)theirs, rdma_release(), OLDEST_MIXING_MINOR);
+    }
+    return TW_OK;
+}
+
 /* On loading, UCX takes SIGHUP and the signals of a crash, and it logs to standard output. That is
  * undone, unless the program has loaded it for its own use. */
 static void load(void)
@@ -73,9 +96,11 @@ static void load(void)
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
         sigaction(signals[i], NULL, &actions[i]);
     }
+    loading_process = getpid();
     bool ours = !dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD);
     if (library_load(LIBRARY, symbols, COUNT_OF(symbols), &ucx, &load_outcome) != TW_OK) {
-        error_prefix(&load_outcome, "UCX is missing; install libucx0, or put it on LD_LIBRARY_PATH");
+        error_prefix(&load_outcome,
+                     "UCX is missing; install libucx0, or put it on LD_LIBRARY_PATH");
         return;
     }
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
@@ -86,12 +111,9 @@ static void load(void)
         library_load(LIBRARY, &(library_symbol){"ucs_log_push_handler"}, 1, &push, NULL) == TW_OK) {
         push(keep_complaint);
     }
-    slice version = slice_of(ucx.ucp_get_version_string());
-    uint64_t minor = 0;
-    if (text_skip(&version, "1.") && text_number(text_cut(&version, '.'), &minor) &&
-        minor < OLDEST_MINOR) {
-        error_set(&load_outcome, TW_UNSUPPORTED, "UCX %s is too old; 1.%d or newer is needed",
-                  ucx.ucp_get_version_string(), OLDEST_MINOR);
+    if (rdma_release() < OLDEST_MINOR) {
+        error_set(&load_outcome, TW_UNSUPPORTED, "UCX 1.%u is too old; 1.%d or newer is needed",
+                  rdma_release(), OLDEST_MINOR);
     }
 }
 
@@ -160,18 +182,17 @@ static tw_status start(rdma_domain *d, tw_error *error)
     return TW_OK;
 }
 
-/* The child of a fork cannot use its parent's. */
 static tw_status find_or_start(const char *devices, rdma_domain **opened, tw_error *error)
 {
     for (rdma_domain *d = domains; d; d = d->next) {
-        if (d->process == getpid() && strcmp(d->devices, devices) == 0) {
+        if (strcmp(d->devices, devices) == 0) {
             *opened = d;
             return TW_OK;
         }
     }
     rdma_domain *d = malloc(sizeof *d);
     TRY(d ? TW_OK : fail_memory(error));
-    *d = (rdma_domain){.process = getpid(), .next = domains};
+    *d = (rdma_domain){.next = domains};
     snprintf(d->devices, sizeof d->devices, "%s", devices);
     if (start(d, error) != TW_OK) {
         free(d);
@@ -185,6 +206,10 @@ tw_status rdma_open(const char *host, rdma_domain **opened, tw_error *error)
 {
     pthread_once(&load_once, load);
     TRY(load_outcome.status == TW_OK ? TW_OK : error_copy(error, &load_outcome));
+    if (loading_process != getpid()) {
+        return fail(error, TW_UNSUPPORTED,
+                    "UCX does not survive a fork; start this process by `spawn` instead");
+    }
     buffer devices = {0};
     if (!getenv("UCX_NET_DEVICES")) {
         list_devices(host, &devices);

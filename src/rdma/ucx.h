@@ -10,7 +10,7 @@
 #define UCX_FUNCTIONS(X)                                                                           \
     X(ucp_config_modify) X(ucp_config_read) X(ucp_config_release) X(ucp_conn_request_query)        \
     X(ucp_context_query) X(ucp_ep_close_nbx) X(ucp_ep_create) X(ucp_ep_flush_nbx)                  \
-    X(ucp_ep_print_info) X(ucp_ep_rkey_unpack) X(ucp_get_nbx) X(ucp_get_version_string)            \
+    X(ucp_ep_print_info) X(ucp_ep_rkey_unpack) X(ucp_get_nbx) X(ucp_get_version)                   \
     X(ucp_init_version) X(ucp_listener_create) X(ucp_listener_destroy) X(ucp_listener_query)       \
     X(ucp_listener_reject) X(ucp_mem_map) X(ucp_mem_query) X(ucp_mem_unmap) X(ucp_put_nbx)         \
     X(ucp_request_check_status) X(ucp_request_free) X(ucp_rkey_buffer_release) X(ucp_rkey_destroy) \
@@ -29,7 +29,6 @@ struct rdma_domain {
     ucp_context_h context;
     bool reaches_gpu;
     char devices[1024];
-    pid_t process;
     rdma_domain *next;
 };
 

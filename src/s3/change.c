@@ -144,7 +144,10 @@ tw_status upload_part(s3_session *s, s3_upload *u, size_t part, s3_bytes bytes, 
 {
     char number[24];
     snprintf(number, sizeof number, "%zu", part + 1);
-    change c = {"PUT", u->key, {{SLICE("partNumber"), slice_of(number)}, id_of(u)}, 2,
+    change c = {"PUT",
+                u->key,
+                {{SLICE("partNumber"), slice_of(number)}, id_of(u)},
+                2,
                 .proof = &u->etags[part]};
     return send_bytes(s, c, bytes, error);
 }

@@ -30,7 +30,6 @@
     X(InvalidPartOrder, 400, "The list of parts was not in ascending order. Parts must be "        \
       "ordered by part number.")                                                                   \
     X(InvalidRange, 416, "The requested range is not satisfiable")                                 \
-    X(InvalidRdmaToken, 400, "The RDMA token is unknown, expired, in use, or another key's.")      \
     X(InvalidRequest, 400, "Invalid Request")                                                      \
     X(InvalidTag, 400, "The tag provided was not a valid tag.")                                    \
     X(InvalidURI, 400, "Couldn't parse the specified URI.")                                        \
@@ -51,6 +50,7 @@
     X(NotImplemented, 501, "A header you provided implies functionality that is not implemented")  \
     X(PreconditionFailed, 412, "At least one of the pre-conditions you specified did not hold")    \
     X(RdmaFailed, 409, "The bytes could not be moved by RDMA.")                                    \
+    X(RdmaNotConnected, 400, "The RDMA token is unknown, expired, in use, or another key's.")      \
     X(RequestHeaderSectionTooLarge, 400, "Your request header section exceeds the maximum "        \
       "allowed size.")                                                                             \
     X(RequestTimeTooSkewed, 403, "The difference between the request time and the current time "   \

@@ -291,7 +291,7 @@ s3_code passage_open(request *r)
         return refuse(r, S3_InvalidArgument, "The rdma parameter names no token and window");
     }
     hold_client(r, p);
-    CHECK(p->client ? S3_OK : S3_InvalidRdmaToken);
+    CHECK(p->client ? S3_OK : S3_RdmaNotConnected);
     CHECK(request_charge(r, STAGE_BYTES) ? S3_OK : S3_SlowDown);
     return p->stage ? S3_OK : make_stage(r, p);
 }

@@ -1,4 +1,5 @@
-/* The server's side of RDMA: threads that each have a UCX worker, and the clients connected to them.
+/* The server's side of RDMA: threads that each have a UCX worker, and the clients connected to
+ * them.
  *
  * Only the server starts a put or a get, and only between a client's window and a stage, which is a
  * buffer of its own that no key is ever made for. A mover waits for no disk and no client: readers
@@ -23,8 +24,8 @@ typedef struct passage {
     struct client *client;
     stage *stage;
 
-    /* A step that goes on ON_MOVER first has `staged` bytes moved, to or from `moved` in the window.
-     * The next step then runs at `then`. */
+    /* A step that goes on ON_MOVER first has `staged` bytes moved, to or from `moved` in the
+     * window. The next step then runs at `then`. */
     bool puts;
     size_t staged;
     uint64_t moved;

@@ -24,7 +24,8 @@ s3_code connect_rdma(request *r)
     unsigned port = 0;
     CHECK(movers_invite(r, &token, &port));
     reply_header_word(r, "Content-Type", "text/plain");
-    buffer_printf(&r->reply.body, "%d %u %" PRIu64, RDMA_VERSION, port, token);
+    buffer_printf(&r->reply.body, "%d %u %" PRIu64 " %u", RDMA_VERSION, port, token,
+                  rdma_release());
     return S3_OK;
 }
 

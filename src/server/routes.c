@@ -137,7 +137,8 @@ const operation *route_find(const request *r)
 
 static bool takes_rdma(const request *r)
 {
-    return r->server->movers && (r->operation->body == BODY_OBJECT || r->operation->run == read_batch);
+    return r->server->movers &&
+           (r->operation->body == BODY_OBJECT || r->operation->run == read_batch);
 }
 
 /* A change refuses all that it does not know: PUT ?something must never replace the object. */

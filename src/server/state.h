@@ -2,7 +2,8 @@
  *
  * The main thread accepts connections and deals them to the loops, one for each core. A loop does
  * all that needs no wait. The rest goes to the readers (cold bytes, listings), the writers (large
- * bodies, copies), the committer or the movers (RDMA), and comes back. The janitor looks after the store. */
+ * bodies, copies), the committer or the movers (RDMA), and comes back. The janitor looks after the
+ * store. */
 #pragma once
 
 #include "base/task.h"

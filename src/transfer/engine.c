@@ -26,8 +26,8 @@ tw_status path_parse(const char *name, tw_path *path, tw_error *error)
             return TW_OK;
         }
     }
-    return fail(error, TW_INVALID, "the path is \"%s\"; expected auto, mapped, staged, gds, rdma or host",
-                name);
+    return fail(error, TW_INVALID,
+                "the path is \"%s\"; expected auto, mapped, staged, gds, rdma or host", name);
 }
 
 static tw_status start_cufile(engine *e, tw_error *error)

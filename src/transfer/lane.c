@@ -382,8 +382,8 @@ static tw_status run_and_mend(lane *l, size_t count, tw_error *error)
     return run(l, count, error);
 }
 
-/* A job that RDMA fails starts again: on a new connection, and then over HTTP. With the path forced,
- * that only serves to name an object that is at fault, which a batch does not. */
+/* A job that RDMA fails starts again: on a new connection, and then over HTTP. With the path
+ * forced, that only serves to name an object that is at fault, which a batch does not. */
 static tw_status run_or_fall_back(lane *l, size_t count, tw_error *error)
 {
     tw_error cause;

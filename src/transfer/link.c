@@ -16,6 +16,9 @@
 #define NEVER INT64_MAX
 #define POLL_MS 20
 
+/* The first may meet a connection that has expired, and the second a server that is going. */
+#define ATTEMPTS 3
+
 static bool variable_is(const char *name, const char *value)
 {
     const char *text = text_variable(name);
@@ -114,7 +117,7 @@ static void disconnect(rdma_link *k)
 }
 
 typedef struct invitation {
-    uint64_t version, port, token;
+    uint64_t version, port, token, release;
     char server[RDMA_HOST_BYTES];
     char own[RDMA_HOST_BYTES];
 } invitation;
@@ -139,7 +142,7 @@ static tw_status take_invitation(void *context, s3_call *c, tw_status outcome, t
     snprintf(to->own, sizeof to->own, "%s", hosts[1]);
     return text_number(text_cut(&text, ' '), &to->version) && to->version == RDMA_VERSION &&
                    text_number(text_cut(&text, ' '), &to->port) && to->port <= UINT16_MAX &&
-                   text_number(text, &to->token)
+                   text_number(text_cut(&text, ' '), &to->token) && text_number(text, &to->release)
                ? TW_OK
                : fail(error, TW_UNSUPPORTED,
                       "the server does not speak version %d of the RDMA exchange", RDMA_VERSION);
@@ -150,6 +153,7 @@ static tw_status connect_link(rdma_link *k, s3_session *s, tw_error *error)
     invitation to = {0};
     TRY(session_run(s, &(s3_work){1, ask_for_invitation, take_invitation, &to}, error));
     TRY(rdma_open(to.own, &k->domain, error));
+    TRY(rdma_check_release(to.release, error));
     k->process = getpid();
     k->token = to.token;
     TRY(rdma_worker_open(&k->worker, k->domain, to.token, error));
@@ -182,7 +186,6 @@ static tw_status prepare(rdma_link *k, s3_session *s, uint64_t size, tw_error *e
     const char *url = session_client(s)->url ? session_client(s)->url : "AWS";
     if (!slice_is(buffer_slice(&k->endpoint), url)) {
         disconnect(k);
-        k->proven = false;
         TRY(connect_link(k, s, error));
         buffer_set(&k->endpoint, slice_of(url));
     }
@@ -202,6 +205,9 @@ tw_status link_prepare(rdma_link *k, rdma_plan *plan, s3_session *s, uint64_t si
     }
     tw_error cause;
     tw_status status = prepare(k, s, size, &cause);
+    for (int i = 1; i < ATTEMPTS && status == TW_IO && k->peer.failure; i++) {
+        status = prepare(k, s, size, &cause);
+    }
     *ready = status == TW_OK;
     if (status == TW_OK || status == TW_CANCELLED) {
         return *ready ? TW_OK : error_copy(error, &cause);
@@ -238,9 +244,9 @@ tw_status link_request(rdma_link *k, s3_session *s, uint64_t size, link_fn *requ
 
 bool link_recover(rdma_link *k, rdma_plan *plan, const tw_error *cause)
 {
-    bool again = k->proven;
     disconnect(k);
-    k->proven = false;
+    k->failures = (k->failures + 1) % ATTEMPTS;
+    bool again = k->failures > 0;
     if (!again && k->engine->path != TW_PATH_RDMA) {
         close_window(k, true);
         tw_error reason = *cause;
@@ -255,7 +261,7 @@ void link_count(rdma_link *k, uint64_t bytes)
     static const counter counters[] = {
         [RDMA_TCP] = COUNT_UCX_TCP, [RDMA_SHM] = COUNT_UCX_SHM, [RDMA_VERBS] = COUNT_RDMA};
     engine *e = k->engine;
-    k->proven = true;
+    k->failures = 0;
     e->moved_bytes[counters[k->transport.kind]] += bytes;
     pthread_mutex_lock(&e->mutex);
     memcpy(e->ucx_transport, k->transport.name, sizeof e->ucx_transport);

@@ -1,8 +1,9 @@
 /* A lane's RDMA connection to a Tensorwell server, and its window.
  *
  * The server is told of no memory but the window, which is the lane's own. Bytes reach the user's
- * memory from there, once the server has answered and they are verified. So no server, however late,
- * can write into what has been handed back. A window whose request got no answer is given up. */
+ * memory from there, once the server has answered and they are verified. So no server, however
+ * late, can write into what has been handed back. A window whose request got no answer is given up.
+ */
 #pragma once
 
 #include "rdma/rdma.h"
@@ -27,7 +28,7 @@ typedef struct rdma_link {
 
     buffer endpoint; /* the server's URL; empty without a connection */
     uint64_t token;
-    bool proven; /* it has carried a request */
+    unsigned failures; /* in a row */
     rdma_domain *domain;
     rdma_worker worker;
     rdma_peer peer;

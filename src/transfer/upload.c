@@ -116,6 +116,8 @@ static tw_status send_portion(uploader *u, portion whole, size_t number, tw_erro
     if (!sent) {
         sending one = {u, number};
         TRY(take_part(u, whole, &one.bytes.data, error));
+        one.bytes.by_crc = u->client->is_tensorwell;
+        one.bytes.crc = one.bytes.by_crc ? crc32c(one.bytes.data.data, whole.size) : 0;
         TRY(put(&one, u->sessions[whole.lane], NULL, error));
         u->engine->moved_bytes[u->engine->gpu ? COUNT_STAGED : COUNT_HOST] += whole.size;
     }

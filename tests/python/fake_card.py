@@ -24,7 +24,8 @@ class FakeCard:
         (self.folder / library).touch()
 
     def start(self, *words, traits=""):
-        names = {"LD_LIBRARY_PATH": str(self.folder), "FAKE_CARD": traits, **self.environment}
+        libraries = f"{self.folder}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
+        names = {"LD_LIBRARY_PATH": libraries, "FAKE_CARD": traits, **self.environment}
         return subprocess.Popen(
             [SANITIZED, "--store", self.store, *map(str, words)],
             env=os.environ | names,

@@ -100,14 +100,14 @@ def call(name, *arguments):
 
 
 @contextmanager
-def plain_server(store, monkeypatch):
+def plain_server(store, monkeypatch, *options, **variables):
     """Makes a store what s3:// means, for the tests that run without boto3."""
     for name in "TENSORWELL_ACCESS_KEY", "AWS_ACCESS_KEY_ID":
         monkeypatch.setenv(name, "test")
     for name in "TENSORWELL_SECRET_KEY", "AWS_SECRET_ACCESS_KEY":
         monkeypatch.setenv(name, "a secret for tests")
-    command = store.command("serve", "--json", "--listen", "127.0.0.1:0")
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    command = store.command("serve", "--json", "--listen", "127.0.0.1:0", *options)
+    with subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE) as process:
         try:
             monkeypatch.setenv("AWS_ENDPOINT_URL", json.loads(process.stdout.readline())["url"])
             yield

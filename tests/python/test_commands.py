@@ -225,7 +225,13 @@ def test_feed_reports_what_it_moved(corpus):
     result = corpus.store.json(*words, "--shuffle", "blocks", "--memory-budget", "0.1 gb")
     total = 2 * sum(map(len, corpus.files.values()))
     assert (result["samples"], result["batches"], result["bytes"]) == (12_000, 12, total)
-    assert result["paths"] == {"host": total, "mapped": 0, "staged": 0, "gds": 0, "gds-compat": 0}
+    assert result["paths"] == {
+        "host": total,
+        "mapped": 0,
+        "staged": 0,
+        "gds": 0,
+        "gds-compat": 0,
+    } | dict.fromkeys(["rdma", "ucx-tcp", "ucx-shm"], 0)
     assert corpus.store.json(*words, "--step-time", "0.02")["seconds"] >= 0.2
     assert b"12000 in 12 batches" in corpus.store.run(*words).stdout
 

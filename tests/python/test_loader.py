@@ -101,7 +101,13 @@ def test_statistics(corpus):
     stats = loader.stats()
     total = sum(map(len, corpus.files.values()))
     assert (stats["samples"], stats["batches"], stats["bytes"]) == (6000, 60, total)
-    assert stats["paths"] == {"host": total, "mapped": 0, "staged": 0, "gds": 0, "gds-compat": 0}
+    assert stats["paths"] == {
+        "host": total,
+        "mapped": 0,
+        "staged": 0,
+        "gds": 0,
+        "gds-compat": 0,
+    } | dict.fromkeys(["rdma", "ucx-tcp", "ucx-shm"], 0)
     assert stats["samples_per_second"] == pytest.approx(6000 / stats["seconds"])
     assert 0 <= stats["wait_share"] <= 1
     assert stats["cpu_seconds"] > 0
