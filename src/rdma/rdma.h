@@ -22,9 +22,8 @@ tw_status rdma_open(const char *host, rdma_domain **opened, tw_error *error);
 
 bool rdma_reaches_gpu(const rdma_domain *d);
 
-/* Once a domain has opened: the N of UCX 1.N, and whether it understands a server's. */
+/* Once a domain has opened: the N of UCX 1.N. */
 unsigned rdma_release(void);
-tw_status rdma_check_release(uint64_t theirs, tw_error *error);
 
 /* ---- Registered memory ---- */
 

@@ -18,9 +18,6 @@
 #define DEVICES "/sys/class/infiniband/"
 #define OLDEST_MINOR 12
 
-/* UCX tests each release against those from this one on. 1.13 and 1.22 misread each other. */
-#define OLDEST_MIXING_MINOR 14
-
 ucx_functions ucx;
 
 static pthread_once_t load_once = PTHREAD_ONCE_INIT;
@@ -72,17 +69,6 @@ unsigned rdma_release(void)
     unsigned numbers[3] = {0};
     ucx.ucp_get_version(&numbers[0], &numbers[1], &numbers[2]);
     return numbers[1];
-}
-
-tw_status rdma_check_release(uint64_t theirs, tw_error *error)
-{
-    if (theirs != rdma_release() && MIN(theirs, rdma_release()) < OLDEST_MIXING_MINOR) {
-        return fail(
-            error, TW_UNSUPPORTED,
-            "the server has UCX 1.%u and this machine 1.%u; before 1.%d, they must be equal",
-            (unsigned)theirs, rdma_release(), OLDEST_MIXING_MINOR);
-    }
-    return TW_OK;
 }
 
 /* On loading, UCX takes SIGHUP and the signals of a crash, and it logs to standard output. That is

@@ -153,7 +153,12 @@ static tw_status connect_link(rdma_link *k, s3_session *s, tw_error *error)
     invitation to = {0};
     TRY(session_run(s, &(s3_work){1, ask_for_invitation, take_invitation, &to}, error));
     TRY(rdma_open(to.own, &k->domain, error));
-    TRY(rdma_check_release(to.release, error));
+    /* Connections between 1.22 and 1.13 or 1.16 fail, after each has misread the other's address. */
+    if (to.release != rdma_release()) {
+        return fail(error, TW_UNSUPPORTED,
+                    "the server has UCX 1.%" PRIu64 " and this process 1.%u; they must be the same",
+                    to.release, rdma_release());
+    }
     k->process = getpid();
     k->token = to.token;
     TRY(rdma_worker_open(&k->worker, k->domain, to.token, error));
