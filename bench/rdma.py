@@ -35,7 +35,7 @@ def perftest(transport: str, test: str, memory: str) -> float:
     for tuning in {}, {"UCX_TCP_TX_SEG_SIZE": "64K"}:
         variables = os.environ | {"UCX_TLS": TRANSPORTS[transport]} | tuning
         command = ["ucx_perftest", "-p", str(servers.free_ports(1)[0])]
-        options = f"127.0.0.1 -t {test} -m host,{memory} -s {OBJECT_BYTES} -n 12 -w 2 -f -v"
+        options = f"127.0.0.1 -t {test} -m host,{memory} -s {OBJECT_BYTES} -n 8 -w 1 -f -v"
         with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL) as receiver:
             time.sleep(0.5)
             try:
@@ -63,18 +63,19 @@ def measure(name: str, work, size: int, server: servers.Server, ceiling: float =
 
 
 def run_way(device: str, path: str, server: servers.Server, tensors: dict, put=0.0, get=0.0):
+    objects = len(tensors)
     options = {"device": device, "framework": "numpy" if device == "cpu" else "torch", "path": path}
 
     def one_at_a_time() -> None:
-        for index in range(OBJECTS):
+        for index in tensors:
             tw.load(f"s3://bench/in/{index}.safetensors", **options)
 
     def save_all() -> None:
         for index in range(SAVED):
             tw.save({"w": tensors["0"]}, f"s3://bench/out/{index}", path=path)
 
-    size = OBJECTS * OBJECT_BYTES
-    with tw.Loader("s3://bench/in/", 1, **options) as loader:
+    size = objects * OBJECT_BYTES
+    with tw.Loader("s3://bench/in/", 1, glob=f"{{{','.join(tensors)}}}.*", **options) as loader:
         measure("in: the loader", lambda: sum(map(len, loader)), size, server, put)
         stats = loader.stats()
     measure("in: tw.load, one object at a time", one_at_a_time, size, server, put)
@@ -111,7 +112,9 @@ def main(device: str) -> None:
                     os.environ["TENSORWELL_RDMA_MEMORY"] = memory
                     kind = "cuda" if memory == "gpu" else memory
                     ceilings = [perftest(transport, t, kind) for t in ("ucp_put_bw", "ucp_get")]
-                    run_way(device, "rdma", server, tensors, *ceilings)
+                    # Without a card, UCX moves GPU memory slowly.
+                    some = dict(list(tensors.items())[: SAVED if memory == "gpu" else None])
+                    run_way(device, "rdma", server, some, *ceilings)
 
 
 if __name__ == "__main__":

@@ -68,28 +68,34 @@ tw_status rdma_listen(rdma_worker *w, const char *host, unsigned *port, tw_error
 /* Returns whether it is safe to sleep until `fd` is readable. */
 bool rdma_progress(rdma_worker *w);
 
-/* ---- Connections. Each does one thing at a time, which rdma_is_done reports on ---- */
+/* ---- Connections ---- */
+
+/* What is under way on one. */
+typedef struct rdma_work {
+    void *requests[2];
+} rdma_work;
 
 struct rdma_peer {
     void *endpoint;
     void *key;
-    void *pending[3];
-    int failure; /* UCX's status; once it is set, the connection is of no more use */
+    rdma_work own; /* connecting, or disconnecting */
+    int failure;   /* UCX's status; once it is set, the connection is of no more use */
 };
 
 /* The peer must not move until it is closed. */
 void rdma_connect(rdma_peer *p, rdma_worker *w, const char *host, unsigned port);
 
-/* Takes the key to the peer's region, in place of an earlier one. */
+/* Takes the key to the peer's region, in place of an earlier one that no move is using. An empty
+ * one frees that. */
 void rdma_use_key(rdma_peer *p, slice key);
 
-/* Done means that the bytes are in place, on whichever side. */
-void rdma_move(rdma_peer *p, bool put, const rdma_region *local, uint64_t remote, size_t size);
+/* It is done once the bytes are in place, on whichever side. */
+rdma_work rdma_move(rdma_peer *p, bool put, const rdma_region *local, uint64_t remote, size_t size);
 
 /* Cuts the connection, and with it what is under way. */
 void rdma_disconnect(rdma_peer *p);
 
-bool rdma_is_done(rdma_peer *p);
+bool rdma_is_done(rdma_peer *p, rdma_work *work);
 tw_status rdma_outcome(const rdma_peer *p, tw_error *error);
 
 /* ---- What UCX has chosen ---- */

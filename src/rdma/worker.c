@@ -8,11 +8,10 @@
 /* ucp_ep_rkey_unpack takes no size. The longest key that its fields can describe fits in this. */
 #define KEY_ROOM_BYTES (32 * KIB)
 
-/* What `pending` holds. */
+/* Among a work's requests. */
 enum {
-    MOVING,
-    FLUSHING,
-    CLOSING
+    ACTING,
+    FLUSHING
 };
 
 tw_status rdma_worker_open(rdma_worker *w, rdma_domain *d, uint64_t ticket, tw_error *error)
@@ -54,20 +53,19 @@ static void note_failure(void *context, ucp_ep_h endpoint, ucs_status_t status)
     p->failure = p->failure ? p->failure : status;
 }
 
-static void await(rdma_peer *p, int which, ucs_status_ptr_t request)
+static void *await(rdma_peer *p, ucs_status_ptr_t request)
 {
     if (UCS_PTR_IS_ERR(request)) {
         note_failure(p, NULL, UCS_PTR_STATUS(request));
-    } else {
-        p->pending[which] = request;
+        return NULL;
     }
+    return request;
 }
 
-static void flush(rdma_peer *p)
+static void *flush(rdma_peer *p)
 {
-    if (!p->failure) {
-        await(p, FLUSHING, ucx.ucp_ep_flush_nbx(p->endpoint, &(ucp_request_param_t){0}));
-    }
+    return p->failure ? NULL
+                      : await(p, ucx.ucp_ep_flush_nbx(p->endpoint, &(ucp_request_param_t){0}));
 }
 
 /* The flush ends once both sides have settled on their transports. */
@@ -79,7 +77,7 @@ static void open_endpoint(rdma_peer *p, rdma_worker *w, ucp_ep_params_t params)
     ucp_ep_h endpoint = NULL;
     note_failure(p, NULL, ucx.ucp_ep_create(w->handle, &params, &endpoint));
     p->endpoint = endpoint;
-    flush(p);
+    p->own.requests[FLUSHING] = flush(p);
 }
 
 static struct addrinfo *resolve(const char *host, unsigned port)
@@ -143,27 +141,21 @@ tw_status rdma_listen(rdma_worker *w, const char *host, unsigned *port, tw_error
     return TW_OK;
 }
 
-static void drop_key(rdma_peer *p)
+void rdma_use_key(rdma_peer *p, slice key)
 {
     if (p->key) {
         ucx.ucp_rkey_destroy(p->key);
     }
-    p->key = NULL;
-}
-
-void rdma_use_key(rdma_peer *p, slice key)
-{
     char padded[KEY_ROOM_BYTES] = "";
     memcpy(padded, key.data, MIN(key.size, RDMA_KEY_MAX_BYTES));
-    drop_key(p);
     ucp_rkey_h unpacked = NULL;
-    if (!p->failure) {
+    if (!p->failure && key.size > 0) {
         note_failure(p, NULL, ucx.ucp_ep_rkey_unpack(p->endpoint, padded, &unpacked));
     }
     p->key = unpacked;
 }
 
-void rdma_move(rdma_peer *p, bool put, const rdma_region *local, uint64_t remote, size_t size)
+rdma_work rdma_move(rdma_peer *p, bool put, const rdma_region *local, uint64_t remote, size_t size)
 {
     ucp_request_param_t params = {
         .op_attr_mask = UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
@@ -171,12 +163,16 @@ void rdma_move(rdma_peer *p, bool put, const rdma_region *local, uint64_t remote
         .memh = local->handle,
     };
     void *bytes = pointer_to(local->address);
+    rdma_work work = {0};
     if (!p->failure && put) {
-        await(p, MOVING, ucx.ucp_put_nbx(p->endpoint, bytes, size, remote, p->key, &params));
-        flush(p);
+        work.requests[ACTING] =
+            await(p, ucx.ucp_put_nbx(p->endpoint, bytes, size, remote, p->key, &params));
+        work.requests[FLUSHING] = flush(p);
     } else if (!p->failure) {
-        await(p, MOVING, ucx.ucp_get_nbx(p->endpoint, bytes, size, remote, p->key, &params));
+        work.requests[ACTING] =
+            await(p, ucx.ucp_get_nbx(p->endpoint, bytes, size, remote, p->key, &params));
     }
+    return work;
 }
 
 void rdma_disconnect(rdma_peer *p)
@@ -185,25 +181,22 @@ void rdma_disconnect(rdma_peer *p)
                                   .flags = UCP_EP_CLOSE_FLAG_FORCE};
     note_failure(p, NULL, UCS_ERR_TIMED_OUT);
     if (p->endpoint) {
-        await(p, CLOSING, ucx.ucp_ep_close_nbx(p->endpoint, &params));
+        p->own.requests[ACTING] = await(p, ucx.ucp_ep_close_nbx(p->endpoint, &params));
     }
     p->endpoint = NULL;
 }
 
-bool rdma_is_done(rdma_peer *p)
+bool rdma_is_done(rdma_peer *p, rdma_work *work)
 {
     bool done = true;
-    for (size_t i = 0; i < COUNT_OF(p->pending); i++) {
-        ucs_status_t status = p->pending[i] ? ucx.ucp_request_check_status(p->pending[i]) : UCS_OK;
-        if (p->pending[i] && status != UCS_INPROGRESS) {
+    for (void **r = work->requests; r < work->requests + COUNT_OF(work->requests); r++) {
+        ucs_status_t status = *r ? ucx.ucp_request_check_status(*r) : UCS_INPROGRESS;
+        if (status != UCS_INPROGRESS) {
             note_failure(p, NULL, status);
-            ucx.ucp_request_free(p->pending[i]);
-            p->pending[i] = NULL;
+            ucx.ucp_request_free(*r);
+            *r = NULL;
         }
-        done &= !p->pending[i];
-    }
-    if (done && !p->endpoint) {
-        drop_key(p);
+        done &= !*r;
     }
     return done;
 }

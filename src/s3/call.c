@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "s3/encoding.h"
 #include "s3/packed.h"
-#include "s3/window.h"
 
 #include <inttypes.h>
 
@@ -38,10 +37,15 @@ void call_as_batch(s3_call *c)
     c->payload = buffer_slice(&c->body);
 }
 
-void call_through_window(s3_call *c, s3_windowed *windowed)
+void call_through_window(s3_call *c, s3_windowed *windowed, uint64_t offset, uint64_t size)
 {
-    c->query[c->query_count++] = (field){SLICE(RDMA_PARAMETER), windowed->name};
+    window_name part = windowed->whole;
+    part.address += offset;
+    part.size = size;
+    window_name_encode(&part, &c->window_name);
+    c->query[c->query_count++] = (field){SLICE(RDMA_PARAMETER), buffer_slice(&c->window_name)};
     c->windowed = windowed;
+    windowed->unanswered++;
 }
 
 void call_rewind(s3_call *c)
@@ -290,8 +294,8 @@ void call_close(s3_call *c)
     curl_easy_cleanup(c->handle);
     curl_slist_free_all(c->headers);
     hasher_close(&c->hasher);
-    buffer *buffers[] = {&c->key,          &c->etag,     &c->body,   &c->reply_etag,
-                         &c->reply_region, &c->document, &c->scratch};
+    buffer *buffers[] = {&c->key,          &c->etag,     &c->body,    &c->reply_etag,
+                         &c->reply_region, &c->document, &c->scratch, &c->window_name};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         buffer_free(buffers[i]);
     }

@@ -3,6 +3,7 @@
 
 #include "s3/client.h"
 #include "s3/poller.h"
+#include "s3/window.h"
 
 /* Bytes of an object, and where they go. */
 typedef struct s3_read {
@@ -29,12 +30,12 @@ typedef enum verdict {
     VERDICT_ADJUSTED, /* at once: the region or the credentials have changed */
 } verdict;
 
-/* For a call whose bytes move by RDMA. It gets one attempt, as the server may still be at work on
+/* For calls whose bytes move by RDMA. Each gets one attempt, as the server may still be at work on
  * that when another starts. */
 typedef struct s3_windowed {
-    slice name; /* as in window.h */
+    window_name whole;
     guest guest;
-    bool answered; /* the server is done with the window */
+    unsigned unanswered; /* calls for which the server may still use the window */
 } s3_windowed;
 
 typedef struct s3_call {
@@ -56,6 +57,7 @@ typedef struct s3_call {
     const s3_read *reads; /* none is empty */
     size_t read_count;
     s3_windowed *windowed; /* or NULL */
+    buffer window_name;
 
     /* What has arrived. A CALL_READ goes on from there after a failure. */
     const s3_read *next_read;
@@ -91,7 +93,7 @@ void call_reset(s3_call *c, size_t number);
 
 /* Makes it a batch of the items in `body`. */
 void call_as_batch(s3_call *c);
-void call_through_window(s3_call *c, s3_windowed *windowed);
+void call_through_window(s3_call *c, s3_windowed *windowed, uint64_t offset, uint64_t size);
 
 /* Forgets what has arrived. */
 void call_rewind(s3_call *c);

@@ -43,7 +43,7 @@ static tw_status prepare(void *context, s3_call *c, tw_error *error)
     memcpy(c->query, wanted->query, sizeof wanted->query);
     buffer_set(&c->key, wanted->key);
     if (wanted->windowed) {
-        call_through_window(c, wanted->windowed);
+        call_through_window(c, wanted->windowed, 0, wanted->windowed->whole.size);
     }
     return TW_OK;
 }

@@ -209,7 +209,7 @@ static tw_status end_attempt(s3_session *s, slot *place, CURLcode result, tw_err
     verdict judged = call_judge(&place->call, &s->target, result, &outcome);
     if (place->call.windowed) {
         /* The server flushes each put before it goes on. A gateway's own failures are 5xx. */
-        place->call.windowed->answered = result == CURLE_OK && place->call.status < 500;
+        place->call.windowed->unanswered -= result == CURLE_OK && place->call.status < 500;
     } else if (judged != VERDICT_FINAL && plan_retry(s, place, judged)) {
         s->client->counts.retries++;
         return TW_OK;

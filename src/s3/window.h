@@ -1,7 +1,7 @@
 /* What Tensorwell's client and server say to each other about RDMA. docs/rdma.md has the exchange.
  *
- * A window is registered memory of the client's. A request that names one moves its bytes through
- * it, from its start on. */
+ * A window is registered memory of the client's. A request names a part of it, and moves its bytes
+ * through that, from its start on. */
 #pragma once
 
 #include "base/buffer.h"
@@ -10,6 +10,7 @@
 #define RDMA_VERSION_TEXT "1"
 #define RDMA_OFFER_HEADER "x-tensorwell-rdma"
 #define RDMA_PARAMETER "rdma"
+#define WINDOW_REQUESTS_MAX 8 /* at once, on one connection */
 
 typedef struct window_name {
     uint64_t token;

@@ -50,7 +50,7 @@
     X(NotImplemented, 501, "A header you provided implies functionality that is not implemented")  \
     X(PreconditionFailed, 412, "At least one of the pre-conditions you specified did not hold")    \
     X(RdmaFailed, 409, "The bytes could not be moved by RDMA.")                                    \
-    X(RdmaNotConnected, 400, "The RDMA token is unknown, expired, in use, or another key's.")      \
+    X(RdmaNotConnected, 400, "The RDMA token is unknown, expired, busy, or another key's.")      \
     X(RequestHeaderSectionTooLarge, 400, "Your request header section exceeds the maximum "        \
       "allowed size.")                                                                             \
     X(RequestTimeTooSkewed, 403, "The difference between the request time and the current time "   \

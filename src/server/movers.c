@@ -28,15 +28,14 @@ typedef struct client {
     /* Under the movers' mutex. */
     struct client *next;
     bool called;
-    bool held; /* by a request */
+    unsigned holders;  /* requests */
+    buffer window_key; /* theirs */
     bool ended;
     int64_t expires_ns;
 
     /* Its mover's. */
     rdma_peer peer;
-    buffer window_key;
-    int64_t due_ns;
-    bool moving;
+    buffer key_in_use;
 } client;
 
 struct mover {
@@ -93,14 +92,15 @@ static rdma_peer *admit(void *context, uint64_t ticket)
     return p;
 }
 
-static void start_move(client *c, const passage *p)
+static void start_move(client *c, passage *p)
 {
-    if (!slice_equal(buffer_slice(&c->window_key), p->window.key)) {
+    if (!slice_equal(buffer_slice(&c->key_in_use), p->window.key)) {
         rdma_use_key(&c->peer, p->window.key);
-        buffer_set(&c->window_key, p->window.key);
+        buffer_set(&c->key_in_use, p->window.key);
     }
-    rdma_move(&c->peer, p->puts, &p->stage->region, p->window.address + p->moved, p->staged);
-    c->moving = true;
+    p->work =
+        rdma_move(&c->peer, p->puts, &p->stage->region, p->window.address + p->moved, p->staged);
+    p->moving = true;
 }
 
 /* Returns whether the request is done here. UCX has let go of its stage by then. */
@@ -108,16 +108,16 @@ static bool advance(request *r, int64_t now_ns)
 {
     passage *p = r->passage;
     client *c = p->client;
-    if (!c->moving && rdma_is_done(&c->peer)) {
+    if (!p->moving && rdma_is_done(&c->peer, &c->peer.own)) {
         start_move(c, p);
     }
-    if (c->peer.failure || now_ns > c->due_ns || r->server->aborting) {
+    if (c->peer.failure || now_ns > p->due_ns || r->server->aborting) {
         rdma_disconnect(&c->peer);
     }
-    if (!rdma_is_done(&c->peer) || !c->moving) {
+    if (!p->moving || !rdma_is_done(&c->peer, &p->work)) {
         return false;
     }
-    c->moving = false;
+    p->moving = false;
     r->place = p->then;
     if (rdma_outcome(&c->peer, &r->error) == TW_OK) {
         r->server->totals.rdma_bytes += p->staged;
@@ -132,9 +132,6 @@ static void advance_all(mover *m, int64_t now_ns)
 {
     request_list all = {0};
     pthread_mutex_lock(&m->server->movers->mutex);
-    for (const request *r = m->arrivals.first; r; r = r->later) {
-        r->passage->client->due_ns = now_ns + timeout_ns(m->server);
-    }
     request_list_move(&all, &m->work);
     request_list_move(&all, &m->arrivals);
     pthread_mutex_unlock(&m->server->movers->mutex);
@@ -149,6 +146,8 @@ static void advance_all(mover *m, int64_t now_ns)
 
 static void free_client(client *c)
 {
+    rdma_use_key(&c->peer, slice_of(""));
+    buffer_free(&c->key_in_use);
     buffer_free(&c->key_id);
     buffer_free(&c->window_key);
     free(c);
@@ -161,11 +160,11 @@ static void sweep(mover *m, int64_t now_ns)
     movers *all = m->server->movers;
     pthread_mutex_lock(&all->mutex);
     for (client **link = &m->clients, *c = NULL; (c = *link);) {
-        c->ended |= !c->held && (c->peer.failure || now_ns > c->expires_ns || all->closing);
+        c->ended |= c->holders == 0 && (c->peer.failure || now_ns > c->expires_ns || all->closing);
         if (c->ended) {
             rdma_disconnect(&c->peer);
         }
-        if (c->ended && rdma_is_done(&c->peer)) {
+        if (c->ended && rdma_is_done(&c->peer, &c->peer.own)) {
             *link = c->next;
             m->client_count--;
             m->server->totals.rdma_clients--;
@@ -205,6 +204,7 @@ static void *mover_work(void *argument)
 void movers_submit(request *r)
 {
     mover *m = r->passage->client->mover;
+    r->passage->due_ns = monotonic_ns() + timeout_ns(r->server);
     pthread_mutex_lock(&m->server->movers->mutex);
     request_list_add(&m->arrivals, r);
     pthread_mutex_unlock(&m->server->movers->mutex);
@@ -239,6 +239,13 @@ s3_code movers_invite(request *r, uint64_t *token, unsigned *port)
     return S3_OK;
 }
 
+static bool may_hold(const client *c, const request *r)
+{
+    return c->called && r->key && slice_equal(buffer_slice(&c->key_id), r->key->id) &&
+           (c->holders == 0 || (c->holders < WINDOW_REQUESTS_MAX &&
+                                slice_equal(buffer_slice(&c->window_key), r->passage->window.key)));
+}
+
 static void hold_client(request *r, passage *p)
 {
     movers *all = r->server->movers;
@@ -247,8 +254,9 @@ static void hold_client(request *r, passage *p)
     for (unsigned i = 0; !c && i < all->count; i++) {
         c = find_client(&all->all[i], p->window.token);
     }
-    if (c && c->called && !c->held && r->key && slice_equal(buffer_slice(&c->key_id), r->key->id)) {
-        c->held = true;
+    if (c && may_hold(c, r)) {
+        buffer_set(&c->window_key, p->window.key);
+        c->holders++;
         p->client = c;
         p->stage = all->idle;
         all->idle = p->stage ? p->stage->next : NULL;
@@ -305,7 +313,7 @@ void passage_close(request *r)
     movers *all = r->server->movers;
     pthread_mutex_lock(&all->mutex);
     if (p->client) {
-        p->client->held = false;
+        p->client->holders--;
         p->client->expires_ns = monotonic_ns() + timeout_ns(r->server);
     }
     if (p->stage && all->idle_count < IDLE_STAGES_MAX) {

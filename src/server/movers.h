@@ -31,6 +31,11 @@ typedef struct passage {
     uint64_t moved;
     place then;
 
+    /* The mover's. */
+    bool moving;
+    rdma_work work;
+    int64_t due_ns;
+
     uint32_t crc; /* the register, after the bytes that were put */
 } passage;
 

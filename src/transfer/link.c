@@ -108,7 +108,7 @@ static void disconnect(rdma_link *k)
 {
     rdma_disconnect(&k->peer);
     for (int64_t end_ns = monotonic_ns() + NS_PER_S;
-         k->worker.handle && !rdma_is_done(&k->peer) && monotonic_ns() < end_ns;) {
+         k->worker.handle && !rdma_is_done(&k->peer, &k->peer.own) && monotonic_ns() < end_ns;) {
         rdma_progress(&k->worker);
     }
     rdma_worker_close(&k->worker);
@@ -153,7 +153,8 @@ static tw_status connect_link(rdma_link *k, s3_session *s, tw_error *error)
     invitation to = {0};
     TRY(session_run(s, &(s3_work){1, ask_for_invitation, take_invitation, &to}, error));
     TRY(rdma_open(to.own, &k->domain, error));
-    /* Connections between 1.22 and 1.13 or 1.16 fail, after each has misread the other's address. */
+    /* Connections between 1.22 and 1.13 or 1.16 fail, after each has misread the other's address.
+     */
     if (to.release != rdma_release()) {
         return fail(error, TW_UNSUPPORTED,
                     "the server has UCX 1.%" PRIu64 " and this process 1.%u; they must be the same",
@@ -164,7 +165,7 @@ static tw_status connect_link(rdma_link *k, s3_session *s, tw_error *error)
     TRY(rdma_worker_open(&k->worker, k->domain, to.token, error));
     rdma_connect(&k->peer, &k->worker, to.server, (unsigned)to.port);
     int64_t end_ns = monotonic_ns() + 2 * session_client(s)->stall_ns;
-    while (!rdma_is_done(&k->peer) && !k->peer.failure) {
+    while (!rdma_is_done(&k->peer, &k->peer.own) && !k->peer.failure) {
         TRY(engine_is_cancelled(k->engine) ? fail_cancelled(error) : TW_OK);
         if (monotonic_ns() > end_ns) {
             return fail(error, TW_IO, "UCX gets no answer from port %" PRIu64 " of %s", to.port,
@@ -233,15 +234,13 @@ static bool attend(void *worker)
 tw_status link_request(rdma_link *k, s3_session *s, uint64_t size, link_fn *request, void *context,
                        tw_error *error)
 {
-    window_name name = {k->token, k->region.address, size, buffer_slice(&k->key)};
-    window_name_encode(&name, &k->parameter);
-    TRY(k->parameter.failed ? fail_memory(error) : TW_OK);
-    s3_windowed windowed = {buffer_slice(&k->parameter), {k->worker.fd, attend, &k->worker}};
+    s3_windowed windowed = {{k->token, k->region.address, size, buffer_slice(&k->key)},
+                            {k->worker.fd, attend, &k->worker}};
     tw_status status = request(context, s, &windowed, error);
     if (status != TW_OK) {
         disconnect(k);
     }
-    if (!windowed.answered) {
+    if (windowed.unanswered > 0) {
         close_window(k, false);
     }
     return status;
@@ -282,5 +281,4 @@ void link_close(rdma_link *k)
     }
     buffer_free(&k->endpoint);
     buffer_free(&k->key);
-    buffer_free(&k->parameter);
 }

@@ -8,7 +8,6 @@
 
 #include "rdma/rdma.h"
 #include "s3/session.h"
-#include "s3/window.h"
 #include "transfer/engine.h"
 
 /* Whether one dataset, or one upload, takes the path. Lanes share it. */
@@ -38,7 +37,6 @@ typedef struct rdma_link {
     shared_memory window; /* its `host` is NULL on a GPU */
     bool pinned;
     buffer key;
-    buffer parameter;
 } rdma_link;
 
 /* The rest needs a thread that has entered the GPU, if there is one. */
@@ -48,7 +46,7 @@ typedef struct rdma_link {
 tw_status link_prepare(rdma_link *k, rdma_plan *plan, s3_session *s, uint64_t size, bool *ready,
                        tw_error *error);
 
-/* Runs one request, for which `parameter` names `size` bytes of the window. */
+/* Runs the requests that move the window's first `size` bytes. */
 typedef tw_status link_fn(void *context, s3_session *s, s3_windowed *windowed, tw_error *error);
 tw_status link_request(rdma_link *k, s3_session *s, uint64_t size, link_fn *request, void *context,
                        tw_error *error);

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #define UPLOAD_PART_BYTES (16 * MIB)
+#define SMALL_PART_BYTES (5 * MIB) /* the least that S3 takes */
 
 typedef struct uploader {
     engine *engine;
@@ -85,6 +86,12 @@ static tw_status fill_window(portion whole, shared_memory window, uint32_t *crc,
     return status;
 }
 
+/* Saves of different sizes share one registration. */
+static uint64_t window_bytes(const uploader *u)
+{
+    return MAX(u->part_bytes, UPLOAD_PART_BYTES);
+}
+
 /* Leaves `*sent` false for HTTP to take the part. */
 static tw_status send_by_rdma(uploader *u, portion whole, size_t number, bool *sent,
                               tw_error *error)
@@ -94,7 +101,7 @@ static tw_status send_by_rdma(uploader *u, portion whole, size_t number, bool *s
     tw_error cause;
     do {
         bool ready = false;
-        TRY(link_prepare(k, &u->rdma, s, u->part_bytes, &ready, error));
+        TRY(link_prepare(k, &u->rdma, s, window_bytes(u), &ready, error));
         if (!ready) {
             return TW_OK;
         }
@@ -145,10 +152,18 @@ static tw_status send_parts(uploader *u, tw_error *error)
     TRY(open_session(u, 0, error));
     tw_status status = count > 1 ? upload_begin(u->sessions[0], &u->upload, error) : TW_OK;
     status = status ? status : rdma_plan_make(&u->rdma, e, u->client, u->from->size, error);
-    uint64_t windows = u->rdma.client ? engine_spare_bytes(e) / u->part_bytes : e->lane_count;
+    uint64_t windows = u->rdma.client ? engine_spare_bytes(e) / window_bytes(u) : e->lane_count;
     unsigned lanes = (unsigned)clamp(windows, 1, e->lane_count);
     status = status ? status : parallel_for(MAX(count, 1), lanes, send_part, u, error);
     return count > 1 ? upload_end(u->sessions[0], &u->upload, status, error) : status;
+}
+
+/* What needs parts at all gets enough of them for every lane. */
+static uint64_t choose_part_bytes(const engine *e, uint64_t size)
+{
+    uint64_t share = size > UPLOAD_PART_BYTES ? divide_up(size, e->lane_count) : UPLOAD_PART_BYTES;
+    return align_up(
+        MAX(divide_up(size, PARTS_MAX), clamp(share, SMALL_PART_BYTES, UPLOAD_PART_BYTES)), MIB);
 }
 
 tw_status upload(engine *e, s3_client *client, slice key, const outgoing *from, tw_error *error)
@@ -158,7 +173,7 @@ tw_status upload(engine *e, s3_client *client, slice key, const outgoing *from, 
         return fail(error, TW_UNSUPPORTED,
                     "the path `gds` needs local files; S3's bytes take `staged`");
     }
-    uint64_t part_bytes = MAX(align_up(divide_up(from->size, PARTS_MAX), MIB), UPLOAD_PART_BYTES);
+    uint64_t part_bytes = choose_part_bytes(e, from->size);
     uploader u = {
         e, client, from, part_bytes, {key, from->size, divide_up(from->size, part_bytes)}};
     tw_status status = send_parts(&u, error);

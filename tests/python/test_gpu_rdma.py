@@ -12,7 +12,8 @@ import tensorwell as tw
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
-TRANSPORTS = {"tcp": "tcp", "shm": "shm,tcp"}
+# Without a card, a window on the GPU needs CUDA in the server's UCX too.
+TRANSPORTS = {"tcp": "tcp,cuda_copy", "shm": "shm,tcp,cuda_copy"}
 
 
 @pytest.fixture(params=[(t, memory) for t in TRANSPORTS for memory in ("host", "gpu")], ids=str)

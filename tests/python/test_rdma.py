@@ -297,11 +297,10 @@ def test_bytes_that_fail_their_checksum_are_not_delivered(tcp, proxy, monkeypatc
     def answer(request):
         if moves_bytes(request):
             (address,) = struct.unpack("Q", bytes.fromhex(request.query()["rdma"][16:32]))
-            spoil = ctypes.c_uint8.from_address(address + 9)
+            spoil = ctypes.c_uint8.from_address(address)
             spoil.value ^= request.command == "PUT"
             reply = request.forward(tcp.port)
-            if request.command == "POST":
-                spoil.value ^= 1
+            spoil.value ^= request.command == "POST"
             return reply
         return request.forward(tcp.port)
 
