@@ -34,6 +34,7 @@
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyDtoDAsync)                                                                           \
+    X(cuCtxSynchronize)                                                                            \
     X(cuStreamSynchronize)                                                                         \
     X(cuMemcpyDtoH)                                                                                \
     X(cuStreamCreateWithPriority)                                                                  \

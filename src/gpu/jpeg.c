@@ -126,6 +126,11 @@ tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *strea
         pthread_mutex_lock(&hardware_mutex);
     }
     tw_status status = submit(d, jobs, count, stream, error);
+    /* A failure leaves work on a stream of nvJPEG's own, which would write over the pictures that
+     * another decoder puts there. */
+    if (status != TW_OK) {
+        driver.cuCtxSynchronize();
+    }
     tw_status waited = gpu_stream_wait(stream, status == TW_OK ? error : NULL);
     if (d->on_hardware) {
         pthread_mutex_unlock(&hardware_mutex);

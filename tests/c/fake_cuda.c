@@ -246,6 +246,11 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t 
     return cuMemcpyDtoH(fake_resolve(dstDevice, size, true), srcDevice, size);
 }
 
+CUresult cuCtxSynchronize(void)
+{
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamSynchronize(CUstream hStream)
 {
     if (hStream) {

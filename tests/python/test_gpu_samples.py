@@ -89,7 +89,25 @@ def test_each_corrupt_picture_raises_with_its_key(tmp_path):
             decoded(folder, size=16)
 
 
-def test_a_thousand_corrupt_pictures_are_skipped_in_flat_memory(tmp_path):
+NEIGHBOUR = """
+import torch
+matrix = torch.ones(2048, 2048, device="cuda")
+print(flush=True)
+while True:
+    (matrix @ matrix).sum().item()
+"""
+
+
+@pytest.fixture
+def busy_card():
+    """Another process takes turns on it, so that streams which are not ordered come apart."""
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        yield
+        process.kill()
+
+
+def test_a_thousand_corrupt_pictures_are_skipped_in_flat_memory(tmp_path, busy_card):
     corrupt, sound = [data for data, _ in corrupt_kinds().values()], encode(scene(0), quality=90)
     # libjpeg reads this one's header and nvJPEG refuses it: it names a table that it lacks.
     scan = sound.index(b"\xff\xda")
