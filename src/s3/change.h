@@ -1,5 +1,5 @@
-/* Changing what S3 holds. A body's SHA-256 is signed, so the server refuses one that was damaged on
- * its way. */
+/* Changing what S3 holds. A body's checksum is signed, so the server refuses one that was damaged
+ * on its way. */
 #pragma once
 
 #include "s3/session.h"

@@ -6,11 +6,12 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
+#include <strings.h>
 #include <unistd.h>
 
 #define REFUSED "the path `rdma` cannot run"
 
-/* Connecting takes as long as HTTP needs for about this much. */
+/* Less does not pay for starting UCX and connecting. */
 #define AUTO_MIN_BYTES (256 * MIB)
 #define PAUSE_NS (30 * NS_PER_S)
 #define NEVER INT64_MAX
@@ -30,6 +31,13 @@ static bool is_insisted_on(const engine *e)
     return e->path == TW_PATH_RDMA || variable_is("TENSORWELL_RDMA", "1");
 }
 
+/* Whoever has asked for TLS does not lose it unasked. */
+static bool suits_auto(const s3_client *client, uint64_t bytes)
+{
+    return bytes >= AUTO_MIN_BYTES && client->url &&
+           strncasecmp(client->url, "http:", strlen("http:")) == 0 && rdma_has_card();
+}
+
 tw_status rdma_plan_make(rdma_plan *plan, const engine *e, s3_client *client, uint64_t bytes,
                          tw_error *error)
 {
@@ -39,7 +47,7 @@ tw_status rdma_plan_make(rdma_plan *plan, const engine *e, s3_client *client, ui
     }
     bool chosen = e->chooses && client && client->offers_rdma &&
                   !variable_is("TENSORWELL_RDMA", "0") &&
-                  (is_insisted_on(e) || (bytes >= AUTO_MIN_BYTES && rdma_has_card()));
+                  (is_insisted_on(e) || suits_auto(client, bytes));
     plan->client = chosen || e->path == TW_PATH_RDMA ? client : NULL;
     return TW_OK;
 }
