@@ -24,6 +24,8 @@ if(TW_SANITIZE)
   add_compile_options(-fsanitize=${TW_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer
                       -O1 -g1)
   add_link_options(-fsanitize=${TW_SANITIZE})
+  # Clang objects to adding 0 to the null pointer of an empty buffer.
+  add_compile_options($<$<C_COMPILER_ID:Clang>:-fno-sanitize=pointer-overflow>)
 endif()
 
 include(GNUInstallDirs)
@@ -96,4 +98,7 @@ endif()
 if(TW_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+endif()
+if(TW_SANITIZE MATCHES fuzzer)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-gpu \
-	lint format bench bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	fuzz lint format bench bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -66,6 +66,13 @@ test-cluster: all sanitized
 test-verbs: all
 	@tools/setup.sh test verbs
 	$(IN_VENV) pytest -q tests/python/test_verbs.py
+
+SECONDS ?= 600
+fuzz:
+	@tools/setup.sh build fuzz
+	@$(CONFIGURE) -B build/fuzz -DCMAKE_C_COMPILER=clang -DTW_SANITIZE=fuzzer-no-link,address,undefined
+	@cmake --build build/fuzz --target fuzz
+	$(IN_VENV) python tests/fuzz/run.py $(SECONDS) $(TARGETS)
 
 test-gpu:
 	$(GPU_SETUP) python3 -m pytest -q tests/python/test_gpu_*.py
@@ -116,7 +123,7 @@ bench-shared: all
 
 bench-rdma: all
 	@tools/setup.sh bench
-	$(IN_VENV) python bench/rdma.py cpu
+	$(IN_VENV) BENCH_DIR=/dev/shm python bench/rdma.py cpu
 
 bench-replay: all
 	@cmake --build build/release --target replay_server
@@ -133,7 +140,7 @@ bench-gpu:
 	$(GPU_SETUP) python3 bench/images.py
 	$(GPU_SETUP) python3 bench/weights.py
 	$(GPU_SETUP) python3 bench/checkpoints.py
-	$(GPU_SETUP) python3 bench/rdma.py
+	$(GPU_SETUP) BENCH_DIR=/dev/shm python3 bench/rdma.py
 	$(GPU_SETUP) python3 bench/mark.py
 
 wheel:

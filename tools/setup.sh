@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, and says what it installs.
-# usage: setup.sh build|demo|test|cluster|verbs|model|bench|statistics|torch|lint|wheel...
+# usage: setup.sh build|demo|test|cluster|verbs|fuzz|model|bench|statistics|torch|lint|wheel...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -25,6 +25,7 @@ for group in "$@"; do
         ;;
     cluster) system+=(ceph-mon ceph-osd radosgw) ;;
     verbs) system+=(qemu-system-x86 busybox-static kmod) ;;
+    fuzz) system+=(clang libclang-rt-dev) ;;
     model) python+=(gguf huggingface_hub safetensors ml_dtypes) ;;
     bench) system+=(wrk nginx-light ucx-utils) ;;
     statistics) python+=(statsmodels diptest) ;;

@@ -1,0 +1,27 @@
+/* libFuzzer's targets, one for each parser. run.py has their seeds, and runs them. */
+#pragma once
+
+#include "store/store.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef void fuzz_fn(slice input);
+
+/* requests.c */
+fuzz_fn fuzz_chunked, fuzz_signature, fuzz_range, fuzz_batch;
+
+/* stored.c */
+fuzz_fn fuzz_segment, fuzz_log, fuzz_safetensors, fuzz_npy;
+
+/* measured.c */
+fuzz_fn fuzz_events, fuzz_records, fuzz_table, fuzz_contract;
+
+/* A store in the working folder, with tw://data/a, tw://data/empty and tw://data/large. */
+tw_store *fuzz_store(void);
+
+/* Makes every CRC32C zero, so that damage gets past the checksums to the code behind them. */
+extern bool fuzz_blinds_checksums;
+
+#define REQUIRE(condition)                                                                         \
+    ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), abort()))

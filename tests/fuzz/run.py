@@ -1,0 +1,120 @@
+"""Fuzzes each parser until it has had so many seconds of CPU. `make fuzz` builds and runs it.
+
+usage: run.py SECONDS [TARGET...]   What it learns, and any input that fails, stays in build/fuzz.
+"""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build/fuzz"
+RECORDS = (ROOT / "examples/fleet/simulated.jsonl").read_bytes().splitlines(keepends=True)
+SIGNATURE = b"5" * 64
+SCOPE = b"test/NOW/us-east-1/s3/aws4_request"
+
+
+def npy(array, version):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, array, (version, 0))
+    return file.getvalue()
+
+
+SEEDS = {
+    "chunked": [
+        b"\x025\r\nhello\r\n0\r\nx-amz-checksum-crc32c:mnG7TA==\r\n\r\n",
+        b"\x035;chunk-signature=%s\r\nhello\r\n0;chunk-signature=%s\r\n" % (SIGNATURE, SIGNATURE)
+        + b"x-amz-trailer-signature:%s\r\n\r\n" % SIGNATURE,
+    ],
+    "signature": [
+        b"/data/a%%20b\nhost:h\nx-amz-date:LATER\nx-amz-meta-a: b  c\n?a=b\nauthorization:"
+        b"AWS4-HMAC-SHA256 Credential=%s, SignedHeaders=host;x-amz-date;x-amz-meta-a, Signature=%s"
+        % (SCOPE, SIGNATURE),
+        b"/data/a\nhost:h\ndate:Thu, 01 Jan 2026 00:00:00 GMT\n?X-Amz-Algorithm=AWS4-HMAC-SHA256\n"
+        b"?X-Amz-Credential=%s\n?X-Amz-Date=LATER\n?X-Amz-Expires=600\n?X-Amz-SignedHeaders=host\n"
+        b"?X-Amz-Signature=%s" % (SCOPE, SIGNATURE),
+    ],
+    "range": [
+        b"bytes=0-9",
+        b"bytes=-5",
+        b'W/"00-2", *',
+        b"Thu, 01 Jan 2026 00:00:00 GMT",
+        SIGNATURE,
+    ],
+    "batch": [
+        b'"a"\n{"key": "large", "range": "bytes=65000-", "etag": "*"}\r\n"none"\n"empty"',
+        b"P\x01a\x01*\x00\x64\x05large\x01*\xff\xff\x03\x02",
+    ],
+    "segment": [],
+    "log": [path.read_bytes() for path in (ROOT / "tests/stores/shared-v1/log").iterdir()],
+    "safetensors": [
+        b'{"__metadata__":{"a":"b"},"w":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]},'
+        b'"x":{"dtype":"F4","shape":[2],"data_offsets":[8,9]}}\x0012345678'
+    ],
+    "npy": [npy(np.zeros((2, 3), "f4"), 1), npy(np.zeros(1, ">i2"), 2), npy(np.array(True), 3)],
+    "events": [
+        b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n'
+        * 3
+        + b': comment\r\ndata: {"choices":[{"text":"\\u00e9","finish_reason":"length"}],\n'
+        b'data: "usage":{"prompt_tokens":5,"completion_tokens":8}}\r\n\r\ndata: [DONE]\n\n',
+        b'event: error\ndata: {"error":{"message":"no"}}\n\n',
+    ],
+    "records": [b"".join(RECORDS[:3]), RECORDS[-1]],
+    "table": [
+        b"Title\nuuid;provider;gpu_model;timestamp;fp16_tflops\n"
+        + b"".join(
+            b'g%d;p%d;"H100";2%d.12.2026;66%d,5\n' % (i // 2, i // 4, i, i) for i in range(8)
+        ),
+        b"\xef\xbb\xbfuuid,time,ttft (ms)\r\na,2026-01-02T03:04:05Z,1 234.5 ms\r\nb,1/13/26,n/a\r\n",
+    ],
+    "contract": [(ROOT / "examples/fleet/contract.ini").read_bytes()],
+}
+
+
+def run_once(target, log, *words):
+    """Returns its status, and its seconds of CPU."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as work:
+        Path(work, "fleet").write_bytes(b"".join(RECORDS[::12]))
+        command = [BUILD / "tests/fuzz/fuzz", f"-artifact_prefix={BUILD}/{target}-", "-timeout=60"]
+        command += ["-print_final_stats=1", *words]
+        process = subprocess.Popen(
+            command, cwd=work, env=os.environ | {"FUZZ_TARGET": target}, stderr=log
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if Path(work, "seed").exists():
+            shutil.copy(Path(work, "seed"), BUILD / "corpus" / target)
+    return status, usage.ru_utime + usage.ru_stime
+
+
+def fuzz(target, seconds):
+    corpus, path = BUILD / "corpus" / target, BUILD / f"{target}.log"
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(SEEDS[target]):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    with path.open("w") as log:
+        status, spent = run_once(target, log, "-runs=1")
+        while status == 0 and spent < seconds:
+            status, more = run_once(
+                target, log, f"-max_total_time={seconds - spent + 5:.0f}", corpus
+            )
+            spent += more
+    text = path.read_text(errors="replace")
+    runs = sum(map(int, re.findall(r"number_of_executed_units: (\d+)", text)))
+    edges = max(map(int, re.findall(r"cov: (\d+)", text)), default=0)
+    verdict = f"FAILED: see {path}" if status else "clean"
+    print(f"{target:<12}{spent:6.0f} s{runs:14,} inputs{edges:6} edges  {verdict}", flush=True)
+    return status == 0
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(lambda name: fuzz(name, int(sys.argv[1])), sys.argv[2:] or SEEDS))
+    sys.exit(not all(passed))
