@@ -16,7 +16,7 @@ WHEEL = $(shell python3 -m pip show tensorwell >/dev/null 2>&1 && echo installed
 GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh test torch && $(IN_VENV))
 
 .NOTPARALLEL:
-.PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-gpu \
+.PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power test-gpu \
 	fuzz lint format bench bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
@@ -66,6 +66,11 @@ test-cluster: all sanitized
 test-verbs: all
 	@tools/setup.sh test verbs
 	$(IN_VENV) pytest -q tests/python/test_verbs.py
+
+POINTS ?= 120000
+test-power: all
+	@cmake --build build/release --target power_cuts
+	build/release/tests/power/power_cuts $(POINTS)
 
 SECONDS ?= 600
 fuzz:

@@ -239,7 +239,7 @@ static PyObject *transfer_delete(transfer_object *self, PyObject *given)
 
 static tw_status make_folders(const char *path, tw_error *error)
 {
-    int code = io_make_folders(path);
+    int code = io_make_durable_folders(path);
     return code ? fail_errno(error, code, "cannot create the folder %s", path) : TW_OK;
 }
 

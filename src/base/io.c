@@ -8,6 +8,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
@@ -183,10 +184,26 @@ int io_make_folders(const char *path)
         code = io_make_folders(parent);
         code = code ? code : io_make_folder(AT_FDCWD, path);
     }
-    if (code == 0) {
-        return io_sync_folder(AT_FDCWD, parent);
-    }
     return code == EEXIST ? 0 : code;
+}
+
+int io_make_durable_folders(const char *path)
+{
+    char real[PATH_MAX];
+    struct stat own;
+    struct stat info;
+    int code = io_make_folders(path);
+    if (code == 0 && (!realpath(path, real) || stat(real, &own) != 0)) {
+        return errno;
+    }
+    for (char *at = real; code == 0 && at[1];) {
+        at = dirname(at);
+        if (stat(at, &info) != 0 || info.st_dev != own.st_dev || access(at, R_OK | W_OK) != 0) {
+            break; /* we have made nothing in it */
+        }
+        code = io_sync_folder(AT_FDCWD, at);
+    }
+    return code;
 }
 
 static void make_temporary_name(char name[IO_TEMPORARY_NAME_BYTES])

@@ -51,8 +51,11 @@ int io_rename(int folder_fd, const char *from, const char *to);
 int io_unlink(int folder_fd, const char *path);
 int io_make_folder(int folder_fd, const char *path);
 
-/* Creates a folder and its missing parents, durably. */
+/* Creates a folder and its missing parents. */
 int io_make_folders(const char *path);
+
+/* The same, and syncs the whole way to it: whoever made a part of that may have died first. */
+int io_make_durable_folders(const char *path);
 
 /* Creates a file with a new, hidden name, which a rename can later put in place. */
 #define IO_TEMPORARY_NAME_BYTES 40

@@ -81,7 +81,7 @@ tw_status sql_fail(catalog *c, tw_error *error)
     case SQLITE_IOERR:
     case SQLITE_CANTOPEN:
         /* TW_NOT_FOUND from here always means a missing bucket, which callers may pass over. */
-        if (sqlite3_system_errno(c->db) != ENOENT) {
+        if (sqlite3_system_errno(c->db) != ENOENT && sqlite3_system_errno(c->db) != 0) {
             return fail_errno(error, sqlite3_system_errno(c->db), "%s: %s", c->path, cause);
         }
         return fail(error, TW_IO, "%s: %s", c->path, cause);
@@ -261,6 +261,11 @@ tw_status catalog_end(catalog *c, tw_status status, tw_error *error)
         sql_execute(c, "ROLLBACK", NULL);
     }
     return status;
+}
+
+tw_status catalog_touch(catalog *c, tw_error *error)
+{
+    return sql_execute(c, SET_VERSION, error);
 }
 
 bool catalog_in_transaction(const catalog *c)

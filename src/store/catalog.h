@@ -25,6 +25,9 @@ tw_status catalog_begin(catalog *c, bool write, tw_error *error);
 /* Commits, with a sync, if `status` is TW_OK, and rolls back if not. Returns the outcome. */
 tw_status catalog_end(catalog *c, tw_status status, tw_error *error);
 
+/* Changes nothing, but makes the transaction write and sync. */
+tw_status catalog_touch(catalog *c, tw_error *error);
+
 bool catalog_in_transaction(const catalog *c);
 
 /* Checks the b-trees and their order, but not the records. */

@@ -41,6 +41,7 @@ typedef struct compaction {
     unsigned dead_percent;
     compact_result *result;
     int locks_fd;
+    bool fenced;
     buffer removed; /* ids */
     buffer candidates;
     candidate *first; /* the bounds of `candidates` */
@@ -128,8 +129,25 @@ static tw_status measure_page(void *context, page *p, tw_error *error)
     return task_check(job->task, error);
 }
 
+static tw_status touch(void *context, catalog *c, tw_error *error)
+{
+    return catalog_touch(c, error);
+}
+
+/* A commit that failed, or whose process died, may lie whole at the WAL's end. Nobody sees it, but
+ * a restart would, and it points into a segment that seems unused. Any commit writes over it. On a
+ * full disk that fails only if it must extend the WAL, and then nothing lies there. */
+static tw_status fence(compaction *job, tw_error *error)
+{
+    tw_status status = job->fenced ? TW_OK : store_change(job->store, touch, NULL, error);
+    job->fenced =
+        status == TW_OK || (status == TW_NO_SPACE && store_check_room(job->store, 0, NULL));
+    return job->fenced ? TW_OK : status;
+}
+
 static tw_status unlink_segment(compaction *job, const candidate *c, tw_error *error)
 {
+    TRY(fence(job, error));
     char path[SEGMENT_PATH_BYTES];
     segment_path(c->id, path);
     int code = io_unlink(job->store->folder_fd, path);

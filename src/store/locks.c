@@ -34,6 +34,12 @@ tw_status lock_shared(int fd, uint64_t first, uint64_t count, tw_error *error)
     return code ? fail_errno(error, code, "cannot lock the store") : TW_OK;
 }
 
+tw_status lock_shared_in_turn(int fd, uint64_t byte, tw_error *error)
+{
+    int code = lock_set(fd, F_OFD_SETLKW, F_RDLCK, byte, 1);
+    return code ? fail_errno(error, code, "cannot lock the store") : TW_OK;
+}
+
 tw_status lock_exclusive(int fd, uint64_t byte, tw_error *error)
 {
     int code = lock_set(fd, F_OFD_SETLKW, F_WRLCK, byte, 1);

@@ -18,6 +18,7 @@
 #define LOCK_SNAPSHOT 5 /* in a shared store's cache: exclusive to make a snapshot, */
 #define LOCK_RESTORE 6  /* to restore one, */
 #define LOCK_TRIM 7     /* and to remove files */
+#define LOCK_RECOVER 8  /* exclusive while LOCK_OPEN is, for recovery.h; openers wait for it */
 #define LOCK_SEGMENTS ((uint64_t)1 << 32)
 #define LOCK_PINNED(segment) (LOCK_SEGMENTS + (segment))      /* a reader may need it */
 #define LOCK_WRITING(segment) (2 * LOCK_SEGMENTS + (segment)) /* a commit may still point at it */
@@ -26,6 +27,7 @@
 tw_status locks_open(int folder_fd, bool write, int *fd, tw_error *error);
 
 tw_status lock_shared(int fd, uint64_t first, uint64_t count, tw_error *error);
+tw_status lock_shared_in_turn(int fd, uint64_t byte, tw_error *error);
 tw_status lock_exclusive(int fd, uint64_t byte, tw_error *error);
 bool lock_try_exclusive(int fd, uint64_t byte);
 void lock_release(int fd, uint64_t first, uint64_t count);

@@ -5,6 +5,7 @@
 #include "base/mounts.h"
 #include "store/locks.h"
 #include "store/log.h"
+#include "store/recovery.h"
 #include "store/segment.h"
 
 #include <dirent.h>
@@ -81,6 +82,14 @@ static bool has_file(const tw_store *store, const char *name)
     return faccessat(store->folder_fd, name, F_OK, 0) == 0 || errno != ENOENT;
 }
 
+/* It is made only once the way to it is durable. */
+static bool has_catalog(const char *folder)
+{
+    char path[PATH_MAX + sizeof CATALOG_NAME];
+    snprintf(path, sizeof path, "%s/" CATALOG_NAME, folder);
+    return access(path, F_OK) == 0;
+}
+
 static tw_status open_folder(tw_store *store, const char *given, const tw_store_options *options,
                              tw_error *error)
 {
@@ -93,7 +102,7 @@ static tw_status open_folder(tw_store *store, const char *given, const tw_store_
     if (store->writable) {
         TRY(refuse_network(folder, error));
     }
-    int code = create ? io_make_folders(folder) : 0;
+    int code = create && !has_catalog(folder) ? io_make_durable_folders(folder) : 0;
     if (code == 0) {
         code = realpath(folder, store->folder) ? 0 : errno;
     }
@@ -109,7 +118,7 @@ static tw_status open_folder(tw_store *store, const char *given, const tw_store_
     }
     tw_status status = locks_open(store->folder_fd, store->writable, &store->locks_fd, error);
     if (status == TW_OK) {
-        status = lock_shared(store->locks_fd, LOCK_OPEN, 1, error);
+        status = recovery_enter(store, error);
     }
     if (status != TW_OK) {
         error_prefix(error, "%s", folder);

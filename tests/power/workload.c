@@ -1,0 +1,234 @@
+#include "workload.h"
+
+#include "disk.h"
+#include "store/compact.h"
+#include "store/reader.h"
+#include "store/spool.h"
+#include "store/transaction.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define STEPS 30
+
+/* All that a process holds. */
+static struct {
+    tw_store *store;
+    tw_writer *writer;
+    tw_transfer *transfer;
+    transaction transaction;
+    spool spool;
+} held;
+
+static uint64_t chance;
+static tw_error why;
+
+tw_status open_small_store(const char *folder, tw_store **store, tw_error *error)
+{
+    TRY(tw_store_open(folder, &(tw_store_options){sizeof(tw_store_options), true, true}, store,
+                      error));
+    (*store)->segment_bytes = 2 * BLOCK_BYTES;
+    return TW_OK;
+}
+
+static tw_status start(void)
+{
+    held.transaction.locks_fd = -1;
+    TRY(open_small_store(LIVE STORE_FOLDER, &held.store, &why));
+    held.spool = (spool){held.store, PTHREAD_MUTEX_INITIALIZER};
+    tw_transfer_options options = {sizeof options, LIVE STORE_FOLDER};
+    TRY(tw_transfer_open(&options, &held.transfer, &why));
+    return transaction_open(&held.transaction, held.store, &why);
+}
+
+static void stop(void)
+{
+    tw_writer_close(held.writer);
+    tw_transfer_close(held.transfer);
+    if (held.store) {
+        transaction_close(&held.transaction);
+        spool_seal(&held.spool);
+    }
+    tw_store_close(held.store);
+    memset(&held, 0, sizeof held);
+    disk_fault.dead = false;
+}
+
+static slice invent(attempt *a, size_t key)
+{
+    static const size_t bounds[] = {1, 100, 3000, 3000, 9000, 9000, 9000, 3 * BLOCK_BYTES};
+    size_t size = draw(&chance, bounds[draw(&chance, COUNT_OF(bounds))]);
+    value *v = &a->values[key];
+    a->touches[key] = v->present = true;
+    for (buffer_clear(&v->bytes); v->bytes.size <= size;) {
+        buffer_append(&v->bytes, &(uint64_t){draw(&chance, UINT64_MAX)}, sizeof(uint64_t));
+    }
+    v->bytes.size = size;
+    return buffer_slice(&v->bytes);
+}
+
+static const char *address_of(size_t key)
+{
+    static char text[64];
+    snprintf(text, sizeof text, key < FIRST_FILE ? "tw://data/%zu" : LIVE FILES_FOLDER "/%zu", key);
+    return text;
+}
+
+static slice key_of(size_t key)
+{
+    return slice_of(basename(address_of(key)));
+}
+
+/* ---- The steps ---- */
+
+static tw_status put_and_delete(attempt *a)
+{
+    TRY(held.writer ? TW_OK : tw_writer_open(held.store, &held.writer, &why));
+    size_t first = draw(&chance, OBJECT_KEYS);
+    for (size_t key = first, end = first + 1 + draw(&chance, 3); key < MIN(end, OBJECT_KEYS);
+         key++) {
+        a->touches[key] = true;
+        slice data = draw(&chance, 3) ? invent(a, key) : (slice){0};
+        TRY(data.data ? tw_put(held.writer, address_of(key), data.data, data.size, &why)
+                      : tw_delete(held.writer, address_of(key), &why));
+    }
+    return tw_commit(held.writer, &why);
+}
+
+/* As a checkpoint's file is written, to the store or to a folder. */
+static tw_status save(attempt *a)
+{
+    size_t key = draw(&chance, 2) ? draw(&chance, OBJECT_KEYS) : FIRST_FILE + draw(&chance, 2);
+    slice data = invent(a, key);
+    return tw_write(held.transfer, address_of(key), &(tw_range){0, data.size, (void *)data.data}, 1,
+                    &why);
+}
+
+static tw_status put_row(size_t key, slice extents)
+{
+    bucket_info bucket;
+    TRY(transaction_add_bucket(&held.transaction,
+                               slice_of(key < FIRST_PART ? "data" : SYSTEM_BUCKET), &bucket, &why));
+    return transaction_put(&held.transaction, &bucket, key_of(key), extents, &(object_facts){0},
+                           &why);
+}
+
+static tw_status commit(tw_status status)
+{
+    transaction_guard(&held.transaction, status, &why);
+    return transaction_commit(&held.transaction, &why);
+}
+
+/* As the server takes an object or a part: through the spool, or within the transaction. */
+static tw_status receive(attempt *a)
+{
+    size_t key = draw(&chance, 3) ? FIRST_PART + draw(&chance, 2) : draw(&chance, OBJECT_KEYS);
+    slice data = invent(a, key);
+    bool spools = data.size > 0 && draw(&chance, 2);
+    spooled o = {&held.spool, data.size};
+    tw_status status = spools ? spooled_write(&o, data, &why) : TW_OK;
+    status = status ? status : transaction_begin(&held.transaction, data.size + 1, &why);
+    bool kept = status == TW_OK;
+    if (kept) {
+        status = spools ? TW_OK : transaction_append(&held.transaction, data, &o.extents, &why);
+        status = commit(status ? status : put_row(key, buffer_slice(&o.extents)));
+    }
+    spooled_close(&o, !kept);
+    return status;
+}
+
+static tw_status append_bytes(void *context, slice bytes, tw_error *error)
+{
+    buffer_add(context, bytes);
+    return TW_OK;
+}
+
+static tw_status take_parts(attempt *a, value *whole, buffer *extents)
+{
+    catalog *c = held.transaction.catalog;
+    bucket_info system;
+    TRY(transaction_add_bucket(&held.transaction, slice_of(SYSTEM_BUCKET), &system, &why));
+    for (size_t key = FIRST_PART; key < FIRST_FILE; key++) {
+        object part;
+        TRY(catalog_find(c, system.id, key_of(key), &part, &a->touches[key], &why));
+        if (a->touches[key]) {
+            buffer_add(extents, part.extents);
+            TRY(read_extents(held.store, part.extents, &whole->bytes, &why));
+            TRY(transaction_delete(&held.transaction, &system, key_of(key), &why));
+        }
+    }
+    return TW_OK;
+}
+
+/* As the server completes an upload. */
+static tw_status complete(attempt *a)
+{
+    size_t key = draw(&chance, OBJECT_KEYS);
+    TRY(transaction_begin(&held.transaction, 1, &why));
+    a->touches[key] = a->values[key].present = true;
+    buffer extents = {0};
+    tw_status status = take_parts(a, &a->values[key], &extents);
+    status = commit(status ? status : put_row(key, (slice){buffer_text(&extents), extents.size}));
+    buffer_free(&extents);
+    return status;
+}
+
+static tw_status compact(attempt *a)
+{
+    if (draw(&chance, 2)) {
+        spool_seal(&held.spool);
+        transaction_seal(&held.transaction);
+    }
+    return store_compact(held.store, COMPACT_THOROUGH_PERCENT, &(task){0}, &(compact_result){0},
+                         &why);
+}
+
+static tw_status restart(attempt *a)
+{
+    stop();
+    return start();
+}
+
+tw_status read_extents(const tw_store *store, slice extents, buffer *bytes, tw_error *error)
+{
+    reader r = {.store = store};
+    tw_status status = TW_OK;
+    for (extent e; status == TW_OK && extent_next(&extents, &e);) {
+        status = e.size > 0 ? reader_read(&r, &e, append_bytes, bytes, error) : TW_OK;
+    }
+    reader_close(&r);
+    return status;
+}
+
+void workload_run(uint64_t seed)
+{
+    static tw_status (*const steps[])(attempt *) = {
+        put_and_delete, put_and_delete, put_and_delete, save,    save,    receive,
+        receive,        complete,       compact,        compact, restart,
+    };
+    static const int codes[] = {0, 0, EIO, ENOSPC};
+    chance = mix64(seed);
+    bool running = false;
+    for (int i = 0; i < STEPS; i++) {
+        bool faulty = seed % 2 == 1 && draw(&chance, 3) == 0;
+        disk_fault.calls_left = faulty ? 1 + (unsigned)draw(&chance, 4 << draw(&chance, 4)) : 0;
+        disk_fault.code = codes[draw(&chance, COUNT_OF(codes))];
+        __typeof__(restart) *step = running ? steps[draw(&chance, COUNT_OF(steps))] : restart;
+        tw_status status = step(model_begin());
+        model_end(status == TW_OK && !disk_fault.dead);
+        if (status != TW_OK && (!faulty || disk_fault.calls_left > 0)) {
+            printf("FAILED: seed %zu, step %d, with no fault: %s\n", seed, i, why.message);
+            exit(1);
+        }
+        running = !disk_fault.dead && (status == TW_OK || step != restart);
+        disk_fault.calls_left = 0;
+        if (!running) {
+            stop();
+        } else if (status != TW_OK) {
+            tw_writer_close(held.writer);
+            held.writer = NULL;
+        }
+    }
+    stop();
+}
