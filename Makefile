@@ -16,8 +16,8 @@ WHEEL = $(shell python3 -m pip show tensorwell >/dev/null 2>&1 && echo installed
 GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh test torch && $(IN_VENV))
 
 .NOTPARALLEL:
-.PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power test-gpu \
-	fuzz lint format bench bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+.PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
+	test-threads test-gpu fuzz lint format bench bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -66,6 +66,15 @@ test-cluster: all sanitized
 test-verbs: all
 	@tools/setup.sh test verbs
 	$(IN_VENV) pytest -q tests/python/test_verbs.py
+
+# ThreadSanitizer needs its addresses where it expects them, hence setarch.
+test-threads: all
+	@tools/setup.sh test
+	@$(CONFIGURE) -B build/threads -DTW_TESTS=ON -DTW_SANITIZE=thread
+	@cmake --build build/threads
+	setarch -R ctest --test-dir build/threads --output-on-failure -j "$$(nproc)" -R '^test_'
+	$(IN_VENV) SANITIZED_BUILD=build/threads TSAN_OPTIONS=halt_on_error=1 setarch -R pytest -q \
+		$(addprefix tests/python/test_,s3_[abmor]*.py rdma.py shared*.py doctor.py mark.py)
 
 POINTS ?= 120000
 test-power: all

@@ -68,10 +68,12 @@ static int run_check(const arguments *given)
     tw_status status = store_check(given->store, repair, t, &result, &error);
     progress_stop();
     if (result.rebuilt) {
-        cli_say("the catalog was rebuilt from the segments. They record no deletes, so removed "
-                "objects may be back, perhaps in an older version; so may writes that a crash cut "
-                "off after their sync. Empty buckets, buckets' settings and unfinished uploads are "
-                "gone");
+        cli_say(
+            "the catalog was rebuilt from the segments. They record no deletes, so removed "
+            "objects may be back, perhaps in an older version; so may writes that a crash cut "
+            "off after their sync. A segment that is missing or cut short may have taken "
+            "objects without a trace. Empty buckets, buckets' settings and unfinished uploads are "
+            "gone");
     }
     if (status != TW_OK) {
         return cli_fail(&error);

@@ -18,7 +18,7 @@ import tensorwell as tw
 from tensorwell import _native
 
 ROOT = Path(__file__).parents[2]
-SANITIZED = ROOT / "build/sanitized/tensorwell"
+SANITIZED = ROOT / os.environ.get("SANITIZED_BUILD", "build/sanitized") / "tensorwell"
 
 # Runs a command without root's right to read any file.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
