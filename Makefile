@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-threads test-gpu fuzz lint format bench bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	test-threads test-gpu fuzz lint format bench bench-load bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -67,13 +67,14 @@ test-verbs: all
 	@tools/setup.sh test verbs
 	$(IN_VENV) pytest -q tests/python/test_verbs.py
 
-# ThreadSanitizer needs its addresses where it expects them, hence setarch.
+# ThreadSanitizer needs its addresses where it expects them, and fails on UCX's hooks in libc.
 test-threads: all
 	@tools/setup.sh test
 	@$(CONFIGURE) -B build/threads -DTW_TESTS=ON -DTW_SANITIZE=thread
 	@cmake --build build/threads
 	setarch -R ctest --test-dir build/threads --output-on-failure -j "$$(nproc)" -R '^test_'
-	$(IN_VENV) SANITIZED_BUILD=build/threads TSAN_OPTIONS=halt_on_error=1 setarch -R pytest -q \
+	$(IN_VENV) SANITIZED_BUILD=build/threads TSAN_OPTIONS=halt_on_error=1 UCX_MEM_EVENTS=n \
+		setarch -R pytest -q \
 		$(addprefix tests/python/test_,s3_[abmor]*.py rdma.py shared*.py doctor.py mark.py)
 
 POINTS ?= 120000
@@ -109,6 +110,7 @@ bench: all
 	@cmake --build build/release --target read_files fill_store
 	$(IN_VENV) python bench/cpu.py
 	$(IN_VENV) python bench/scale.py
+	$(IN_VENV) python bench/growth.py
 	@$(MAKE) --no-print-directory bench-server bench-remote bench-shared bench-rdma bench-replay \
 		bench-fleet
 
@@ -134,6 +136,9 @@ bench-shared: all
 	@tools/conda_programs.sh peers minio-server seaweedfs garage
 	@cmake --build build/release --target fill_store
 	$(IN_VENV) python bench/shared.py
+
+bench-load: all
+	$(IN_VENV) python bench/load.py
 
 bench-rdma: all
 	@tools/setup.sh bench

@@ -84,7 +84,7 @@ class Server:
             data = reply.read()
         finally:
             connection.close()
-        if reply.status != 200:
+        if reply.status not in (200, 204):
             raise RuntimeError(f"{self.name}: {method} {key}: {reply.status} {data[:300]!r}")
         return data
 

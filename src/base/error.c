@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static tw_status status_of_errno(int code)
@@ -24,13 +25,29 @@ static tw_status status_of_errno(int code)
     }
 }
 
+/* What is too long loses its middle, as a cause usually follows a name. */
+static void format_shortened(char *text, size_t size, const char *format, va_list arguments)
+{
+    va_list again;
+    va_copy(again, arguments);
+    char *whole = NULL;
+    if ((size_t)vsnprintf(text, size, format, arguments) >= size &&
+        vasprintf(&whole, format, again) > 0) {
+        size_t kept = size / 2;
+        snprintf(text + size - kept - sizeof "...", kept + sizeof "...", "...%s",
+                 whole + strlen(whole) - kept);
+        free(whole);
+    }
+    va_end(again);
+}
+
 static void error_format(tw_error *error, tw_status status, const char *tail, const char *format,
                          va_list arguments)
 {
     /* The tail holds the cause, so a long name gives way to it. */
     size_t tail_size = tail ? strnlen(tail, sizeof error->message - 256) : 0;
     error->status = status;
-    vsnprintf(error->message, sizeof error->message - tail_size - 2, format, arguments);
+    format_shortened(error->message, sizeof error->message - tail_size - 2, format, arguments);
     if (tail) {
         size_t used = strlen(error->message);
         snprintf(error->message + used, sizeof error->message - used, ": %s", tail);

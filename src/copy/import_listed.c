@@ -172,9 +172,8 @@ static tw_status origin_of(const listed_job *job, uint32_t number, uint64_t *ori
 {
     char text[TW_KEY_BYTES];
     s3_object o = {0};
-    TRY(job->dataset->ops->fetch && !job->dataset->ops->block_sums
-            ? remote_describe(job->dataset, number, text, &o, error)
-            : TW_OK);
+    TRY(remote_client(job->dataset) ? remote_describe(job->dataset, number, text, &o, error)
+                                    : TW_OK);
     *origin = o.etag.size > 0 ? mix64(o.size + 1) : 0;
     for (size_t i = 0; i < o.etag.size; i++) {
         *origin = mix64(*origin + (uint8_t)o.etag.data[i]);

@@ -110,13 +110,13 @@ static tw_status add_records(samples *s, const uint32_t *numbers, const uint64_t
                              size_t count, uint64_t base, buffer *ranges, tw_error *error)
 {
     arrays *a = &s->arrays;
+    bool joins = !remote_client(s->dataset);
     for (size_t i = 0, run = 0; i < count; i += run) {
         uint64_t offset = 0;
         uint64_t following = 0;
         uint32_t object = arrays_locate(a, numbers[i], &offset, &following);
         run = 1;
-        while ((!s->dataset->ops->fetch || s->dataset->ops->block_sums) &&
-               run < MIN(following, count - i) && numbers[i + run] == numbers[i] + run &&
+        while (joins && run < MIN(following, count - i) && numbers[i + run] == numbers[i] + run &&
                places[i + run] == places[i] + run * a->sample_bytes) {
             run++;
         }

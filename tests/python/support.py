@@ -39,7 +39,7 @@ class Store:
             [*wrapper, *self.command(*words)], capture_output=True, timeout=120, **options
         )
         done.stderr = done.stderr.decode()
-        assert done.returncode == status, done.stderr
+        assert status in (None, done.returncode), done.stderr
         return done
 
     def json(self, *words, **options):

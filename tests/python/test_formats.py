@@ -1,5 +1,6 @@
 """Stores that released versions wrote stay readable. Never write these folders again."""
 
+import json
 import shutil
 
 import pytest
@@ -70,3 +71,16 @@ def test_what_a_released_server_stored_is_served_whole(tmp_path):
         parts = [{"PartNumber": 1, "ETag": s3.list_parts(**where)["Parts"][0]["ETag"]}]
         s3.complete_multipart_upload(**where, MultipartUpload={"Parts": parts})
         assert read(s3, "served", "pending") == b"pending"
+
+
+def test_released_records_are_read_whole(store):
+    """They are of `doctor` and `replay`; the examples are of `mark`."""
+    sources = [ROOT / "tests/stores/records-v1.jsonl", *(ROOT / "examples/records").iterdir()]
+    lines = [json.loads(line) for path in sources for line in path.read_text().splitlines()]
+    assert {record["kind"] for record in lines} == {"mark", "doctor", "replay"}
+    groups = store.json("fleet", *sources, "--keep-flagged")["groups"]
+    for metric in "fp16_tflops", "host_read_large_gb_per_s", "output_tokens_per_s":
+        values = [record["metrics"][metric] for record in lines if metric in record["metrics"]]
+        own = [group for group in groups if group["metric"] == metric]
+        assert sum(group["samples"] for group in own) == len(values) > 0
+        assert all(0.999 * min(values) < group["p50"] < 1.001 * max(values) for group in own)
