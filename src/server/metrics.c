@@ -115,6 +115,7 @@ s3_code get_metrics(request *r)
     if (s->movers) {
         add_value(out, "ucx_bytes_total", "Moved by UCX, on any transport.", s->totals.rdma_bytes);
         add_value(out, "ucx_connections", "Open now, or awaited.", s->totals.rdma_clients);
+        add_value(out, "ucx_buffers", "Of 1 MiB, that requests hold now.", s->totals.rdma_turns);
     }
     const shared *sh = s->store->shared;
     if (sh) {

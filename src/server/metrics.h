@@ -34,6 +34,7 @@ typedef struct totals {
     counter loops_ended;
     counter rdma_bytes;
     counter rdma_clients;
+    counter rdma_turns;
 } totals;
 
 typedef struct outcome {

@@ -13,7 +13,8 @@
 #include <sys/eventfd.h>
 #include <sys/random.h>
 
-#define IDLE_STAGES_MAX 32
+#define CONNECTIONS_FOR_A_STAGE 16
+#define IDLE_STAGES_KEPT 32
 #define SWEEP_MS 100
 /* Over TCP a client takes two sockets, beside the one of its requests. */
 #define CONNECTIONS_EACH 2
@@ -59,6 +60,7 @@ struct movers {
     pthread_mutex_t mutex;
     stage *idle;
     unsigned idle_count;
+    request_list waiting; /* for a turn */
     unsigned count;
     mover all[];
 };
@@ -144,6 +146,23 @@ static void advance_all(mover *m, int64_t now_ns)
     }
 }
 
+static stage *take_idle(movers *all)
+{
+    stage *st = all->idle;
+    all->idle = st ? st->next : NULL;
+    all->idle_count -= st != NULL;
+    return st;
+}
+
+static void free_stage(stage *st)
+{
+    if (st) {
+        rdma_deregister(&st->region);
+        pages_free(pointer_to(st->region.address), st->region.size);
+        free(st);
+    }
+}
+
 static void free_client(client *c)
 {
     rdma_use_key(&c->peer, slice_of(""));
@@ -173,7 +192,9 @@ static void sweep(mover *m, int64_t now_ns)
             link = &c->next;
         }
     }
+    stage *spare = all->idle_count > IDLE_STAGES_KEPT ? take_idle(all) : NULL;
     pthread_mutex_unlock(&all->mutex);
+    free_stage(spare);
 }
 
 static void *mover_work(void *argument)
@@ -201,8 +222,36 @@ static void *mover_work(void *argument)
 
 /* ---- For requests ---- */
 
+static void give_turn(request *r)
+{
+    r->passage->has_turn = true;
+    r->place = r->passage->then;
+    steps_hand_on(r);
+}
+
+static void ask_for_turn(request *r)
+{
+    server *s = r->server;
+    pthread_mutex_lock(&s->movers->mutex);
+    bool is_free =
+        s->totals.rdma_turns < divide_up(s->options.max_connections, CONNECTIONS_FOR_A_STAGE);
+    if (is_free) {
+        s->totals.rdma_turns++;
+    } else {
+        request_list_add(&s->movers->waiting, r);
+    }
+    pthread_mutex_unlock(&s->movers->mutex);
+    if (is_free) {
+        give_turn(r);
+    }
+}
+
 void movers_submit(request *r)
 {
+    if (!r->passage->has_turn) {
+        ask_for_turn(r);
+        return;
+    }
     mover *m = r->passage->client->mover;
     r->passage->due_ns = monotonic_ns() + timeout_ns(r->server);
     pthread_mutex_lock(&m->server->movers->mutex);
@@ -258,24 +307,19 @@ static void hold_client(request *r, passage *p)
         buffer_set(&c->window_key, p->window.key);
         c->holders++;
         p->client = c;
-        p->stage = all->idle;
-        all->idle = p->stage ? p->stage->next : NULL;
-        all->idle_count -= p->stage != NULL;
     }
     pthread_mutex_unlock(&all->mutex);
 }
 
-static void free_stage(stage *st)
+s3_code passage_take_stage(request *r)
 {
-    if (st) {
-        rdma_deregister(&st->region);
-        pages_free(pointer_to(st->region.address), st->region.size);
-        free(st);
+    passage *p = r->passage;
+    pthread_mutex_lock(&r->server->movers->mutex);
+    p->stage = take_idle(r->server->movers);
+    pthread_mutex_unlock(&r->server->movers->mutex);
+    if (p->stage) {
+        return S3_OK;
     }
-}
-
-static s3_code make_stage(request *r, passage *p)
-{
     stage *st = calloc(1, sizeof *st);
     CHECK(st ? S3_OK : S3_SlowDown);
     st->region = (rdma_region){r->server->movers->domain, (uintptr_t)pages_allocate(STAGE_BYTES),
@@ -299,9 +343,7 @@ s3_code passage_open(request *r)
         return refuse(r, S3_InvalidArgument, "The rdma parameter names no token and window");
     }
     hold_client(r, p);
-    CHECK(p->client ? S3_OK : S3_RdmaNotConnected);
-    CHECK(request_charge(r, STAGE_BYTES) ? S3_OK : S3_SlowDown);
-    return p->stage ? S3_OK : make_stage(r, p);
+    return p->client ? S3_OK : S3_RdmaNotConnected;
 }
 
 void passage_close(request *r)
@@ -316,14 +358,17 @@ void passage_close(request *r)
         p->client->holders--;
         p->client->expires_ns = monotonic_ns() + timeout_ns(r->server);
     }
-    if (p->stage && all->idle_count < IDLE_STAGES_MAX) {
+    if (p->stage) {
         p->stage->next = all->idle;
         all->idle = p->stage;
         all->idle_count++;
-        p->stage = NULL;
     }
+    request *heir = p->has_turn ? request_list_take(&all->waiting) : NULL;
+    r->server->totals.rdma_turns -= p->has_turn && !heir;
     pthread_mutex_unlock(&all->mutex);
-    free_stage(p->stage);
+    if (heir) {
+        give_turn(heir);
+    }
     buffer_free(&p->window_bytes);
     free(p);
     r->passage = NULL;
@@ -373,9 +418,8 @@ void movers_close(server *s)
         rdma_worker_close(&m->worker);
         io_close(&m->wake_fd);
     }
-    for (stage *st = NULL; (st = all->idle);) {
-        all->idle = st->next;
-        free_stage(st);
+    while (all->idle) {
+        free_stage(take_idle(all));
     }
     free(all);
 }

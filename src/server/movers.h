@@ -22,10 +22,11 @@ typedef struct passage {
     window_name window;
     buffer window_bytes;
     struct client *client;
+    bool has_turn; /* for a stage, of which there are only so many */
     stage *stage;
 
-    /* A step that goes on ON_MOVER first has `staged` bytes moved, to or from `moved` in the
-     * window. The next step then runs at `then`. */
+    /* The first step that goes on ON_MOVER waits for its turn. A later one has `staged` bytes
+     * moved, to or from `moved` in the window. Either then runs at `then`. */
     bool puts;
     size_t staged;
     uint64_t moved;
@@ -50,6 +51,9 @@ s3_code movers_invite(request *r, uint64_t *token, unsigned *port);
 
 /* Gives the request a passage to the window that it names. */
 s3_code passage_open(request *r);
+
+/* Once it has its turn. */
+s3_code passage_take_stage(request *r);
 void passage_close(request *r);
 
 void movers_submit(request *r);

@@ -71,6 +71,12 @@ static s3_code fill_stage(request *r)
     return move_then(r, s->left > 0 ? ON_READER : ON_LOOP, after_put);
 }
 
+static s3_code begin_puts(request *r)
+{
+    CHECK(passage_take_stage(r));
+    return after_put(r);
+}
+
 s3_code send_by_rdma(request *r)
 {
     CHECK(passage_open(r));
@@ -82,7 +88,7 @@ s3_code send_by_rdma(request *r)
     }
     p->puts = true;
     p->crc = CRC32C_START;
-    return after_put(r);
+    return move_then(r, ON_READER, begin_puts);
 }
 
 /* ---- Writes ---- */
@@ -100,9 +106,15 @@ static s3_code after_get(request *r)
     return route_run_with_body(r);
 }
 
+static s3_code begin_gets(request *r)
+{
+    CHECK(passage_take_stage(r));
+    return after_get(r);
+}
+
 s3_code receive_by_rdma(request *r)
 {
     CHECK(passage_open(r));
     CHECK(payload_begin_rdma(r, r->passage->window.size));
-    return after_get(r);
+    return move_then(r, ON_WRITER, begin_gets);
 }

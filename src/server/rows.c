@@ -45,7 +45,7 @@ s3_code fail_no_key(request *r, slice key)
     return S3_NoSuchKey;
 }
 
-s3_code require_object(request *r, const bucket_info *bucket, slice key, object *o)
+static s3_code require_object(request *r, const bucket_info *bucket, slice key, object *o)
 {
     bool found = false;
     CHECK(find_object(r, bucket, key, o, &found));

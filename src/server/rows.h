@@ -9,11 +9,8 @@
 s3_code find_bucket(request *r, slice name, bucket_info *bucket);
 s3_code find_object(request *r, const bucket_info *bucket, slice key, object *o, bool *found);
 
-/* NoSuchKey if it is missing. */
-s3_code require_object(request *r, const bucket_info *bucket, slice key, object *o);
-
-/* The same for a reader, who needs a key that allows it, or else a public bucket and an object
- * that is not marked private. */
+/* NoSuchKey if it is missing. It is for a reader, who needs a key that allows it, or else a public
+ * bucket and an object that is not marked private. */
 s3_code find_readable(request *r, url name, object *o);
 
 s3_code fail_no_key(request *r, slice key);

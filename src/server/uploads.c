@@ -110,7 +110,8 @@ static slice id_of(slice upload_key)
     return slice_from(upload_key, upload_key.size - UPLOAD_ID_DIGITS);
 }
 
-tw_status upload_remove(transaction *t, slice upload_key, uint64_t *bytes, tw_error *error)
+/* Deletes the upload with this row's key, and its parts. Adds up their sizes. */
+static tw_status upload_remove(transaction *t, slice upload_key, uint64_t *bytes, tw_error *error)
 {
     removal job = {.transaction = t};
     rows parts = {0};

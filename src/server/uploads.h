@@ -31,10 +31,8 @@ void xml_upload_facts(buffer *out, const object *upload);
 /* On the committer: makes the payload the part that the request names. */
 s3_code store_part(request *r);
 
-/* Deletes the upload with this row's key, and its parts. Adds up their sizes. */
-tw_status upload_remove(transaction *t, slice upload_key, uint64_t *bytes, tw_error *error);
-
-/* The same for the request's upload, less `kept_bytes` that live on in an object. */
+/* Deletes the request's upload and its parts, which count as dead, less `kept_bytes` that live on
+ * in an object. */
 s3_code end_upload(request *r, uint64_t kept_bytes);
 
 /* Removes the uploads that have had no part for that long. */

@@ -37,8 +37,6 @@ tw_status parse_json_object(slice text, const char *what, json_t **parsed, tw_er
  * and all the large ones of a model for direct I/O. */
 size_t *header_order(const tw_tensor *tensors, size_t count);
 
-tw_status header_check_tensor(const tw_tensor *t, tw_error *error);
-
 /* Appends the length and the header, padded for direct I/O. */
 tw_status header_write(const tw_tensor *tensors, const size_t *order, size_t count,
                        const char *const *metadata, buffer *out, tw_error *error);

@@ -36,7 +36,7 @@ size_t *header_order(const tw_tensor *tensors, size_t count)
     return order;
 }
 
-tw_status header_check_tensor(const tw_tensor *t, tw_error *error)
+static tw_status check_tensor(const tw_tensor *t, tw_error *error)
 {
     if (!t->name || !text_is_utf8(slice_of(t->name)) || strcmp(t->name, METADATA_KEY) == 0) {
         return fail(error, TW_INVALID, "a tensor's name must be UTF-8, and not " METADATA_KEY);
@@ -72,7 +72,7 @@ static tw_status add_metadata(json_t *header, const char *const *pairs, tw_error
 
 static tw_status add_tensor(json_t *header, const tw_tensor *t, uint64_t first, tw_error *error)
 {
-    TRY(header_check_tensor(t, error));
+    TRY(check_tensor(t, error));
     if (json_object_get(header, t->name)) {
         return fail(error, TW_INVALID, "two tensors are named \"%s\"", t->name);
     }

@@ -53,7 +53,8 @@ static void a_long_name_does_not_push_the_cause_out(void **state)
 {
     error_set(&fx.error, TW_IO, "the cause");
     error_prefix(&fx.error, "%05000d", 1);
-    assert_non_null(strstr(fx.error.message, "0: the cause"));
+    assert_non_null(strstr(fx.error.message, "0...0"));
+    assert_non_null(strstr(fx.error.message, "01: the cause"));
 }
 
 static void option_structs_of_other_sizes_are_read(void **state)

@@ -20,7 +20,7 @@ static replay_answer read_in_steps(slice rest, size_t step)
     static const replay_server server;
     replay_answer a = {0};
     answer_start(&a, &server, 8);
-    for (slice piece = rest; rest.size > 0; rest = slice_from(rest, piece.size)) {
+    for (slice piece; rest.size > 0; rest = slice_from(rest, piece.size)) {
         piece = (slice){rest.data, MIN(step, rest.size)};
         if (!answer_take(&a, piece, 1)) {
             break;

@@ -73,7 +73,7 @@ SEEDS = {
         + b"".join(
             b'g%d;p%d;"H100";2%d.12.2026;66%d,5\n' % (i // 2, i // 4, i, i) for i in range(8)
         ),
-        b"\xef\xbb\xbfuuid,time,ttft (ms)\r\na,2026-01-02T03:04:05Z,1 234.5 ms\r\nb,1/13/26,n/a\r\n",
+        b"\xef\xbb\xbfuuid,time,ttft (ms)\r\na,2026-01-02T03:04:05Z,1 234.5 ms\r\nb,1/13/26,n/a",
     ],
     "contract": [(ROOT / "examples/fleet/contract.ini").read_bytes()],
 }

@@ -60,7 +60,7 @@ static buffer files;
 static buffer durable_names;
 
 #define EACH(type, item, list)                                                                     \
-    for (type * (item) = BUFFER_ITEMS(list, type);                                                 \
+    for (__typeof__(type) *(item) = BUFFER_ITEMS(list, type);                                      \
          (item) && (item) < BUFFER_ITEMS(list, type) + BUFFER_COUNT(list, type); (item)++)
 
 /* ---- Recording ---- */

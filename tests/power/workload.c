@@ -212,7 +212,7 @@ void workload_run(uint64_t seed)
     bool running = false;
     for (int i = 0; i < STEPS; i++) {
         bool faulty = seed % 2 == 1 && draw(&chance, 3) == 0;
-        disk_fault.calls_left = faulty ? 1 + (unsigned)draw(&chance, 4 << draw(&chance, 4)) : 0;
+        disk_fault.calls_left = faulty ? 1 + (unsigned)draw(&chance, 4U << draw(&chance, 4)) : 0;
         disk_fault.code = codes[draw(&chance, COUNT_OF(codes))];
         __typeof__(restart) *step = running ? steps[draw(&chance, COUNT_OF(steps))] : restart;
         tw_status status = step(model_begin());

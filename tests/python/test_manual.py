@@ -1,7 +1,6 @@
 """The manual's examples run, and what it points to is there."""
 
 import functools
-import os
 import re
 import runpy
 import shutil
@@ -73,7 +72,7 @@ def test_each_link_leads_somewhere():
             headings = re.findall(r"^#+ (.*)", PAGES.get(path, ""), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
             assert path.exists() and (not anchor or anchor in anchors), (page.name, target, anchor)
-    assert all(f"docs/{name}" in PAGES[ROOT / "README.md"] for name in os.listdir(ROOT / "docs"))
+    assert all(f"docs/{p.name}" in PAGES[ROOT / "README.md"] for p in (ROOT / "docs").iterdir())
 
 
 def test_the_simulated_records_are_what_their_script_writes(tmp_path):

@@ -1,6 +1,7 @@
 """The path `rdma`, over UCX's TCP and shared memory. The server's UCX_TLS decides which."""
 
 import ctypes
+import functools
 import json
 import random
 import re
@@ -103,6 +104,16 @@ def test_tensors_both_ways(transport, servers):
     servers["plain"].store.run("check")
 
 
+def test_requests_wait_for_a_buffer(filled, monkeypatch):
+    """There are two, for some twenty requests at once."""
+    with serve(filled, "shm", "--max-connections", 32) as server:
+        server.export(monkeypatch)
+        tw.save(TENSORS, "s3://data/queued", path="rdma")
+        assert np.array_equal(load("s3://data/queued", path="rdma")["w"], TENSORS["w"])
+        assert server.metric("requests_total", operation="BatchRead", status="5xx") == 0
+        assert server.metric("ucx_buffers") == 0
+
+
 def test_a_stand_in_gpu_gathers_from_the_window(transport, tmp_path):
     words = ["feed", URL, "--path", "rdma", "--device", "cuda", "--json"]
     stats = json.loads(FakeCard(tmp_path).run(*words).stdout)
@@ -128,7 +139,7 @@ def test_clients_that_die_or_hang_harm_no_other(filled, kind, monkeypatch):
                     feed.send_signal(how)
                 assert all(epoch.result()["fallbacks"] == 0 for epoch in epochs)
             eventually(lambda: server.metric("ucx_connections") == 0)
-            eventually(lambda: server.metric("buffered_bytes") == 0)
+            eventually(lambda: server.metric("ucx_buffers") == 0)
         finally:
             for feed in feeds:
                 feed.kill()
@@ -208,7 +219,7 @@ def test_a_late_server_writes_into_nothing(filled, proxy, monkeypatch, kind, how
             array.fill(0xA5)
         server.process.send_signal(signal.SIGCONT)
         assert delivered.wait(30)
-        eventually(lambda: server.metric("buffered_bytes") == 0)
+        eventually(lambda: server.metric("ucx_buffers") == 0)
     assert all((array == 0xA5).all() for array in reused)
 
 
@@ -305,7 +316,7 @@ def test_bytes_that_fail_their_checksum_are_not_delivered(tcp, proxy, monkeypatc
         return request.forward(tcp.port)
 
     proxy(answer=answer)
-    with pytest.raises(OSError, match="`rdma` has failed.*checksum"):
+    with pytest.raises(OSError, match=r"`rdma` has failed.*checksum"):
         s3_epoch(URL, FILES, **SMALL)
     with pytest.raises(OSError, match="BadDigest"):
         tw.save({"a": np.arange(5)}, "s3://data/garbled", path="rdma")
@@ -324,7 +335,7 @@ def test_a_damaged_or_changed_object_is_named(store, monkeypatch):
             list(cpu_loader("s3://data/bad/", path="rdma"))
         loader = cpu_loader("s3://data/new/", path="rdma")
         store.put({"tw://data/new/a": b"new"})
-        with pytest.raises(OSError, match="s3://data/new/a.*changed"):
+        with pytest.raises(OSError, match=r"s3://data/new/a.*changed"):
             list(loader)
 
 
@@ -344,13 +355,13 @@ def test_the_forced_path_says_why_it_cannot_run(servers, proxy, monkeypatch, tmp
     with pytest.raises(OSError, match="started without --rdma"):
         s3_epoch(URL, FILES, path="rdma")
 
-    def of_another_version(request):
+    def of_another_version(change, request):
         reply = request.forward(servers["tcp"].port)
         reply.body = re.sub(*change, reply.body) if "rdma" in request.query() else reply.body
         return reply
 
-    proxy(answer=of_another_version)
     for *change, words in (rb"^1", b"2", "speak version 1"), (rb"\d+$", b"11", "has UCX 1.11"):
+        proxy(answer=functools.partial(of_another_version, change))
         with pytest.raises(RuntimeError, match=words):
             s3_epoch(URL, FILES, path="rdma")
 
