@@ -388,12 +388,13 @@ static tw_status run_or_fall_back(lane *l, size_t count, tw_error *error)
 {
     tw_error cause;
     tw_status status = TW_OK;
+    unsigned failures = 0;
     do {
         release(l);
         l->rdma_failed = false;
         TRY(rdma_begin_job(l, error));
         status = run_and_mend(l, count, &cause);
-    } while (l->rdma_failed && link_recover(&l->link, &l->route->rdma, &cause));
+    } while (l->rdma_failed && link_recover(&l->link, &l->route->rdma, ++failures, &cause));
     if (l->rdma_failed) {
         release(l);
         l->by_rdma = false;

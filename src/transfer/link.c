@@ -254,11 +254,10 @@ tw_status link_request(rdma_link *k, s3_session *s, uint64_t size, link_fn *requ
     return status;
 }
 
-bool link_recover(rdma_link *k, rdma_plan *plan, const tw_error *cause)
+bool link_recover(rdma_link *k, rdma_plan *plan, unsigned failures, const tw_error *cause)
 {
     disconnect(k);
-    k->failures = (k->failures + 1) % ATTEMPTS;
-    bool again = k->failures > 0;
+    bool again = failures < ATTEMPTS;
     if (!again && k->engine->path != TW_PATH_RDMA) {
         close_window(k, true);
         tw_error reason = *cause;
@@ -273,7 +272,6 @@ void link_count(rdma_link *k, uint64_t bytes)
     static const counter counters[] = {
         [RDMA_TCP] = COUNT_UCX_TCP, [RDMA_SHM] = COUNT_UCX_SHM, [RDMA_VERBS] = COUNT_RDMA};
     engine *e = k->engine;
-    k->failures = 0;
     e->moved_bytes[counters[k->transport.kind]] += bytes;
     pthread_mutex_lock(&e->mutex);
     memcpy(e->ucx_transport, k->transport.name, sizeof e->ucx_transport);

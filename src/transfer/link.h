@@ -27,7 +27,6 @@ typedef struct rdma_link {
 
     buffer endpoint; /* the server's URL; empty without a connection */
     uint64_t token;
-    unsigned failures; /* in a row */
     rdma_domain *domain;
     rdma_worker worker;
     rdma_peer peer;
@@ -51,9 +50,9 @@ typedef tw_status link_fn(void *context, s3_session *s, s3_windowed *windowed, t
 tw_status link_request(rdma_link *k, s3_session *s, uint64_t size, link_fn *request, void *context,
                        tw_error *error);
 
-/* After a failure: drops the connection, and says whether a new one is worth a try. If not, `auto`
- * takes HTTP for a while. */
-bool link_recover(rdma_link *k, rdma_plan *plan, const tw_error *cause);
+/* After a job's Nth failure: drops the connection, and says whether a new one is worth a try. If
+ * not, `auto` takes HTTP for a while. */
+bool link_recover(rdma_link *k, rdma_plan *plan, unsigned failures, const tw_error *cause);
 
 void link_count(rdma_link *k, uint64_t bytes);
 void link_close(rdma_link *k);

@@ -99,6 +99,7 @@ static tw_status send_by_rdma(uploader *u, portion whole, size_t number, bool *s
     rdma_link *k = &u->engine->lanes[whole.lane].link;
     s3_session *s = u->sessions[whole.lane];
     tw_error cause;
+    unsigned failures = 0;
     do {
         bool ready = false;
         TRY(link_prepare(k, &u->rdma, s, window_bytes(u), &ready, error));
@@ -108,7 +109,8 @@ static tw_status send_by_rdma(uploader *u, portion whole, size_t number, bool *s
         sending one = {u, number, {.by_crc = true}};
         TRY(fill_window(whole, k->window, &one.bytes.crc, error));
         *sent = link_request(k, s, whole.size, put, &one, &cause) == TW_OK;
-    } while (!*sent && cause.status != TW_CANCELLED && link_recover(k, &u->rdma, &cause));
+    } while (!*sent && cause.status != TW_CANCELLED &&
+             link_recover(k, &u->rdma, ++failures, &cause));
     if (*sent) {
         link_count(k, whole.size);
     }

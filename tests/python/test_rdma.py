@@ -332,7 +332,7 @@ def test_a_damaged_or_changed_object_is_named(store, monkeypatch):
     with serve(store) as server:
         server.export(monkeypatch)
         with pytest.raises(OSError, match="s3://data/bad/a"):
-            list(cpu_loader("s3://data/bad/", path="rdma"))
+            list(cpu_loader("s3://data/bad/", **SMALL))  # its first window is sound
         loader = cpu_loader("s3://data/new/", path="rdma")
         store.put({"tw://data/new/a": b"new"})
         with pytest.raises(OSError, match=r"s3://data/new/a.*changed"):
