@@ -120,7 +120,7 @@ void fuzz_npy(slice input)
     array_type t;
     uint64_t header_bytes = 0;
     if (npy_parse(input, &t, &header_bytes, &(tw_error){0}) == TW_OK) {
-        REQUIRE(header_bytes <= input.size && t.rank <= TW_RANK_MAX && t.dtype);
+        REQUIRE(header_bytes <= input.size && t.rank <= COUNT_OF(t.shape) && t.dtype);
         array_bytes(&t);
         array_text(&t, (char[ARRAY_TEXT_BYTES]){0});
     }
