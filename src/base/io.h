@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -21,6 +22,11 @@ int io_read_all(int fd, void *data, size_t size, uint64_t offset);
 
 /* Appends all that a small file or a pipe gives; EFBIG past 64 MiB. */
 int io_read_file(int folder_fd, const char *path, buffer *text);
+
+/* Describes what io_read_file returned, with its limit if that is the cause. */
+#define fail_read_file(error, code, path)                                                          \
+    fail_errno(error, code, "cannot read %s%s", path,                                              \
+               (code) == EFBIG ? ", which is over 64 MiB" : "")
 
 /* As io_read_all, but EAGAIN unless the page cache has all of it. */
 int io_read_cached(int fd, void *data, size_t size, uint64_t offset);

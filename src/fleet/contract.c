@@ -323,7 +323,7 @@ tw_status contract_read(const char *path, contract *c, tw_error *error)
     int bad_line = code ? 0 : ini_parse_stream(next_line, &p, on_value, &p);
     buffer_free(&text);
     if (code) {
-        fail_errno(error, code, "%s", path);
+        fail_read_file(error, code, path);
         return error->status = TW_INVALID;
     }
     if (bad_line) {

@@ -23,7 +23,7 @@ static tw_status read_token(const char *path, buffer *token, tw_error *error)
     while (token->size > 0 && isspace((uint8_t)token->data[token->size - 1])) {
         token->size--;
     }
-    return code ? fail_errno(error, code, "%s", path) : TW_OK;
+    return code ? fail_read_file(error, code, path) : TW_OK;
 }
 
 /* ---- STS ---- */

@@ -41,6 +41,7 @@ typedef struct ini_file {
     buffer name;        /* the latest one, after its parent's and a dot if it is nested */
     size_t parent_size; /* of those two, or 0 */
     size_t parent_indent;
+    bool too_long; /* a line, at which reading stopped */
 } ini_file;
 
 static void begin_section(ini_file *f, slice header)
@@ -66,6 +67,10 @@ static char *next_line(char *line, int size, void *context)
         return NULL;
     }
     slice text = text_cut(&f->rest, '\n');
+    f->too_long = text.size >= (size_t)size;
+    if (f->too_long) {
+        return NULL;
+    }
     snprintf(line, (size_t)size, "%.*s", SLICE_ARG(text));
     f->indent = strspn(line, " \t");
     if (line[f->indent] == '[') {
@@ -110,7 +115,10 @@ static tw_status read_file(settings *s, const char *variable, const char *usual,
     buffer_free(&f.name);
     buffer_free(&text);
     if (code != 0 && code != ENOENT && code != ENOTDIR) {
-        return fail_errno(error, code, "%s", path);
+        return fail_read_file(error, code, path);
+    }
+    if (f.too_long) {
+        return fail(error, TW_INVALID, "%s: a line has %d bytes or more", path, LINE_MAX_BYTES);
     }
     return line == 0 ? TW_OK
                      : fail(error, TW_INVALID,

@@ -53,7 +53,7 @@ static tw_status read_pem(const char *path, buffer *text, tw_error *error)
 {
     int code = path ? io_read_file(AT_FDCWD, path, text) : 0;
     buffer_add_byte(text, '\0');
-    return code ? fail_errno(error, code, "cannot read %s", path) : TW_OK;
+    return code ? fail_read_file(error, code, path) : TW_OK;
 }
 
 static tw_status open_store(server *s, tw_error *error)
