@@ -5,6 +5,10 @@
 #include <isa-l/crc.h>
 #include <pthread.h>
 
+#define LINE_BYTES 64
+#define STEP_BYTES 768
+#define AHEAD_BYTES 4096
+
 /* powers[i] is x^(8 * 2^i). */
 static uint32_t powers[64];
 static pthread_once_t powers_once = PTHREAD_ONCE_INIT;
@@ -43,4 +47,17 @@ uint32_t crc32c_feed(uint32_t state, const void *data, size_t size)
         state = crc32_iscsi((unsigned char *)data + done, (int)MIN(size - done, GIB), state);
     }
     return state;
+}
+
+uint32_t crc32c_prefetching(const void *data, size_t size)
+{
+    uint32_t state = CRC32C_START;
+    for (size_t done = 0; done < size; done += STEP_BYTES) {
+        const char *step = (const char *)data + done;
+        for (size_t at = 0; at < STEP_BYTES; at += LINE_BYTES) {
+            __builtin_prefetch((const void *)((uintptr_t)step + AHEAD_BYTES + at));
+        }
+        state = crc32c_feed(state, step, MIN(size - done, STEP_BYTES));
+    }
+    return ~state;
 }

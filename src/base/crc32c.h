@@ -16,6 +16,10 @@
 /* Feeds bytes to a register, with no inversion before or after. */
 uint32_t crc32c_feed(uint32_t state, const void *data, size_t size);
 
+/* The checksum of bytes that come from main memory, as those after them will. A CPU's own
+ * prefetcher stops at each page's end. On bytes in its cache this is slower than crc32c. */
+uint32_t crc32c_prefetching(const void *data, size_t size);
+
 /* The register after `bytes` zero bytes. */
 uint32_t crc32c_shift(uint32_t state, uint64_t bytes);
 

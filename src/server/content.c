@@ -73,7 +73,8 @@ s3_code content_begin(request *r, uint64_t length, fill_fn *fill)
         p->block_bytes = request_allowance(r, 2 * BUFFER_BYTES) / 2;
     }
     request_charge(r, p->block_bytes < length ? 2 * p->block_bytes : length);
-    return request_then(r, r->runner->view ? ON_LOOP : ON_READER, refill);
+    /* A batch tries a loop first, since a reader asks the kernel for each piece ahead of time. */
+    return request_then(r, r->runner->view || fill ? ON_LOOP : ON_READER, refill);
 }
 
 /* Sends what the socket takes now, and gives the byte after that. Sending that one makes

@@ -73,10 +73,10 @@ static tw_status find_sums(stream *s, reader *r, uint64_t block, const uint32_t 
 }
 
 static tw_status verify(const extent *e, const char *data, size_t size, const uint32_t *sums,
-                        tw_error *error)
+                        uint32_t (*sum)(const void *, size_t), tw_error *error)
 {
     for (size_t at = 0; at < size; at += BLOCK_BYTES) {
-        if (crc32c(data + at, MIN(size - at, BLOCK_BYTES)) != *sums++) {
+        if (sum(data + at, MIN(size - at, BLOCK_BYTES)) != *sums++) {
             return fail_mismatch(e->segment, error);
         }
     }
@@ -106,7 +106,7 @@ static tw_status read_some(stream *s, reader *r, char *to, size_t size, size_t *
     if (start == p->first && whole_end > start) {
         *got = whole_end - start;
         TRY(reader_read_raw(r, e->segment, e->offset + start, to, *got, error));
-        return verify(e, to, *got, sums, error);
+        return verify(e, to, *got, sums, crc32c, error);
     }
     size_t block_size = MIN(e->size - start, BLOCK_BYTES);
     buffer_clear(&r->data);
@@ -114,7 +114,7 @@ static tw_status read_some(stream *s, reader *r, char *to, size_t size, size_t *
         return fail_memory(error);
     }
     TRY(reader_read_raw(r, e->segment, e->offset + start, r->data.data, block_size, error));
-    TRY(verify(e, r->data.data, block_size, sums, error));
+    TRY(verify(e, r->data.data, block_size, sums, crc32c, error));
     *got = MIN(end, start + block_size) - p->first;
     memcpy(to, r->data.data + (p->first - start), *got);
     return TW_OK;
@@ -203,9 +203,10 @@ static tw_status verify_mapped(const piece *p, uint64_t start, size_t size, cons
     /* Populating reports a page that cannot be read, where touching it would raise a signal. */
     int code = io_map(p->file->fd, e->offset + start - lead, lead + size, &address);
     code = code ? code : io_populate(address, lead + size);
-    tw_status status = code == EFAULT ? fail_cut_short(e->segment, error)
-                       : code ? fail_errno(error, code, "cannot read segment %u", e->segment)
-                              : verify(e, (const char *)address + lead, size, sums, error);
+    tw_status status =
+        code == EFAULT ? fail_cut_short(e->segment, error)
+        : code         ? fail_errno(error, code, "cannot read segment %u", e->segment)
+               : verify(e, (const char *)address + lead, size, sums, crc32c_prefetching, error);
     io_unmap(address, lead + size);
     return status;
 }

@@ -29,6 +29,8 @@ static void crcs_of_parts_join_to_the_whole(void **state)
         size_t cut = i < 2 ? (size_t)i * size : next_random(&seed) % size;
         assert_int_equal(crc32c_join(crc32c(data, cut), crc32c(data + cut, size - cut), size - cut),
                          crc32c(data, size));
+        assert_int_equal(crc32c_prefetching(data + cut, size - cut),
+                         crc32c(data + cut, size - cut));
     }
     free(data);
 }
