@@ -65,6 +65,13 @@ def test_the_commands_have_the_options_that_the_examples_use(store):
         assert all(option in known for option in re.findall(r"--[a-z-]+", rest)), (command, rest)
 
 
+def test_the_packages_to_install_are_those_that_make_installs():
+    listed = re.search(r"recommends (.*?)```", PAGES[ROOT / "docs/install.md"], re.DOTALL)[1]
+    script = (ROOT / "tools/setup.sh").read_text()
+    installed = re.search(r"build\)\s+system\+=\((.*?)\)", script, re.DOTALL)[1]
+    assert listed.replace("\\", "").split() == installed.split()
+
+
 def test_each_link_leads_somewhere():
     for page, text in PAGES.items():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
