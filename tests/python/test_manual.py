@@ -6,37 +6,15 @@ import runpy
 import shutil
 import subprocess
 
-import numpy as np
+import manual
 import pytest
+from manual import PAGES, blocks
 from pictures import encode, scene
-from support import ROOT, plain_server, write_tree
+from support import ROOT
 
 import tensorwell as tw
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
-
-# These need PyTorch and a model, or a card. The tests of those features cover them.
-OTHERS = ("torch", "model.", "rdma")
-
-
-def blocks(language):
-    found = (re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL) for text in PAGES.values())
-    return [block for page in found for block in page]
-
-
-@pytest.fixture
-def newcomer(store, tmp_path, monkeypatch):
-    """A folder with the data that the examples speak of, and the README's own import."""
-    photos = {f"{name}/{i}.jpg": encode(scene(i, 90, 70)) for name in "ab" for i in range(2)}
-    write_tree(tmp_path / "photos/train", photos)
-    store.put({f"tw://data/{s}/{key}": photos[key] for s in ("train", "val") for key in photos})
-    (tmp_path / "llama").mkdir()
-    tw.save({"lm_head.weight": np.ones((4, 4))}, tmp_path / "llama/model.safetensors")
-    shutil.copytree(ROOT / "examples/fleet", tmp_path / "examples/fleet")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TENSORWELL_STORE", str(store.folder))
-    with plain_server(store, monkeypatch):
-        yield
+newcomer = pytest.fixture(manual.newcomer)
 
 
 def test_the_examples_run(newcomer, store, monkeypatch):
@@ -48,7 +26,7 @@ def test_the_examples_run(newcomer, store, monkeypatch):
     for name in "Loader", "load":
         on_cpu = functools.partial(getattr(tw, name), device="cpu", framework="numpy")
         monkeypatch.setattr(tw, name, on_cpu)
-    runnable = [code for code in blocks("python") if not any(word in code for word in OTHERS)]
+    runnable = [code for code in blocks("python") if not manual.needs_more(code)]
     assert len(runnable) >= 4
     for code in runnable:
         if "fields=" in code:

@@ -1,0 +1,36 @@
+"""The manual's pages, and what their examples take for granted."""
+
+import re
+import shutil
+
+import numpy as np
+from pictures import encode, scene
+from support import ROOT, plain_server, write_tree
+
+import tensorwell as tw
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+
+
+def blocks(language):
+    found = (re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL) for text in PAGES.values())
+    return [block for page in found for block in page]
+
+
+def needs_more(code):
+    """PyTorch and a model, or a card."""
+    return any(word in code for word in ("torch", "model.", "rdma"))
+
+
+def newcomer(store, tmp_path, monkeypatch):
+    """A folder with the data that the examples speak of, and the README's own import."""
+    photos = {f"{name}/{i}.jpg": encode(scene(i, 90, 70)) for name in "ab" for i in range(2)}
+    write_tree(tmp_path / "photos/train", photos)
+    store.put({f"tw://data/{s}/{key}": photos[key] for s in ("train", "val") for key in photos})
+    (tmp_path / "llama").mkdir()
+    tw.save({"lm_head.weight": np.ones((4, 4))}, tmp_path / "llama/model.safetensors")
+    shutil.copytree(ROOT / "examples/fleet", tmp_path / "examples/fleet")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TENSORWELL_STORE", str(store.folder))
+    with plain_server(store, monkeypatch):
+        yield
