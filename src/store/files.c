@@ -62,6 +62,8 @@ tw_status segment_files_hold(segment_files *set, uint32_t id, bool wait, segment
     int fd = -1;
     tw_status status = segment_open(set->store, id, &fd, error);
     TRY(status == TW_CORRUPT ? TW_CHANGED : status);
+    /* Saves a look at the clock in each read. Only the file's owner may. */
+    fcntl(fd, F_SETFL, O_NOATIME);
 
     pthread_mutex_lock(&set->mutex);
     *file = hold(set, id);

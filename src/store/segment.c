@@ -81,8 +81,6 @@ static tw_status open_checked(const tw_store *store, uint32_t id, int *fd, bool 
     }
     /* Without this, reading the header would start read-ahead into the page cache. */
     posix_fadvise(*fd, 0, 0, POSIX_FADV_RANDOM);
-    /* Saves a look at the clock in each read. Only the file's owner may. */
-    fcntl(*fd, F_SETFL, O_NOATIME);
     segment_header header = {0};
     bool whole = io_read_all(*fd, &header, sizeof header, 0) == 0;
     posix_fadvise(*fd, 0, 0, POSIX_FADV_NORMAL);
