@@ -6,9 +6,10 @@
 /* Copying and summing take turns in steps that stay in the core's cache. */
 #define STEP_BYTES (32 * KIB)
 
-/* Random samples defeat the hardware's prefetcher until a few lines into each. */
-#define PREFETCH_PIECES 2
-#define PREFETCH_BYTES 512
+/* Random samples defeat the hardware's prefetcher until a few lines into each. So the first lines
+ * of the coming pieces are asked for, which for tiny samples reaches many pieces ahead. */
+#define PREFETCH_PIECE_LINES 8
+#define PREFETCH_LINES 24
 #define CACHE_LINE_BYTES 64
 
 static uint32_t gather_piece(const piece *p)
@@ -27,13 +28,20 @@ static uint32_t gather_piece(const piece *p)
     return p->flags & PIECE_SUM && p->after ? crc32c_shift(state, p->after) : state;
 }
 
+static size_t first_lines(const piece *p)
+{
+    return MIN(p->size / CACHE_LINE_BYTES + 1, PREFETCH_PIECE_LINES);
+}
+
 void host_gather(const piece *pieces, size_t count, uint32_t *totals)
 {
-    for (size_t i = 0; i < count; i++) {
-        const piece *ahead = &pieces[MIN(i + PREFETCH_PIECES, count - 1)];
-        for (size_t at = 0; at < MIN(ahead->size, PREFETCH_BYTES); at += CACHE_LINE_BYTES) {
-            __builtin_prefetch(pointer_to(ahead->source + at));
+    for (size_t i = 0, ahead = 0, lines = 0; i < count; i++) {
+        for (; ahead < count && lines < PREFETCH_LINES; ahead++) {
+            for (size_t line = 0; line < first_lines(&pieces[ahead]); line++, lines++) {
+                __builtin_prefetch(pointer_to(pieces[ahead].source + line * CACHE_LINE_BYTES));
+            }
         }
         totals[pieces[i].range] ^= gather_piece(&pieces[i]);
+        lines -= first_lines(&pieces[i]);
     }
 }
