@@ -1,6 +1,7 @@
 """What each object costs in a store of one million, and of ten. See docs/benchmarks.md."""
 
 import os
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -11,6 +12,9 @@ from scale import status_bytes
 
 COUNTS = (1_000_000, 10_000_000)
 FEED = ["feed", URL, "--device", "cpu", "--batch-size", "1024"]
+
+# Of the short commands, since a virtual machine's first touch of its memory is slow.
+RUNS = 5
 
 
 def measure(command: list) -> tuple[float, float, int]:
@@ -28,10 +32,14 @@ def run_all(store: Path, count: int) -> dict[str, tuple[float, float, int]]:
     def cli(*words: str) -> tuple[float, float, int]:
         return measure(["tensorwell", "--store", store, *words])
 
+    def reading(*words: str) -> tuple[float, float, int]:
+        seconds, cpu, peaks = zip(*(cli(*words) for _ in range(RUNS)), strict=True)
+        return statistics.median(seconds), statistics.median(cpu), max(peaks)
+
     found = {"put": measure(["build/release/fill_store", store, str(count)])}
-    found["ls"] = cli("ls", URL)
-    found["an epoch, exact shuffle"] = cli(*FEED)
-    found["an epoch, by blocks"] = cli(*FEED, "--shuffle", "blocks")
+    found["ls"] = reading("ls", URL)
+    found["an epoch, exact shuffle"] = reading(*FEED)
+    found["an epoch, by blocks"] = reading(*FEED, "--shuffle", "blocks")
     found["check"] = cli("check")
     found["compact, with nothing dead"] = cli("compact")
     (store / "catalog.db").unlink()
