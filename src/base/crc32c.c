@@ -55,7 +55,7 @@ uint32_t crc32c_prefetching(const void *data, size_t size)
     for (size_t done = 0; done < size; done += STEP_BYTES) {
         const char *step = (const char *)data + done;
         for (size_t at = 0; at < STEP_BYTES; at += LINE_BYTES) {
-            __builtin_prefetch((const void *)((uintptr_t)step + AHEAD_BYTES + at));
+            __builtin_prefetch(pointer_to((uintptr_t)step + AHEAD_BYTES + at));
         }
         state = crc32c_feed(state, step, MIN(size - done, STEP_BYTES));
     }
