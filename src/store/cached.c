@@ -183,7 +183,9 @@ static tw_status fetch_missing(filling *f, tw_error *error)
     /* In ascending order, so that two who wait for each other cannot both hold something. */
     int64_t deadline_ns = monotonic_ns() + LOCK_WAIT_NS;
     for (size_t piece = 0; piece < PIECES; piece++) {
-        while (f->wanted[piece] && !f->present[piece] && !lock_try_exclusive(f->fd, piece) &&
+        bool taken = false;
+        while (f->wanted[piece] && !f->present[piece] &&
+               lock_try_exclusive(f->fd, piece, &taken, NULL) == TW_OK && !taken &&
                monotonic_ns() < deadline_ns) {
             sleep_ns(NS_PER_MS);
         }
@@ -285,8 +287,9 @@ static uint64_t find_tenants(const tw_store *store, int locks_fd, buffer *tenant
 void cached_trim(const tw_store *store, uint64_t bytes)
 {
     int locks_fd = -1;
+    bool alone = false;
     if (locks_open(store->folder_fd, true, &locks_fd, NULL) != TW_OK ||
-        !lock_try_exclusive(locks_fd, LOCK_TRIM)) {
+        lock_try_exclusive(locks_fd, LOCK_TRIM, &alone, NULL) != TW_OK || !alone) {
         io_close(&locks_fd);
         return;
     }

@@ -298,8 +298,11 @@ static tw_status compact(compaction *job, tw_error *error)
 {
     TRY(tw_writer_open(job->store, &job->writer, error));
     TRY(locks_open(job->store->folder_fd, true, &job->locks_fd, error));
-    if (!lock_try_exclusive(job->locks_fd, LOCK_COMPACT)) {
-        return fail(error, TW_DENIED, "%s: another compaction is running", job->store->name);
+    bool alone = false;
+    TRY(lock_try_exclusive(job->locks_fd, LOCK_COMPACT, &alone, error));
+    if (!alone) {
+        return fail(error, TW_DENIED, "%s: another compaction is running, in %s", job->store->name,
+                    lock_find_holder(job->locks_fd, LOCK_COMPACT).name);
     }
     TRY(store_sync(job->store, error));
     /* A damaged catalog can hide rows, whose segments would then seem unused. */

@@ -3,7 +3,13 @@
 #include "base/io.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <unistd.h>
+
+/* A signature's offset is 1, the signed byte, the pid namespace's inode, and the pid. */
+#define PID_BITS 22
+#define SIGNER_BITS (32 + PID_BITS)
+#define SIGNATURES(byte) ((uint64_t)1 << 62 | (uint64_t)(byte) << SIGNER_BITS)
 
 tw_status locks_open(int folder_fd, bool write, int *fd, tw_error *error)
 {
@@ -25,13 +31,71 @@ static int lock_set(int fd, int command, short type, uint64_t first, uint64_t co
     return TEMP_FAILURE_RETRY(fcntl(fd, command, &lock)) == 0 ? 0 : errno;
 }
 
+static uint32_t pid_namespace(void)
+{
+    struct stat info;
+    return stat("/proc/self/ns/pid", &info) == 0 ? (uint32_t)info.st_ino : 0;
+}
+
+static void sign(int fd, uint64_t byte)
+{
+    if (byte == LOCK_OPEN || byte == LOCK_COMPACT) {
+        uint64_t signer = (uint64_t)pid_namespace() << PID_BITS | (uint64_t)getpid();
+        lock_set(fd, F_OFD_SETLK, F_RDLCK, SIGNATURES(byte) | signer, 1);
+    }
+}
+
+static lock_holder name_process(pid_t pid)
+{
+    char path[32];
+    buffer command = {0};
+    snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
+    io_read_file(AT_FDCWD, path, &command);
+    for (size_t i = 0; i < command.size; i++) {
+        if ((unsigned char)command.data[i] < ' ') {
+            command.data[i] = ' ';
+        }
+    }
+    lock_holder holder;
+    if (command.size > 1) {
+        int length = (int)MIN(command.size - 1, sizeof holder.name - sizeof "process 1234567 ()");
+        snprintf(holder.name, sizeof holder.name, "process %d (%.*s)", pid, length, command.data);
+    } else {
+        snprintf(holder.name, sizeof holder.name, "process %d", pid);
+    }
+    buffer_free(&command);
+    return holder;
+}
+
+lock_holder lock_find_holder(int fd, uint64_t byte)
+{
+    lock_holder holder = {"another process"};
+    struct flock lock = {
+        .l_type = F_WRLCK, .l_start = (off_t)SIGNATURES(byte), .l_len = (off_t)1 << SIGNER_BITS};
+    if (fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) {
+        return holder;
+    }
+    pid_t pid = (pid_t)(lock.l_start & ((1 << PID_BITS) - 1));
+    if ((uint32_t)(lock.l_start >> PID_BITS) == pid_namespace()) {
+        return name_process(pid);
+    }
+    snprintf(holder.name, sizeof holder.name, "process %d of another container", pid);
+    return holder;
+}
+
 tw_status lock_shared(int fd, uint64_t first, uint64_t count, tw_error *error)
 {
     int code = lock_set(fd, F_OFD_SETLK, F_RDLCK, first, count);
     if (code == EAGAIN) {
-        return fail(error, TW_DENIED, "`tensorwell check --repair` has the store; wait for it");
+        return fail(error, TW_DENIED,
+                    "`tensorwell check --repair` has the store; wait for it to end in %s",
+                    lock_find_holder(fd, LOCK_OPEN).name);
     }
-    return code ? fail_errno(error, code, "cannot lock the store") : TW_OK;
+    if (code != 0) {
+        return fail_errno(error, code, "cannot lock the store");
+    }
+    sign(fd, first);
+    return TW_OK;
 }
 
 tw_status lock_shared_in_turn(int fd, uint64_t byte, tw_error *error)
@@ -46,9 +110,14 @@ tw_status lock_exclusive(int fd, uint64_t byte, tw_error *error)
     return code ? fail_errno(error, code, "cannot lock the store") : TW_OK;
 }
 
-bool lock_try_exclusive(int fd, uint64_t byte)
+tw_status lock_try_exclusive(int fd, uint64_t byte, bool *taken, tw_error *error)
 {
-    return lock_set(fd, F_OFD_SETLK, F_WRLCK, byte, 1) == 0;
+    int code = lock_set(fd, F_OFD_SETLK, F_WRLCK, byte, 1);
+    *taken = code == 0;
+    if (*taken) {
+        sign(fd, byte);
+    }
+    return *taken || code == EAGAIN ? TW_OK : fail_errno(error, code, "cannot lock the store");
 }
 
 void lock_release(int fd, uint64_t first, uint64_t count)

@@ -2,7 +2,10 @@
  *
  * A lock belongs to the descriptor that took it, and the kernel drops it when that closes, so a
  * killed process leaves none behind. Shared locks need only read access, so they work on a
- * read-only mount. One descriptor pins any number of segments. */
+ * read-only mount. One descriptor pins any number of segments.
+ *
+ * The kernel does not say which process holds such a lock. So the holder of a lock that others may
+ * be refused for signs it: it also locks a byte whose offset spells its process id. */
 #pragma once
 
 #include "base/base.h"
@@ -29,8 +32,18 @@ tw_status locks_open(int folder_fd, bool write, int *fd, tw_error *error);
 tw_status lock_shared(int fd, uint64_t first, uint64_t count, tw_error *error);
 tw_status lock_shared_in_turn(int fd, uint64_t byte, tw_error *error);
 tw_status lock_exclusive(int fd, uint64_t byte, tw_error *error);
-bool lock_try_exclusive(int fd, uint64_t byte);
 void lock_release(int fd, uint64_t first, uint64_t count);
+
+/* Does not wait. That another descriptor holds the byte is no failure: `*taken` is then false. */
+tw_status lock_try_exclusive(int fd, uint64_t byte, bool *taken, tw_error *error);
+
+/* For a message, such as "process 4711 (tensorwell compact)", or "another process". */
+typedef struct lock_holder {
+    char name[160];
+} lock_holder;
+
+/* One of those who hold LOCK_OPEN or LOCK_COMPACT through another descriptor. */
+lock_holder lock_find_holder(int fd, uint64_t byte);
 
 /* Whether another descriptor holds the byte. In doubt, true. */
 bool lock_is_held(int fd, uint64_t byte);

@@ -24,12 +24,13 @@ static int secure_wal(int folder_fd)
     int fd = -1;
     int locks_fd = -1;
     struct stat info;
+    bool alone = false;
     bool left = io_open(folder_fd, CATALOG_NAME "-wal", O_RDWR, &fd) == 0 &&
                 io_stat(fd, &info) == 0 && info.st_size > 0 &&
                 io_open(folder_fd, LOCKS_NAME, O_RDWR, &locks_fd) == 0 &&
                 !lock_is_held(locks_fd, LOCK_OPEN) &&
                 lock_exclusive(locks_fd, LOCK_RECOVER, NULL) == TW_OK &&
-                lock_try_exclusive(locks_fd, LOCK_OPEN);
+                lock_try_exclusive(locks_fd, LOCK_OPEN, &alone, NULL) == TW_OK && alone;
     int code = left ? write_again(fd) : 0;
     /* A child that another thread has forked would keep them past the close. */
     lock_release(locks_fd, LOCK_OPEN, LOCK_RECOVER + 1);

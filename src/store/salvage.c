@@ -105,10 +105,13 @@ static tw_status rebuild(salvage *job, tw_error *error)
 
 tw_status store_salvage(tw_store *store, task *t, tw_error *error)
 {
-    if (!lock_try_exclusive(store->locks_fd, LOCK_OPEN)) {
+    bool alone = false;
+    TRY(lock_try_exclusive(store->locks_fd, LOCK_OPEN, &alone, error));
+    if (!alone) {
         return fail(error, TW_DENIED,
-                    "%s: the catalog must be rebuilt; stop the other programs that use the store",
-                    store->folder);
+                    "%s: the catalog must be rebuilt; stop the other programs that use the store, "
+                    "such as %s",
+                    store->folder, lock_find_holder(store->locks_fd, LOCK_OPEN).name);
     }
     salvage job = {.store = store, .task = t};
     tw_status status = rebuild(&job, error);
