@@ -1,4 +1,4 @@
-/* What nearly every file needs: sizes, slices, rounding and option structs. */
+/* What nearly every file needs: sizes, slices and rounding. */
 #pragma once
 
 #include <stdbool.h>
@@ -104,22 +104,4 @@ static inline uint64_t mix64(uint64_t value)
     value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9U;
     value = (value ^ (value >> 27)) * 0x94d049bb133111ebU;
     return value ^ (value >> 31);
-}
-
-/* Reads a caller's option struct, which may be NULL, shorter or longer than ours. */
-static inline void options_read(void *ours, size_t our_size, const void *theirs)
-{
-    memset(ours, 0, our_size);
-    if (theirs) {
-        memcpy(ours, theirs, MIN(our_size, *(const size_t *)theirs));
-    }
-}
-
-/* Fills a caller's statistics struct as far as it reaches, and keeps its size field. */
-static inline void stats_write(void *theirs, const void *ours, size_t our_size)
-{
-    size_t size = MIN(our_size, *(size_t *)theirs);
-    if (size > sizeof(size_t)) {
-        memcpy((size_t *)theirs + 1, (const size_t *)ours + 1, size - sizeof(size_t));
-    }
 }

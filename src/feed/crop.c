@@ -1,5 +1,7 @@
 #include "feed/crop.h"
 
+#include "base/options.h"
+
 #include <math.h>
 #include <strings.h>
 
@@ -45,7 +47,7 @@ static bool settle_bounds(double bounds[2], double low, double high)
 tw_status crop_read_options(const tw_images_options *given, tw_images_options *o,
                             resample_format *format, tw_error *error)
 {
-    options_read(o, sizeof *o, given);
+    TRY(options_read(o, given, error));
     o->height = o->height ? o->height : DEFAULT_SIDE;
     o->width = o->width ? o->width : o->height;
     o->dtype = o->dtype ? o->dtype : "float32";

@@ -1,6 +1,7 @@
 /* The loader's public face: its options, how it shares out its memory budget, its statistics. */
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/options.h"
 #include "feed/prefetch.h"
 #include "feed/state.h"
 #include "store/url.h"
@@ -65,8 +66,8 @@ struct tw_loader {
 static tw_status read_options(const tw_loader_options *given, tw_loader_options *options,
                               tw_transfer_options *transfer, tw_error *error)
 {
-    options_read(options, sizeof *options, given);
-    options_read(transfer, sizeof *transfer, options->transfer);
+    TRY(options_read(options, given, error));
+    TRY(options_read(transfer, options->transfer, error));
     options->batch_size = options->batch_size ? options->batch_size : DEFAULT_BATCH_SIZE;
     options->world_size = MAX(options->world_size, 1);
     if (options->batch_size > BATCH_SIZE_MAX) {
@@ -366,7 +367,7 @@ void tw_loader_get_stats(tw_loader *loader, tw_loader_stats *stats, tw_transfer_
             now.samples_per_second = (double)now.samples / now.seconds;
             now.wait_share = now.wait_seconds / now.seconds;
         }
-        stats_write(stats, &now, sizeof now);
+        stats_write(stats, &now);
     }
     if (transfer) {
         engine_get_stats(&loader->feed.engine, loader->feed.samples.dataset, transfer);

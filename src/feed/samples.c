@@ -1,5 +1,6 @@
 #include "feed/samples.h"
 
+#include "base/options.h"
 #include "feed/names.h"
 #include "source/remote.h"
 
@@ -73,7 +74,7 @@ tw_status samples_open(samples *s, const samples_request *request, tw_error *err
 {
     const tw_loader_options *options = request->options;
     tw_arrays_options as_arrays;
-    options_read(&as_arrays, sizeof as_arrays, options->arrays);
+    TRY(options_read(&as_arrays, options->arrays, error));
     TRY(arrays_check_options(&as_arrays, error));
     TRY(options->fields ? fields_name(&s->fields, options->fields, error) : TW_OK);
     TRY(list(s, request, options->arrays && !as_arrays.dtype, error));

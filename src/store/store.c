@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/mounts.h"
+#include "base/options.h"
 #include "store/locks.h"
 #include "store/log.h"
 #include "store/recovery.h"
@@ -272,8 +273,9 @@ tw_status store_open_catalog(tw_store *store, bool create, tw_error *error)
 tw_status tw_store_open(const char *folder, const tw_store_options *options, tw_store **store,
                         tw_error *error)
 {
+    *store = NULL;
     tw_store_options given;
-    options_read(&given, sizeof given, options);
+    TRY(options_read(&given, options, error));
     TRY(store_open_folder(folder, &given, store, error));
     tw_status status = store_open_catalog(*store, given.create, error);
     if (status != TW_OK) {

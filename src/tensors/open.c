@@ -1,3 +1,4 @@
+#include "base/options.h"
 #include "tensors/tensors.h"
 
 #include <stdlib.h>
@@ -149,8 +150,9 @@ tw_status tensors_open(tw_transfer *transfer, const char *address, const char *c
 tw_status tw_tensors_open(tw_transfer *transfer, const char *address,
                           const tw_tensors_options *options, tw_tensors **tensors, tw_error *error)
 {
+    *tensors = NULL;
     tw_tensors_options given;
-    options_read(&given, sizeof given, options);
+    TRY(options_read(&given, options, error));
     return tensors_open(transfer, address, given.names, NULL, tensors, error);
 }
 

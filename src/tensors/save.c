@@ -1,5 +1,6 @@
 #include "tensors/save.h"
 
+#include "base/options.h"
 #include "tensors/header.h"
 #include "transfer/outgoing.h"
 
@@ -55,7 +56,7 @@ tw_status tw_tensors_save(tw_transfer *transfer, const char *address, const tw_t
                           size_t count, const tw_save_options *options, tw_error *error)
 {
     tw_save_options given;
-    options_read(&given, sizeof given, options);
+    TRY(options_read(&given, options, error));
     const gpu *g = transfer->engine.gpu;
     tensor_file f;
     tw_status status = file_describe(&f, g, tensors, count, given.metadata, error);

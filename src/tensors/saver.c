@@ -1,4 +1,5 @@
 /* Saving in the background, for C programs. */
+#include "base/options.h"
 #include "base/threads.h"
 #include "tensors/save.h"
 #include "transfer/transfer.h"
@@ -74,7 +75,7 @@ tw_status tw_saver_start(tw_saver *s, const char *address, const tw_tensor *tens
 {
     TRY(tw_saver_wait(s, error));
     tw_save_options given;
-    options_read(&given, sizeof given, options);
+    TRY(options_read(&given, options, error));
     buffer_set(&s->address, (slice){address, strlen(address) + 1});
     tw_status status = start(s, tensors, count, &given, error);
     s->running = status == TW_OK;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/options.h"
 #include "transfer/lane.h"
 
 #include <stdio.h>
@@ -159,7 +160,7 @@ void engine_get_stats(engine *e, const dataset *d, tw_transfer_stats *stats)
     if (d && d->ops->add_stats) {
         d->ops->add_stats(d, &now);
     }
-    stats_write(stats, &now, sizeof now);
+    stats_write(stats, &now);
 }
 
 void engine_note_fallback(engine *e, const tw_error *reason)

@@ -1,5 +1,6 @@
 #include "transfer/transfer.h"
 
+#include "base/options.h"
 #include "base/threads.h"
 
 #include <stdlib.h>
@@ -28,8 +29,9 @@ tw_status transfer_open_writer(tw_transfer *t, tw_error *error)
 tw_status tw_transfer_open(const tw_transfer_options *options, tw_transfer **transfer,
                            tw_error *error)
 {
+    *transfer = NULL;
     tw_transfer_options given;
-    options_read(&given, sizeof given, options);
+    TRY(options_read(&given, options, error));
     tw_transfer *t = calloc(1, sizeof *t);
     tw_status status =
         t ? engine_open(&t->engine, &given, TRANSFER_LANES, error) : fail_memory(error);

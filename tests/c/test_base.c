@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/mounts.h"
+#include "base/options.h"
 #include "base/text.h"
 #include "source/keys.h"
 
@@ -63,9 +64,49 @@ static void option_structs_of_other_sizes_are_read(void **state)
 {
     tw_loader_options theirs = {offsetof(tw_loader_options, seed), .batch_size = 7, .seed = 9};
     tw_loader_options ours;
-    options_read(&ours, sizeof ours, &theirs);
+    assert_ok(options_read(&ours, &theirs, &fx.error));
     assert_int_equal(ours.batch_size, 7);
     assert_int_equal(ours.seed, 0);
+
+    const size_t cuts[] = {1, sizeof(void *), offsetof(tw_loader_options, transfer) + 4,
+                           offsetof(tw_loader_options, cache_bytes) + 4};
+    for (size_t i = 0; i < COUNT_OF(cuts); i++) {
+        theirs.struct_size = cuts[i];
+        assert_int_equal(options_read(&ours, &theirs, &fx.error), TW_INVALID);
+        assert_non_null(strstr(fx.error.message, "sizeof(tw_loader_options)"));
+    }
+}
+
+static void structs_without_a_size_count(void **state)
+{
+    write_text("rows.bin", "0123456789abcdef");
+    tw_transfer_options transfer = {0};
+    tw_arrays_options arrays = {
+        .dtype = "uint8", .shape = (int64_t[]){2}, .rank = 1, .split = TW_SPLIT_ALWAYS};
+    tw_loader_options options = {.transfer = &transfer, .batch_size = 2, .arrays = &arrays};
+    tw_loader *loader = NULL;
+    assert_ok(tw_loader_open(text("%s/rows.bin", fx.root), &options, &loader, &fx.error));
+    assert_int_equal(tw_loader_batches(loader), 4);
+
+    tw_batch *batch = NULL;
+    tw_loader_start(loader, 0);
+    assert_ok(tw_loader_next(loader, NULL, -1, &batch, &fx.error));
+    tw_batch_release(batch);
+    tw_loader_stats stats = {0};
+    tw_transfer_stats moved = {0};
+    tw_loader_get_stats(loader, &stats, &moved);
+    assert_int_equal(stats.samples, 2);
+    assert_true(moved.host_bytes > 0);
+
+    stats = (tw_loader_stats){offsetof(tw_loader_stats, batches) + 4, .batches = 99};
+    tw_loader_get_stats(loader, &stats, NULL);
+    assert_int_equal(stats.samples, 2);
+    assert_int_equal(stats.batches, 99);
+    tw_loader_close(loader);
+
+    transfer.device = "no such device";
+    assert_int_not_equal(tw_loader_open(text("%s/rows.bin", fx.root), &options, &loader, NULL),
+                         TW_OK);
 }
 
 static void the_deepest_mount_decides_what_is_network(void **state)
@@ -127,6 +168,7 @@ int main(void)
         cmocka_unit_test(a_long_name_does_not_push_the_cause_out),
         cmocka_unit_test(option_structs_of_other_sizes_are_read),
         cmocka_unit_test(keys_come_back_from_memory_and_from_the_spill),
+        STORE_TEST(structs_without_a_size_count),
         STORE_TEST(the_deepest_mount_decides_what_is_network),
         STORE_TEST(the_lowest_cgroup_limit_counts),
     };
