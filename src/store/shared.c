@@ -190,6 +190,33 @@ static void make_mutexes(shared *sh)
     }
 }
 
+/* To a store's callers, TW_NOT_FOUND means that it has not been made, not that some file is gone.
+ */
+static tw_status not_as_absence(tw_status status, tw_error *error)
+{
+    if (status != TW_NOT_FOUND) {
+        return status;
+    }
+    if (error) {
+        error->status = TW_IO;
+    }
+    return TW_IO;
+}
+
+static tw_status open_cache(tw_store *store, const tw_store_options *options, tw_error *error)
+{
+    TRY(choose_folder(store, options->cache_dir, error));
+    /* Numbers for replace_fd. */
+    int code = io_open(AT_FDCWD, "/", O_PATH, &store->folder_fd);
+    code = code ? code : io_open(AT_FDCWD, "/", O_PATH, &store->locks_fd);
+    if (code != 0) {
+        return fail_errno(error, code, "%s", store->name);
+    }
+    TRY(shared_attach(store, error));
+    TRY(choose_limit(store, options->cache_bytes, error));
+    return store_sync(store, error);
+}
+
 tw_status shared_open(tw_store *store, const char *address, const tw_store_options *options,
                       tw_error *error)
 {
@@ -200,16 +227,10 @@ tw_status shared_open(tw_store *store, const char *address, const tw_store_optio
     make_mutexes(sh);
     sh->catalog_fd = -1;
     store->segment_bytes = SHARED_SEGMENT_BYTES;
-    TRY(backend_open(&sh->backend, address, error));
+    TRY(not_as_absence(backend_open(&sh->backend, address, error), error));
     store->name = sh->backend.address;
     TRY(marker_open(sh, options->create, store->writable, error));
-    TRY(choose_folder(store, options->cache_dir, error));
-    /* Numbers for replace_fd. */
-    int code = io_open(AT_FDCWD, "/", O_PATH, &store->folder_fd);
-    code = code ? code : io_open(AT_FDCWD, "/", O_PATH, &store->locks_fd);
-    TRY(code ? fail_errno(error, code, "%s", store->name) : shared_attach(store, error));
-    TRY(choose_limit(store, options->cache_bytes, error));
-    return store_sync(store, error);
+    return not_as_absence(open_cache(store, options, error), error);
 }
 
 void shared_close(tw_store *store)

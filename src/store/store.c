@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/links.h"
 #include "base/mounts.h"
 #include "base/options.h"
 #include "store/locks.h"
@@ -80,7 +81,7 @@ static tw_status fail_no_store(const char *folder, tw_error *error)
 
 static bool has_file(const tw_store *store, const char *name)
 {
-    return faccessat(store->folder_fd, name, F_OK, 0) == 0 || errno != ENOENT;
+    return faccessat(store->folder_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
 }
 
 /* It is made only once the way to it is durable. */
@@ -113,9 +114,12 @@ static tw_status open_folder(tw_store *store, const char *given, const tw_store_
     if (code == 0 && !create && !has_file(store, CATALOG_NAME) && !has_file(store, SEGMENTS_NAME)) {
         code = ENOENT;
     }
+    if (code == ENOENT) {
+        TRY(path_check_links(folder, error));
+        return fail_no_store(folder, error);
+    }
     if (code != 0) {
-        return code == ENOENT ? fail_no_store(folder, error)
-                              : fail_errno(error, code, "cannot open the store in %s", folder);
+        return fail_errno(error, code, "cannot open the store in %s", folder);
     }
     tw_status status = locks_open(store->folder_fd, store->writable, &store->locks_fd, error);
     if (status == TW_OK) {
