@@ -2,6 +2,8 @@
  * cannot change that status without cutting the others short. */
 #include "native.h"
 
+#include "s3/outage.h"
+
 #include <unistd.h>
 
 static char failure[2 * sizeof(tw_error)];
@@ -29,5 +31,11 @@ PyObject *exit_set_failure(PyObject *module, PyObject *message)
     }
     failed_process = getpid();
     snprintf(failure, sizeof failure, "%s", text);
+    return Py_NewRef(Py_None);
+}
+
+PyObject *exit_abandon_outages(PyObject *module, PyObject *unused)
+{
+    outage_abandon_all();
     return Py_NewRef(Py_None);
 }

@@ -73,6 +73,7 @@ PyMODINIT_FUNC PyInit__native(void)
     static PyMethodDef functions[] = {
         {"describe_capsule", dlpack_describe, METH_O, NULL},
         {"set_exit_failure", exit_set_failure, METH_O, NULL},
+        {"abandon_outages", exit_abandon_outages, METH_NOARGS, NULL},
         {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorwell._native",

@@ -48,6 +48,7 @@ PyObject *dlpack_describe(PyObject *module, PyObject *capsule);
 
 /* exit.c */
 PyObject *exit_set_failure(PyObject *module, PyObject *message);
+PyObject *exit_abandon_outages(PyObject *module, PyObject *unused);
 
 const struct tensor_file *file_of(PyObject *self);
 

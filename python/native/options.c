@@ -7,7 +7,8 @@ bool is_interrupted(void *context)
 {
     PyThreadState **thread = context;
     PyEval_RestoreThread(*thread);
-    bool interrupted = PyErr_CheckSignals() != 0;
+    /* What a handler has raised waits here until the call returns. */
+    bool interrupted = PyErr_Occurred() || PyErr_CheckSignals() != 0;
     *thread = PyEval_SaveThread();
     return interrupted;
 }

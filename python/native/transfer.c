@@ -1,6 +1,7 @@
 /* A transfer that serves one job after another, from `begin` to `end`, each on one thread. */
 #include "native.h"
 
+#include "base/interrupt.h"
 #include "base/io.h"
 #include "tensors/save.h"
 #include "tensors/tensors.h"
@@ -13,19 +14,32 @@ typedef struct transfer_object {
     tw_transfer *transfer;
     pid_t process;
     PyThreadState *thread;
+    interrupter outer; /* the thread's, since a signal's handler may use another transfer */
     tw_tensors *tensors;
     tw_error error;
 } transfer_object;
 
 /* Runs a call of the library without the interpreter's lock, and tells whether all went well. */
-#define WORKS(self, call) ((self)->thread = PyEval_SaveThread(), come_back(self, call))
+#define WORKS(self, call) (set_out(self), come_back(self, call))
+
+static void set_out(transfer_object *self)
+{
+    interrupter stop = {0};
+    if (self->transfer) {
+        stop = (interrupter){engine_is_cancelled, &self->transfer->engine};
+    }
+    self->outer = interrupt_watch(stop);
+    self->thread = PyEval_SaveThread();
+}
 
 static bool come_back(transfer_object *self, tw_status status)
 {
     PyEval_RestoreThread(self->thread);
+    interrupt_watch(self->outer);
     PyObject *none = outcome_of(status, &self->error);
     Py_XDECREF(none);
-    return none;
+    /* A signal may have come when the work was all but done. */
+    return none && !PyErr_Occurred();
 }
 
 static PyObject *none_if(bool sound)

@@ -3,6 +3,8 @@
 import concurrent.futures
 import logging
 import os
+import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -46,6 +48,23 @@ os.register_at_fork(after_in_child=_reset)
 def _tell_exit() -> None:
     lines = [f"tensorwell: a save failed, unnoticed: {cause}" for cause in list(_unseen.values())]
     _native.set_exit_failure("\n".join(lines).encode(errors="backslashreplace") or None)
+
+
+def _finish() -> None:
+    """Waits for the saves at the exit. After Ctrl-C, those that are held up by an outage fail."""
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
+        _native.abandon_outages()
+    try:
+        concurrent.futures.wait(list(_pending))
+    except KeyboardInterrupt:
+        _native.abandon_outages()
+        _unseen.update({job: f"{job.url}: interrupted at the exit" for job in list(_pending)})
+        _tell_exit()
+        raise
+
+
+# Those of `atexit` would run too late, after the wait for the executor's thread.
+threading._register_atexit(_finish)  # type: ignore[attr-defined]
 
 
 def _run(job: _Job, work: Callable[[], None]) -> None:

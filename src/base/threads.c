@@ -1,6 +1,7 @@
 #include "base/threads.h"
 
 #include "base/base.h"
+#include "base/interrupt.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -30,6 +31,7 @@ typedef struct parallel_job {
     size_t count;
     atomic_size_t next;
     atomic_uint workers;
+    atomic_bool interrupted; /* the calling thread is */
     atomic_bool failed;
     tw_error error; /* owned by whoever sets `failed` */
 } parallel_job;
@@ -48,6 +50,13 @@ static void *parallel_run(void *argument)
     return NULL;
 }
 
+static void *parallel_help(void *argument)
+{
+    parallel_job *job = argument;
+    interrupt_watch(interrupter_of_flag(&job->interrupted));
+    return parallel_run(job);
+}
+
 tw_status parallel_for(size_t count, unsigned workers, parallel_fn *work, void *context,
                        tw_error *error)
 {
@@ -57,12 +66,12 @@ tw_status parallel_for(size_t count, unsigned workers, parallel_fn *work, void *
     size_t started = 0;
     /* If a thread cannot start, the others do its share. */
     while (started + 1 < wanted &&
-           thread_start(&threads[started], parallel_run, &job, NULL) == TW_OK) {
+           thread_start(&threads[started], parallel_help, &job, NULL) == TW_OK) {
         started++;
     }
     parallel_run(&job);
     while (started > 0) {
-        pthread_join(threads[--started], NULL);
+        interrupt_join(threads[--started], &job.interrupted);
     }
     return job.failed ? error_copy(error, &job.error) : TW_OK;
 }

@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "base/threads.h"
 
 #include <inttypes.h>
@@ -66,6 +67,7 @@ static void *show_progress(void *unused)
 task *progress_start(const char *verb)
 {
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND};
+    interrupt_watch_all(interrupter_of_flag(&the_task.cancelled));
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     progress.verb = verb;

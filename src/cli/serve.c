@@ -2,6 +2,7 @@
 #include "base/threads.h"
 #include "cli/parse.h"
 #include "server/keys.h"
+#include "s3/outage.h"
 #include "server/server.h"
 
 #include <errno.h>
@@ -158,6 +159,7 @@ static int run_serve(const arguments *given)
     sigaddset(&signals, SIGTERM);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
+    outage_never_wait();
     options.store = given->store;
     options.threads = options.threads ? options.threads : MIN(thread_cores(), SERVER_THREADS_MAX);
 

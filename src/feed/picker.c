@@ -1,5 +1,7 @@
 #include "feed/picker.h"
 
+#include "base/interrupt.h"
+
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -48,8 +50,8 @@ static tw_status find_puller(picker *p, tw_error *error)
     return status;
 }
 
-tw_status picker_read(picker *p, const uint32_t *numbers, const uint64_t *places, size_t count,
-                      int64_t *found, tw_error *error)
+static tw_status read_samples(picker *p, const uint32_t *numbers, const uint64_t *places,
+                              size_t count, int64_t *found, tw_error *error)
 {
     samples *s = &p->samples;
     TRY(find_puller(p, error));
@@ -68,4 +70,13 @@ tw_status picker_read(picker *p, const uint32_t *numbers, const uint64_t *places
         }
     }
     return TW_OK;
+}
+
+tw_status picker_read(picker *p, const uint32_t *numbers, const uint64_t *places, size_t count,
+                      int64_t *found, tw_error *error)
+{
+    interrupter outer = interrupt_watch(p->stop);
+    tw_status status = read_samples(p, numbers, places, count, found, error);
+    interrupt_watch(outer);
+    return status;
 }

@@ -1,6 +1,7 @@
 #include "store/lease.h"
 
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/threads.h"
 #include "store/shared.h"
@@ -16,11 +17,13 @@ struct lease {
     pid_t owner;
     pthread_t thread;
     sem_t closing;
+    atomic_bool interrupted; /* closing does not wait for an outage: a lease expires by itself */
 };
 
 static void *renew(void *context)
 {
     lease *l = context;
+    interrupt_watch(interrupter_of_flag(&l->interrupted));
     bool written = false;
     for (;;) {
         struct timespec next = timespec_of(monotonic_ns() + l->shared->grace_s * NS_PER_S / 3);
@@ -65,6 +68,7 @@ void lease_close(lease *l)
         return;
     }
     if (l->owner == getpid()) {
+        l->interrupted = true;
         sem_post(&l->closing);
         pthread_join(l->thread, NULL);
     }

@@ -242,7 +242,7 @@ static tw_status sync_expecting(tw_store *store, int64_t since_ns, size_t expect
         int64_t start_ns = monotonic_ns();
         status = sh->failure.status = catch_up(store, expected, &sh->failure);
         sh->synced_ns = status == TW_OK ? start_ns : sh->synced_ns;
-        sh->failed_ns = status == TW_OK ? 0 : monotonic_ns();
+        sh->failed_ns = status == TW_OK || status == TW_CANCELLED ? 0 : monotonic_ns();
     }
     status = status == TW_OK ? TW_OK : error_copy(error, &sh->failure);
     pthread_mutex_unlock(&sh->sync_mutex);
@@ -274,15 +274,18 @@ static tw_status create_entry(shared *sh, int64_t position, slice entry, bool *w
 {
     backend_read r = {.size = sizeof(entry_header)};
     log_name(position, r.name);
-    int64_t deadline_ns = monotonic_ns() + backend_patience_ns(&sh->backend);
-    for (;; sleep_ns(CONFLICT_PAUSE_NS)) {
+    for (int64_t deadline_ns = 0;; sleep_ns(CONFLICT_PAUSE_NS)) {
         tw_status status = backend_create(&sh->backend, r.name, entry, date_s, error);
         *won = status == TW_OK;
         if (*won || status == TW_DENIED || status == TW_NO_SPACE) {
             return status;
         }
         tw_error cause;
-        bool read = backend_get(&sh->backend, &r, 1, &cause) == TW_OK;
+        bool read = status != TW_CANCELLED && backend_get(&sh->backend, &r, 1, &cause) == TW_OK;
+        /* From the first answer on, since that may have waited through an outage. */
+        if (deadline_ns == 0) {
+            deadline_ns = monotonic_ns() + backend_patience_ns(&sh->backend);
+        }
         *won = read && r.data.size == sizeof(entry_header) &&
                slice_starts_with(entry, buffer_slice(&r.data));
         *date_s = r.date_s;
@@ -356,9 +359,13 @@ tw_status log_commit(tw_store *store, catalog *c, tw_status status, attempts *tr
         return status;
     }
     int64_t now_ns = monotonic_ns();
-    if (now_ns - tries->started_ns > 2 * backend_patience_ns(&sh->backend)) {
+    int64_t patience_ns = backend_patience_ns(&sh->backend);
+    /* A try that took longer has waited for the engine, not for other nodes. */
+    tries->lost_ns += MIN(now_ns - tries->started_ns, patience_ns / 2);
+    tries->started_ns = now_ns;
+    if (tries->lost_ns > 2 * patience_ns) {
         return fail(error, TW_IO, "%s: other nodes have won every commit for %.3g s; try again",
-                    sh->backend.address, (double)(now_ns - tries->started_ns) / NS_PER_S);
+                    sh->backend.address, (double)tries->lost_ns / NS_PER_S);
     }
     TRY(sync_expecting(store, now_ns, changes.size > 0, error));
     tries->again = tries->fresh = true;

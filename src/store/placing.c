@@ -1,5 +1,6 @@
 #include "store/placing.h"
 
+#include "base/interrupt.h"
 #include "base/io.h"
 #include "base/threads.h"
 #include "store/cached.h"
@@ -8,9 +9,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-static void *ship(void *context)
+static void ship(shipment *s)
 {
-    shipment *s = context;
     char name[SEGMENT_PATH_BYTES];
     void *bytes = NULL;
     segment_path(s->id, name);
@@ -26,6 +26,13 @@ static void *ship(void *context)
         io_unlink(s->store->folder_fd, name);
     }
     io_close(&s->fd);
+}
+
+static void *run_thread(void *context)
+{
+    shipment *s = context;
+    interrupt_watch(interrupter_of_flag(&s->interrupted));
+    ship(s);
     return NULL;
 }
 
@@ -50,7 +57,7 @@ static tw_status wait_for(placing *p, shipment *s, tw_error *error)
     if (s->id == 0) {
         return TW_OK;
     }
-    pthread_join(s->thread, NULL);
+    interrupt_join(s->thread, &s->interrupted);
     return note_arrival(&p->arrived, s, error);
 }
 
@@ -60,7 +67,7 @@ tw_status placing_start(placing *p, segment *s, tw_error *error)
     TRY(wait_for(p, next, error));
     p->owner = getpid();
     take_segment(next, s);
-    if (thread_start(&next->thread, ship, next, NULL) == TW_OK) {
+    if (thread_start(&next->thread, run_thread, next, NULL) == TW_OK) {
         return TW_OK;
     }
     ship(next);
@@ -118,6 +125,10 @@ void placing_close(placing *p, const tw_store *store)
 {
     /* In the child of a fork they are the parent's, which may yet commit them. */
     if (p->owner == getpid()) {
+        /* Nobody will commit them, so an outage is not worth waiting for. */
+        for (size_t i = 0; i < PLACING_THREADS; i++) {
+            p->under_way[i].interrupted = true;
+        }
         for (size_t i = 0; i < PLACING_THREADS; i++) {
             wait_for(p, &p->under_way[i], NULL);
         }

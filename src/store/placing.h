@@ -11,6 +11,7 @@ typedef struct shipment {
     uint32_t size;
     int fd;
     pthread_t thread;
+    atomic_bool interrupted;
     tw_error outcome;
 } shipment;
 

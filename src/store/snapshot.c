@@ -1,6 +1,8 @@
 #include "store/snapshot.h"
 
+#include "base/clock.h"
 #include "base/crc32c.h"
+#include "base/interrupt.h"
 #include "base/io.h"
 #include "store/list.h"
 #include "store/locks.h"
@@ -53,12 +55,24 @@ static void clear_workshop(const workshop *w)
     unlink(w->file);
 }
 
+/* The holder may be waiting out an outage. */
+static tw_status wait_for_turn(int locks_fd, uint64_t byte, tw_error *error)
+{
+    for (bool taken = false;;) {
+        TRY(lock_try_exclusive(locks_fd, byte, &taken, error));
+        if (taken) {
+            return TW_OK;
+        }
+        TRY(interrupt_pause(10 * NS_PER_MS, error));
+    }
+}
+
 static tw_status enter_workshop(const tw_store *store, workshop *w, bool making, tw_error *error)
 {
     snprintf(w->folder, sizeof w->folder, "%s/%s", store->folder, making ? "outgoing" : "incoming");
     snprintf(w->file, sizeof w->file, "%s/" CATALOG_NAME, w->folder);
     TRY(locks_open(store->folder_fd, true, &w->locks_fd, error));
-    tw_status status = lock_exclusive(w->locks_fd, making ? LOCK_SNAPSHOT : LOCK_RESTORE, error);
+    tw_status status = wait_for_turn(w->locks_fd, making ? LOCK_SNAPSHOT : LOCK_RESTORE, error);
     if (status == TW_OK) {
         clear_workshop(w);
         mkdir(w->folder, S_IRWXU);

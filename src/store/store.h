@@ -57,7 +57,8 @@ tw_status store_begin_unsynced(tw_store *store, bool write, catalog **c, tw_erro
 
 /* The tries at one commit. Starts as zeros. */
 typedef struct attempts {
-    int64_t started_ns;
+    int64_t started_ns; /* the latest */
+    int64_t lost_ns;    /* in those that other nodes have won */
     bool fresh; /* the catalog has been synced since the change was asked for */
     bool again; /* another node has committed first, so the transaction must be run again */
 } attempts;
