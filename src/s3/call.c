@@ -18,8 +18,8 @@ void call_reset(s3_call *c, size_t number)
     c->number = number;
     c->kind = CALL_DOCUMENT;
     c->method = "GET";
-    c->payload = c->crc32c = (slice){0};
-    c->trial = false;
+    c->payload = c->crc32c = c->mark = (slice){0};
+    c->trial = c->only_new = c->impatient = false;
     c->windowed = NULL;
     c->header[0] = '\0';
     c->document_max = DOCUMENT_MAX_BYTES;
@@ -96,6 +96,11 @@ static void take_field(s3_call *c, slice name, slice value)
         c->is_packed = slice_is(value, PACKED_TYPE);
     } else if (text_matches(name, "x-amz-bucket-region")) {
         buffer_set(&c->reply_region, value);
+    } else if (text_matches(name, UPLOAD_MARK_HEADER)) {
+        buffer_set(&c->reply_mark, value);
+    } else if (text_matches(name, "x-guploader-uploadid") ||
+               (text_matches(name, "server") && slice_is(value, "UploadServer"))) {
+        c->client->is_google = true;
     } else if (text_matches(name, RDMA_OFFER_HEADER)) {
         c->client->offers_rdma = true;
     } else if (text_matches(name, "server") && slice_is(value, "Tensorwell")) {
@@ -194,6 +199,7 @@ static void clear_attempt(s3_call *c)
     c->problem[0] = '\0';
     buffer_clear(&c->reply_etag);
     buffer_clear(&c->reply_region);
+    buffer_clear(&c->reply_mark);
     buffer_clear(&c->document);
 }
 
@@ -218,31 +224,67 @@ static slice write_url(s3_call *c, const s3_target *t)
     return url->failed ? slice_of("") : (slice){url->data + path_at, path_size};
 }
 
+static void add_header(client_request *request, const char *name, slice value)
+{
+    if (value.size > 0) {
+        request->headers[request->header_count++] = (field){slice_of(name), value};
+    }
+}
+
+/* `md5` holds that header's value until the request is signed. */
+static void add_change_headers(s3_call *c, client_request *request, buffer *md5)
+{
+    buffer *lines = &c->scratch;
+    buffer_printf(lines, "Content-Type: application/octet-stream%c", 0);
+    request->body_unsigned = c->crc32c.size > 0;
+    add_header(request, checksum_kinds[CHECKSUM_CRC32C].header, c->crc32c);
+    add_header(request, UPLOAD_MARK_HEADER, c->mark);
+    /* Unlike the other checksums, a part's MD5 need not be announced when its upload begins. */
+    checksum sum;
+    c->sent_md5 =
+        c->client->needs_md5 && !c->windowed && checksum_of(CHECKSUM_MD5, c->payload, &sum);
+    if (c->sent_md5) {
+        base64_encode(md5, checksum_bytes(&sum));
+        lines->failed |= md5->failed;
+        add_header(request, "content-md5", buffer_slice(md5));
+    }
+    /* Google Cloud Storage heeds If-None-Match only on reads. */
+    if (c->only_new && c->client->is_google) {
+        request->dialect = &sigv4_google;
+        request->service = sigv4_google.service;
+        request->requester_pays = false;
+        add_header(request, "x-goog-if-generation-match", slice_of("0"));
+    } else if (c->only_new) {
+        buffer_printf(lines, "If-None-Match: *%c", 0);
+    }
+}
+
 static void write_headers(s3_call *c, s3_target *t, slice path)
 {
     buffer *lines = &c->scratch;
     buffer_clear(lines);
-    client_request request = {c->method,  "s3",
-                              t->region,  path,
-                              c->query,   c->query_count,
-                              c->payload, {{SLICE("host"), buffer_slice(&t->host)}},
-                              1,          c->client->requester_pays};
+    client_request request = {c->method,
+                              sigv4_aws.service,
+                              t->region,
+                              path,
+                              c->query,
+                              c->query_count,
+                              c->payload,
+                              {{SLICE("host"), buffer_slice(&t->host)}},
+                              1,
+                              c->client->requester_pays,
+                              .dialect = &sigv4_aws};
+    buffer md5 = {0};
     if (c->kind == CALL_BATCH) {
         buffer_printf(lines, "Content-Type: " PACKED_TYPE "%c", 0);
     } else if (c->kind == CALL_CHANGE) {
-        buffer_printf(lines, "Content-Type: application/octet-stream%c", 0);
+        add_change_headers(c, &request, &md5);
     } else if (c->kind == CALL_PROBE) {
         buffer_printf(lines, "Range: bytes=0-0%c", 0);
     } else if (c->kind == CALL_READ && c->end - c->position < c->object_size) {
         buffer_printf(lines, "Range: bytes=%" PRIu64 "-%" PRIu64 "%c", c->position, c->end - 1, 0);
-    } else if (c->kind == CALL_READ) {
-        request.headers[request.header_count++] =
-            (field){SLICE("x-amz-checksum-mode"), SLICE("ENABLED")};
-    }
-    if (c->crc32c.size > 0) {
-        request.body_unsigned = true;
-        request.headers[request.header_count++] =
-            (field){slice_of(checksum_kinds[CHECKSUM_CRC32C].header), c->crc32c};
+    } else if (c->kind == CALL_READ && c->client->checks_replies) {
+        add_header(&request, "x-amz-checksum-mode", slice_of("ENABLED"));
     }
     if (c->header[0]) {
         buffer_printf(lines, "%s%c", c->header, 0);
@@ -251,6 +293,7 @@ static void write_headers(s3_call *c, s3_target *t, slice path)
         buffer_printf(lines, "If-Match: \"%.*s\"%c", SLICE_ARG(buffer_slice(&c->etag)), 0);
     }
     credentials_sign(&t->credentials, &t->signer, &request, lines);
+    buffer_free(&md5);
 }
 
 tw_status call_begin(s3_call *c, s3_target *t, tw_error *error)
@@ -294,8 +337,9 @@ void call_close(s3_call *c)
     curl_easy_cleanup(c->handle);
     curl_slist_free_all(c->headers);
     hasher_close(&c->hasher);
-    buffer *buffers[] = {&c->key,          &c->etag,     &c->body,    &c->reply_etag,
-                         &c->reply_region, &c->document, &c->scratch, &c->window_name};
+    buffer *buffers[] = {&c->key,        &c->etag,         &c->body,
+                         &c->reply_etag, &c->reply_region, &c->document,
+                         &c->scratch,    &c->window_name,  &c->reply_mark};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         buffer_free(buffers[i]);
     }

@@ -5,6 +5,9 @@
 #include "s3/poller.h"
 #include "s3/window.h"
 
+/* User metadata by which a multipart upload knows its own object. */
+#define UPLOAD_MARK_HEADER "x-amz-meta-tensorwell-upload"
+
 /* Bytes of an object, and where they go. */
 typedef struct s3_read {
     uint64_t offset;
@@ -52,6 +55,9 @@ typedef struct s3_call {
     slice payload;
     slice crc32c;    /* in base64; if given, it vouches for the payload in place of a SHA-256 */
     bool trial;      /* a wrong checksum is no reason to try again */
+    bool only_new;   /* the write must fail if the key exists */
+    bool impatient;  /* a 429 is final */
+    slice mark;      /* for UPLOAD_MARK_HEADER, or empty */
     char header[64]; /* one more line, or empty */
     uint64_t document_max;
     const s3_read *reads; /* none is empty */
@@ -77,11 +83,13 @@ typedef struct s3_call {
     int64_t date_s; /* or 0 */
     bool accepted;  /* the body is the objects' bytes */
     bool is_packed;
+    bool sent_md5;
     uint64_t range_first;
     uint64_t range_total;
     checksum announced;
     buffer reply_etag;
     buffer reply_region;
+    buffer reply_mark;
     buffer document;
     buffer scratch;
     tw_error fault; /* why we hung up on the reply, or TW_OK */

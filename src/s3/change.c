@@ -3,11 +3,12 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "s3/encoding.h"
-#include "s3/listing.h"
 #include "s3/xml.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
 #define MD5_BYTES 16
 
@@ -27,6 +28,7 @@ typedef struct change {
     const char *element;
 
     slice crc32c;
+    slice mark;
     bool *refused; /* for a trial: whether the server found the checksum wrong */
     s3_windowed *windowed;
 } change;
@@ -38,6 +40,7 @@ static tw_status prepare(void *context, s3_call *c, tw_error *error)
     c->method = wanted->method;
     c->payload = wanted->payload;
     c->crc32c = wanted->crc32c;
+    c->mark = wanted->mark;
     c->trial = wanted->refused;
     c->query_count = wanted->query_count;
     memcpy(c->query, wanted->query, sizeof wanted->query);
@@ -63,6 +66,11 @@ static tw_status finish(void *context, s3_call *c, tw_status outcome, tw_error *
     if (wanted->refused && c->status == 400) {
         const char *text = buffer_text(&c->document);
         *wanted->refused = strstr(text, ">BadDigest<") || strstr(text, "ChecksumMismatch<");
+    }
+    /* AWS answers 204 for a key that is not there, and Google Cloud Storage 404. */
+    if (outcome == TW_NOT_FOUND && strcmp(wanted->method, "DELETE") == 0 &&
+        strstr(buffer_text(&c->document), ">NoSuchKey<")) {
+        return TW_OK;
     }
     if (outcome != TW_OK || !wanted->proof) {
         return outcome;
@@ -124,6 +132,11 @@ tw_status s3_delete(s3_session *s, slice key, tw_error *error)
 
 tw_status upload_begin(s3_session *s, s3_upload *u, tw_error *error)
 {
+    uint8_t nonce[sizeof u->mark / 2];
+    if (getrandom(nonce, sizeof nonce, 0) != sizeof nonce) {
+        return fail_errno(error, errno, "cannot get random bytes");
+    }
+    hex_encode(nonce, sizeof nonce, u->mark);
     u->etags = calloc(u->part_count, sizeof *u->etags);
     change c = {"POST",
                 u->key,
@@ -131,7 +144,8 @@ tw_status upload_begin(s3_session *s, s3_upload *u, tw_error *error)
                 1,
                 .proof = &u->id,
                 .root = "InitiateMultipartUploadResult",
-                .element = "UploadId"};
+                .element = "UploadId",
+                .mark = {u->mark, sizeof u->mark}};
     return u->etags ? send_change(s, c, error) : fail_memory(error);
 }
 
@@ -152,10 +166,9 @@ tw_status upload_part(s3_session *s, s3_upload *u, size_t part, s3_bytes bytes, 
     return send_bytes(s, c, bytes, error);
 }
 
-/* A multipart object's ETag is the MD5 of its parts' ETags, and their number. */
-static tw_status match_upload(void *context, const s3_object *o, bool is_folder, tw_error *error)
+/* Whether an ETag is the MD5 of the parts' ETags, and their number. */
+static bool joins_etags(const s3_upload *u, slice etag)
 {
-    const s3_upload *u = context;
     hasher md5 = {0};
     hasher_start(&md5, CHECKSUM_MD5);
     char digest[MD5_BYTES] = "";
@@ -164,12 +177,30 @@ static tw_status match_upload(void *context, const s3_object *o, bool is_folder,
         hasher_add(&md5, (slice){digest, sizeof digest});
     }
     checksum sum;
-    slice etag = o->etag;
-    bool same = hasher_finish(&md5, &sum) && o->size == u->size &&
+    bool same = hasher_finish(&md5, &sum) &&
                 hex_decode(text_cut(&etag, '-'), digest, sizeof digest) &&
                 memcmp(digest, sum.bytes, sizeof digest) == 0;
     hasher_close(&md5);
-    return same ? TW_OK : fail(error, TW_CHANGED, "the object is another");
+    return same;
+}
+
+static tw_status prepare_look(void *context, s3_call *c, tw_error *error)
+{
+    c->kind = CALL_PROBE;
+    buffer_set(&c->key, ((const s3_upload *)context)->key);
+    return TW_OK;
+}
+
+/* With SSE-KMS, DSSE-KMS or SSE-C no ETag is an MD5, so the mark tells whose the object is. The
+ * ETag serves where a server keeps no metadata. */
+static tw_status match_upload(void *context, s3_call *c, tw_status outcome, tw_error *error)
+{
+    TRY(outcome);
+    const s3_upload *u = context;
+    bool ours = slice_equal(buffer_slice(&c->reply_mark), (slice){u->mark, sizeof u->mark}) ||
+                joins_etags(u, buffer_slice(&c->reply_etag));
+    return ours && c->range_total == u->size ? TW_OK
+                                             : fail(error, TW_CHANGED, "the object is another");
 }
 
 static tw_status complete(s3_session *s, s3_upload *u, tw_error *error)
@@ -198,8 +229,16 @@ static tw_status complete(s3_session *s, s3_upload *u, tw_error *error)
     buffer_free(&document);
     buffer_free(&etag);
     /* An attempt whose reply was lost may have completed it, so that the next found no upload. */
-    return status == TW_CHANGED && s3_find(s, u->key, match_upload, u, NULL) == TW_OK ? TW_OK
-                                                                                      : status;
+    if (status != TW_CHANGED) {
+        return status;
+    }
+    tw_error cause;
+    tw_status found = session_run(s, &(s3_work){1, prepare_look, match_upload, u}, &cause);
+    if (found == TW_OK || found == TW_CHANGED || found == TW_NOT_FOUND) {
+        return found == TW_OK ? TW_OK : status;
+    }
+    error_prefix(&cause, "the upload may or may not have been completed");
+    return error_copy(error, &cause);
 }
 
 static bool is_past(void *deadline_ns)

@@ -22,6 +22,7 @@ tw_status s3_put(s3_session *s, slice key, s3_bytes bytes, tw_error *error);
 /* Whether the server refuses a wrong CRC32C for `key`, which is deleted if it does not. */
 bool s3_checks_crc(s3_session *s, slice key);
 
+/* A key that is not there counts as deleted. TW_NOT_FOUND means that the bucket is missing. */
 tw_status s3_delete(s3_session *s, slice key, tw_error *error);
 
 /* A multipart upload. Start it with the first three fields. Sessions may put parts at once. */
@@ -30,6 +31,7 @@ typedef struct s3_upload {
     uint64_t size;
     size_t part_count;
 
+    char mark[32]; /* random digits, which the object keeps */
     buffer id;
     buffer *etags;
 } s3_upload;

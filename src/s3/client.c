@@ -65,6 +65,7 @@ static tw_status configure(s3_client *c, tw_error *error)
                         strspn(c->bucket, BUCKET_CHARACTERS) == strlen(c->bucket);
     c->unsigned_requests = settings_flag(s, "AWS_NO_SIGN_REQUEST", NULL);
     c->requester_pays = settings_variable(s, "AWS_REQUEST_PAYER");
+    TRY(settings_checks_replies(s, &c->checks_replies, error));
 
     double attempts = DEFAULT_ATTEMPTS;
     double stall_s = DEFAULT_STALL_S;

@@ -21,6 +21,7 @@ typedef struct s3_client {
     bool unsigned_requests;
     bool requester_pays;
     bool notes_dates;
+    bool checks_replies; /* against the checksums that the server gives */
     unsigned attempts;
     int64_t stall_ns;
 
@@ -28,6 +29,8 @@ typedef struct s3_client {
     atomic_bool answered;      /* S3 has, so a failure to connect may pass */
     atomic_bool is_tensorwell; /* by its replies */
     atomic_bool is_minio;
+    atomic_bool is_google;
+    atomic_bool needs_md5; /* on every write, as a bucket with Object Lock does */
     atomic_bool refuses_batches;
     atomic_bool offers_rdma;
 

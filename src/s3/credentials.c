@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 #define REDACTED_MIN_BYTES 6
@@ -100,9 +101,10 @@ static bool authorize(const credentials *c, request_signer *s, const client_requ
                       slice now, slice hash, buffer *lines)
 {
     char scope[sizeof s->scope];
-    snprintf(scope, sizeof scope, "%.8s/%s/%s/aws4_request", now.data, request->region,
-             request->service);
+    snprintf(scope, sizeof scope, "%.8s/%s/%s/%s", now.data, request->region, request->service,
+             request->dialect->terminator);
     if (strcmp(scope, s->scope) != 0) {
+        s->signer.dialect = request->dialect;
         if (!signer_derive(&s->signer, buffer_slice(&c->secret_key), slice_of(scope))) {
             return false;
         }
@@ -128,11 +130,15 @@ static bool authorize(const credentials *c, request_signer *s, const client_requ
         return false;
     }
     buffer_printf(lines,
-                  "Authorization: " SIGV4_ALGORITHM
-                  " Credential=%.*s/%s, SignedHeaders=%.*s, Signature=%.*s%c",
-                  SLICE_ARG(buffer_slice(&c->access_key)), scope,
+                  "Authorization: %s Credential=%.*s/%s, SignedHeaders=%.*s, Signature=%.*s%c",
+                  request->dialect->algorithm, SLICE_ARG(buffer_slice(&c->access_key)), scope,
                   SLICE_ARG(canonical.signed_headers), SIGNATURE_DIGITS, signature, 0);
     return true;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return slice_compare(((const field *)a)->name, ((const field *)b)->name);
 }
 
 void credentials_sign(const credentials *c, request_signer *s, const client_request *given,
@@ -153,8 +159,8 @@ void credentials_sign(const credentials *c, request_signer *s, const client_requ
         struct tm parts;
         strftime(now, sizeof now, TIME_SIGNED, gmtime_r(&(time_t){time(NULL)}, &parts));
         const field added[] = {
-            {SLICE("x-amz-content-sha256"), slice_of(hash)},
-            {SLICE("x-amz-date"), slice_of(now)},
+            {slice_of(request->dialect->hash_header), slice_of(hash)},
+            {slice_of(request->dialect->date_header), slice_of(now)},
             {SLICE("x-amz-request-payer"), slice_of(request->requester_pays ? "requester" : "")},
             {SLICE("x-amz-security-token"), buffer_slice(&c->token)},
         };
@@ -163,6 +169,7 @@ void credentials_sign(const credentials *c, request_signer *s, const client_requ
                 request->headers[request->header_count++] = added[i];
             }
         }
+        qsort(request->headers, request->header_count, sizeof(field), compare_names);
         lines->failed |= !authorize(c, s, request, slice_of(now), slice_of(hash), lines);
     }
     for (const field *f = request->headers; f < request->headers + request->header_count; f++) {

@@ -10,7 +10,7 @@ typedef struct credentials {
     buffer secret_key;
     buffer token;
     int64_t expires_s; /* 0 if they do not */
-    char origin[128];  /* for messages */
+    char origin[512];  /* for messages. Without credentials, the reasons, each after "; " */
 } credentials;
 
 static inline bool credentials_exist(const credentials *c)
@@ -37,7 +37,7 @@ typedef struct request_signer {
     char scope[128];
 } request_signer;
 
-#define SIGNED_HEADERS_MAX 8
+#define SIGNED_HEADERS_MAX 10
 
 typedef struct client_request {
     const char *method;
@@ -47,10 +47,11 @@ typedef struct client_request {
     const field *query;
     size_t query_count;
     slice body;
-    field headers[SIGNED_HEADERS_MAX]; /* in lower case and in order, all before "x-amz-co" */
+    field headers[SIGNED_HEADERS_MAX]; /* in lower case; signing adds four */
     size_t header_count;
     bool requester_pays;
     bool body_unsigned; /* a checksum among the headers vouches for it */
+    const sigv4_dialect *dialect;
 } client_request;
 
 /* Appends all the request's headers, as http_headers takes them. */

@@ -37,3 +37,39 @@ bool region_is_valid(slice name)
     }
     return name.size > 0 && name.size < REGION_BYTES;
 }
+
+/* A group of regions with a domain of its own, as in botocore's partitions.json. */
+typedef struct partition {
+    const char *region_prefix;
+    const char *domain;
+    const char *dual_stack_domain; /* S3 has a label in `domain` instead */
+    bool sts_is_fips;              /* its usual STS host is the FIPS one */
+} partition;
+
+static const partition partitions[] = {
+    {"cn-", "amazonaws.com.cn", "api.amazonwebservices.com.cn"},
+    {"eusc-", "amazonaws.eu", "api.amazonwebservices.eu"},
+    {"eu-isoe-", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"},
+    {"us-gov-", "amazonaws.com", "api.aws", true},
+    {"us-iso-", "c2s.ic.gov", "api.aws.ic.gov"},
+    {"us-isob-", "sc2s.sgov.gov", "api.aws.scloud"},
+    {"us-isof-", "csp.hci.ic.gov", "api.aws.hci.ic.gov"},
+    {"", "amazonaws.com", "api.aws"},
+};
+
+void endpoint_aws_host(const char *service, const char *region, bool fips, bool dual_stack,
+                       buffer *host)
+{
+    const partition *p = partitions;
+    while (!slice_starts_with(slice_of(region), slice_of(p->region_prefix))) {
+        p++;
+    }
+    if (strcmp(service, "s3") == 0) {
+        buffer_printf(host, "s3%s%s.%s.%s", fips ? "-fips" : "", dual_stack ? ".dualstack" : "",
+                      region, p->domain);
+    } else {
+        buffer_printf(host, "%s%s.%s.%s", service,
+                      fips && (dual_stack || !p->sts_is_fips) ? "-fips" : "", region,
+                      dual_stack ? p->dual_stack_domain : p->domain);
+    }
+}

@@ -16,3 +16,7 @@ tw_status endpoint_parse(const char *url, endpoint *e, tw_error *error);
 /* A region's name goes into a host's, so it is letters, digits, '-' and '_' only. */
 #define REGION_BYTES 64
 bool region_is_valid(slice name);
+
+/* Appends the name of AWS's own host for a service, "s3" or "sts". */
+void endpoint_aws_host(const char *service, const char *region, bool fips, bool dual_stack,
+                       buffer *host);

@@ -2,13 +2,16 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "s3/trust.h"
 
 #include <fcntl.h>
 #include <pthread.h>
 
 #define ANSWER_MAX_BYTES MIB
 #define ATTEMPTS 4
-#define PAUSE_NS (100 * NS_PER_MS)
+#define PAUSE_FIRST_NS (200 * NS_PER_MS)
+#define PAUSE_MAX_NS (8 * NS_PER_S)
+#define POLL_NS (50 * NS_PER_MS)
 
 static pthread_once_t start_once = PTHREAD_ONCE_INIT;
 
@@ -38,11 +41,11 @@ CURL *http_handle(const char *ca_bundle, char problem[CURL_ERROR_SIZE])
     curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(handle, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
     curl_easy_setopt(handle, CURLOPT_USERAGENT, "Tensorwell/" TW_VERSION);
-    /* With a folder of certificates too, libcurl would parse the bundle for each connection. */
-    curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
-    if (ca_bundle) {
-        curl_easy_setopt(handle, CURLOPT_CAINFO, ca_bundle);
-    }
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* Otherwise giving up a request waits for a name look-up that hangs. */
+    curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    trust_bundle(handle, ca_bundle);
     return handle;
 }
 
@@ -71,9 +74,39 @@ static size_t take_answer(char *data, size_t one, size_t size, void *context)
     return answer->failed || answer->size > ANSWER_MAX_BYTES ? 0 : size;
 }
 
-static int is_interrupted(void *stop, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
+/* As curl_easy_perform, which would ask `stop` only once a second. */
+static CURLcode transfer(CURL *handle, interrupter stop)
 {
-    return interrupter_check(*(const interrupter *)stop, NULL) != TW_OK;
+    CURLM *multi = http_multi();
+    bool sound = multi && curl_multi_add_handle(multi, handle) == CURLM_OK;
+    int running = 1;
+    while (sound && running && interrupter_check(stop, NULL) == TW_OK) {
+        sound = curl_multi_poll(multi, NULL, 0, POLL_NS / NS_PER_MS, NULL) == CURLM_OK &&
+                curl_multi_perform(multi, &running) == CURLM_OK;
+    }
+    const CURLMsg *done = sound ? curl_multi_info_read(multi, &running) : NULL;
+    CURLcode code = done    ? done->data.result
+                    : sound ? CURLE_ABORTED_BY_CALLBACK
+                            : CURLE_OUT_OF_MEMORY;
+    curl_multi_remove_handle(multi, handle);
+    curl_multi_cleanup(multi);
+    return code;
+}
+
+/* The ranks of a job start together, and the jitter spreads them out. False if interrupted. */
+static bool back_off(unsigned attempt, interrupter stop)
+{
+    int64_t pause_ns = MIN(PAUSE_FIRST_NS << MIN(attempt - 1, 16), PAUSE_MAX_NS);
+    int64_t now_ns = monotonic_ns();
+    int64_t end_ns =
+        now_ns + pause_ns / 2 + (int64_t)(mix64((uint64_t)now_ns) % (uint64_t)(pause_ns / 2));
+    for (; now_ns < end_ns; now_ns = monotonic_ns()) {
+        if (interrupter_check(stop, NULL) != TW_OK) {
+            return false;
+        }
+        sleep_ns(MIN(end_ns - now_ns, POLL_NS));
+    }
+    return true;
 }
 
 static CURLcode perform(CURL *handle, const http_question *q, long *status, buffer *answer)
@@ -88,19 +121,22 @@ static CURLcode perform(CURL *handle, const http_question *q, long *status, buff
     curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, q->timeout_ms);
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, take_answer);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, answer);
-    curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, is_interrupted);
-    curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &q->stop);
-    curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
-    for (int attempt = 1;; attempt++) {
+    for (unsigned attempt = 1;; attempt++) {
         buffer_clear(answer);
-        CURLcode code = curl_easy_perform(handle);
+        CURLcode code = transfer(handle, q->stop);
         curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, status);
-        bool passing = code == CURLE_RECV_ERROR || code == CURLE_GOT_NOTHING ||
-                       (code == CURLE_OK && (*status == 429 || *status >= 500));
-        if (!passing || attempt == ATTEMPTS) {
+        bool passing =
+            code == CURLE_RECV_ERROR || code == CURLE_GOT_NOTHING || code == CURLE_PARTIAL_FILE;
+        if (code == CURLE_OK) {
+            passing = http_may_pass(*status) ||
+                      (q->may_pass && q->may_pass(*status, buffer_slice(answer)));
+        }
+        if (!passing || attempt >= (q->attempts ? q->attempts : ATTEMPTS)) {
             return code;
         }
-        sleep_ns(PAUSE_NS << attempt);
+        if (!back_off(attempt, q->stop)) {
+            return CURLE_ABORTED_BY_CALLBACK;
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 
 #include <curl/curl.h>
 
-/* NULL if memory runs out. `ca_bundle` may be NULL. `problem` must outlive the handle. */
+/* NULL if memory runs out. `ca_bundle` may be NULL. Both must outlive the handle. */
 CURL *http_handle(const char *ca_bundle, char problem[CURL_ERROR_SIZE]);
 
 CURLM *http_multi(void);
@@ -24,7 +24,16 @@ typedef struct http_question {
     bool no_proxy;
     long timeout_ms;
     interrupter stop;
+    unsigned attempts; /* 0 for a few */
+
+    /* Tells of answers besides 429 and 5xx that call for another attempt. It may be NULL. */
+    bool (*may_pass)(long status, slice answer);
 } http_question;
+
+static inline bool http_may_pass(long status)
+{
+    return status == 429 || status >= 500;
+}
 
 /* Waits for the answer, and asks again after one that says to. TW_IO if none comes. */
 tw_status http_ask(const http_question *q, long *status, buffer *answer, tw_error *error);

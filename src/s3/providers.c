@@ -123,7 +123,8 @@ static tw_status from_role_chain(const provider *p, const char *profile, tw_erro
     TRY(profile ? from_profile_alone(p, profile, error)
                 : from_named_source(p, chain[count - 1], error));
     if (!credentials_exist(p->found)) {
-        return fail(error, TW_DENIED, "the source_profile \"%s\" has no credentials", profile);
+        return fail(error, TW_DENIED, "the source_profile \"%s\" has no credentials%.*s", profile,
+                    SLICE_ARG(buffer_slice(&p->settings->skipped)));
     }
     while (count-- > 0) {
         TRY(conclude(p, provide_by_assuming(p, chain[count], error), "the role of the profile",
@@ -157,5 +158,10 @@ tw_status providers_find(const provider *p, tw_error *error)
         return from_container(p, error);
     }
     tw_status status = from_instance(p, error);
-    return status == TW_NOT_FOUND ? TW_OK : status;
+    if (status != TW_NOT_FOUND) {
+        return status;
+    }
+    snprintf(p->found->origin, sizeof p->found->origin, "%.*s",
+             SLICE_ARG(buffer_slice(&p->settings->skipped)));
+    return TW_OK;
 }

@@ -12,7 +12,8 @@ typedef struct provider {
     credentials *found; /* zeros at first */
 } provider;
 
-/* Finding none is no error: a public bucket needs none. */
+/* Finding none is no error: a public bucket needs none. A provider that is configured and fails is
+ * one: TW_IO if that may pass. */
 tw_status providers_find(const provider *p, tw_error *error);
 
 /* process.c */

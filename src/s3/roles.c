@@ -10,8 +10,10 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define STS_TIMEOUT_MS 15000
+#define STS_ATTEMPTS 10
 #define CONTAINER_TIMEOUT_MS 5000
 /* Away from EC2 nothing answers, and everybody without credentials waits this long, twice. */
 #define INSTANCE_TIMEOUT_MS 1000
@@ -55,20 +57,45 @@ static bool take_element(void *context, slice path, slice text)
     return true;
 }
 
+static bool take_code(void *context, slice path, slice text)
+{
+    if (slice_is(path, "Error/Code")) {
+        *(bool *)context = xml_code_is_throttling(text) || slice_is(text, "IDPCommunicationError");
+    }
+    return true;
+}
+
+/* STS throttles with a 400, and tells so too that it could not reach the identity provider. A 200
+ * without the credentials' end holds an error, or was cut short. */
+static bool sts_may_pass(long code, slice document)
+{
+    if (code == 200) {
+        return document.size == 0 ||
+               !memmem(document.data, document.size, "</Credentials>", strlen("</Credentials>"));
+    }
+    bool passing = http_may_pass(code);
+    if (!passing) {
+        xml_parse(document, "ErrorResponse", take_code, &passing);
+    }
+    return passing;
+}
+
 static tw_status read_sts_reply(credentials *c, const char *action, long code, slice document,
                                 tw_error *error)
 {
+    bool passing = sts_may_pass(code, document);
+    bool granted = code == 200 && !passing;
     char root[64];
-    snprintf(root, sizeof root, "%sResponse", code == 200 ? action : "Error");
+    snprintf(root, sizeof root, "%sResponse", granted ? action : "Error");
     sts_reply reply = {0};
     tw_status status = TW_OK;
-    if (xml_parse(document, root, take_element, &reply) && code == 200) {
+    if (xml_parse(document, root, take_element, &reply) && granted) {
         credentials_copy(c, &reply.given);
         status = credentials_set_expiry(c, slice_of(buffer_text(&reply.expiry)), error);
     } else {
         credentials_redact(c, &reply.complaint);
-        status = fail(error, TW_DENIED, "STS answered %s with HTTP %ld %s", action, code,
-                      buffer_text(&reply.complaint));
+        status = fail(error, passing ? TW_IO : TW_DENIED, "STS answered %s with HTTP %ld %s",
+                      action, code, buffer_text(&reply.complaint));
     }
     credentials_free(&reply.given);
     buffer_free(&reply.expiry);
@@ -101,13 +128,17 @@ static tw_status ask_sts(const provider *p, const endpoint *e, const char *actio
         .body = form,
         .headers = {{SLICE("content-type"), SLICE("application/x-www-form-urlencoded")},
                     {SLICE("host"), e->host}},
-        .header_count = 2};
+        .header_count = 2,
+        .dialect = &sigv4_aws};
+    const char *attempts = settings_get(p->settings, "AWS_MAX_ATTEMPTS", "max_attempts");
     http_question q = {"POST",
                        url,
                        .body = form,
                        .ca_bundle = settings_get(p->settings, "AWS_CA_BUNDLE", "ca_bundle"),
                        .timeout_ms = STS_TIMEOUT_MS,
-                       .stop = p->stop};
+                       .stop = p->stop,
+                       .attempts = attempts ? (unsigned)strtoul(attempts, NULL, 10) : STS_ATTEMPTS,
+                       .may_pass = sts_may_pass};
     request_signer s = {0};
     credentials_sign(p->found, &s, &request, &q.headers);
     signer_close(&s.signer);
@@ -182,7 +213,8 @@ static tw_status ask_for_json(const provider *p, const http_question *q, tw_erro
     tw_status status = http_ask(q, &code, &answer, error);
     if (status == TW_OK) {
         status = code == 200 ? credentials_from_json(p->found, buffer_slice(&answer), error)
-                             : fail(error, TW_DENIED, "the answer was HTTP %ld", code);
+                             : fail(error, http_may_pass(code) ? TW_IO : TW_DENIED,
+                                    "the answer was HTTP %ld", code);
     }
     buffer_free(&answer);
     return status;
@@ -248,7 +280,9 @@ static tw_status ask_instance(const provider *p, slice base, http_question *q, b
     TRY(status == TW_CANCELLED ? status : TW_OK);
     /* Without a token the first version of the service may still answer, as in a container. */
     buffer_clear(&q->headers);
-    if (status == TW_OK && code == 200 && http_is_printable(buffer_slice(answer))) {
+    bool has_token = status == TW_OK && code == 200 && http_is_printable(buffer_slice(answer));
+    bool is_there = has_token || (status == TW_OK && http_may_pass(code));
+    if (has_token) {
         buffer_printf(&q->headers, "X-aws-ec2-metadata-token: %s%c", buffer_text(answer), 0);
     }
     q->method = "GET";
@@ -256,6 +290,12 @@ static tw_status ask_instance(const provider *p, slice base, http_question *q, b
     snprintf(url, sizeof url, "%.*s/latest/meta-data/iam/security-credentials/", SLICE_ARG(base));
     status = http_ask(q, &code, answer, error);
     TRY(status == TW_CANCELLED ? status : TW_OK);
+    /* A service that is there and fails has not said that the instance has no role. */
+    if (status == TW_OK ? http_may_pass(code) || (is_there && code == 401) : is_there) {
+        return fail(error, TW_IO,
+                    "the metadata service is failing; try again, or for a public bucket set "
+                    "AWS_NO_SIGN_REQUEST=YES");
+    }
     if (status != TW_OK || code != 200) {
         return fail(error, TW_NOT_FOUND, "the metadata service names no role");
     }

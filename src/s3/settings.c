@@ -2,10 +2,12 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "s3/endpoint.h"
 
 #include <errno.h>
 #include <ini.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <strings.h>
 #include <unistd.h>
@@ -95,16 +97,33 @@ static int take_value(void *context, const char *section, const char *name, cons
     return f->section.size > 0;
 }
 
+/* False if the name starts with "~/" and the user has no home. */
+static bool expand_home(const settings *s, const char *name, char path[PATH_MAX])
+{
+    bool at_home = slice_starts_with(slice_of(name), slice_of("~/"));
+    const char *home = at_home ? settings_variable(s, "HOME") : "";
+    struct passwd user;
+    struct passwd *found = NULL;
+    char strings[PATH_MAX];
+    if (!home && getpwuid_r(getuid(), &user, strings, sizeof strings, &found) == 0 && found) {
+        home = user.pw_dir;
+    }
+    if (home) {
+        snprintf(path, PATH_MAX, "%s%s", home, name + at_home);
+    }
+    return home;
+}
+
 static tw_status read_file(settings *s, const char *variable, const char *usual, bool bare_profiles,
                            tw_error *error)
 {
     const char *given = settings_variable(s, variable);
-    const char *home = settings_variable(s, "HOME");
-    slice name = slice_of(given ? given : usual);
-    bool at_home = text_skip(&name, "~/");
+    const char *name = given ? given : usual;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s%s%s", at_home && home ? home : "", at_home ? "/" : "",
-             name.data);
+    if (!expand_home(s, name, path)) {
+        buffer_printf(&s->skipped, "; cannot read %s: HOME is not set", name);
+        return TW_OK;
+    }
     buffer text = {0};
     int code = io_read_file(AT_FDCWD, path, &text);
     ini_file f = {&s->entries, bare_profiles, buffer_slice(&text)};
@@ -114,8 +133,12 @@ static tw_status read_file(settings *s, const char *variable, const char *usual,
     buffer_free(&f.section);
     buffer_free(&f.name);
     buffer_free(&text);
-    if (code != 0 && code != ENOENT && code != ENOTDIR) {
+    /* These say nothing against the file, and going on without it could reach another endpoint. */
+    if (code == ENOMEM || code == EMFILE || code == ENFILE || code == EFBIG) {
         return fail_read_file(error, code, path);
+    }
+    if (code != 0 && code != ENOENT) {
+        buffer_printf(&s->skipped, "; cannot read %s: %s", path, strerrordesc_np(code));
     }
     if (f.too_long) {
         return fail(error, TW_INVALID, "%s: a line has %d bytes or more", path, LINE_MAX_BYTES);
@@ -151,6 +174,7 @@ tw_status settings_load(settings *s, tw_error *error)
     }
     TRY(s->variables.failed ? fail_memory(error) : TW_OK);
     buffer_clear(&s->entries);
+    buffer_clear(&s->skipped);
     TRY(read_file(s, "AWS_CONFIG_FILE", "~/.aws/config", false, error));
     TRY(read_file(s, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", true, error));
     TRY(s->entries.failed ? fail_memory(error) : TW_OK);
@@ -158,8 +182,8 @@ tw_status settings_load(settings *s, tw_error *error)
     if (strcmp(profile, "default") != 0 && !settings_value(s, "profile", profile, "")) {
         return fail(error, TW_INVALID,
                     "AWS_PROFILE is \"%s\", but AWS's config and credentials files have no such "
-                    "profile",
-                    profile);
+                    "profile%.*s",
+                    profile, SLICE_ARG(buffer_slice(&s->skipped)));
     }
     return TW_OK;
 }
@@ -168,6 +192,7 @@ void settings_free(settings *s)
 {
     buffer_free(&s->variables);
     buffer_free(&s->entries);
+    buffer_free(&s->skipped);
 }
 
 const char *settings_variable(const settings *s, const char *name)
@@ -225,11 +250,24 @@ const char *settings_region(const settings *s)
     return region ? region : "us-east-1";
 }
 
+tw_status settings_checks_replies(const settings *s, bool *checks, tw_error *error)
+{
+    const char *value =
+        settings_get(s, "AWS_RESPONSE_CHECKSUM_VALIDATION", "response_checksum_validation");
+    *checks = !value || strcasecmp(value, "when_supported") == 0;
+    if (!*checks && strcasecmp(value, "when_required") != 0) {
+        return fail(error, TW_INVALID,
+                    "AWS_RESPONSE_CHECKSUM_VALIDATION, or the profile's "
+                    "response_checksum_validation, is \"%s\"; expected when_supported or "
+                    "when_required",
+                    value);
+    }
+    return TW_OK;
+}
+
 void settings_aws_host(const settings *s, const char *service, const char *region, buffer *host)
 {
-    bool fips = settings_flag(s, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint");
-    bool dual = strcmp(service, "s3") == 0 &&
-                settings_flag(s, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint");
-    buffer_printf(host, "%s%s%s.%s.amazonaws.com%s", service, fips ? "-fips" : "",
-                  dual ? ".dualstack" : "", region, strncmp(region, "cn-", 3) ? "" : ".cn");
+    endpoint_aws_host(
+        service, region, settings_flag(s, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint"),
+        settings_flag(s, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint"), host);
 }

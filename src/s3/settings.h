@@ -8,9 +8,11 @@
 typedef struct settings {
     buffer variables; /* each entry is a section, a name and a value, all terminated */
     buffer entries;
+    buffer skipped; /* "; cannot read PATH: REASON" for each file that was passed over */
 } settings;
 
-/* A second call reads the files again. A profile that is named and missing is an error. */
+/* A second call reads the files again. A file that cannot be read is skipped, as botocore does. A
+ * profile that is named and missing is an error. */
 tw_status settings_load(settings *s, tw_error *error);
 void settings_free(settings *s);
 
@@ -29,6 +31,8 @@ bool settings_flag(const settings *s, const char *variable, const char *name);
 /* The endpoint that is configured for a service, "s3" or "sts"; or NULL for AWS's own. */
 const char *settings_endpoint(const settings *s, const char *service);
 const char *settings_region(const settings *s);
+
+tw_status settings_checks_replies(const settings *s, bool *checks, tw_error *error);
 
 /* Appends the name of AWS's own host for a service. */
 void settings_aws_host(const settings *s, const char *service, const char *region, buffer *host);

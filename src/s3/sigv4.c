@@ -7,6 +7,16 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 
+const sigv4_dialect sigv4_aws = {SIGV4_ALGORITHM,       "AWS4", "aws4_request", "s3", "x-amz-date",
+                                 "x-amz-content-sha256"};
+const sigv4_dialect sigv4_google = {"GOOG4-HMAC-SHA256", "GOOG4",       "goog4_request",
+                                    "storage",           "x-goog-date", "x-goog-content-sha256"};
+
+static const sigv4_dialect *dialect_of(const signer *s)
+{
+    return s->dialect ? s->dialect : &sigv4_aws;
+}
+
 /* With a NULL key it keeps the one before, whose padded blocks are hashed already. */
 static bool mac_of(signer *s, slice key, slice text, uint8_t result[32])
 {
@@ -33,7 +43,7 @@ static bool use_key(signer *s)
 bool signer_derive(signer *s, slice secret, slice scope)
 {
     buffer_clear(&s->scratch);
-    buffer_add_text(&s->scratch, "AWS4");
+    buffer_add_text(&s->scratch, dialect_of(s)->key_prefix);
     buffer_add(&s->scratch, secret);
     bool sound = !s->scratch.failed;
     for (slice key = buffer_slice(&s->scratch); sound && scope.size > 0;) {
@@ -162,7 +172,7 @@ bool sigv4_sign(signer *s, const sigv4_request *request, char signature[SIGNATUR
         return false;
     }
     buffer_clear(&s->text);
-    buffer_add_text(&s->text, SIGV4_ALGORITHM "\n");
+    add_line(&s->text, slice_of(dialect_of(s)->algorithm));
     add_line(&s->text, request->time);
     add_line(&s->text, request->scope);
     return finish(s, &sha256, signature);

@@ -10,8 +10,23 @@
 #define SIGV4_QUERY_MAX 64
 #define SIGNATURE_DIGITS 64
 
+/* The words in a signature. Google Cloud Storage takes AWS's, but not in a request that has an
+ * x-goog- header: there, every header and the signature must be in its own words. */
+typedef struct sigv4_dialect {
+    const char *algorithm;
+    const char *key_prefix;
+    const char *terminator; /* of a scope */
+    const char *service;    /* S3's name in a scope */
+    const char *date_header;
+    const char *hash_header;
+} sigv4_dialect;
+
+extern const sigv4_dialect sigv4_aws;
+extern const sigv4_dialect sigv4_google;
+
 /* Signs with the key that a secret has for one scope. For one thread; zero has no key yet. */
 typedef struct signer {
+    const sigv4_dialect *dialect; /* NULL for AWS's; set it before the key is derived */
     uint8_t key[32];
     EVP_MAC_CTX *mac;
     hasher sha256;

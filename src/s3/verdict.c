@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "s3/xml.h"
 
+#include <strings.h>
+
 #define fail_changed(error) fail(error, TW_CHANGED, "the object has changed since it was listed")
 
 /* If-Match pins the version; this is for the servers and proxies that ignore it. */
@@ -25,11 +27,14 @@ static tw_status check_version(const s3_call *c, tw_error *error)
 
 bool call_accept(s3_call *c)
 {
-    c->client->answered = true;
+    if (c->read_count > 0 || c->reply_etag.size > 0) {
+        c->client->answered = true;
+    }
     if (c->kind == CALL_BATCH && !c->is_packed) {
         error_set(&c->fault, TW_UNSUPPORTED, "the reply is no batch");
     }
-    if (c->kind == CALL_READ && check_version(c, &c->fault) == TW_OK && c->status == 200) {
+    if (c->kind == CALL_READ && check_version(c, &c->fault) == TW_OK && c->status == 200 &&
+        c->client->checks_replies) {
         c->expected = c->announced;
         hasher_start(&c->hasher, c->expected.kind);
     }
@@ -70,8 +75,14 @@ static verdict judge_connection(const s3_call *c, const s3_target *t, CURLcode r
             "%s%.*s has stopped answering; check the endpoint, or raise TENSORWELL_S3_TIMEOUT",
             t->scheme, SLICE_ARG(host));
         return VERDICT_STALLED;
-    case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
+        error_set(outcome, TW_IO,
+                  "cannot trust the certificate of %.*s: cannot read certificates from %s; "
+                  "AWS_CA_BUNDLE names the authorities to trust",
+                  SLICE_ARG(host),
+                  c->client->ca_bundle ? c->client->ca_bundle : "the system's bundle");
+        return VERDICT_FINAL;
+    case CURLE_PEER_FAILED_VERIFICATION:
         error_set(outcome, TW_IO,
                   "cannot trust the certificate of %.*s: %s; AWS_CA_BUNDLE names the authorities "
                   "to trust",
@@ -109,12 +120,7 @@ static bool take_element(void *context, slice path, slice text)
 
 static bool is_among(const char *code, const char *list)
 {
-    for (slice rest = slice_of(list); rest.size > 0;) {
-        if (slice_is(text_cut(&rest, ' '), code)) {
-            return true;
-        }
-    }
-    return false;
+    return xml_code_is_among(slice_of(code), list);
 }
 
 static void describe_denial(const s3_call *c, const s3_target *t, const char *said,
@@ -123,12 +129,13 @@ static void describe_denial(const s3_call *c, const s3_target *t, const char *sa
     if (credentials_exist(&t->credentials)) {
         error_set(outcome, TW_DENIED, "access is denied (%s); the credentials came from %s", said,
                   t->credentials.origin);
+    } else if (c->client->unsigned_requests) {
+        error_set(outcome, TW_DENIED, "access is denied (%s); AWS_NO_SIGN_REQUEST is set", said);
     } else {
-        error_set(outcome, TW_DENIED, "access is denied (%s); %s", said,
-                  c->client->unsigned_requests
-                      ? "AWS_NO_SIGN_REQUEST is set"
-                      : "no credentials were found, so set AWS_ACCESS_KEY_ID and "
-                        "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE");
+        error_set(outcome, TW_DENIED,
+                  "access is denied (%s); no credentials were found, so set AWS_ACCESS_KEY_ID and "
+                  "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE%s",
+                  said, t->credentials.origin);
     }
 }
 
@@ -139,7 +146,7 @@ static void describe(const s3_call *c, const s3_target *t, const char *code, con
     bool reads = c->read_count > 0;
     if (reads && (c->status == 412 || c->status == 416)) {
         (void)fail_changed(outcome);
-    } else if (is_among(code, "NoSuchKey")) {
+    } else if (c->key.size > 0 && is_among(code, "NoSuchKey")) {
         error_set(outcome, reads ? TW_CHANGED : TW_NOT_FOUND, "%s",
                   reads ? "the object has been removed since it was listed" : "no such object");
     } else if (is_among(code, "NoSuchBucket")) {
@@ -149,6 +156,11 @@ static void describe(const s3_call *c, const s3_target *t, const char *code, con
     } else if (c->status == 507) {
         error_set(outcome, TW_NO_SPACE, "%s%.*s has no space left (%s)", t->scheme, SLICE_ARG(host),
                   said);
+    } else if (!code[0] && c->status / 100 == 2) {
+        error_set(outcome, TW_IO, "%s%.*s %s; check the endpoint", t->scheme, SLICE_ARG(host),
+                  c->kind == CALL_CHANGE ? "does not confirm the change"
+                  : c->key.size > 0      ? "sent something other than an S3 object"
+                                         : "sent something other than an S3 listing");
     } else if (!code[0]) {
         error_set(outcome, TW_IO, "%s%.*s answered HTTP %ld, and not as S3 does%s", t->scheme,
                   SLICE_ARG(host), c->status, c->client->answered ? "" : "; check the endpoint");
@@ -174,8 +186,16 @@ static verdict choose(s3_call *c, const s3_target *t, const char *code)
         s3_expire_credentials(c->client, c->generation);
         return VERDICT_ADJUSTED;
     }
-    if (c->status == 429 || c->status == 503 ||
-        is_among(code, "SlowDown Throttling ThrottlingException RequestLimitExceeded")) {
+    /* So a bucket with Object Lock refuses a write that has no checksum besides the signed one. */
+    if (c->kind == CALL_CHANGE && !c->sent_md5 && c->crc32c.size == 0 &&
+        is_among(code, "InvalidRequest MissingContentMD5")) {
+        c->client->needs_md5 = true;
+        return VERDICT_ADJUSTED;
+    }
+    if (c->status == 429 && c->impatient) {
+        return VERDICT_FINAL;
+    }
+    if (c->status == 429 || c->status == 503 || xml_code_is_throttling(slice_of(code))) {
         return VERDICT_THROTTLED;
     }
     bool passing =
@@ -199,9 +219,40 @@ static verdict judge_refusal(s3_call *c, const s3_target *t, tw_error *outcome)
         c->client->answered = true;
     }
     verdict chosen = choose(c, t, code);
+    /* An error inside a 200 counts as a 500, unless it is of a kind that waiting does not mend. */
+    if (chosen == VERDICT_FINAL && c->status / 100 == 2) {
+        chosen = outcome->status == TW_IO ? VERDICT_RETRY : VERDICT_ADJUSTED;
+    }
     buffer_free(&said.code);
     buffer_free(&said.message);
     return chosen;
+}
+
+static bool take_nothing(void *context, slice path, slice text)
+{
+    return true;
+}
+
+/* Whether a 2xx is no success. A server that takes long sends its status first, and may fail or
+ * break off after that. A proxy or a portal may send a page of its own. */
+static bool hides_failure(s3_call *c)
+{
+    bool changes = c->kind == CALL_CHANGE;
+    /* An object may hold anything. */
+    if (c->read_count > 0 || (!changes && c->key.size > 0 && c->reply_etag.size > 0)) {
+        return false;
+    }
+    slice body = call_document(c);
+    if (strncasecmp(body.data, "<!doctype html", strlen("<!doctype html")) == 0 ||
+        strncasecmp(body.data, "<html", strlen("<html")) == 0 ||
+        xml_parse(body, "Error", take_nothing, NULL)) {
+        return true;
+    }
+    if (changes && strcmp(c->method, "POST") == 0) {
+        return !xml_parse(body, "InitiateMultipartUploadResult", take_nothing, NULL) &&
+               !xml_parse(body, "CompleteMultipartUploadResult", take_nothing, NULL);
+    }
+    return changes && body.size > 0 && c->reply_etag.size == 0;
 }
 
 verdict call_judge(s3_call *c, const s3_target *t, CURLcode result, tw_error *outcome)
@@ -218,11 +269,9 @@ verdict call_judge(s3_call *c, const s3_target *t, CURLcode result, tw_error *ou
         c->range_total = 0;
         return VERDICT_FINAL;
     }
-    /* A server that takes long over a change sends its status first, and may fail after that. */
-    bool failed_late = c->kind == CALL_CHANGE && c->document.size > 0 &&
-                       memmem(c->document.data, c->document.size, "<Error>", strlen("<Error>"));
-    if (c->status / 100 != 2 || failed_late) {
+    if (c->status / 100 != 2 || hides_failure(c)) {
         return judge_refusal(c, t, outcome);
     }
+    c->client->answered = true;
     return c->read_count > 0 ? judge_bytes(c, outcome) : VERDICT_FINAL;
 }

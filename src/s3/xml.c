@@ -148,3 +148,21 @@ bool xml_parse(slice document, const char *root, xml_fn *visit, void *context)
     buffer_free(&p.text);
     return sound && !p.refused;
 }
+
+bool xml_code_is_among(slice code, const char *list)
+{
+    for (slice rest = slice_of(list); rest.size > 0;) {
+        if (slice_equal(text_cut(&rest, ' '), code)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool xml_code_is_throttling(slice code)
+{
+    return xml_code_is_among(code, "SlowDown Throttling ThrottlingException ThrottledException "
+                                   "RequestThrottled RequestThrottledException "
+                                   "RequestLimitExceeded TooManyRequestsException "
+                                   "BandwidthLimitExceeded PriorRequestNotComplete");
+}

@@ -37,3 +37,7 @@ typedef bool xml_fn(void *context, slice path, slice text);
 /* False if `visit` said so, or the document is malformed, has another root or a DOCTYPE, or passes
  * the limits on nesting and text. */
 bool xml_parse(slice document, const char *root, xml_fn *visit, void *context);
+
+/* Whether an error's Code is one of the words in `list`. */
+bool xml_code_is_among(slice code, const char *list);
+bool xml_code_is_throttling(slice code);
