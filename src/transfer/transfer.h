@@ -17,8 +17,10 @@ tw_status transfer_use_store(tw_transfer *t, const char *folder, tw_error *error
 
 tw_status transfer_open_writer(tw_transfer *t, tw_error *error);
 
-/* folder.c. Appends the names under a folder, each with a NUL, as dataset_request's `depth` finds
- * them. A missing folder has none. */
+/* folder.c. Appends the names right under a folder, in no order and each with a NUL. Those of
+ * folders end in '/'. There are none under what a first write would create: a folder, a prefix, a
+ * store, or a store's bucket. Whatever else hides the names is an error, a missing S3 bucket too.
+ */
 tw_status transfer_list(tw_transfer *t, const char *address, unsigned depth, buffer *names,
                         tw_error *error);
 

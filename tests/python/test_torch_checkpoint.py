@@ -161,11 +161,11 @@ def test_the_latest_and_the_last_few(place, store):
     save("best", 0)
     save("step-9", 9)
     put_file(f"{place}/step-9/notes.txt", b"the user's own")
-    for step in 10, 11, 11, 2:
+    for step in 10, 11, 11, 12:
         save(f"step-{step}", step)
-    kept = [f"{place}/{name}" for name in ("best", "step-11", "step-2")]
+    kept = [f"{place}/{name}" for name in ("best", "step-11", "step-12")]
     assert (checkpoint.complete(place), checkpoint.latest(place)) == (kept, kept[-1])
-    assert [tw.load(url, "cpu")["w"][0] for url in kept] == [0, 11, 2]
+    assert [tw.load(url, "cpu")["w"][0] for url in kept] == [0, 11, 12]
     assert (len(names()), names()[-1]) == (7, "step-9/notes.txt")
     tw.async_save({}, f"{place}/after-the-sweep").result()
     if place.startswith("tw://") and not store.address.startswith("s3://"):

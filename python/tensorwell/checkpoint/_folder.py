@@ -6,21 +6,41 @@ import os
 import re
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
-from tensorwell import _background, _native, _transfers
+from tensorwell import _native, _transfers
 from tensorwell._arguments import Address, anchored, is_path
-from tensorwell._errors import Error, InvalidError, NotFoundError, StorageError, UnavailableError
+from tensorwell._errors import (
+    DeniedError,
+    InvalidError,
+    NotFoundError,
+    StorageError,
+    UnavailableError,
+)
+from tensorwell.checkpoint import _names
 
 VERSION = 1
+LINEAGE_VERSION = 1
 INDEX = "checkpoint.safetensors.index.json"
-_INDEX_MAX_BYTES = 2**30
+INDEX_MAX_BYTES = 2**30
 _HEAD_BYTES = 4096
-_HEAD = re.compile(rb'"tensorwell_checkpoint":\s*(\d+),\s*"saved_ns":\s*(\d+)')
+_HEAD = re.compile(rb'"tensorwell_checkpoint":\s*(\d+),\s*"saved_ns":\s*(\d+)(,\s*"lineage":)?')
+_LINEAGE = re.compile(rb'\s*{\s*"version":\s*(\d+),\s*"run":\s*"([ -~]*?)",\s*"varies":\s*(\w+)')
 _RANK_FILE = re.compile(r"([0-9a-f]{16})[0-9a-f]{8}-\d{5,}-of-\d{5,}\.safetensors")
 _TEMPORARY = re.compile(r"\.tensorwell-[0-9a-f]{16}")
+
+
+class Checkpoint(NamedTuple):
+    """What the start of its index says. _lineage.py explains the terms."""
+
+    folder: str
+    name: _names.Name
+    saved_ns: int
+    run: str
+    varies: bool = False
+    has_lineage: bool = True
 
 
 def address_of(url: Address) -> str:
@@ -34,11 +54,38 @@ def new_file_name(rank: int, ranks: int) -> str:
     return f"{time.time_ns():016x}{secrets.token_hex(4)}-{rank + 1:05}-of-{ranks:05}.safetensors"
 
 
-def _names(transfer: _native.Transfer, folder: str, depth: int) -> list[str]:
-    return os.fsdecode(transfer.names(os.fsencode(f"{folder}/"), depth)).split("\0")[:-1]
+def name_of(folder: str) -> _names.Name:
+    return _names.parse(folder.rpartition("/")[2])
 
 
-def _saved_ns(folder: str, index: bytes) -> int:
+def root_of(folder: str) -> str:
+    return folder.rpartition("/")[0]
+
+
+def entries(transfer: _native.Transfer, folder: str) -> list[str]:
+    """The names right under it. Those of folders end in a slash."""
+    return os.fsdecode(transfer.names(os.fsencode(f"{folder}/"), 1)).split("\0")[:-1]
+
+
+def subfolders(transfer: _native.Transfer, root: str) -> list[str]:
+    # Only the superuser can read a file system's lost+found.
+    names = sorted(set(entries(transfer, root)) - {"/", "lost+found/"})
+    return [f"{root}/{name[:-1]}" for name in names if name.endswith("/")]
+
+
+def is_link(folder: str) -> bool:
+    return is_path(folder) and Path(folder).is_symlink()
+
+
+def is_stale_alias(folder: str) -> bool:
+    """A link such as "best", to a checkpoint beside it that has been removed."""
+    if not is_link(folder):
+        return False
+    target = Path(os.path.realpath(folder))
+    return target.parent == Path(folder).parent.resolve() and not os.path.lexists(target)
+
+
+def describe(folder: str, index: bytes) -> Checkpoint:
     head = _HEAD.search(index, 0, _HEAD_BYTES)
     if not head:
         raise StorageError(f"{folder}/{INDEX}: this is damaged, or not a checkpoint's index")
@@ -47,12 +94,20 @@ def _saved_ns(folder: str, index: bytes) -> int:
             f"{folder}: the checkpoint has format {int(head[1])}, and this Tensorwell reads up to "
             f"{VERSION}; upgrade it"
         )
-    return int(head[2])
+    name, saved_ns = name_of(folder), int(head[2])
+    if not head[3]:
+        run = " ".join(["unrecorded", *name.unsure])
+        return Checkpoint(folder, name, saved_ns, run, has_lineage=False)
+    lineage = _LINEAGE.match(index, head.end())
+    if not lineage or int(lineage[1]) > LINEAGE_VERSION:
+        # It loads all the same. No run takes it for its own.
+        return Checkpoint(folder, name, saved_ns, "")
+    return Checkpoint(folder, name, saved_ns, lineage[2].decode(), lineage[3] == b"true")
 
 
 def read_index(folder: str, store: Address | None, whole: bool = True) -> bytes:
     with _transfers.borrow(store) as transfer:
-        most = _INDEX_MAX_BYTES if whole else _HEAD_BYTES
+        most = INDEX_MAX_BYTES if whole else _HEAD_BYTES
         try:
             index = transfer.get(os.fsencode(f"{folder}/{INDEX}"), most)
         except NotFoundError as cause:
@@ -60,40 +115,28 @@ def read_index(folder: str, store: Address | None, whole: bool = True) -> bytes:
                 f"{folder}: there is no complete checkpoint here; latest() finds one among several "
                 f"({cause})"
             ) from None
-    _saved_ns(folder, index)
+    describe(folder, index)
     return index
 
 
-def _survey(
-    transfer: _native.Transfer, root: str, pattern: str = ".*"
-) -> tuple[dict[str, list[str]], dict[str, int]]:
-    """Each folder's files; and when the complete ones were committed, the oldest first."""
-    folders = defaultdict(list)
-    for name in _names(transfer, root, 2):
-        folder, _, file = name.rpartition("/")
-        if folder and re.fullmatch(pattern, folder, re.DOTALL):
-            folders[f"{root}/{folder}"].append(file)
-    times = {}
-    for folder in (folder for folder, files in folders.items() if INDEX in files):
-        # A writer may be removing it.
-        with contextlib.suppress(NotFoundError):
-            head = transfer.get(os.fsencode(f"{folder}/{INDEX}"), _HEAD_BYTES)
-            times[folder] = _saved_ns(folder, head)
-    return folders, dict(sorted(times.items(), key=lambda pair: pair[1]))
+def examine(transfer: _native.Transfer, folder: str) -> Checkpoint | None:
+    """None only if a listing shows that the folder has no index."""
+    index = os.fsencode(f"{folder}/{INDEX}")
+    # S3 denies a missing key to those who may list only some prefixes.
+    with contextlib.suppress(NotFoundError, DeniedError):
+        return describe(folder, transfer.get(index, _HEAD_BYTES))
+    if not {INDEX, f"{INDEX}/"}.intersection(entries(transfer, folder)):
+        return None
+    return describe(folder, transfer.get(index, _HEAD_BYTES))
 
 
-def complete(root: Address, store: Address | None = None) -> list[str]:
-    """The addresses of the complete checkpoints right under `root`, the oldest commit first."""
-    with _transfers.borrow(store) as transfer:
-        return list(_survey(transfer, address_of(root))[1])
+def begun_ns(files: Collection[str]) -> int | None:
+    """When the last of a save's files was begun, if there is one."""
+    starts = [int(found[1], 16) for found in map(_RANK_FILE.fullmatch, files) if found]
+    return max(starts, default=None)
 
 
-def latest(root: Address, store: Address | None = None) -> str | None:
-    """The last of `complete(root)`, or None."""
-    return next(reversed(complete(root, store)), None)
-
-
-def _remove(transfer: _native.Transfer, folder: str, files: Collection[str]) -> int:
+def remove(transfer: _native.Transfer, folder: str, files: Collection[str]) -> int:
     """Only what a save has written."""
     ours = [INDEX] * (INDEX in files)
     ours += [file for file in files if _RANK_FILE.fullmatch(file) or _TEMPORARY.fullmatch(file)]
@@ -103,49 +146,3 @@ def _remove(transfer: _native.Transfer, folder: str, files: Collection[str]) -> 
         with contextlib.suppress(OSError):
             Path(folder).rmdir()
     return len(ours)
-
-
-def _prune(transfer: _native.Transfer, own: str, keep: int) -> int:
-    root, _, name = own.rpartition("/")
-    folders, times = _survey(transfer, root, r"\d+".join(map(re.escape, re.split(r"\d+", name))))
-    others = [folder for folder in times if folder != own]
-    doomed = others[: max(len(others) + 1 - keep, 0)]
-    # A save that began before the last one was committed, and has no index yet, has died.
-    for folder in folders.keys() - times.keys() if others else ():
-        starts = [
-            int(found[1], 16) for found in map(_RANK_FILE.fullmatch, folders[folder]) if found
-        ]
-        if starts and max(starts) < times[others[-1]]:
-            doomed.append(folder)
-    return sum(_remove(transfer, folder, folders[folder]) for folder in doomed)
-
-
-def _sweep(store: Address | None) -> None:
-    try:
-        with _transfers.borrow(store) as transfer:
-            transfer.sweep()
-    except Error as cause:
-        _background.log.warning("the space of old checkpoints is not freed yet: %s", cause)
-
-
-def commit(
-    folder: str, store: Address | None, index: bytes, files: set[str], keep: int | None
-) -> None:
-    if len(index) > _INDEX_MAX_BYTES:
-        raise InvalidError(f"{folder}: the index has {len(index)} bytes, and the limit is 1 GiB")
-    with _transfers.borrow(store) as transfer:
-        present = set(_names(transfer, folder, 1))
-        for file in sorted(files - present):
-            raise NotFoundError(
-                f"{folder}: {file} is missing; all ranks must see the same folder or store, and "
-                "one save must end before the next to this address begins"
-            )
-        transfer.put(os.fsencode(f"{folder}/{INDEX}"), index)
-        try:
-            removed = _remove(transfer, folder, present - files - {INDEX})
-            removed += _prune(transfer, folder, keep) if keep else 0
-        except Error as cause:
-            _background.log.warning("%s is saved, but older files remain: %s", folder, cause)
-            return
-    if removed and folder.lower().startswith("tw://"):
-        _background.submit(folder, lambda: _sweep(store))

@@ -3,7 +3,6 @@
 import base64
 import json
 import pickle
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from torch.distributed.checkpoint import metadata as dcp
 
 from tensorwell._errors import StorageError
 from tensorwell._outgoing import dtype_name
-from tensorwell.checkpoint._folder import INDEX, VERSION
+from tensorwell.checkpoint._folder import INDEX, LINEAGE_VERSION, VERSION, Checkpoint
 
 
 def key_of(name: str, shape: Sequence[int], start: Sequence[int], lengths: Sequence[int]) -> str:
@@ -27,7 +26,7 @@ def is_stored_as_pairs(dtype: Any) -> bool:
     return bool(dtype.is_complex and dtype != torch.complex64)
 
 
-def encode(metadata: Any, weight_map: dict[str, str], total_size: int) -> bytes:
+def encode(metadata: Any, weight_map: dict[str, str], total_size: int, saved: Checkpoint) -> bytes:
     items = {
         name: {
             "dtype": dtype_name(item.properties.dtype),
@@ -40,7 +39,8 @@ def encode(metadata: Any, weight_map: dict[str, str], total_size: int) -> bytes:
     }
     own = {
         "tensorwell_checkpoint": VERSION,
-        "saved_ns": time.time_ns(),
+        "saved_ns": saved.saved_ns,
+        "lineage": {"version": LINEAGE_VERSION, "run": saved.run, "varies": saved.varies},
         "total_size": total_size,
         "items": items,
         "planner_data": base64.b64encode(pickle.dumps(metadata.planner_data, 4)).decode(),

@@ -16,7 +16,7 @@ from torch.distributed.checkpoint.storage import StorageReader
 from tensorwell import _frameworks, _native, _transfers
 from tensorwell._arguments import Address, anchored
 from tensorwell._errors import StorageError
-from tensorwell.checkpoint import _folder, _index
+from tensorwell.checkpoint import _folder, _index, _lineage
 
 # What cannot be read in place goes through this much memory at a time, or one tensor's.
 _DETOUR_BYTES = 2**28
@@ -56,7 +56,9 @@ class Reader(StorageReader):  # type: ignore[misc]
 
     def read_metadata(self) -> Any:
         folder = _folder.address_of(self.checkpoint_id)
-        self._index = _index.decode(folder, _folder.read_index(folder, self._store))
+        index = _folder.read_index(folder, self._store)
+        self._index = _index.decode(folder, index)
+        _lineage.remember(_folder.describe(folder, index))
         return self._index.metadata
 
     def set_up_storage_reader(self, metadata: Any, is_coordinator: bool) -> None:

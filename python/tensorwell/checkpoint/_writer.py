@@ -1,6 +1,7 @@
 """Each rank writes one safetensors file, and the coordinator then commits them all."""
 
 import dataclasses
+import functools
 import os
 import threading
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from tensorwell import _background, _transfers
 from tensorwell._arguments import Address, anchored, is_path, whole
 from tensorwell._errors import InvalidError
 from tensorwell._save import save
-from tensorwell.checkpoint import _folder, _index
+from tensorwell.checkpoint import _commit, _folder, _index
 from tensorwell.checkpoint._stager import Stager, release_staged
 
 
@@ -49,8 +50,8 @@ class Writer(StorageWriter, Stager):  # type: ignore[misc]
     Args:
         url: The checkpoint's folder or prefix, unless `checkpoint_id` gives it. One that is there
             stays whole until the new one is committed.
-        keep: After the commit, removes all but the last so many of the checkpoints beside this one
-            whose names differ from its own only in their numbers.
+        keep: After the commit, removes all but the last so many of this run's checkpoints, this
+            one included. Those of other runs, and those at later steps, stay.
         store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
     """
 
@@ -78,11 +79,12 @@ class Writer(StorageWriter, Stager):  # type: ignore[misc]
             folder = _folder.address_of(self.checkpoint_id)
             if not kwargs.get("use_collectives", True):
                 raise InvalidError(f"{folder}: one commit for all ranks needs use_collectives=True")
-            if self._keep and folder.rpartition("/")[0].endswith(":/"):
+            if self._keep and _folder.root_of(folder).endswith(":/"):
                 raise InvalidError(f"{folder}: this is a whole bucket; `keep` needs a prefix in it")
             if is_path(folder):
                 with _transfers.borrow(None) as transfer:
                     transfer.make_folders(os.fsencode(folder))
+            _commit.begin(folder)
 
     def prepare_local_plan(self, plan: Any) -> Any:
         return plan
@@ -118,5 +120,5 @@ class Writer(StorageWriter, Stager):  # type: ignore[misc]
                     raise InvalidError(f'{folder}: two items would be stored as "{key}"')
                 weight_map[key] = file
                 size += result.size_in_bytes
-            index = _index.encode(metadata, weight_map, size)
-            _folder.commit(folder, self._store, index, set(weight_map.values()), self._keep)
+            encode = functools.partial(_index.encode, metadata, weight_map, size)
+            _commit.commit(folder, self._store, encode, set(weight_map.values()), self._keep)
