@@ -1,6 +1,8 @@
 """Saves in the background, and saves that are killed, interrupted or refused."""
 
+import itertools
 import os
+import queue
 import random
 import signal
 import subprocess
@@ -91,6 +93,20 @@ for step in itertools.count(int(sys.argv[2])):
 """
 
 
+def values_in(url):
+    return np.unique(np.concatenate(list(load(url).values()))).tolist()
+
+
+def values_after_a_kill(url):
+    """A server finishes a request that it has received, so one more version may land mid-load."""
+    try:
+        return values_in(url)
+    except OSError as error:
+        if not url.startswith("s3://") or "has changed since it was listed" not in str(error):
+            raise
+    return values_in(url)
+
+
 def test_a_kill_leaves_a_whole_version(place, tmp_path):
     generator, url = random.Random(5), f"{place}/m.safetensors"
     for first in range(0, 5000, 1000):
@@ -100,8 +116,7 @@ def test_a_kill_leaves_a_whole_version(place, tmp_path):
             time.sleep(generator.uniform(0, 0.15))
             saver.kill()
             acknowledged = int([*lines, *saver.stdout][-1])
-        values = np.unique(np.concatenate(list(load(url).values()))).tolist()
-        assert values in ([acknowledged], [acknowledged + 1])
+        assert values_after_a_kill(url) in ([acknowledged], [acknowledged + 1])
     # Only a kill between the file's link and its rename leaves anything, and that is whole.
     assert all(len(load(file)) == 2 for file in tmp_path.glob("place/.*"))
 
@@ -145,6 +160,34 @@ def completes(request):
 
 def uploads(server):
     return server.client().list_multipart_uploads(Bucket="data").get("Uploads", [])
+
+
+@pytest.mark.parametrize("reads_before", [0, 1])
+def test_a_killed_save_that_the_server_finishes_during_a_load(served, proxy, reads_before):
+    url, port = f"s3://data/saved/late-{reads_before}", served.server.port
+    tw.save({"a": np.full(9 * 2**19, -1, "int32")}, url)
+    held, reads = queue.Queue(), itertools.count()
+    over = threading.Event()
+
+    def answer(request):
+        if completes(request):
+            held.put(request)
+            over.wait(60)
+            return refusal(500, "InternalError")
+        if "If-Match" in request.headers and next(reads) == reads_before:
+            assert completion.forward(port).status == 200
+        return request.forward(port)
+
+    proxy(answer=answer)
+    with subprocess.Popen([sys.executable, "-c", SAVER, url, "0"]) as saver:
+        try:
+            completion = held.get(timeout=60)
+        finally:
+            saver.kill()
+    over.set()
+    with pytest.raises(OSError, match="has changed since it was listed"):
+        values_in(url)
+    assert values_in(url) == [0]
 
 
 def test_an_upload_outlasts_faults(remote, proxy):
