@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tensorwell import _native
+from tensorwell._errors import InvalidError
 
 log = logging.getLogger("tensorwell")
 
@@ -37,6 +38,10 @@ _executor: ThreadPoolExecutor
 def _reset() -> None:
     global _executor
     _executor = ThreadPoolExecutor(1, "tensorwell-save")
+    for job in _pending:
+        # Nothing will finish it in this process, and a thread that is gone may hold its lock.
+        Future.__init__(job)
+        job.set_exception(InvalidError(f"{job.url}: only the process that began a save can wait"))
     _pending.clear()
     _unseen.clear()
 

@@ -16,9 +16,9 @@ _lock = threading.Lock()
 
 
 def _forget() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _idle.clear()
+    """A child lacks the areas' pages, so those that come back late go to the old lists."""
+    global _idle, _lock
+    _idle, _lock = defaultdict(list), threading.Lock()
 
 
 os.register_at_fork(after_in_child=_forget)
@@ -67,7 +67,8 @@ class Snapshot:
     """Points a file at copies of its tensors. `spare` is an earlier snapshot's `gpu`."""
 
     def __init__(self, outgoing: Outgoing, on_gpu: bool, spare: Any = None) -> None:
-        self._device = device = outgoing.device
+        device = outgoing.device
+        self._idle = _idle[device]
         host_size, gpu_size = outgoing.file.sizes()
         if not on_gpu:
             host_size, gpu_size = host_size + gpu_size, 0
@@ -83,4 +84,4 @@ class Snapshot:
     def release(self) -> None:
         host, self.host, self.gpu = self.host, None, None
         if host:
-            _idle[self._device].append(host)
+            self._idle.append(host)

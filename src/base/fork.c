@@ -1,13 +1,15 @@
 #include "base/fork.h"
 
-#include "base/buffer.h"
 #include "base/clock.h"
 
-#include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
+#include <openssl/crypto.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
+#define DESCRIPTORS_MAX (1 << 20) /* Linux's default for fs.nr_open */
 #define GUARD_WAIT_NS (2 * NS_PER_S)
 /* Guards that overlap must not keep a fork waiting. */
 #define GATE_INITIALIZER PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
@@ -18,11 +20,19 @@ static unsigned generation;
 static pthread_rwlock_t gate = GATE_INITIALIZER;
 static _Thread_local unsigned guard_depth;
 static _Thread_local bool has_gate;
+static _Thread_local bool has_exit_hook;
 
 /* Under `mutex`, which a fork holds. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static fork_hook *hooks;
-static buffer is_private; /* a byte for each descriptor */
+
+/* Changed inside a guard. Only the pages in use take memory. */
+static atomic_bool is_private[DESCRIPTORS_MAX];
+static atomic_int private_end;
+
+/* glibc's hook for C++'s thread_local, which runs before the destructors of pthread keys. */
+int at_thread_exit(void (*run)(void *), void *argument,
+                   void *library) __asm__("__cxa_thread_atexit_impl");
 
 static void before_fork(void)
 {
@@ -63,12 +73,11 @@ static void drop_private_descriptor(int fd)
 static void start_child(void)
 {
     generation++;
-    for (size_t fd = 0; fd < is_private.size; fd++) {
-        if (is_private.data[fd]) {
-            drop_private_descriptor((int)fd);
+    for (int fd = 0; fd < private_end; fd++) {
+        if (atomic_exchange(&is_private[fd], false)) {
+            drop_private_descriptor(fd);
         }
     }
-    buffer_clear(&is_private);
     pthread_mutex_unlock(&mutex);
     gate = (pthread_rwlock_t)GATE_INITIALIZER;
     if (guard_depth > 0) {
@@ -84,6 +93,8 @@ static void start_child(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(before_fork, resume_parent, start_child);
+    /* Else the first use does it, and a child that is forked just then waits for that for ever. */
+    json_object_seed(0);
 }
 
 unsigned fork_generation(void)
@@ -99,8 +110,20 @@ void fork_add_hook(fork_hook *hook)
     pthread_mutex_unlock(&mutex);
 }
 
+/* OpenSSL's own clean-up of a thread would take a global lock outside any guard. */
+static void end_thread(void *unused)
+{
+    fork_guard_enter();
+    OPENSSL_thread_stop();
+    fork_guard_leave();
+}
+
 void fork_guard_enter(void)
 {
+    if (!has_exit_hook) {
+        has_exit_hook = true;
+        at_thread_exit(end_thread, NULL, &generation);
+    }
     if (guard_depth++ == 0) {
         pthread_rwlock_rdlock(&gate);
     }
@@ -113,26 +136,18 @@ void fork_guard_leave(void)
     }
 }
 
-int fork_add_private(int fd)
+void fork_set_private(int fd, bool on)
 {
-    pthread_mutex_lock(&mutex);
-    is_private.failed = false;
-    while (is_private.size <= (size_t)fd && !is_private.failed) {
-        buffer_add_byte(&is_private, 0);
+    if (fd < 0 || fd >= DESCRIPTORS_MAX) {
+        return;
     }
-    bool added = !is_private.failed;
-    if (added) {
-        is_private.data[fd] = 1;
+    is_private[fd] = on;
+    for (int end = private_end; end <= fd;) {
+        atomic_compare_exchange_weak(&private_end, &end, fd + 1);
     }
-    pthread_mutex_unlock(&mutex);
-    return added ? 0 : ENOMEM;
 }
 
-void fork_remove_private(int fd)
+bool fork_is_private(int fd)
 {
-    pthread_mutex_lock(&mutex);
-    if ((size_t)fd < is_private.size) {
-        is_private.data[fd] = 0;
-    }
-    pthread_mutex_unlock(&mutex);
+    return fd >= 0 && fd < DESCRIPTORS_MAX && is_private[fd];
 }

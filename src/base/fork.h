@@ -8,11 +8,16 @@
  *   A hook          resets a file's static state in the child.
  *   A guard         is a short stretch of code that a fork waits for. It is for the global locks of
  *                   libraries, which a child cannot reset.
- *   A private       descriptor is taken from the child at once, with its locks. See io.h. */
+ *   Private files   are taken from the child at once, with their locks. See io.h. */
 #pragma once
+
+#include "base/error.h"
 
 /* 0 at first, and one more in the child of each fork. */
 unsigned fork_generation(void);
+
+#define fail_inherited(error, what)                                                                \
+    fail(error, TW_INVALID, "%s does not survive a fork; open one in this process", what)
 
 typedef void fork_fn(void);
 
@@ -41,7 +46,7 @@ void fork_add_hook(fork_hook *hook);
 void fork_guard_enter(void);
 void fork_guard_leave(void);
 
-/* For io.c, inside a guard. In a child, a private descriptor's number stays taken, but every use
- * of it fails. Returns 0 or an errno value. */
-int fork_add_private(int fd);
-void fork_remove_private(int fd);
+/* Set it inside the guard that opens or closes the descriptor. In a child, a private descriptor's
+ * number stays taken, but every use of it fails. */
+void fork_set_private(int fd, bool on);
+bool fork_is_private(int fd);

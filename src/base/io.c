@@ -1,6 +1,7 @@
 #include "base/io.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/memory.h"
 
 #include <errno.h>
@@ -23,18 +24,52 @@ static int result_of(int returned)
     return returned < 0 ? errno : 0;
 }
 
-int io_open(int folder_fd, const char *path, int flags, int *fd)
+static int open_file(int folder_fd, const char *path, int flags, int *fd)
 {
     *fd = (int)TEMP_FAILURE_RETRY(openat(folder_fd, path, flags | O_CLOEXEC | O_NOCTTY, 0666));
     return result_of(*fd);
 }
 
+int io_open(int folder_fd, const char *path, int flags, int *fd)
+{
+    if ((flags & O_ACCMODE) != O_RDONLY) {
+        return io_open_private(folder_fd, path, flags, fd);
+    }
+    return open_file(folder_fd, path, flags, fd);
+}
+
+int io_open_private(int folder_fd, const char *path, int flags, int *fd)
+{
+    fork_guard_enter();
+    int code = open_file(folder_fd, path, flags, fd);
+    fork_set_private(*fd, true);
+    fork_guard_leave();
+    return code;
+}
+
+void io_share_with_children(int fd)
+{
+    fork_set_private(fd, false);
+}
+
+static void close_private(int fd)
+{
+    /* A child that has not yet run, or not yet reached its exec, still has the descriptor. */
+    fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+    fork_guard_enter();
+    fork_set_private(fd, false);
+    close(fd);
+    fork_guard_leave();
+}
+
 void io_close(int *fd)
 {
-    if (*fd >= 0) {
+    if (fork_is_private(*fd)) {
+        close_private(*fd);
+    } else if (*fd >= 0) {
         close(*fd);
-        *fd = -1;
     }
+    *fd = -1;
 }
 
 int io_read(int fd, void *data, size_t size, uint64_t offset, size_t *got)
@@ -157,6 +192,14 @@ void io_start_sync(int fd, uint64_t offset, uint64_t size)
     sync_file_range(fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
 }
 
+int io_set_group(int fd, gid_t group, mode_t mode)
+{
+    char path[sizeof OWN_FILES + 16];
+    snprintf(path, sizeof path, OWN_FILES "%d", fd);
+    int code = result_of(chown(path, (uid_t)-1, group));
+    return code ? code : result_of(chmod(path, mode));
+}
+
 int io_rename(int folder_fd, const char *from, const char *to)
 {
     return result_of(renameat(folder_fd, from, folder_fd, to));
@@ -245,6 +288,8 @@ int io_map(int fd, uint64_t offset, size_t size, void **address)
     }
     /* Faults then read 2 MiB at a time, into large folios, which pin several times faster. */
     madvise(*address, size, MADV_HUGEPAGE);
+    /* A child would keep the disk space of a removed file. */
+    madvise(*address, size, MADV_DONTFORK);
     return 0;
 }
 

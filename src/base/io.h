@@ -9,7 +9,15 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+/* A file that is opened for writing is private. */
 int io_open(int folder_fd, const char *path, int flags, int *fd);
+
+/* The child of a fork does not get a private descriptor. It would hold the file's locks, and the
+ * disk space of a removed file, for as long as it lives. Only io_close may close one. */
+int io_open_private(int folder_fd, const char *path, int flags, int *fd);
+
+/* Lets children have it after all. Its locks then last until every process has closed it. */
+void io_share_with_children(int fd);
 
 /* Closes `*fd` unless it is -1, and sets it to -1. */
 void io_close(int *fd);
@@ -53,6 +61,9 @@ int io_sync_file_system(int fd);
 /* Starts writeback, so that the sync to come has less to wait for. */
 void io_start_sync(int fd, uint64_t offset, uint64_t size);
 
+/* `fd` may be an O_PATH one. The mode stays if the group cannot be set. */
+int io_set_group(int fd, gid_t group, mode_t mode);
+
 int io_rename(int folder_fd, const char *from, const char *to);
 int io_unlink(int folder_fd, const char *path);
 int io_make_folder(int folder_fd, const char *path);
@@ -75,7 +86,7 @@ int io_name_temporary(int folder_fd, char name[IO_TEMPORARY_NAME_BYTES], int fd)
 /* Turns O_DIRECT on or off. Returns whether it is on: not every file system has it. */
 bool io_set_direct(int fd, bool direct);
 
-/* A shared, read-only mapping. `offset` is a multiple of the page size. */
+/* A shared, read-only mapping, which children lack. `offset` is a multiple of the page size. */
 int io_map(int fd, uint64_t offset, size_t size, void **address);
 void io_unmap(void *address, size_t size);
 

@@ -1,6 +1,7 @@
 #include "s3/checksum.h"
 
 #include "base/crc32c.h"
+#include "base/fork.h"
 #include "base/text.h"
 #include "s3/crc.h"
 #include "s3/encoding.h"
@@ -79,10 +80,12 @@ void hasher_start(hasher *h, checksum_kind kind)
 {
     *h = (hasher){.kind = kind, .context = h->context};
     if (kind >= CHECKSUM_SHA1) {
+        fork_guard_enter();
         pthread_once(&digests_once, digests_fetch);
         h->context = h->context ? h->context : EVP_MD_CTX_new();
         h->failed =
             !h->context || !digests[kind] || !EVP_DigestInit_ex2(h->context, digests[kind], NULL);
+        fork_guard_leave();
     }
 }
 

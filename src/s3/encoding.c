@@ -1,5 +1,6 @@
 #include "s3/encoding.h"
 
+#include "base/fork.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -77,9 +78,12 @@ void time_encode(buffer *out, const char *format, int64_t seconds)
 {
     struct tm parts;
     char text[TIME_TEXT_BYTES];
+    /* glibc takes its lock on the time zone even for UTC. */
+    fork_guard_enter();
     if (gmtime_r(&(time_t){seconds}, &parts)) {
         buffer_append(out, text, strftime(text, sizeof text, format, &parts));
     }
+    fork_guard_leave();
 }
 
 bool time_decode(slice text, const char *format, int64_t *seconds)
@@ -93,7 +97,9 @@ bool time_decode(slice text, const char *format, int64_t *seconds)
     if (strptime(copy, format, &parts) != copy + text.size) {
         return false;
     }
+    fork_guard_enter();
     *seconds = timegm(&parts);
+    fork_guard_leave();
     return true;
 }
 

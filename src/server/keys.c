@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "store/locks.h"
+#include "store/permissions.h"
 #include "store/shared.h"
 
 #include <errno.h>
@@ -117,6 +118,7 @@ static int write_private(const tw_store *store, const char *name, const char *te
     if (code == 0 && geteuid() == 0 && fchown(fd, folder.st_uid, folder.st_gid) != 0) {
         code = errno;
     }
+    store_grant_group(store, name);
     code = code ? code : io_write(fd, text, strlen(text), 0);
     code = code ? code : io_sync(fd);
     io_close(&fd);

@@ -38,11 +38,11 @@ tw_status cached_open(const tw_store *store, uint32_t id, int *fd, tw_error *err
 {
     char path[SEGMENT_PATH_BYTES];
     segment_path(id, path);
-    int code = io_open(store->folder_fd, path, O_RDONLY | O_CREAT, fd);
+    int code = io_open_private(store->folder_fd, path, O_RDONLY | O_CREAT, fd);
     if (code == ENOENT) {
         TRY(shared_attach(store, error));
         io_make_folder(store->folder_fd, SEGMENTS_NAME);
-        code = io_open(store->folder_fd, path, O_RDONLY | O_CREAT, fd);
+        code = io_open_private(store->folder_fd, path, O_RDONLY | O_CREAT, fd);
     }
     if (code != 0) {
         return fail_errno(error, code, "cannot open %s/%s", store->folder, path);
@@ -234,8 +234,6 @@ tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_spa
     tw_status status =
         code ? fail_errno(error, code, "cannot write to the cache in %s", store->folder)
              : fetch_missing(&f, error);
-    /* A child of a fork may hold the descriptor too. */
-    lock_release(f.fd, 0, PIECES);
     io_close(&f.fd);
     for (size_t i = 0; i < RUNS_AT_ONCE; i++) {
         buffer_free(&f.runs[i].data);
@@ -309,6 +307,5 @@ void cached_trim(const tw_store *store, uint64_t bytes)
     /* What others have added meanwhile stays counted. */
     *store->shared->cached_bytes += total - counted;
     buffer_free(&tenants);
-    lock_release(locks_fd, LOCK_TRIM, 1);
     io_close(&locks_fd);
 }

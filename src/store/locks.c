@@ -1,9 +1,11 @@
 #include "store/locks.h"
 
 #include "base/io.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* A signature's offset is 1, the signed byte, the pid namespace's inode, and the pid. */
@@ -13,9 +15,15 @@
 
 tw_status locks_open(int folder_fd, bool write, int *fd, tw_error *error)
 {
-    int code = io_open(folder_fd, LOCKS_NAME, write ? O_RDWR | O_CREAT : O_RDONLY, fd);
+    int code = io_open_private(folder_fd, LOCKS_NAME, write ? O_RDWR | O_CREAT : O_RDONLY, fd);
     if (code == 0 || (code == ENOENT && !write)) {
         return TW_OK;
+    }
+    if (code == EACCES && write) {
+        return fail(error, TW_DENIED,
+                    "cannot open the store's lock file for writing: Permission denied; to share "
+                    "the store with a group, its owner can run `chgrp -R GROUP` and `chmod -R "
+                    "g+rwX` on it");
     }
     return fail_errno(error, code, "cannot open the store's lock file%s",
                       write ? " for writing" : "");
@@ -80,6 +88,32 @@ lock_holder lock_find_holder(int fd, uint64_t byte)
         return name_process(pid);
     }
     snprintf(holder.name, sizeof holder.name, "process %d of another container", pid);
+    return holder;
+}
+
+lock_holder lock_find_writer(const char *path)
+{
+    lock_holder holder = {"another process"};
+    struct stat info;
+    buffer table = {0};
+    /* Asking through a descriptor would not do: closing it drops this process's POSIX locks. */
+    if (stat(path, &info) == 0 && io_read_file(AT_FDCWD, "/proc/locks", &table) == 0) {
+        /* A line reads "1: POSIX ADVISORY WRITE pid major:minor:inode first last". Some file
+         * systems give another device there than `stat` does. */
+        char inode[32];
+        snprintf(inode, sizeof inode, ":%ju ", (uintmax_t)info.st_ino);
+        for (slice rest = buffer_slice(&table); rest.size > 0;) {
+            char line[128];
+            slice next = text_cut(&rest, '\n');
+            snprintf(line, sizeof line, "%.*s", SLICE_ARG(next));
+            const char *mode = strstr(line, " WRITE ");
+            long pid = mode && strstr(line, inode) ? strtol(mode + strlen(" WRITE "), NULL, 10) : 0;
+            if (pid > 0) {
+                holder = name_process((pid_t)pid);
+            }
+        }
+    }
+    buffer_free(&table);
     return holder;
 }
 

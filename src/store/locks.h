@@ -1,8 +1,8 @@
 /* How processes tell each other what they use: locks on single bytes of one empty file.
  *
  * A lock belongs to the descriptor that took it, and the kernel drops it when that closes, so a
- * killed process leaves none behind. Shared locks need only read access, so they work on a
- * read-only mount. One descriptor pins any number of segments.
+ * killed process leaves none behind. The child of a fork does not inherit them. Shared locks need
+ * only read access, so they work on a read-only mount. One descriptor pins any number of segments.
  *
  * The kernel does not say which process holds such a lock. So the holder of a lock that others may
  * be refused for signs it: it also locks a byte whose offset spells its process id. */
@@ -44,6 +44,9 @@ typedef struct lock_holder {
 
 /* One of those who hold LOCK_OPEN or LOCK_COMPACT through another descriptor. */
 lock_holder lock_find_holder(int fd, uint64_t byte);
+
+/* One who holds an exclusive POSIX lock, which is SQLite's kind, on a part of any file. */
+lock_holder lock_find_writer(const char *path);
 
 /* Whether another descriptor holds the byte. In doubt, true. */
 bool lock_is_held(int fd, uint64_t byte);

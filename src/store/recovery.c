@@ -32,8 +32,6 @@ static int secure_wal(int folder_fd)
                 lock_exclusive(locks_fd, LOCK_RECOVER, NULL) == TW_OK &&
                 lock_try_exclusive(locks_fd, LOCK_OPEN, &alone, NULL) == TW_OK && alone;
     int code = left ? write_again(fd) : 0;
-    /* A child that another thread has forked would keep them past the close. */
-    lock_release(locks_fd, LOCK_OPEN, LOCK_RECOVER + 1);
     io_close(&locks_fd);
     io_close(&fd);
     return code;

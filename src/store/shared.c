@@ -1,5 +1,6 @@
 #include "store/shared.h"
 
+#include "base/fork.h"
 #include "base/io.h"
 #include "base/mounts.h"
 #include "base/text.h"
@@ -59,7 +60,10 @@ static tw_status choose_folder(tw_store *store, const char *given, tw_error *err
 /* Other threads use the descriptor's number, so that stays. */
 static int replace_fd(int kept, int *fresh)
 {
+    fork_guard_enter();
     int code = dup3(*fresh, kept, O_CLOEXEC) < 0 ? errno : 0;
+    fork_set_private(kept, fork_is_private(*fresh));
+    fork_guard_leave();
     io_close(fresh);
     return code;
 }

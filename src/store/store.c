@@ -1,12 +1,14 @@
 #include "store/store.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/io.h"
 #include "base/links.h"
 #include "base/mounts.h"
 #include "base/options.h"
 #include "store/locks.h"
 #include "store/log.h"
+#include "store/permissions.h"
 #include "store/recovery.h"
 #include "store/segment.h"
 
@@ -123,6 +125,7 @@ static tw_status open_folder(tw_store *store, const char *given, const tw_store_
     }
     tw_status status = locks_open(store->folder_fd, store->writable, &store->locks_fd, error);
     if (status == TW_OK) {
+        store_grant_group_common(store);
         status = recovery_enter(store, error);
     }
     if (status != TW_OK) {
@@ -144,6 +147,7 @@ tw_status store_open_folder(const char *folder, const tw_store_options *options,
         .folder_fd = -1,
         .locks_fd = -1,
         .writable = options->write || options->create,
+        .fork_generation = fork_generation(),
         .segment_bytes = SEGMENT_BYTES,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .commit_done = PTHREAD_COND_INITIALIZER,
@@ -155,6 +159,11 @@ tw_status store_open_folder(const char *folder, const tw_store_options *options,
     }
     *opened = store;
     return TW_OK;
+}
+
+tw_status store_check_process(const tw_store *store, tw_error *error)
+{
+    return store->fork_generation == fork_generation() ? TW_OK : fail_inherited(error, "a store");
 }
 
 tw_status store_sync(tw_store *store, tw_error *error)
@@ -270,6 +279,7 @@ tw_status store_open_catalog(tw_store *store, bool create, tw_error *error)
     }
     TRY(lock_exclusive(store->locks_fd, LOCK_CREATE, error));
     tw_status status = find_or_create_catalog(store, true, error);
+    store_grant_group_common(store);
     lock_release(store->locks_fd, LOCK_CREATE, 1);
     return status;
 }
@@ -300,15 +310,23 @@ void store_disconnect(tw_store *store)
 
 void tw_store_close(tw_store *store)
 {
-    if (store) {
-        if (store->shared) {
-            shared_close(store);
-        }
-        store_disconnect(store);
-        io_close(&store->locks_fd);
-        io_close(&store->folder_fd);
-        free(store);
+    if (!store) {
+        return;
     }
+    /* In a child, the handles that were made from it need it still, to learn where they are. */
+    if (store->fork_generation != fork_generation()) {
+        io_close(&store->locks_fd);
+        return;
+    }
+    if (store->shared) {
+        shared_close(store);
+    }
+    store_disconnect(store);
+    /* A repair may have made a new catalog. */
+    store_grant_group_common(store);
+    io_close(&store->locks_fd);
+    io_close(&store->folder_fd);
+    free(store);
 }
 
 tw_status store_lock_catalog(int locks_fd, catalog *c, tw_error *error)
@@ -333,6 +351,7 @@ tw_status store_begin_unsynced(tw_store *store, bool write, catalog **c, tw_erro
 
 tw_status store_begin(tw_store *store, bool write, catalog **c, tw_error *error)
 {
+    TRY(store_check_process(store, error));
     for (;;) {
         TRY(store->shared ? log_sync(store, LOG_ANY_TIME, error) : TW_OK);
         TRY(store_begin_unsynced(store, write, c, error));

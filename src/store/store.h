@@ -19,6 +19,7 @@ struct tw_store {
     int folder_fd;
     int locks_fd;
     bool writable;
+    unsigned fork_generation;
     uint32_t segment_bytes; /* the size past which a writer starts a new one; the largest extent */
 
     /* Under `mutex`. */
@@ -36,6 +37,9 @@ tw_status store_open_folder(const char *folder, const tw_store_options *options,
 
 /* Checks the catalog's version, and with `create` makes the catalog of a new store. */
 tw_status store_open_catalog(tw_store *store, bool create, tw_error *error);
+
+/* Refuses a store that the parent of this process opened. */
+tw_status store_check_process(const tw_store *store, tw_error *error);
 
 /* Closes the connections that are not in use. */
 void store_disconnect(tw_store *store);
@@ -59,8 +63,8 @@ tw_status store_begin_unsynced(tw_store *store, bool write, catalog **c, tw_erro
 typedef struct attempts {
     int64_t started_ns; /* the latest */
     int64_t lost_ns;    /* in those that other nodes have won */
-    bool fresh; /* the catalog has been synced since the change was asked for */
-    bool again; /* another node has committed first, so the transaction must be run again */
+    bool fresh;         /* the catalog has been synced since the change was asked for */
+    bool again;         /* another node has committed first, so the transaction must be run again */
 } attempts;
 
 typedef tw_status store_change_fn(void *context, catalog *c, tw_error *error);
