@@ -30,19 +30,20 @@ static uint64_t read_limit(const char *root, const char *group, const char *name
 }
 
 /* A container sees its own group at the root, whatever path the list gives; climbing to the root
- * covers that too. */
-static uint64_t lowest_limit(const char *root, char *group, const char *name)
+ * covers that too. Slurm gives each task a group, below those that the host's tasks share. */
+static uint64_t lowest_share(const char *root, char *group, const char *name, local_ranks ranks)
 {
     uint64_t lowest = UINT64_MAX;
     for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
         *end = '\0';
         uint64_t limit = read_limit(root, group, name);
-        lowest = MIN(lowest, limit);
+        uint64_t sharers = strstr(group, "/task_") ? ranks.in_slurm_task : ranks.on_host;
+        lowest = MIN(lowest, limit / sharers);
     }
     return lowest;
 }
 
-uint64_t memory_cgroup_limit_bytes(const char *list_path, const char *root)
+uint64_t memory_cgroup_share_bytes(const char *list_path, const char *root, local_ranks ranks)
 {
     uint64_t lowest = UINT64_MAX;
     FILE *list = fopen(list_path, "re");
@@ -56,9 +57,9 @@ uint64_t memory_cgroup_limit_bytes(const char *list_path, const char *root)
         char *version1 = strstr(line, ":memory:");
         uint64_t limit = UINT64_MAX;
         if (strncmp(line, "0::", 3) == 0) {
-            limit = lowest_limit(root, line + 3, "memory.max");
+            limit = lowest_share(root, line + 3, "memory.max", ranks);
         } else if (version1) {
-            limit = lowest_limit(version1_root, version1 + 8, "memory.limit_in_bytes");
+            limit = lowest_share(version1_root, version1 + 8, "memory.limit_in_bytes", ranks);
         }
         lowest = MIN(lowest, limit);
     }
@@ -66,11 +67,21 @@ uint64_t memory_cgroup_limit_bytes(const char *list_path, const char *root)
     return lowest;
 }
 
-uint64_t memory_limit_bytes(void)
+static uint64_t share_bytes(local_ranks ranks)
 {
     uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * memory_page_bytes();
-    uint64_t cgroup = memory_cgroup_limit_bytes("/proc/self/cgroup", "/sys/fs/cgroup");
-    return MIN(machine, cgroup);
+    uint64_t cgroup = memory_cgroup_share_bytes("/proc/self/cgroup", "/sys/fs/cgroup", ranks);
+    return MIN(machine / ranks.on_host, cgroup);
+}
+
+uint64_t memory_limit_bytes(void)
+{
+    return share_bytes((local_ranks){1, 1});
+}
+
+uint64_t memory_default_budget_bytes(void)
+{
+    return share_bytes(local_ranks_count()) / 2;
 }
 
 void *pages_allocate(size_t size)

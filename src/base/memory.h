@@ -1,7 +1,7 @@
 /* Host memory: how much there is, and large buffers of it. */
 #pragma once
 
-#include "base/base.h"
+#include "base/ranks.h"
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 
@@ -10,8 +10,12 @@ size_t memory_page_bytes(void);
 /* The machine's memory, or the lowest limit on this process's cgroup and those above it. */
 uint64_t memory_limit_bytes(void);
 
-/* That lowest limit, from a list like /proc/self/cgroup and a tree like /sys/fs/cgroup. */
-uint64_t memory_cgroup_limit_bytes(const char *list_path, const char *root);
+/* What a budget defaults to: half of this rank's share of that memory. */
+uint64_t memory_default_budget_bytes(void);
+
+/* A rank's share of the cgroups' limits, from a list like /proc/self/cgroup and a tree like
+ * /sys/fs/cgroup. */
+uint64_t memory_cgroup_share_bytes(const char *list_path, const char *root, local_ranks ranks);
 
 /* Page-aligned memory, on huge pages where the kernel has them. NULL if there is none. */
 void *pages_allocate(size_t size);

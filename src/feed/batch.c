@@ -14,7 +14,7 @@ typedef struct stream_use {
 struct batch_pool {
     const gpu *gpu;
     keys *keys;
-    size_t spare;
+    pool_limits limits;
     pid_t owner;
     atomic_size_t references; /* the loader's, and each batch's */
 
@@ -27,15 +27,16 @@ struct batch_pool {
     tw_batch *first_free;
     tw_batch *last_free;
     size_t free_count;
+    uint64_t free_bytes;
     bool closed;
 };
 
-batch_pool *pool_open(const gpu *g, keys *k, size_t spare)
+batch_pool *pool_open(const gpu *g, keys *k, pool_limits limits)
 {
     batch_pool *pool = malloc(sizeof *pool);
     if (pool) {
-        *pool =
-            (batch_pool){g, keys_retain(k), spare, getpid(), 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+        *pool = (batch_pool){
+            g, keys_retain(k), limits, getpid(), 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
     }
     return pool;
 }
@@ -124,15 +125,36 @@ static void destroy(tw_batch *batch)
     pool_release(pool);
 }
 
-/* Takes the oldest idle batch, unless no more than `leave` are idle. */
-static tw_batch *take_idle(batch_pool *pool, size_t leave)
+static bool is_alike(const tw_batch *batch, uint64_t size)
+{
+    uint64_t larger = MAX(batch->largest_bytes, size);
+    return larger <= batch->pool->limits.usual_bytes ||
+           larger <= MIN(batch->largest_bytes, size) / 2 * 3;
+}
+
+/* Takes the idle batch after `before`, or the oldest if that is NULL. Under the mutex. */
+static tw_batch *unlink_idle(batch_pool *pool, tw_batch *before)
+{
+    tw_batch **link = before ? &before->next_free : &pool->first_free;
+    tw_batch *batch = *link;
+    if (batch) {
+        *link = batch->next_free;
+        pool->last_free = batch == pool->last_free ? before : pool->last_free;
+        pool->free_count--;
+        pool->free_bytes -= batch->memory.size;
+    }
+    return batch;
+}
+
+/* Takes the oldest idle batch of about this size, if there is one. */
+static tw_batch *take_alike(batch_pool *pool, uint64_t size)
 {
     pthread_mutex_lock(&pool->mutex);
-    tw_batch *batch = pool->free_count > leave ? pool->first_free : NULL;
-    if (batch) {
-        pool->first_free = batch->next_free;
-        pool->free_count--;
+    tw_batch *before = NULL;
+    for (tw_batch *b = pool->first_free; b && !is_alike(b, size); b = b->next_free) {
+        before = b;
     }
+    tw_batch *batch = unlink_idle(pool, before);
     pthread_mutex_unlock(&pool->mutex);
     return batch;
 }
@@ -146,6 +168,7 @@ static void make_idle(tw_batch *batch)
         batch->next_free = NULL;
         *(pool->free_count++ > 0 ? &pool->last_free->next_free : &pool->first_free) = batch;
         pool->last_free = batch;
+        pool->free_bytes += batch->memory.size;
     }
     pthread_mutex_unlock(&pool->mutex);
     if (closed) {
@@ -153,9 +176,17 @@ static void make_idle(tw_batch *batch)
     }
 }
 
-static void trim(batch_pool *pool, size_t leave)
+/* Frees the oldest idle batches, until the rest are within both bounds. */
+static void trim(batch_pool *pool, size_t count, uint64_t bytes)
 {
-    for (tw_batch *extra = NULL; (extra = take_idle(pool, leave));) {
+    for (;;) {
+        pthread_mutex_lock(&pool->mutex);
+        bool over = pool->free_count > count || pool->free_bytes > bytes;
+        tw_batch *extra = over ? unlink_idle(pool, NULL) : NULL;
+        pthread_mutex_unlock(&pool->mutex);
+        if (!extra) {
+            return;
+        }
         destroy(extra);
     }
 }
@@ -166,16 +197,17 @@ void pool_close(batch_pool *pool)
         pthread_mutex_lock(&pool->mutex);
         pool->closed = true;
         pthread_mutex_unlock(&pool->mutex);
-        trim(pool, 0);
+        trim(pool, 0, 0);
         pool_release(pool);
     }
 }
 
-tw_status pool_take(batch_pool *pool, const atomic_bool *cancelled, tw_batch **taken,
+tw_status pool_take(batch_pool *pool, uint64_t size, const atomic_bool *cancelled, tw_batch **taken,
                     tw_error *error)
 {
-    trim(pool, pool->spare);
-    tw_batch *batch = take_idle(pool, 0);
+    tw_batch *batch = take_alike(pool, size);
+    bool allocates = !batch || size > batch->memory.size;
+    trim(pool, pool->limits.idle_batches, allocates ? pool->limits.idle_bytes : UINT64_MAX);
     if (!batch) {
         if (!(batch = calloc(1, sizeof *batch))) {
             return fail_memory(error);
@@ -184,6 +216,10 @@ tw_status pool_take(batch_pool *pool, const atomic_bool *cancelled, tw_batch **t
         pool->references++;
     }
     tw_status status = wait_for_streams(batch, cancelled, error);
+    if (status == TW_OK) {
+        batch->largest_bytes = MAX(batch->largest_bytes, size);
+        status = reserve_memory(batch, size, error);
+    }
     if (status != TW_OK) {
         make_idle(batch);
         return status;
@@ -193,15 +229,11 @@ tw_status pool_take(batch_pool *pool, const atomic_bool *cancelled, tw_batch **t
     return TW_OK;
 }
 
-tw_status batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64_t *bytes,
-                      bool labelled, tw_error *error)
+void batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64_t *bytes,
+                 bool labelled)
 {
     const gpu *g = batch->pool->gpu;
-    uint64_t end = batch_header_bytes(count, columns);
-    for (unsigned column = 0; column < columns; column++) {
-        end += align_up(bytes[column], BATCH_ALIGN);
-    }
-    TRY(reserve_memory(batch, end, error));
+    uint64_t end = batch_memory_bytes(count, columns, bytes);
     int64_t *header = pointer_to(batch->memory.address);
     for (unsigned column = 0; column < columns; column++) {
         end -= align_up(bytes[column], BATCH_ALIGN);
@@ -219,7 +251,6 @@ tw_status batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const u
         .labels = labelled ? header + count : NULL,
         .fields = batch->columns,
     };
-    return TW_OK;
 }
 
 void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last)

@@ -2,7 +2,11 @@
  *
  * The last release of a batch records an event on each stream that used it, and the memory is
  * filled again only after those events. So a consumer may queue work on a batch and drop it at
- * once. The pool lives until its loader has closed and its last batch is released. */
+ * once. The pool lives until its loader has closed and its last batch is released.
+ *
+ * Memory is reused only for a batch of about its size, so a rare huge batch does not leave every
+ * buffer huge. Freeing waits for the whole GPU, so idle memory is given back only when the pool
+ * has to allocate anyway, or holds too many batches. */
 #pragma once
 
 #include "feed/samples.h"
@@ -16,7 +20,8 @@ struct tw_batch {
     batch_pool *pool;
     atomic_uint references;
     device_memory memory;
-    shared_memory pinned; /* the same, in a pool that pins */
+    shared_memory pinned;   /* the same, in a pool that pins */
+    uint64_t largest_bytes; /* that this memory was taken for */
     tw_field columns[COLUMNS_MAX];
     buffer objects; /* whose keys are its samples': a uint32_t each */
     buffer reasons; /* for what was skipped */
@@ -27,8 +32,14 @@ struct tw_batch {
     tw_batch *next_free;
 };
 
-/* It keeps at most `spare` idle batches. NULL if memory runs out. */
-batch_pool *pool_open(const gpu *g, keys *k, size_t spare);
+typedef struct pool_limits {
+    size_t idle_batches;
+    uint64_t idle_bytes;
+    uint64_t usual_bytes; /* batches up to this size all count as alike */
+} pool_limits;
+
+/* NULL if memory runs out. */
+batch_pool *pool_open(const gpu *g, keys *k, pool_limits limits);
 void pool_close(batch_pool *pool);
 
 /* Pins a new pool's host memory for a GPU, unless that is NULL. Its batches must all be released
@@ -38,9 +49,10 @@ void pool_pin(batch_pool *pool, const gpu *g, engine *accountant);
 /* False in the child of a fork, where the pool and its loader must be left alone. */
 bool pool_is_ours(const batch_pool *pool);
 
-/* Gives a batch that nobody uses, with one reference. Waits for a consumer's streams only until
- * `*cancelled`. The calling thread must have entered the GPU, if there is one. */
-tw_status pool_take(batch_pool *pool, const atomic_bool *cancelled, tw_batch **taken,
+/* Gives a batch that nobody uses, with one reference and `size` bytes of memory. Waits for a
+ * consumer's streams only until `*cancelled`. The calling thread must have entered the GPU, if
+ * there is one. */
+tw_status pool_take(batch_pool *pool, uint64_t size, const atomic_bool *cancelled, tw_batch **taken,
                     tw_error *error);
 
 /* A batch's memory starts with a header: the index, the labels, and each column's offsets. Then
@@ -55,9 +67,19 @@ static inline int64_t *batch_header_offsets(int64_t *header, uint64_t count, uns
     return header + 2 * count + column * (count + 1);
 }
 
-/* Makes room for `count` samples, with columns of these sizes, and fills in the view. */
-tw_status batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64_t *bytes,
-                      bool labelled, tw_error *error);
+/* The memory that `count` samples take, with columns of these sizes. */
+static inline uint64_t batch_memory_bytes(uint64_t count, unsigned columns, const uint64_t *bytes)
+{
+    uint64_t size = batch_header_bytes(count, columns);
+    for (unsigned column = 0; column < columns; column++) {
+        size += align_up(bytes[column], BATCH_ALIGN);
+    }
+    return size;
+}
+
+/* Lays those samples out in a batch that has that much memory, and fills in the view. */
+void batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64_t *bytes,
+                 bool labelled);
 
 /* Says that the first column holds arrays. With `channels_last` their first axis varies fastest. */
 void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last);

@@ -17,7 +17,10 @@
 #define LAUNCH_PICTURES 4096
 #define PITCH_ALIGN 16
 #define PICTURE_ALIGN 256
-#define KEPT_PIXEL_BYTES (32 * MIB)
+
+/* On the CPU, each worker keeps a buffer for small pictures. Larger ones wait for their turn. */
+#define KEPT_MIN_BYTES MIB
+#define KEPT_MAX_BYTES (32 * MIB)
 
 /* As TENSORWELL_JPEG_DECODER names them. */
 typedef enum decoder {
@@ -62,11 +65,15 @@ struct images {
     const gpu *gpu;
     engine *engine;
     const samples *samples;
+    uint64_t kept_bytes;      /* by one worker */
+    uint64_t large_bytes_max; /* of the larger pictures in hand, unless there is only one */
     _Atomic uint64_t decoded[DECODERS];
     _Atomic int64_t helpers_cpu_ns;
 
     pthread_mutex_t mutex;
     pthread_cond_t freed;
+    pthread_cond_t room;
+    uint64_t large_bytes;
     desk desks[DESKS];
 };
 
@@ -103,9 +110,14 @@ tw_status images_open(const tw_images_options *options, const gpu *g, engine *e,
     if (!im) {
         return fail_memory(error);
     }
+    uint64_t workers = clamp(thread_cores(), 1, THREADS_MAX);
     *im = (images){.gpu = g,
                    .engine = e,
                    .samples = s,
+                   .kept_bytes =
+                       clamp(e->budget_bytes / 8 / DESKS / workers, KEPT_MIN_BYTES, KEPT_MAX_BYTES),
+                   .large_bytes_max = e->budget_bytes / 4,
+                   .room = PTHREAD_COND_INITIALIZER,
                    .mutex = PTHREAD_MUTEX_INITIALIZER,
                    .freed = PTHREAD_COND_INITIALIZER};
     TRY(crop_read_options(options, &im->options, &im->format, error));
@@ -190,10 +202,26 @@ static tw_status deliver_pixels(desk *d, unsigned worker, const item *it, tw_err
     return status;
 }
 
-static tw_status decode_on_cpu(void *context, unsigned worker, size_t number, tw_error *error)
+static void take_room(images *im, uint64_t bytes)
 {
-    desk *d = context;
-    item *it = BUFFER_ITEMS(d->on_cpu, item *)[number];
+    pthread_mutex_lock(&im->mutex);
+    while (im->large_bytes > 0 && im->large_bytes + bytes > im->large_bytes_max) {
+        pthread_cond_wait(&im->room, &im->mutex);
+    }
+    im->large_bytes += bytes;
+    pthread_mutex_unlock(&im->mutex);
+}
+
+static void give_room(images *im, uint64_t bytes)
+{
+    pthread_mutex_lock(&im->mutex);
+    im->large_bytes -= bytes;
+    pthread_cond_broadcast(&im->room);
+    pthread_mutex_unlock(&im->mutex);
+}
+
+static tw_status decode_item(desk *d, unsigned worker, item *it, tw_error *error)
+{
     TRY(d->images->engine->cancelled ? fail_cancelled(error) : TW_OK);
     int64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     it->facts.suits_gpu = false;
@@ -202,13 +230,26 @@ static tw_status decode_on_cpu(void *context, unsigned worker, size_t number, tw
         d->images->decoded[BY_CPU]++;
         status = deliver_pixels(d, worker, it, error);
     }
-    if (d->pixels[worker].capacity > KEPT_PIXEL_BYTES) {
-        buffer_free(&d->pixels[worker]);
-    }
     if (!pthread_equal(pthread_self(), d->thread)) {
         d->images->helpers_cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
     }
     return note_flaw(it, status, error);
+}
+
+static tw_status decode_on_cpu(void *context, unsigned worker, size_t number, tw_error *error)
+{
+    desk *d = context;
+    item *it = BUFFER_ITEMS(d->on_cpu, item *)[number];
+    uint64_t bytes = 3 * (uint64_t)it->facts.width * it->facts.height + it->facts.working_bytes;
+    if (bytes <= d->images->kept_bytes) {
+        return decode_item(d, worker, it, error);
+    }
+    take_room(d->images, bytes);
+    tw_status status = decode_item(d, worker, it, error);
+    buffer_free(&d->pixels[worker]);
+    buffer_free(&d->weights[worker]);
+    give_room(d->images, bytes);
+    return status;
 }
 
 /* ---- Some pictures ---- */
@@ -393,13 +434,7 @@ static tw_status put_together(desk *d, tw_error *error)
 static tw_status decode_batch(desk *d, tw_error *error)
 {
     const images *im = d->images;
-    const tw_batch *from = d->from;
-    uint32_t count = from->view.count;
-    uint64_t bytes[COLUMNS_MAX] = {count * images_bytes(im)};
-    for (unsigned c = 1; c < im->samples->columns; c++) {
-        bytes[c] = from->columns[c].bytes;
-    }
-    TRY(batch_shape(d->to, count, im->samples->columns, bytes, from->view.labels, error));
+    uint32_t count = d->from->view.count;
     TRY(inspect(d, error));
     TRY(im->gpu ? decode_on_gpu(d, error)
                 : decode_all_on_cpu(d, d->items, d->items + count, false, error));
@@ -422,14 +457,41 @@ static desk *take_desk(images *im)
     return &im->desks[i];
 }
 
-tw_status images_decode(images *im, uint64_t seed, const tw_batch *from, tw_batch *to,
-                        tw_error *error)
+static tw_status take_batch(const images *im, const tw_batch *from, batch_pool *pool, tw_batch **to,
+                            tw_error *error)
 {
+    uint32_t count = from->view.count;
+    unsigned columns = im->samples->columns;
+    uint64_t bytes[COLUMNS_MAX] = {count * images_bytes(im)};
+    for (unsigned c = 1; c < columns; c++) {
+        bytes[c] = from->columns[c].bytes;
+    }
+    TRY(pool_take(pool, batch_memory_bytes(count, columns, bytes), &im->engine->cancelled, to,
+                  error));
+    batch_shape(*to, count, columns, bytes, from->view.labels);
+    return TW_OK;
+}
+
+/* What a rare huge picture or field has made the desk take. */
+static void free_excess(desk *d)
+{
+    if (d->scratch.size > SCRATCH_BYTES) {
+        device_free(d->images->gpu, &d->scratch);
+    }
+    if (d->front.size > d->images->kept_bytes) {
+        buffer_free(&d->front);
+    }
+}
+
+tw_status images_decode(images *im, uint64_t seed, const tw_batch *from, batch_pool *pool,
+                        tw_batch **to, tw_error *error)
+{
+    TRY(take_batch(im, from, pool, to, error));
     desk *d = take_desk(im);
     d->thread = pthread_self();
     d->seed = seed;
     d->from = from;
-    d->to = to;
+    d->to = *to;
     d->items = calloc(from->view.count, sizeof *d->items);
     tw_status status = !d->items               ? fail_memory(error)
                        : im->engine->cancelled ? fail_cancelled(error)
@@ -440,6 +502,7 @@ tw_status images_decode(images *im, uint64_t seed, const tw_batch *from, tw_batc
         free(d->items[i].flaw);
     }
     free(d->items);
+    free_excess(d);
     pthread_mutex_lock(&im->mutex);
     d->taken = false;
     pthread_cond_signal(&im->freed);

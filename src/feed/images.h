@@ -17,8 +17,9 @@ void images_close(images *im);
 /* Of one decoded picture. */
 uint64_t images_bytes(const images *im);
 
-/* Any thread may call it. `seed` is the epoch's. */
-tw_status images_decode(images *im, uint64_t seed, const tw_batch *from, tw_batch *to,
-                        tw_error *error);
+/* Any thread may call it. `seed` is the epoch's. It takes `*to` from the pool, and the caller
+ * releases that even after a failure. */
+tw_status images_decode(images *im, uint64_t seed, const tw_batch *from, batch_pool *pool,
+                        tw_batch **to, tw_error *error);
 
 void images_get_stats(const images *im, tw_loader_stats *stats);

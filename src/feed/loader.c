@@ -131,12 +131,17 @@ static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t
     job_batches = clamp(job_batches, 1, MIN(most / 2, JOB_BATCHES_MAX));
     uint64_t depth = MIN(most, f->images ? IMAGES_DEPTH_MAX : 2 * job_batches * e->lane_count);
 
-    f->pool = pool_open(f->gpu, d->keys, depth + job_batches + 4);
-    f->undecoded = pool_open(NULL, d->keys, depth);
+    /* With a margin, so that batches of about the mean size do not wait for room. */
+    uint64_t header_bytes = batch_header_bytes(options->batch_size, f->samples.columns);
+    uint64_t bytes_max = MAX(prefetch_bytes, depth * (batch_bytes + header_bytes)) / 8 * 9;
+    f->batch_bytes_max = e->gpu ? UINT64_MAX : memory_limit_bytes();
+    f->pool = pool_open(f->gpu, d->keys,
+                        (pool_limits){depth + job_batches + 4, bytes_max, bytes_max / depth});
+    f->undecoded = pool_open(NULL, d->keys, (pool_limits){depth, bytes_max, bytes_max / depth});
     TRY(f->pool && f->undecoded ? TW_OK : fail_memory(error));
     /* nvJPEG copies each picture by itself, which from pageable memory is half of its time. */
     pool_pin(f->undecoded, f->gpu, &f->engine);
-    return prefetch_open(&loader->prefetcher, f, job_batches, depth, error);
+    return prefetch_open(&loader->prefetcher, f, job_batches, depth, bytes_max, error);
 }
 
 /* Of the budget, an eighth is the engine's, up to an eighth holds ready batches, up to five
@@ -149,13 +154,20 @@ static tw_status start_feed(tw_loader *loader, const tw_loader_options *options,
     bool blocks = options->shuffle == TW_SHUFFLE_BLOCKS;
     uint64_t prefetch_bytes =
         MIN(e->budget_bytes / 8, f->images ? IMAGES_PREFETCH_MAX_BYTES : PREFETCH_MAX_BYTES);
-    uint64_t window_bytes = blocks ? MIN(e->budget_bytes / 16 * 5, window_wish(s)) : 0;
+    /* The order must be the same on all hosts, however many ranks each has. */
+    uint64_t window_bytes = blocks ? MIN(e->host_budget_bytes / 16 * 5, window_wish(s)) : 0;
     uint64_t mean_bytes = MAX(s->bytes / s->count, SAMPLE_MIN_BYTES);
     order_init(&f->order, options, s->count, mean_bytes, window_bytes,
                block_bytes(s, window_bytes));
+    /* With a margin, so that samples of about the mean size are not left out of their window. */
+    uint64_t window_share =
+        MIN(e->budget_bytes / 16 * 5, MAX(window_bytes, mean_bytes * options->batch_size) / 2 * 3);
+    f->window_bytes_max = window_share / 8 * 9;
+    window_bytes = MIN(window_bytes, window_share);
     e->slot_bytes = s->dataset->ops->fetch ? MIN(e->lane_bytes, REMOTE_SLOT_BYTES) : e->slot_bytes;
     TRY(route_open(&f->route, e, s->dataset, blocks ? ACCESS_STREAMED : ACCESS_REPEATED,
                    engine_spare_bytes(e) - prefetch_bytes - 2 * window_bytes, error));
+    f->route.shared_by_ranks = options->world_size > 1;
     mean_bytes += f->images ? images_bytes(f->images) : 0;
     return start_threads(loader, mean_bytes * MIN(options->batch_size, s->count), prefetch_bytes,
                          error);

@@ -88,6 +88,12 @@ static void describe_jpeg(const struct jpeg_decompress_struct *info, picture_fac
     for (int i = 1; i < info->num_components; i++) {
         usual &= c[i].h_samp_factor * c[i].v_samp_factor == 1;
     }
+    if (info->progressive_mode || info->comps_in_scan < info->num_components) {
+        /* All coefficients are kept until the last scan. */
+        for (int i = 0; i < info->num_components; i++) {
+            facts->working_bytes += sizeof(JBLOCK) * c[i].width_in_blocks * c[i].height_in_blocks;
+        }
+    }
     const uint8_t *scan = info->src->next_input_byte;
     facts->suits_gpu = usual && !info->progressive_mode && !info->arith_code &&
                        info->comps_in_scan == info->num_components && info->dc_huff_tbl_ptrs[0] &&

@@ -13,6 +13,7 @@ typedef struct picture_facts {
     bool suits_gpu; /* a whole, plain JPEG of a kind that nvJPEG is known to get right */
     bool halves_x;  /* its chroma */
     bool halves_y;
+    uint64_t working_bytes; /* that the CPU's decoder holds beside the pixels */
 } picture_facts;
 
 /* These fail with TW_CORRUPT for what is no sound picture, or is past the limit. */

@@ -132,22 +132,54 @@ static void finish_job(prefetcher *p, const job *j, const tw_error *outcome)
 
 /* ---- The threads ---- */
 
+static bool take_room(prefetcher *p, uint64_t bytes)
+{
+    for (uint64_t taken = p->admitted_bytes; taken + bytes <= p->bytes_max;) {
+        if (atomic_compare_exchange_weak(&p->admitted_bytes, &taken, taken + bytes)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool wait_for_room(prefetcher *p, uint64_t number, uint64_t bytes)
+{
+    pthread_mutex_lock(&p->mutex);
+    while (is_running(p) && !take_room(p, bytes)) {
+        if (number == p->next_to_deliver) {
+            p->admitted_bytes += bytes;
+            break;
+        }
+        pthread_cond_wait(&p->room, &p->mutex);
+    }
+    bool running = is_running(p);
+    pthread_mutex_unlock(&p->mutex);
+    return running;
+}
+
+static bool admit(void *context, uint64_t number, uint64_t bytes, bool wait)
+{
+    prefetcher *p = context;
+    p->admitted[number % p->depth] = bytes;
+    return take_room(p, bytes) || (wait && wait_for_room(p, number, bytes));
+}
+
+/* Finishes all parts of the job but the last, which it leaves in `j`. */
 static tw_status run_batches(prefetcher *p, filler *f, job *j, tw_error *error)
 {
-    tw_status status = TW_OK;
-    size_t taken = 0;
-    while (status == TW_OK && taken < j->count) {
-        status = pool_take(p->feed->pool, &p->feed->engine.cancelled, &j->batches[taken], error);
-        taken += status == TW_OK;
+    const window *w = j->slot ? &j->slot->window : NULL;
+    for (uint64_t end = j->first_batch + j->count;;) {
+        TRY(fill_batches(f, w, j->first_batch, j->batches, &j->count, error));
+        if (j->first_batch + j->count == end) {
+            return TW_OK;
+        }
+        error->status = TW_OK;
+        pthread_mutex_lock(&p->mutex);
+        finish_job(p, j, error);
+        pthread_mutex_unlock(&p->mutex);
+        j->first_batch += j->count;
+        j->count = end - j->first_batch;
     }
-    if (status == TW_OK) {
-        status = fill_batches(f, j->slot ? &j->slot->window : NULL, j->first_batch, j->batches,
-                              j->count, error);
-    }
-    while (status != TW_OK && taken > 0) {
-        tw_batch_release(j->batches[--taken]);
-    }
-    return status;
 }
 
 static tw_status run_job(prefetcher *p, filler *f, job *j, tw_error *error)
@@ -167,7 +199,7 @@ static void *run_thread(void *argument)
     gpu_enter(p->feed->gpu);
     int64_t counted_ns = 0;
     pthread_mutex_lock(&p->mutex);
-    filler f = {.feed = p->feed, .lane = p->lanes_claimed++};
+    filler f = {.feed = p->feed, .lane = p->lanes_claimed++, .admit = admit, .admit_context = p};
     while (!p->closing) {
         job j;
         if (!is_running(p) || !take_job(p, &j)) {
@@ -201,6 +233,7 @@ static void *run_thread(void *argument)
 static void stop_epoch(prefetcher *p)
 {
     p->feed->engine.cancelled = true;
+    pthread_cond_broadcast(&p->room);
     while (p->busy > 0) {
         pthread_cond_wait(&p->progress, &p->mutex);
     }
@@ -216,6 +249,7 @@ static void stop_threads(prefetcher *p)
     p->feed->engine.cancelled = true;
     p->closing = true;
     pthread_cond_broadcast(&p->work);
+    pthread_cond_broadcast(&p->room);
     pthread_mutex_unlock(&p->mutex);
     while (p->thread_count > 0) {
         pthread_join(p->threads[--p->thread_count], NULL);
@@ -233,16 +267,23 @@ static void stop_all_threads(void)
     pthread_mutex_unlock(&live_mutex);
 }
 
-tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth, tw_error *error)
+tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth,
+                        uint64_t bytes_max, tw_error *error)
 {
     *p = (prefetcher){.feed = f,
                       .job_batches = job_batches,
                       .depth = depth,
+                      .bytes_max = bytes_max,
+                      .admitted = calloc(depth, sizeof *p->admitted),
                       .mutex = PTHREAD_MUTEX_INITIALIZER,
                       .work = PTHREAD_COND_INITIALIZER,
                       .progress = PTHREAD_COND_INITIALIZER,
+                      .room = PTHREAD_COND_INITIALIZER,
                       .queue = calloc(depth, sizeof(tw_batch *))};
-    if (!p->queue) {
+    if (!p->queue || !p->admitted) {
+        free((void *)p->queue);
+        free(p->admitted);
+        p->queue = NULL;
         return fail_memory(error);
     }
     f->engine.cancelled = true;
@@ -278,6 +319,7 @@ void prefetch_close(prefetcher *p)
         window_free(p->feed->engine.gpu, &p->windows[i].window);
     }
     free((void *)p->queue);
+    free(p->admitted);
 }
 
 /* ---- The consumer ---- */
@@ -296,6 +338,7 @@ void prefetch_start(prefetcher *p)
     p->next_to_fill = p->next_to_deliver = now->batches_done;
     p->failed_batch = UINT64_MAX;
     p->jobs_filled = 0;
+    p->admitted_bytes = 0;
     p->next_window = now->batches_done / MAX(now->window_batches, 1);
     for (size_t i = 0; i < COUNT_OF(p->windows); i++) {
         p->windows[i] = (window_slot){.window = p->windows[i].window};
@@ -324,9 +367,11 @@ static tw_status take_answer(prefetcher *p, tw_batch **batch, tw_error *error)
         return error_copy(error, &p->failure);
     }
     if (p->next_to_deliver < p->feed->order.now.batches) {
-        tw_batch **place = &p->queue[p->next_to_deliver++ % p->depth];
-        *batch = *place;
-        *place = NULL;
+        size_t place = p->next_to_deliver++ % p->depth;
+        *batch = p->queue[place];
+        p->queue[place] = NULL;
+        p->admitted_bytes -= p->admitted[place];
+        pthread_cond_broadcast(&p->room);
         if (batches_available(p) > 0) {
             pthread_cond_signal(&p->work);
         }

@@ -2,7 +2,11 @@
  *
  * Threads take jobs in the order of the epoch and finish them in any order; the queue hands the
  * batches out in order again. With block shuffle two windows take turns: while batches are
- * gathered from one, the other loads. */
+ * gathered from one, the other loads.
+ *
+ * The size of a job and the depth of the queue go by the mean batch. Real sizes count when a batch
+ * is admitted: one that does not fit `bytes_max` waits until earlier ones are delivered, and its
+ * job is finished in parts. The batch that is due next is always admitted, so nothing can hang. */
 #pragma once
 
 #include "base/threads.h"
@@ -25,16 +29,20 @@ typedef struct prefetcher {
     feed *feed;
     size_t job_batches; /* filled by one transfer, so that small batches share its cost */
     size_t depth;       /* the most batches that are ready or being filled */
+    uint64_t bytes_max; /* of those, but for the one that is due next */
     pthread_t threads[THREADS_MAX];
     unsigned thread_count;
     struct prefetcher *next_live;
 
     _Atomic int64_t cpu_ns;
+    _Atomic uint64_t admitted_bytes; /* and not yet delivered */
+    uint64_t *admitted;              /* batch n's bytes are at n % depth; its filler writes them */
 
     /* Under `mutex`. */
     pthread_mutex_t mutex;
     pthread_cond_t work;     /* for the threads */
     pthread_cond_t progress; /* for the consumer */
+    pthread_cond_t room;     /* for threads whose batch is not admitted */
     unsigned lanes_claimed;
     unsigned busy;
     bool closing;
@@ -49,7 +57,8 @@ typedef struct prefetcher {
 } prefetcher;
 
 /* Zeros may be closed too. */
-tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth, tw_error *error);
+tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth,
+                        uint64_t bytes_max, tw_error *error);
 void prefetch_close(prefetcher *p);
 
 /* The order may change only between these two. */

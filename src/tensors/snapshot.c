@@ -11,13 +11,14 @@ static _Atomic uint64_t allocated_bytes;
 tw_status snapshot_allocate(const gpu *g, uint64_t size, shared_memory *memory, tw_error *error)
 {
     size = align_up(MAX(size, 1), DIRECT_ALIGN);
-    uint64_t budget_bytes = memory_limit_bytes() / 2;
+    uint64_t budget_bytes = memory_default_budget_bytes();
     tw_status status =
         atomic_fetch_add(&allocated_bytes, size) + size <= budget_bytes
             ? shared_allocate(g, size, memory, error)
             : fail(error, TW_NO_MEMORY,
                    "a snapshot of %" PRIu64 " MiB does not fit the %" PRIu64
-                   " MiB that all may take, half of the memory; a save that waits needs none",
+                   " MiB that all may take, half of the memory divided among the host's ranks "
+                   "(TENSORWELL_LOCAL_RANKS sets their number); a save that waits needs none",
                    size / MIB, budget_bytes / MIB);
     allocated_bytes -= status == TW_OK ? 0 : size;
     return status;

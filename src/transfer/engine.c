@@ -18,6 +18,7 @@ static const char *const path_names[] = {"auto", "mapped", "staged", "gds", "hos
 
 static _Atomic uint64_t process_pinned_bytes;
 static _Atomic uint64_t default_budget_bytes;
+static _Atomic uint64_t default_host_budget_bytes;
 
 tw_status path_parse(const char *name, tw_path *path, tw_error *error)
 {
@@ -70,9 +71,11 @@ tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned la
                       tw_error *error)
 {
     *e = (engine){.mutex = PTHREAD_MUTEX_INITIALIZER};
-    default_budget_bytes = MAX(memory_limit_bytes() / 2, BUDGET_MIN_BYTES);
-    e->budget_bytes = options->memory_budget_bytes ? options->memory_budget_bytes
-                                                   : (uint64_t)default_budget_bytes;
+    uint64_t given_bytes = options->memory_budget_bytes;
+    default_budget_bytes = clamp(memory_default_budget_bytes(), BUDGET_MIN_BYTES, UINT64_MAX);
+    default_host_budget_bytes = clamp(memory_limit_bytes() / 2, BUDGET_MIN_BYTES, UINT64_MAX);
+    e->budget_bytes = given_bytes ? given_bytes : (uint64_t)default_budget_bytes;
+    e->host_budget_bytes = given_bytes ? given_bytes : (uint64_t)default_host_budget_bytes;
     if (e->budget_bytes < BUDGET_MIN_BYTES) {
         return fail(error, TW_INVALID, "the memory budget must be %d MiB at least",
                     (int)(BUDGET_MIN_BYTES / MIB));
@@ -180,9 +183,10 @@ void engine_count_pinned(engine *e, int64_t bytes)
     pthread_mutex_unlock(&e->mutex);
 }
 
-bool engine_may_pin(uint64_t bytes)
+bool engine_may_pin(uint64_t bytes, bool shared_by_ranks)
 {
-    return process_pinned_bytes + bytes <= default_budget_bytes;
+    return process_pinned_bytes + bytes <=
+           (shared_by_ranks ? default_host_budget_bytes : default_budget_bytes);
 }
 
 tw_status device_reserve(const gpu *g, device_memory *memory, uint64_t size, tw_error *error)

@@ -36,7 +36,8 @@ typedef struct engine {
     tw_path path;   /* TW_PATH_AUTO only with a GPU */
     bool chooses;   /* `auto` was asked for */
     uint64_t budget_bytes;
-    uint64_t lane_bytes; /* what one lane may pin */
+    uint64_t host_budget_bytes; /* the same, but a default is not divided among the host's ranks */
+    uint64_t lane_bytes;        /* what one lane may pin */
     uint64_t slot_bytes;
     bool stages_for_gpu; /* its user sends on what it puts in host memory, which counts as staged */
     unsigned lane_count;
@@ -88,8 +89,9 @@ void engine_note_fallback(engine *e, const tw_error *reason);
 /* Counts memory that is pinned, or with a negative size unpinned. */
 void engine_count_pinned(engine *e, int64_t bytes);
 
-/* Whether all of the process's engines together stay within the default budget with this more. */
-bool engine_may_pin(uint64_t bytes);
+/* Whether all of the process's engines together stay within the default budget with this more.
+ * Pages that all the host's ranks pin take memory once, so those may fill the undivided budget. */
+bool engine_may_pin(uint64_t bytes, bool shared_by_ranks);
 
 /* Memory on the engine's device. The calling thread must have entered the GPU, if there is one. */
 typedef struct device_memory {

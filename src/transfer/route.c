@@ -18,6 +18,12 @@ static const file_use *use_of(const route *r, uint32_t file)
     return &BUFFER_ITEMS(r->dataset->uses, file_use)[file];
 }
 
+/* The page cache belongs to the host, so all its ranks' shares count. */
+static uint64_t host_keep_bytes(const route *r)
+{
+    return r->keep_bytes * MAX(r->engine->host_budget_bytes / r->engine->budget_bytes, 1);
+}
+
 static tw_status make_chunks(route *r, tw_error *error)
 {
     uint32_t files = r->dataset->file_count;
@@ -30,7 +36,7 @@ static tw_status make_chunks(route *r, tw_error *error)
         r->first_chunk[i + 1] = r->first_chunk[i] + use_of(r, i)->end / CHUNK_BYTES + 1;
         footprint += use_of(r, i)->end - use_of(r, i)->first;
     }
-    r->loads_chunks = r->fills_cache && footprint <= r->keep_bytes &&
+    r->loads_chunks = r->fills_cache && footprint <= host_keep_bytes(r) &&
                       r->dataset->bytes / r->dataset->count < LARGE_SAMPLE_BYTES;
     r->chunks = calloc(r->first_chunk[files] + 1, sizeof *r->chunks);
     for (size_t i = 0; r->chunks && i < r->first_chunk[files]; i++) {
@@ -43,8 +49,8 @@ tw_status route_open(route *r, engine *e, const dataset *d, access_pattern patte
                      uint64_t keep_bytes, tw_error *error)
 {
     *r = (route){.engine = e, .dataset = d, .pattern = pattern, .keep_bytes = keep_bytes};
-    r->fills_cache =
-        pattern == ACCESS_BUFFERED || (pattern == ACCESS_REPEATED && d->bytes <= keep_bytes);
+    r->fills_cache = pattern == ACCESS_BUFFERED ||
+                     (pattern == ACCESS_REPEATED && d->bytes <= host_keep_bytes(r));
     if (d->ops->fetch && (e->path == TW_PATH_MAPPED || e->path == TW_PATH_GDS)) {
         return fail(error, TW_UNSUPPORTED,
                     "the paths `mapped` and `gds` need local files; S3's bytes take `staged`");
@@ -130,7 +136,9 @@ static bool reserve_budget(route *r, size_t size)
     if (!r->engine->gpu) {
         return true;
     }
-    if (atomic_fetch_add(&r->kept_bytes, size) + size <= r->keep_bytes && engine_may_pin(size)) {
+    uint64_t most = r->shared_by_ranks ? host_keep_bytes(r) : r->keep_bytes;
+    if (atomic_fetch_add(&r->kept_bytes, size) + size <= most &&
+        engine_may_pin(size, r->shared_by_ranks)) {
         return true;
     }
     r->kept_bytes -= size;

@@ -29,9 +29,10 @@ struct route {
     engine *engine;
     const dataset *dataset;
     access_pattern pattern;
-    bool fills_cache;    /* reads are buffered */
-    bool loads_chunks;   /* a cold chunk is read whole, at the disk's sequential speed */
-    uint64_t keep_bytes; /* the most to keep pinned */
+    bool fills_cache;     /* reads are buffered */
+    bool loads_chunks;    /* a cold chunk is read whole, at the disk's sequential speed */
+    uint64_t keep_bytes;  /* this rank's share of the page cache */
+    bool shared_by_ranks; /* they all read this dataset, so together they may pin all the shares */
     _Atomic uint64_t kept_bytes;
     _Atomic uint8_t *refusals; /* for each file, a bit for each tw_path */
 

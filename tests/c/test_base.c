@@ -131,11 +131,52 @@ static void the_lowest_cgroup_limit_counts(void **state)
     write_text("job/memory.max", "5000\n");
     write_text("job/step/memory.max", "max\n");
     write_text("memory/memory.limit_in_bytes", "7000\n");
+    const local_ranks alone = {1, 1};
     write_text("v2", "0::/job/step\n");
     write_text("v1", "5:cpu:/\n4:memory:/docker/abc\n0::/\n");
-    assert_int_equal(memory_cgroup_limit_bytes(text("%s/v2", fx.root), fx.root), 5000);
-    assert_int_equal(memory_cgroup_limit_bytes(text("%s/v1", fx.root), fx.root), 7000);
-    assert_int_equal(memory_cgroup_limit_bytes("missing", fx.root), UINT64_MAX);
+    assert_int_equal(memory_cgroup_share_bytes(text("%s/v2", fx.root), fx.root, alone), 5000);
+    assert_int_equal(memory_cgroup_share_bytes(text("%s/v1", fx.root), fx.root, alone), 7000);
+    assert_int_equal(memory_cgroup_share_bytes("missing", fx.root, alone), UINT64_MAX);
+}
+
+static void ranks_share_the_groups_above_their_slurm_task(void **state)
+{
+    assert_int_equal(io_make_folders(text("%s/job/task_3", fx.root)), 0);
+    write_text("job/memory.max", "8000\n");
+    write_text("job/task_3/memory.max", "900\n");
+    write_text("list", "0::/job/task_3\n");
+    const local_ranks ranks[] = {{8, 1}, {16, 1}, {6, 3}};
+    const uint64_t shares[] = {900, 500, 300};
+    for (size_t i = 0; i < COUNT_OF(ranks); i++) {
+        assert_int_equal(memory_cgroup_share_bytes(text("%s/list", fx.root), fx.root, ranks[i]),
+                         shares[i]);
+    }
+}
+
+static void every_launcher_tells_the_ranks(void **state)
+{
+    const struct {
+        const char *name;
+        const char *value;
+        local_ranks ranks;
+    } steps[] = {
+        {"LOCAL_WORLD_SIZE", "many", {1, 1}},
+        {"SLURM_NTASKS_PER_NODE", "5", {5, 1}},
+        {"SLURM_STEP_TASKS_PER_NODE", "3(x2),2,9(x4)", {3, 1}},
+        {"SLURM_NODEID", "2", {2, 1}},
+        {"MPI_LOCALNRANKS", "4", {4, 2}},
+        {"OMPI_COMM_WORLD_LOCAL_SIZE", "6", {6, 3}},
+        {"LOCAL_WORLD_SIZE", "8", {8, 4}},
+        {"TENSORWELL_LOCAL_RANKS", "1", {1, 1}},
+    };
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        unsetenv(steps[i].name);
+    }
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        setenv(steps[i].name, steps[i].value, 1);
+        local_ranks ranks = local_ranks_count();
+        assert_memory_equal(&ranks, &steps[i].ranks, sizeof ranks);
+    }
 }
 
 static const char *long_key(uint64_t i)
@@ -171,6 +212,8 @@ int main(void)
         STORE_TEST(structs_without_a_size_count),
         STORE_TEST(the_deepest_mount_decides_what_is_network),
         STORE_TEST(the_lowest_cgroup_limit_counts),
+        STORE_TEST(ranks_share_the_groups_above_their_slurm_task),
+        cmocka_unit_test(every_launcher_tells_the_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
