@@ -8,15 +8,35 @@
 #include <stdlib.h>
 
 #define OPTION_REPAIR 0x200
+#define OPTION_DISCARD 0x201
 
 static bool recursive;
-static bool repair;
+static check_mode mode;
 
 static error_t parse_flag(int key, char *text, struct argp_state *state)
 {
-    recursive |= key == 'r';
-    repair |= key == OPTION_REPAIR;
-    return key == 'r' || key == OPTION_REPAIR ? 0 : ARGP_ERR_UNKNOWN;
+    switch (key) {
+    case 'r':
+        recursive = true;
+        return 0;
+    case OPTION_REPAIR:
+        mode = MAX(mode, CHECK_REPAIR);
+        return 0;
+    case OPTION_DISCARD:
+        mode = CHECK_DISCARD;
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static void say_if_any(uint64_t count, const char *what)
+{
+    if (count > 0) {
+        tw_error note;
+        error_set(&note, TW_OK, "%" PRIu64 " %s", count, what);
+        cli_say(note.message);
+    }
 }
 
 static int run_rm(const arguments *given)
@@ -65,7 +85,7 @@ static int run_check(const arguments *given)
     tw_error error;
     check_result result;
     task *t = progress_start("checked");
-    tw_status status = store_check(given->store, repair, t, &result, &error);
+    tw_status status = store_check(given->store, mode, t, &result, &error);
     progress_stop();
     if (result.rebuilt) {
         cli_say(
@@ -78,26 +98,38 @@ static int run_check(const arguments *given)
     if (status != TW_OK) {
         return cli_fail(&error);
     }
-    if (t->problems > 0 && !repair) {
-        cli_say("`tensorwell check --repair` removes damaged objects, so that `tensorwell import` "
-                "copies them again");
+    if (t->problems > 0 && mode == CHECK_ONLY) {
+        cli_say("`tensorwell check --repair` moves damaged objects to the quarantine, so that "
+                "`tensorwell import` copies them again");
     }
+    say_if_any(result.quarantined,
+               "in quarantine; `tensorwell check --repair` restores objects whose "
+               "bytes come back, and `tensorwell check --discard` gives the others up");
     char size[SIZE_TEXT_BYTES];
     if (given->json) {
-        cli_print_json(json_pack("{sI sI sI sI sb}", "objects", (json_int_t)t->objects, "bytes",
-                                 (json_int_t)t->bytes, "damaged", (json_int_t)t->problems,
-                                 "removed", (json_int_t)result.removed, "rebuilt", result.rebuilt));
+        cli_print_json(json_pack("{sI sI sI sI sb sI sI}", "objects", (json_int_t)t->objects,
+                                 "bytes", (json_int_t)t->bytes, "damaged", (json_int_t)t->problems,
+                                 "removed", (json_int_t)result.removed, "rebuilt", result.rebuilt,
+                                 "restored", (json_int_t)result.restored, "quarantined",
+                                 (json_int_t)result.quarantined));
     } else {
         printf("%" PRIu64 " checked (%s), %" PRIu64 " damaged", (uint64_t)t->objects,
                cli_size(t->bytes, size), (uint64_t)t->problems);
-        printf(repair ? ", %" PRIu64 " removed\n" : "\n", result.removed);
+        if (mode != CHECK_ONLY) {
+            printf(", %" PRIu64 " removed, %" PRIu64 " restored", result.removed, result.restored);
+        }
+        printf("\n");
     }
     return t->problems > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static const struct argp_option check_options[] = {
     {"repair", OPTION_REPAIR, NULL, 0,
-     "Rebuild a lost or damaged catalog from the segments, and remove damaged objects", 0},
+     "Rebuild a lost or damaged catalog from the segments, move damaged objects to the "
+     "quarantine, and restore those whose bytes are back",
+     0},
+    {"discard", OPTION_DISCARD, NULL, 0,
+     "Repair, and then give up all that is in the quarantine. This cannot be undone", 0},
     {0},
 };
 
@@ -127,6 +159,12 @@ static int run_compact(const arguments *given)
     if (status != TW_OK) {
         return cli_fail(&error);
     }
+    say_if_any(result.segments_in_quarantine,
+               "of the segments stay as they are, for bytes in "
+               "quarantine; `tensorwell check --discard` gives those up");
+    say_if_any(result.segments_without_room, "of the segments cannot be copied, as the disk is too "
+                                             "full; stop the other programs that use the store, "
+                                             "and run this again to free their space in place");
     char size[SIZE_TEXT_BYTES];
     if (given->json) {
         cli_print_json(json_pack("{sI sI sI sI sI}", "freed_bytes", (json_int_t)result.freed_bytes,

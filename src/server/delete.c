@@ -31,10 +31,14 @@ static s3_code delete_one(request *r, const bucket_info *bucket, slice key,
     bool found = false;
     CHECK(find_object(r, bucket, key, &old, &found));
     *verdict = judge_delete(wanted, found ? &old : NULL);
-    if (found && *verdict == S3_OK) {
-        count_dead(r, &old);
-        STORE(transaction_delete(r->runner->transaction, bucket, key, &r->error));
+    if (*verdict != S3_OK) {
+        return S3_OK;
     }
+    if (found) {
+        count_dead(r, &old);
+    }
+    /* A key that is not found may be in the quarantine. */
+    STORE(transaction_delete(r->runner->transaction, bucket, key, &r->error));
     return S3_OK;
 }
 

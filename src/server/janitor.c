@@ -5,6 +5,7 @@
 #include "server/steps.h"
 #include "server/uploads.h"
 #include "store/collect.h"
+#include "store/reserve.h"
 #include "store/snapshot.h"
 
 #define POLL_NS (50 * NS_PER_MS)
@@ -40,11 +41,9 @@ static uint64_t stored_bytes(tw_store *store)
     uint64_t bytes = 0;
     store_segment_files(store, &ids, NULL);
     for (size_t i = 0; i < BUFFER_COUNT(ids, uint32_t); i++) {
-        char path[SEGMENT_PATH_BYTES];
-        struct stat info;
-        segment_path(BUFFER_ITEMS(ids, uint32_t)[i], path);
-        bytes +=
-            fstatat(store->folder_fd, path, &info, 0) == 0 ? (uint64_t)info.st_blocks * 512 : 0;
+        struct stat info = {0};
+        segment_stat(store, BUFFER_ITEMS(ids, uint32_t)[i], &info, NULL);
+        bytes += (uint64_t)info.st_blocks * 512;
     }
     buffer_free(&ids);
     return bytes;
@@ -82,8 +81,9 @@ static void report(const server *s, tw_status status, const char *work, tw_error
     }
 }
 
-static void compact_if_due(janitor *j)
+static void tend_local(janitor *j)
 {
+    reserve_fill(j->server->store->folder);
     int64_t start_ns = monotonic_ns();
     if (start_ns < j->rested_at_ns || (start_ns < j->due_at_ns && !is_worthwhile(j->server))) {
         return;
@@ -94,7 +94,7 @@ static void compact_if_due(janitor *j)
     report(j->server, status, "compaction", &error);
     int64_t now_ns = monotonic_ns();
     /* A reader may hold its segments for days, so the tries get further apart. */
-    bool unfinished = status != TW_OK || result.segments_in_use > 0;
+    bool unfinished = status != TW_OK || result.segments_in_use + result.segments_without_room > 0;
     j->retry_ns = unfinished ? MIN(MAX(2 * j->retry_ns, RETRY_MIN_NS), RUN_EVERY_NS) : 0;
     j->rested_at_ns = now_ns + REST_FACTOR * (now_ns - start_ns);
     j->due_at_ns = now_ns + (unfinished ? j->retry_ns : RUN_EVERY_NS);
@@ -141,7 +141,7 @@ void *janitor_work(void *argument)
             j.expire_at_ns = now_ns + expire_ns;
         }
         if (s->store->writable) {
-            (sh ? tend_shared : compact_if_due)(&j);
+            (sh ? tend_shared : tend_local)(&j);
         }
     }
     return NULL;

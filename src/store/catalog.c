@@ -1,6 +1,7 @@
 #include "store/catalog_sql.h"
 
 #include "base/clock.h"
+#include "store/reserve.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -14,6 +15,8 @@
 /* From SQLite's description of the WAL's index, whose header holds the counter as iChange. */
 #define WAL_INDEX_REGION_BYTES 32768
 #define WAL_INDEX_COUNTER 2
+#define SKIPPED_IDS_MIN (1 << 20)
+#define SKIPPED_IDS_SPREAD (1 << 24)
 #define STEPS_PER_POLL 10000
 #define TEXT_OF(value) #value
 #define NUMBER(value) TEXT_OF(value)
@@ -68,6 +71,7 @@ tw_status sql_fail(catalog *c, tw_error *error)
     const char *cause = sqlite3_errmsg(c->db);
     switch (sqlite3_errcode(c->db)) {
     case SQLITE_FULL:
+        reserve_spend(c->folder);
         return fail_errno(error, ENOSPC, "%s", c->path);
     case SQLITE_NOMEM:
         return fail_memory(error);
@@ -80,6 +84,9 @@ tw_status sql_fail(catalog *c, tw_error *error)
         return fail(error, TW_DENIED, "%s: %s", c->path, cause);
     case SQLITE_IOERR:
     case SQLITE_CANTOPEN:
+        if (sqlite3_system_errno(c->db) == ENOSPC || sqlite3_system_errno(c->db) == EDQUOT) {
+            reserve_spend(c->folder);
+        }
         /* TW_NOT_FOUND from here always means a missing bucket, which callers may pass over. */
         if (sqlite3_system_errno(c->db) != ENOENT && sqlite3_system_errno(c->db) != 0) {
             return fail_errno(error, sqlite3_system_errno(c->db), "%s: %s", c->path, cause);
@@ -155,7 +162,7 @@ static bool is_frozen(const char *folder, const char *path)
 {
     char log[PATH_MAX + 8];
     snprintf(log, sizeof log, "%s-wal", path);
-    return access(folder, W_OK) != 0 && access(log, F_OK) != 0;
+    return access(folder, W_OK) != 0 && access(log, F_OK) != 0 && errno == ENOENT;
 }
 
 static tw_status connect_to(catalog *c, const char *folder, bool write, tw_error *error)
@@ -193,6 +200,8 @@ tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_erro
         return fail_memory(error);
     }
     snprintf(c->path, sizeof c->path, "%s/" CATALOG_NAME, folder);
+    snprintf(c->folder, sizeof c->folder, "%s", folder);
+    reserve_spend_if_tight(folder);
     tw_status status = connect_to(c, folder, write, error);
     if (status != TW_OK) {
         catalog_close(c);
@@ -209,6 +218,7 @@ void catalog_close(catalog *c)
             sqlite3_finalize(c->statements[i]);
         }
         sqlite3_close(c->db);
+        reserve_take_back(c->folder);
         buffer_free(&c->record);
         buffer_free(&c->recorded);
         free(c);
@@ -239,8 +249,20 @@ tw_status catalog_begin_create(catalog *c, tw_error *error)
     return sql_execute(c, schema, error);
 }
 
+/* The WAL starts over only at a moment when no reader uses it, which a server's overlapping
+ * readers might never leave. So this waits for them, but not for a long one. */
+static void restart_wal(catalog *c)
+{
+    sqlite3_busy_timeout(c->db, CHECKPOINT_TIMEOUT_MS);
+    sqlite3_wal_checkpoint_v2(c->db, "main", SQLITE_CHECKPOINT_RESTART, NULL, NULL);
+    catalog_set_timeout(c, c->timeout_ms);
+}
+
 tw_status catalog_begin(catalog *c, bool write, tw_error *error)
 {
+    if (write && reserve_spend_if_tight(c->folder)) {
+        restart_wal(c);
+    }
     TRY(sql_run(c, write ? BEGIN_WRITE : BEGIN_READ, (arguments){0}, NULL, NULL, error));
     /* A newer program may have migrated the store since this one opened it. */
     int64_t found = 0;
@@ -279,16 +301,12 @@ void catalog_set_timeout(catalog *c, int timeout_ms)
     sqlite3_busy_timeout(c->db, timeout_ms);
 }
 
-/* The WAL starts over only at a moment when no reader uses it, which a server's overlapping
- * readers might never leave. So past a size this waits for them, but not for a long one. */
 static int checkpoint(void *context, sqlite3 *db, const char *name, int pages)
 {
     catalog *c = context;
     c->checkpoint_at = MIN(c->checkpoint_at, pages + CHECKPOINT_PAGES);
     if (pages >= c->checkpoint_at) {
-        sqlite3_busy_timeout(db, CHECKPOINT_TIMEOUT_MS);
-        sqlite3_wal_checkpoint_v2(db, name, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
-        sqlite3_busy_timeout(db, c->timeout_ms);
+        restart_wal(c);
         c->checkpoint_at = pages + CHECKPOINT_PAGES;
     }
     return SQLITE_OK;
@@ -518,6 +536,15 @@ tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error)
 tw_status catalog_drop_segment(catalog *c, uint32_t id, tw_error *error)
 {
     return sql_run(c, DROP_SEGMENT, (arguments){.number = id}, NULL, NULL, error);
+}
+
+tw_status catalog_skip_segment_ids(catalog *c, uint32_t last_seen, tw_error *error)
+{
+    uint64_t gap = SKIPPED_IDS_MIN + mix64((uint64_t)clock_ns(CLOCK_REALTIME)) % SKIPPED_IDS_SPREAD;
+    /* Never more than half of the ids that are left. SQLite remembers the largest that it saw. */
+    uint32_t id = last_seen + 1 + (uint32_t)MIN(gap, (UINT32_MAX - last_seen) / 2);
+    TRY(catalog_add_segment(c, &id, error));
+    return catalog_drop_segment(c, id, error);
 }
 
 static tw_status read_segment(void *context, sqlite3_stmt *row, bool *more, tw_error *error)

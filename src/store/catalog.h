@@ -105,5 +105,9 @@ tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, v
 tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error);
 tw_status catalog_drop_segment(catalog *c, uint32_t id, tw_error *error);
 
+/* For a new catalog of a folder that may have had segments which are out of sight, as on a drive
+ * that is not mounted: new ids go on far past `last_seen`, at a random distance. */
+tw_status catalog_skip_segment_ids(catalog *c, uint32_t last_seen, tw_error *error);
+
 /* Appends each segment's id, ascending, to an array of uint32_t. */
 tw_status catalog_segments(catalog *c, buffer *ids, tw_error *error);

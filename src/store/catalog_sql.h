@@ -45,6 +45,7 @@ struct catalog {
     bucket_info latest[2]; /* found in this transaction: a user's bucket, and the system's */
     int timeout_ms;
     int checkpoint_at; /* the length of the WAL, in pages */
+    char folder[PATH_MAX];
     char path[PATH_MAX];
 
     /* Of a shared store. */

@@ -1,6 +1,7 @@
 #include "store/commit.h"
 
 #include "store/placing.h"
+#include "store/quarantine.h"
 
 /* Lives on the stack of the thread that waits for it. */
 typedef struct commit_request {
@@ -34,6 +35,7 @@ static change change_decode(cursor *from)
 typedef struct known_bucket {
     slice name;
     int64_t id;
+    bool has_quarantine;
 } known_bucket;
 
 static tw_status apply_change(catalog *c, const change *next, known_bucket *bucket, tw_error *error)
@@ -55,6 +57,7 @@ static tw_status apply_change(catalog *c, const change *next, known_bucket *buck
             return status == TW_NOT_FOUND && !creates ? TW_OK : status;
         }
         bucket->name = name;
+        TRY(quarantine_has_objects(c, &bucket->has_quarantine, error));
     }
     switch (next->kind) {
     case CHANGE_PUT:
@@ -62,7 +65,10 @@ static tw_status apply_change(catalog *c, const change *next, known_bucket *buck
     case CHANGE_REPLACE:
         return catalog_replace(c, bucket->id, next->name.key, next->record, next->expected, error);
     case CHANGE_DELETE:
-        return catalog_delete(c, bucket->id, next->name.key, next->expected, error);
+        if (bucket->has_quarantine) {
+            TRY(quarantine_forget(c, next->name, error));
+        }
+        return catalog_delete(c, bucket->id, next->name.key, (slice){0}, error);
     default:
         return TW_OK;
     }

@@ -6,7 +6,7 @@
 typedef enum change_kind {
     CHANGE_PUT,     /* creates the bucket too */
     CHANGE_REPLACE, /* only if the row still holds `expected` */
-    CHANGE_DELETE,  /* likewise, unless `expected` is empty */
+    CHANGE_DELETE,  /* from the quarantine too */
     CHANGE_ADD_BUCKET,
     CHANGE_DROP_BUCKET, /* only if it is empty */
     CHANGE_PLACE,       /* `record` lists segments that have reached a shared store's engine */

@@ -6,6 +6,10 @@
  * repointed only if it is unchanged since it was read, so a put or delete meanwhile wins. Copies
  * are made in key order, which also turns scattered objects into runs that read fast.
  *
+ * A repair is the exception: it moves rows between buckets, so a reading that it overlaps is done
+ * again. Segments that the quarantine uses stay as they are, and so do files that the catalog does
+ * not know, and rows whose file is missing: its drive may come back.
+ *
  * In a shared store, a segment is only marked dead here. collect.c deletes it later. */
 #include "store/compact.h"
 
@@ -13,7 +17,10 @@
 #include "store/collect.h"
 #include "store/list.h"
 #include "store/locks.h"
+#include "store/punch.h"
+#include "store/quarantine.h"
 #include "store/reader.h"
+#include "store/reserve.h"
 #include "store/segment.h"
 #include "store/shared.h"
 #include "store/writer.h"
@@ -26,12 +33,15 @@
 /* One round copies up to this many full segments, which bounds the spare disk that it needs. */
 #define ROUND_SEGMENTS 8
 #define SHARED_ROUND_SEGMENTS 256
+/* A round leaves half of the free space, or this much, to the catalog and to other writers. */
+#define ROUND_SPARE_BYTES (64 * MIB)
 
 typedef struct candidate {
     uint32_t id;
     uint64_t file_bytes;
     uint64_t live_bytes; /* at most this much would a copy take */
     bool moving;         /* in this round */
+    bool quarantined;
     bool finished;
 } candidate;
 
@@ -62,11 +72,11 @@ static tw_status add_candidate(compaction *job, uint32_t id, tw_error *error)
         job->result->segments_in_use++;
         return TW_OK;
     }
-    char path[SEGMENT_PATH_BYTES];
-    segment_path(id, path);
-    struct stat info = {0};
-    if (fstatat(job->store->folder_fd, path, &info, 0) != 0 && errno != ENOENT) {
-        return fail_errno(error, errno, "%s/%s", job->store->folder, path);
+    struct stat info;
+    tw_error cause;
+    tw_status status = segment_stat(job->store, id, &info, &cause);
+    if (status != TW_OK) {
+        return status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
     }
     candidate c = {.id = id, .file_bytes = (uint64_t)info.st_size};
     buffer_append(&job->candidates, &c, sizeof c);
@@ -120,13 +130,27 @@ static tw_status measure_page(void *context, page *p, tw_error *error)
         for (extent e; extent_next(&extents, &e);) {
             candidate *c = find_candidate(job, e.segment);
             if (c) {
-                uint64_t entry = p->bucket.size + o->key.size + o->record.size + 8;
-                c->live_bytes +=
-                    e.size + extent_table_bytes(e.size) + extent_alignment(e.size) + entry;
+                c->live_bytes += extent_footprint(&e, p->bucket, o);
+                c->quarantined |= quarantine_is_row((url){p->bucket, o->key});
             }
         }
     }
     return task_check(job->task, error);
+}
+
+static tw_status measure(compaction *job, tw_error *error)
+{
+    uint64_t moves_before = 0;
+    uint64_t moves_after = 0;
+    do {
+        for (candidate *c = job->first; c < job->end; c++) {
+            c->live_bytes = 0;
+        }
+        TRY(quarantine_moves(job->store, &moves_before, error));
+        TRY(list_all_pages(job->store, measure_page, job, error));
+        TRY(quarantine_moves(job->store, &moves_after, error));
+    } while (moves_after != moves_before);
+    return TW_OK;
 }
 
 static tw_status touch(void *context, catalog *c, tw_error *error)
@@ -179,10 +203,7 @@ static tw_status drop_rows(void *context, catalog *c, tw_error *error)
 /* Measures each candidate afresh, and removes those that no row and no reader needs. */
 static tw_status remove_unused(compaction *job, tw_error *error)
 {
-    for (candidate *c = job->first; c < job->end; c++) {
-        c->live_bytes = 0;
-    }
-    tw_status status = list_all_pages(job->store, measure_page, job, error);
+    tw_status status = measure(job, error);
     buffer_clear(&job->removed);
     for (candidate *c = job->first; c < job->end; c++) {
         bool unused = status == TW_OK && !c->finished && c->live_bytes == 0;
@@ -192,7 +213,8 @@ static tw_status remove_unused(compaction *job, tw_error *error)
             status = job->store->shared ? TW_OK : unlink_segment(job, c, error);
             buffer_append(&job->removed, &c->id, sizeof c->id);
         }
-        c->finished |= unused || c->moving;
+        job->result->segments_in_quarantine += c->quarantined && !c->finished;
+        c->finished |= unused || c->moving || c->quarantined;
         c->moving = false;
     }
     TRY(status);
@@ -212,26 +234,37 @@ static bool is_small(const compaction *job, const candidate *c)
     return c->file_bytes < job->store->segment_bytes / SMALL_DIVISOR;
 }
 
-/* Marks the next round's segments; false if there are none. */
+/* How many bytes a round may copy. */
+static uint64_t measure_room(const tw_store *store)
+{
+    uint64_t free_bytes = 0;
+    uint64_t total_bytes = 0;
+    if (store->shared || io_space(store->folder_fd, &free_bytes, &total_bytes) != 0 ||
+        total_bytes == 0) {
+        return UINT64_MAX;
+    }
+    if (reserve_fill(store->folder) != 0) {
+        return 0;
+    }
+    return free_bytes - MIN(free_bytes / 2, ROUND_SPARE_BYTES);
+}
+
+/* Marks the next round's segments; false if that round would gain nothing. */
 static bool choose_round(compaction *job)
 {
+    uint64_t room = measure_room(job->store);
+    uint64_t segments = job->store->shared ? SHARED_ROUND_SEGMENTS : ROUND_SEGMENTS;
+    uint64_t bytes = 0;
     size_t worthwhile = 0;
     for (candidate *c = job->first; c < job->end; c++) {
-        worthwhile += c->finished ? 0 : is_wasteful(job, c) ? 2 : is_small(job, c);
-    }
-    if (worthwhile < 2) {
-        return false;
-    }
-    uint64_t bytes = 0;
-    uint64_t segments = job->store->shared ? SHARED_ROUND_SEGMENTS : ROUND_SEGMENTS;
-    for (candidate *c = job->first; c < job->end; c++) {
-        if (!c->finished && (is_wasteful(job, c) || is_small(job, c)) &&
-            bytes < segments * job->store->segment_bytes) {
-            c->moving = true;
+        c->moving = !c->finished && (is_wasteful(job, c) || is_small(job, c)) &&
+                    bytes < segments * job->store->segment_bytes && c->live_bytes <= room - bytes;
+        if (c->moving) {
             bytes += c->live_bytes;
+            worthwhile += is_wasteful(job, c) ? 2 : 1;
         }
     }
-    return true;
+    return worthwhile >= 2;
 }
 
 static bool is_moving(const compaction *job, const extent *e)
@@ -294,6 +327,29 @@ static tw_status move_page(void *context, page *p, tw_error *error)
     return task_check(job->task, error);
 }
 
+/* For the wasteful segments that no round had room for. */
+static tw_status free_in_place(compaction *job, tw_error *error)
+{
+    buffer ids = {0};
+    for (candidate *c = job->first; c < job->end; c++) {
+        if (!c->finished && is_wasteful(job, c)) {
+            buffer_append(&ids, &c->id, sizeof c->id);
+        }
+    }
+    bool done = false;
+    tw_status status = ids.failed ? fail_memory(error) : TW_OK;
+    if (status == TW_OK && ids.size > 0 && job->dead_percent == COMPACT_THOROUGH_PERCENT) {
+        status = fence(job, error);
+        if (status == TW_OK) {
+            status = punch_segments(job->store, &ids, job->task, &done, &job->result->freed_bytes,
+                                    error);
+        }
+    }
+    job->result->segments_without_room = done ? 0 : BUFFER_COUNT(ids, uint32_t);
+    buffer_free(&ids);
+    return status;
+}
+
 static tw_status compact(compaction *job, tw_error *error)
 {
     TRY(tw_writer_open(job->store, &job->writer, error));
@@ -301,12 +357,17 @@ static tw_status compact(compaction *job, tw_error *error)
     bool alone = false;
     TRY(lock_try_exclusive(job->locks_fd, LOCK_COMPACT, &alone, error));
     if (!alone) {
+        job->result->busy = true;
         return fail(error, TW_DENIED, "%s: another compaction is running, in %s", job->store->name,
                     lock_find_holder(job->locks_fd, LOCK_COMPACT).name);
     }
     TRY(store_sync(job->store, error));
     /* A damaged catalog can hide rows, whose segments would then seem unused. */
     TRY(store_check_catalog(job->store, job->task, error));
+    tw_status status = quarantine_drop_obsolete(job->store, error);
+    if (status != TW_OK && status != TW_NO_SPACE) {
+        return status;
+    }
     TRY(list_candidates(job, error));
     /* This first pass needs no free space. */
     TRY(remove_unused(job, error));
@@ -316,7 +377,8 @@ static tw_status compact(compaction *job, tw_error *error)
         reader_close(&job->reader);
         TRY(remove_unused(job, error));
     }
-    return job->store->shared ? collect_garbage(job->store, job->task, job->result, error) : TW_OK;
+    return job->store->shared ? collect_garbage(job->store, job->task, job->result, error)
+                              : free_in_place(job, error);
 }
 
 tw_status store_compact(tw_store *store, unsigned dead_percent, task *t, compact_result *result,

@@ -15,6 +15,7 @@
 typedef struct pager {
     catalog *catalog;
     int64_t bucket;
+    bool may_vanish;
     key_range range;
     char first[KEY_MAX_BYTES + 2];
     char end[KEY_MAX_BYTES + 2];
@@ -114,8 +115,14 @@ static tw_status collect_object(void *context, const object *o, tw_error *error)
 static tw_status read_page(pager *p, tw_store *store, rows *found, buffer *objects, page *result,
                            tw_error *error)
 {
-    TRY(pager_begin(p, store, result->bucket, error));
-    TRY(store_end(store, p->catalog, pager_fetch(p, found, error), error));
+    TRY(store_begin(store, false, &p->catalog, error));
+    tw_status status = catalog_find_bucket(p->catalog, result->bucket, &p->bucket, error);
+    if (status == TW_OK) {
+        status = pager_fetch(p, found, error);
+    } else if (status == TW_NOT_FOUND && p->may_vanish) {
+        return store_end(store, p->catalog, TW_OK, error);
+    }
+    TRY(store_end(store, p->catalog, status, error));
     buffer_clear(objects);
     TRY(rows_visit(found, collect_object, objects, error));
     result->objects = BUFFER_ITEMS(*objects, object);
@@ -127,7 +134,7 @@ static tw_status read_page(pager *p, tw_store *store, rows *found, buffer *objec
 static tw_status visit_pages(tw_store *store, url prefix, bool may_vanish, page_fn *visit,
                              void *context, tw_error *error)
 {
-    pager p = {0};
+    pager p = {.may_vanish = may_vanish};
     p.range = key_range_of(prefix.key, false, PAGE_ROWS, p.end);
     rows found = {0};
     buffer objects = {0};
@@ -136,7 +143,6 @@ static tw_status visit_pages(tw_store *store, url prefix, bool may_vanish, page_
         page current = {.bucket = prefix.bucket};
         status = read_page(&p, store, &found, &objects, &current, error);
         if (status != TW_OK || current.count == 0) {
-            status = status == TW_NOT_FOUND && may_vanish ? TW_OK : status;
             break;
         }
         status = visit(context, &current, error);
@@ -155,13 +161,19 @@ tw_status list_pages(tw_store *store, url prefix, page_fn *visit, void *context,
     return visit_pages(store, prefix, false, visit, context, error);
 }
 
+tw_status list_pages_if_any(tw_store *store, url prefix, page_fn *visit, void *context,
+                            tw_error *error)
+{
+    return visit_pages(store, prefix, true, visit, context, error);
+}
+
 tw_status list_all_pages(tw_store *store, page_fn *visit, void *context, tw_error *error)
 {
     buffer buckets = {0};
     tw_status status = store_buckets(store, &buckets, error);
     for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(buckets, bucket_info); i++) {
         url all = {slice_of(BUFFER_ITEMS(buckets, bucket_info)[i].name), slice_of("")};
-        status = visit_pages(store, all, true, visit, context, error);
+        status = list_pages_if_any(store, all, visit, context, error);
     }
     buffer_free(&buckets);
     return status;

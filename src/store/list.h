@@ -21,5 +21,9 @@ typedef tw_status page_fn(void *context, page *p, tw_error *error);
 /* Visits the keys with a prefix a page at a time, with no transaction open during a visit. */
 tw_status list_pages(tw_store *store, url prefix, page_fn *visit, void *context, tw_error *error);
 
+/* The same, but a missing bucket counts as an empty one. */
+tw_status list_pages_if_any(tw_store *store, url prefix, page_fn *visit, void *context,
+                            tw_error *error);
+
 /* The same, over every bucket. */
 tw_status list_all_pages(tw_store *store, page_fn *visit, void *context, tw_error *error);

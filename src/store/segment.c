@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "store/cached.h"
 #include "store/locks.h"
+#include "store/reserve.h"
 #include "store/shared.h"
 
 #include <errno.h>
@@ -66,6 +67,15 @@ static tw_status fail_segment(const tw_store *store, uint32_t id, int code, cons
 }
 
 /* ---- Reading ---- */
+
+tw_status segment_stat(const tw_store *store, uint32_t id, struct stat *info, tw_error *error)
+{
+    char path[SEGMENT_PATH_BYTES];
+    segment_path(id, path);
+    return fstatat(store->folder_fd, path, info, 0) == 0
+               ? TW_OK
+               : fail_errno(error, errno, "%s/%s", store->folder, path);
+}
 
 static tw_status open_checked(const tw_store *store, uint32_t id, int *fd, bool *sound,
                               tw_error *error)
@@ -130,6 +140,7 @@ typedef struct frame_walk {
     uint64_t file_size;
     uint64_t damaged_at; /* the first damaged frame, or 0 */
     buffer directory;
+    buffer *spans; /* or NULL */
 } frame_walk;
 
 /* Reads the frame at `*at` and moves on. A damaged directory reads as an empty one. */
@@ -155,14 +166,18 @@ static bool next_frame(frame_walk *walk, uint64_t *at)
         walk->damaged_at = walk->damaged_at ? walk->damaged_at : *at;
         buffer_clear(&walk->directory);
     }
+    if (walk->spans) {
+        file_span spans[] = {{*at, sizeof frame}, {start, frame.directory_size}};
+        buffer_append(walk->spans, spans, sizeof spans);
+    }
     *at = frame_after(start + frame.directory_size);
     return sound && walk->code == 0;
 }
 
-tw_status segment_walk(const tw_store *store, uint32_t id, directory_fn *visit, void *context,
-                       tw_error *error)
+static tw_status walk_frames(const tw_store *store, uint32_t id, directory_fn *visit, void *context,
+                             buffer *spans, tw_error *error)
 {
-    frame_walk walk = {.fd = -1};
+    frame_walk walk = {.fd = -1, .spans = spans};
     bool sound = false;
     TRY(open_checked(store, id, &walk.fd, &sound, error));
     struct stat info = {0};
@@ -190,7 +205,37 @@ tw_status segment_walk(const tw_store *store, uint32_t id, directory_fn *visit, 
     return TW_OK;
 }
 
+tw_status segment_walk(const tw_store *store, uint32_t id, directory_fn *visit, void *context,
+                       tw_error *error)
+{
+    return walk_frames(store, id, visit, context, NULL, error);
+}
+
+tw_status segment_description_spans(const tw_store *store, uint32_t id, buffer *spans,
+                                    tw_error *error)
+{
+    buffer_append(spans, &(file_span){0, sizeof(segment_header)}, sizeof(file_span));
+    return walk_frames(store, id, NULL, NULL, spans, error);
+}
+
 /* ---- Writing ---- */
+
+/* A catalog from a backup does not know the latest files. A row would make one of them seem dead.
+ */
+static tw_status register_unused_id(const tw_store *store, catalog *c, uint32_t *id,
+                                    tw_error *error)
+{
+    for (;;) {
+        *id = 0;
+        TRY(catalog_add_segment(c, id, error));
+        tw_error cause;
+        tw_status status = segment_stat(store, *id, &(struct stat){0}, &cause);
+        if (status != TW_OK) {
+            return status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
+        }
+        TRY(catalog_drop_segment(c, *id, error));
+    }
+}
 
 static tw_status take_id(tw_store *store, int locks_fd, uint32_t *id, tw_error *error)
 {
@@ -199,10 +244,14 @@ static tw_status take_id(tw_store *store, int locks_fd, uint32_t *id, tw_error *
         io_make_folder(store->folder_fd, SEGMENTS_NAME);
         return lock_shared(locks_fd, LOCK_WRITING(*id), 1, error);
     }
+    int code = reserve_fill(store->folder);
+    if (code != 0) {
+        return fail_errno(error, code, "%s", store->folder);
+    }
     /* The lock comes before the commit, so compaction never sees the row without it. */
     catalog *c = NULL;
     TRY(store_begin(store, true, &c, error));
-    tw_status status = catalog_add_segment(c, id, error);
+    tw_status status = register_unused_id(store, c, id, error);
     if (status == TW_OK) {
         status = lock_shared(locks_fd, LOCK_WRITING(*id), 1, error);
     }

@@ -9,6 +9,8 @@
 
 #include "store/store.h"
 
+#include <sys/stat.h>
+
 #define SEGMENT_VERSION 1
 #define SEGMENT_PATH_BYTES 32
 
@@ -26,6 +28,13 @@ static inline uint64_t extent_alignment(uint64_t size)
     return size >= MIB ? DIRECT_ALIGN : 16;
 }
 
+/* At most this much of a segment goes to an extent and its entry in a directory. */
+static inline uint64_t extent_footprint(const extent *e, slice bucket, const object *o)
+{
+    uint64_t entry = bucket.size + o->key.size + o->record.size + 8;
+    return e->size + extent_table_bytes(e->size) + extent_alignment(e->size) + entry;
+}
+
 /* Opens a segment for reading. Only a sound header of a newer version is refused: the objects
  * have their own checksums. */
 tw_status segment_open(const tw_store *store, uint32_t id, int *fd, tw_error *error);
@@ -36,6 +45,13 @@ typedef tw_status directory_fn(void *context, slice bucket, const object *o, tw_
  * header it cannot; either way it ends with TW_CORRUPT. `visit` may be NULL. */
 tw_status segment_walk(const tw_store *store, uint32_t id, directory_fn *visit, void *context,
                        tw_error *error);
+
+/* Appends a file_span for the header, and for each frame's header and directory. */
+tw_status segment_description_spans(const tw_store *store, uint32_t id, buffer *spans,
+                                    tw_error *error);
+
+/* Of the file in the store's folder. TW_NOT_FOUND if there is none. */
+tw_status segment_stat(const tw_store *store, uint32_t id, struct stat *info, tw_error *error);
 
 /* A segment that is being written. */
 typedef struct segment {

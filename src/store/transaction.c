@@ -5,6 +5,7 @@
 #include "store/locks.h"
 #include "store/log.h"
 #include "store/placing.h"
+#include "store/quarantine.h"
 
 /* Longer than SQLite sleeps between two tries for its lock. */
 #define YIELD_MS 150
@@ -169,6 +170,9 @@ tw_status transaction_delete(transaction *t, const bucket_info *bucket, slice ke
 {
     TRY(check_ready(t, false, error));
     tw_status status = catalog_delete(t->catalog, bucket->id, key, (slice){0}, error);
+    if (status == TW_OK) {
+        status = quarantine_forget(t->catalog, (url){slice_of(bucket->name), key}, error);
+    }
     return transaction_guard(t, status, error);
 }
 
@@ -183,8 +187,11 @@ tw_status transaction_drop_bucket(transaction *t, slice name, bool *dropped, tw_
 {
     TRY(check_ready(t, false, error));
     TRY(transaction_guard(t, catalog_drop_bucket_if_empty(t->catalog, name, error), error));
-    *dropped = catalog_find_bucket(t->catalog, name, &(int64_t){0}, NULL) == TW_NOT_FOUND;
-    return TW_OK;
+    tw_error cause;
+    tw_status status = catalog_find_bucket(t->catalog, name, &(int64_t){0}, &cause);
+    *dropped = status == TW_NOT_FOUND;
+    return status == TW_OK || *dropped ? TW_OK
+                                       : transaction_guard(t, error_copy(error, &cause), &cause);
 }
 
 static tw_status place_segment(transaction *t, tw_error *error)

@@ -41,6 +41,7 @@ tw_status transaction_place(transaction *t, slice arrived, tw_error *error);
 tw_status transaction_put(transaction *t, const bucket_info *bucket, slice key, slice extents,
                           const object_facts *facts, tw_error *error);
 
+/* Deletes the key from the quarantine too. */
 tw_status transaction_delete(transaction *t, const bucket_info *bucket, slice key, tw_error *error);
 
 /* Creates the bucket unless it is there. */

@@ -19,7 +19,7 @@ static check_result check(bool repair, uint64_t objects, uint64_t problems)
 {
     task t = {0};
     check_result result;
-    assert_ok(store_check(fx.folder, repair, &t, &result, &fx.error));
+    assert_ok(store_check(fx.folder, repair ? CHECK_REPAIR : CHECK_ONLY, &t, &result, &fx.error));
     assert_int_equal(t.objects, objects);
     assert_int_equal(t.problems, problems);
     return result;

@@ -138,6 +138,10 @@ INTERPOSED int ftruncate64(int fd, off_t size)
 
 INTERPOSED int fallocate(int fd, int mode, off_t offset, off_t size)
 {
+    /* This only sets blocks aside, so no file reads differently afterwards. */
+    if (mode == FALLOC_FL_KEEP_SIZE) {
+        return (int)syscall(SYS_fallocate, fd, mode, offset, size);
+    }
     slice zeros = {NULL, mode & FALLOC_FL_PUNCH_HOLE ? (size_t)size : 0};
     return record(CALL_WRITE, fd, offset, zeros)
                ? (int)syscall(SYS_fallocate, fd, mode, offset, size)
