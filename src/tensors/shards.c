@@ -1,9 +1,11 @@
 /* Which files of a folder are the model. The first rule that fits decides, the first two as in
  * Hugging Face's libraries: model.safetensors; those that model.safetensors.index.json names; those
  * that the only index names; all safetensors files. */
+#include "base/links.h"
 #include "base/text.h"
 #include "tensors/tensors.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -166,6 +168,26 @@ static tw_status add_all(finder *f, bool whole_folder, tw_error *error)
     return TW_OK;
 }
 
+/* A listing passes over links that lead nowhere. With no index to say that a file is missing, the
+ * rest would be taken for the whole model. */
+static tw_status check_links(finder *f, tw_error *error)
+{
+    DIR *folder = opendir(f->address);
+    if (!folder) {
+        return TW_OK; /* it has been listed, so the address is no path */
+    }
+    tw_status status = TW_OK;
+    for (const struct dirent *entry; status == TW_OK && (entry = readdir(folder));) {
+        if (is_wanted(f, slice_of(entry->d_name)) && !json_object_get(f->listed, entry->d_name)) {
+            char path[PATH_MAX];
+            snprintf(path, sizeof path, "%s/%s", f->address, entry->d_name);
+            status = path_check_links(path, error);
+        }
+    }
+    closedir(folder);
+    return status;
+}
+
 static tw_status choose(finder *f, tw_error *error)
 {
     const dataset *d = f->tensors->objects->dataset;
@@ -189,7 +211,11 @@ static tw_status choose(finder *f, tw_error *error)
         }
         index_name = ends_with(slice_of(name), ".json") ? name : index_name;
     }
-    return index_name ? follow_index(f, index_name, error) : add_all(f, true, error);
+    if (index_name) {
+        return follow_index(f, index_name, error);
+    }
+    TRY(check_links(f, error));
+    return add_all(f, true, error);
 }
 
 static tw_status list(finder *f, tw_transfer *transfer, const char *folder, tw_error *error)

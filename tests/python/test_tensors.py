@@ -235,6 +235,13 @@ def test_a_missing_shard(tmp_path, index):
         assert list(load(tmp_path, names="w[23]*")) == ["w2", "w3"]
 
 
+def test_a_file_behind_a_dangling_link_is_not_left_out(tmp_path):
+    tw.save({"a": np.ones(1)}, tmp_path / "a.safetensors")
+    (tmp_path / "b.safetensors").symlink_to("unmounted/b")
+    with pytest.raises(OSError, match=r"b\.safetensors is a link to unmounted/b"):
+        load(tmp_path)
+
+
 def test_folders_that_are_not_one_model(tmp_path):
     (tmp_path / "pytorch_model.bin").write_bytes(b"PK\3\4")
     with pytest.raises(FileNotFoundError, match=r"there is no \.safetensors file here"):

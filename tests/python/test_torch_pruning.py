@@ -138,6 +138,7 @@ def test_in_doubt_only_a_load_shows_that_a_run_goes_on(tmp_path, names, lineage)
         "step{}-seed1 step{}-seed2",
         "lr0.1-step{} lr0.01-step{}",
         "step{}-lr1e-4 step{}-lr3e-4",
+        "step{}-dropout0.1 step{}-dropout0.2",
         "run1-{} run2-{}",
         "1-epoch{} 2-epoch{}",
         "llama-7b-{} llama-13b-{}",

@@ -28,7 +28,8 @@ _METRICS = _words("""loss acc accuracy ppl perplexity bleu rouge wer cer auc map
     psnr mse mae rmse error err reward score metric val""")
 _SETTINGS = _words("""seed run lr trial fold exp experiment job task rank worker node gpu version v
     id config cfg variant split shard stage sweep try attempt rep replica bs batch size dim width
-    depth layers heads wd""")
+    depth layers heads wd decay rate ratio dropout drop temp temperature momentum alpha beta gamma
+    lambda eps clip warmup scale""")
 
 _DATE = r"20[2-9]\d[-_.]?(?:0[1-9]|1[0-2])[-_.]?(?:0[1-9]|[12]\d|3[01])"
 _TIME = r"[-_T ]?\d\d[-_:.]?\d\d[-_:.]?\d\d|[-_T ]\d\d[-_:.]\d\d|T\d{4}"
