@@ -367,6 +367,15 @@ TW_API tw_status tw_loader_open(const char *url, const tw_loader_options *option
 TW_API uint64_t tw_loader_samples(const tw_loader *loader);
 TW_API uint64_t tw_loader_batches(const tw_loader *loader);
 
+/* What a user should be told about the samples: files that were left out, and labels that may
+ * mislead. NULL if there is nothing. Loading a state may add to it, which ends the text's life. */
+TW_API const char *tw_loader_warning(const tw_loader *loader);
+
+/* For a job that learns its ranks after the loader has opened. If an epoch is under way or was
+ * loaded, its unread samples are divided among the new ranks. */
+TW_API tw_status tw_loader_set_ranks(tw_loader *loader, uint32_t rank, uint32_t world_size,
+                                     tw_error *error);
+
 /* Starts prefetching an epoch, and abandons the one before. */
 TW_API void tw_loader_start(tw_loader *loader, uint64_t epoch);
 

@@ -130,6 +130,27 @@ static PyObject *loader_class_name(loader_object *self, PyObject *label)
                : NULL;
 }
 
+static PyObject *loader_warning(loader_object *self, PyObject *unused)
+{
+    return is_usable(self) ? name_to_text(tw_loader_warning(self->loader)) : NULL;
+}
+
+static PyObject *loader_set_ranks(loader_object *self, PyObject *arguments)
+{
+    uint32_t rank = 0;
+    uint32_t world_size = 0;
+    if (!PyArg_ParseTuple(arguments, "II", &rank, &world_size) || !is_usable(self)) {
+        return NULL;
+    }
+    tw_error error;
+    self->busy = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    tw_status status = tw_loader_set_ranks(self->loader, rank, world_size, &error);
+    PyEval_RestoreThread(thread);
+    self->busy = false;
+    return outcome_of(status, &error);
+}
+
 static PyObject *loader_save_state(loader_object *self, PyObject *epoch)
 {
     uint64_t number = PyLong_AsUnsignedLongLong(epoch);
@@ -169,6 +190,8 @@ static PyMethodDef loader_methods[] = {
     {"next", (PyCFunction)loader_next, METH_O, NULL},
     {"batches", (PyCFunction)loader_batches, METH_NOARGS, NULL},
     {"class_name", (PyCFunction)loader_class_name, METH_O, NULL},
+    {"warning", (PyCFunction)loader_warning, METH_NOARGS, NULL},
+    {"set_ranks", (PyCFunction)loader_set_ranks, METH_VARARGS, NULL},
     {"save_state", (PyCFunction)loader_save_state, METH_O, NULL},
     {"load_state", (PyCFunction)loader_load_state, METH_O, NULL},
     {"stats", (PyCFunction)loader_stats, METH_NOARGS, NULL},

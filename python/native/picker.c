@@ -121,6 +121,11 @@ static PyObject *picker_class_name(picker_object *self, PyObject *label)
     return name_to_text(samples_class(&self->picker.samples, (uint32_t)PyLong_AsLong(label)));
 }
 
+static PyObject *picker_warning(picker_object *self, PyObject *unused)
+{
+    return name_to_text(samples_warning(&self->picker.samples));
+}
+
 static PyObject *picker_identity(picker_object *self, PyObject *unused)
 {
     const samples *s = &self->picker.samples;
@@ -142,6 +147,7 @@ static PyMethodDef picker_methods[] = {
     {"pick", (PyCFunction)picker_pick, METH_O, NULL},
     {"key", (PyCFunction)picker_key, METH_O, NULL},
     {"class_name", (PyCFunction)picker_class_name, METH_O, NULL},
+    {"warning", (PyCFunction)picker_warning, METH_NOARGS, NULL},
     {"identity", (PyCFunction)picker_identity, METH_NOARGS, NULL},
     {"listing", (PyCFunction)picker_listing, METH_NOARGS, NULL},
     {0},

@@ -1,6 +1,7 @@
 import operator
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -37,6 +38,8 @@ class Dataset:
         self._listing = b""
         self._locks: dict[int, threading.Lock] = {}
         self.classes = _arguments.classes(self._picker.class_name)
+        if warning := self._picker.warning():
+            warnings.warn(f"{os.fsdecode(url)}: {warning}", RuntimeWarning, stacklevel=2)
 
     def __len__(self) -> int:
         return self._identity[0]

@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from tensorwell._arguments import Address, whole
 from tensorwell._batch import Batch
 from tensorwell._decode import Arrays, Images, find_nvjpeg
 from tensorwell._errors import InvalidError
+from tensorwell._ranks import Ranks
 
 # To the values of tw_shuffle.
 _SHUFFLES = {True: 0, "exact": 0, "blocks": 1, False: 2, "none": 2}
@@ -23,8 +25,8 @@ class Loader:
     Args:
         shuffle: True for an exact permutation, "blocks" for data that is cold or larger than
             memory, False for key order.
-        rank, world_size: This process's share. By default torch.distributed's, if it is
-            initialised.
+        rank, world_size: This process's share. By default torch.distributed's, also if its
+            process group starts after the loader is made.
         device: "cuda", "cuda:N" or "cpu".
         framework: The arrays' kind: "torch", "numpy" or "dlpack".
         decode: `Images` or `Arrays`. By default samples are bytes.
@@ -72,6 +74,8 @@ class Loader:
             find_nvjpeg()
         source = _arguments.source(url, store, glob, fields, cache_dir, cache_size)
         self._field_names = source.fields
+        self._url = os.fsdecode(url)
+        self._ranks = Ranks(rank, world_size)
         self._native = _native.Loader(
             source,
             decode._native() if isinstance(decode, Images) else None,
@@ -83,7 +87,7 @@ class Loader:
             _SHUFFLES[shuffle],
             whole("seed", seed, -(2**63), 64),
             drop_last,
-            *_arguments.ranks(rank, world_size),
+            *self._ranks.current,
         )
         self._batches = self._native.batches()
         self._final_stats: dict[str, Any] | None = None
@@ -95,9 +99,27 @@ class Loader:
         # A missing nvJPEG, or a cache with no room, would otherwise show only as a slow run.
         if stats["fallbacks"] and (isinstance(decode, Images) or stats["s3"]["requests"]):
             warnings.warn(stats["fallback_reason"], RuntimeWarning, stacklevel=2)
+        self._warning: str | None = None
+        self._warn()
+
+    def _warn(self) -> None:
+        if (warning := self._native.warning()) != self._warning:
+            self._warning = warning
+            warnings.warn(f"{self._url}: {warning}", RuntimeWarning, stacklevel=3)
+
+    def _settle_ranks(self, *, for_use: bool) -> None:
+        if self._final_state:
+            return
+        if (ranks := self._ranks.update()) != self._ranks.current:
+            self._native.set_ranks(*ranks)
+            self._ranks.current = ranks
+            self._batches = self._native.batches()
+        if for_use:
+            self._ranks.use()
 
     def __len__(self) -> int:
         """The batches in a whole epoch of this rank."""
+        self._settle_ranks(for_use=True)
         return self._batches
 
     @functools.cached_property
@@ -115,6 +137,7 @@ class Loader:
         self._epoch = self._state_epoch = whole("epoch", epoch, 0, 63)
 
     def __iter__(self) -> Iterator[Batch]:
+        self._settle_ranks(for_use=True)
         self._native.start(self._epoch)
         self._state_epoch = self._epoch
         self._epoch += 1
@@ -139,8 +162,10 @@ class Loader:
 
         Raises ValueError if the dataset, the seed or the shuffle has changed.
         """
+        self._settle_ranks(for_use=False)
         self.set_epoch(self._native.load_state(json.dumps(state, default=repr)))
         self._iterations += 1
+        self._warn()
 
     def stats(self) -> dict[str, Any]:
         """Totals since the loader opened: rate, CPU time, waiting, and the bytes of each path."""

@@ -150,6 +150,9 @@ static int run_feed(const arguments *given)
     if (tw_loader_open(given->words[0], &options, &loader, &error) != TW_OK) {
         return cli_fail(&error);
     }
+    if (tw_loader_warning(loader)) {
+        cli_say(tw_loader_warning(loader));
+    }
     task *t = progress_start("samples");
     feed_steps steps = {.price_per_hour = price_per_hour};
     tw_status status = TW_OK;

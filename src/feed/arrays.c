@@ -1,5 +1,6 @@
 #include "feed/arrays.h"
 
+#include "feed/headers.h"
 #include "feed/names.h"
 
 #include <inttypes.h>
@@ -7,6 +8,9 @@
 /* No mistake in a dtype or a shape makes a lone sample look like this many. */
 #define AUTO_CUT_SAMPLES 16
 #define HEADERS_AT_ONCE 256
+
+/* Token files seldom end with a whole sample. Losing less than a part in this many is usual. */
+#define USUAL_TAIL_PARTS 100
 
 typedef struct start {
     uint64_t sample;
@@ -17,8 +21,10 @@ typedef struct opener {
     arrays *arrays;
     const tw_arrays_options *options;
     const dataset *dataset;
+    notes *notes;
     puller puller;
     buffer headers;
+    uint64_t tail_bytes;
 } opener;
 
 tw_status arrays_check_options(const tw_arrays_options *options, tw_error *error)
@@ -97,34 +103,98 @@ static size_t start_bytes(const dataset *d, uint64_t object)
     return MIN(dataset_sample_bytes(d, object), NPY_HEADER_MAX_BYTES);
 }
 
-static tw_status read_header(opener *o, uint64_t object, uint64_t *header_bytes, tw_error *error)
+/* Reads the starts of up to HEADERS_AT_ONCE objects, `step` apart. */
+static tw_status read_starts(opener *o, uint64_t first, uint64_t step, tw_error *error)
 {
-    arrays *a = o->arrays;
     const dataset *d = o->dataset;
-    if (object % HEADERS_AT_ONCE == 0) {
-        for (uint64_t i = object; i < MIN(object + HEADERS_AT_ONCE, d->count); i++) {
-            uintptr_t target = (uintptr_t)o->headers.data + (i - object) * NPY_HEADER_MAX_BYTES;
-            TRY(slicer_add_ranges(&a->slicer, i, 0, start_bytes(d, i), target, &o->puller.ranges,
-                                  error));
-        }
-        TRY(puller_run(&o->puller, error));
+    for (uint64_t i = 0, object = first; i < HEADERS_AT_ONCE && object < d->count;
+         i++, object += step) {
+        uintptr_t target = (uintptr_t)o->headers.data + i * NPY_HEADER_MAX_BYTES;
+        TRY(slicer_add_ranges(&o->arrays->slicer, object, 0, start_bytes(d, object), target,
+                              &o->puller.ranges, error));
     }
-    slice text = {o->headers.data + object % HEADERS_AT_ONCE * NPY_HEADER_MAX_BYTES,
-                  start_bytes(d, object)};
+    return puller_run(&o->puller, error);
+}
+
+static slice start_of(const opener *o, uint64_t place, uint64_t object)
+{
+    return (slice){o->headers.data + place * NPY_HEADER_MAX_BYTES, start_bytes(o->dataset, object)};
+}
+
+/* Raw objects may be very many, so this looks at some that are spread evenly. */
+static tw_status find_any_header(opener *o, bool *found, tw_error *error)
+{
+    const dataset *d = o->dataset;
+    uint64_t step = divide_up(d->count, HEADERS_AT_ONCE);
+    TRY(read_starts(o, 0, step, error));
+    for (uint64_t object = 0; object < d->count && !*found; object += step) {
+        slice text = start_of(o, object / step, object);
+        *found =
+            npy_has_magic(text) || header_recognize(text, dataset_sample_bytes(d, object)).format;
+    }
+    return TW_OK;
+}
+
+static void note_object(const dataset *d, uint64_t object, tally *n)
+{
+    char key[TW_KEY_BYTES];
+    bool named = n->count == 0 && keys_get(d->keys, object, key, NULL) == TW_OK;
+    note_add(n, 1, slice_of(named ? key + d->base_size : ""));
+}
+
+static tw_status measure_npy_header(const arrays *a, slice text, uint64_t size,
+                                    uint64_t *header_bytes, tw_error *error)
+{
     array_type whole;
-    tw_status status = npy_parse(text, &whole, header_bytes, error);
-    if (status == TW_OK && !can_cut(&whole, &a->type) && !array_equal(&whole, &a->type)) {
-        status = fail_other(&whole, &a->type, error);
+    TRY(npy_parse(text, &whole, header_bytes, error));
+    if (!can_cut(&whole, &a->type) && !array_equal(&whole, &a->type)) {
+        return fail_other(&whole, &a->type, error);
     }
-    if (status == TW_OK && array_bytes(&whole) != dataset_sample_bytes(d, object) - *header_bytes) {
-        status = fail(error, TW_CORRUPT, "the file's size is not what its .npy header says");
+    if (array_bytes(&whole) != size - *header_bytes) {
+        return fail(error, TW_CORRUPT, "the file's size is not what its .npy header says");
     }
-    return dataset_blame(d, object, status, error);
+    return TW_OK;
+}
+
+static tw_status measure_header(opener *o, uint64_t object, uint64_t *header_bytes, tw_error *error)
+{
+    const arrays *a = o->arrays;
+    slice text = start_of(o, object % HEADERS_AT_ONCE, object);
+    uint64_t size = dataset_sample_bytes(o->dataset, object);
+    if (a->has_headers || npy_has_magic(text)) {
+        return measure_npy_header(a, text, size, header_bytes, error);
+    }
+    file_header h = header_recognize(text, size);
+    if (!h.format) {
+        return TW_OK;
+    }
+    /* Any file is a run of bytes. */
+    if (h.is_foreign && a->type.dtype->bytes == 1) {
+        note_object(o->dataset, object, &o->notes->of[NOTE_FOREIGN_HEADER]);
+        return TW_OK;
+    }
+    if (h.is_foreign) {
+        return fail(error, TW_INVALID,
+                    "its header shows that this is not raw %s, but %s; leave it out with a glob, "
+                    "or save its array as .npy",
+                    a->type.dtype->name, h.format);
+    }
+    if (h.element_bytes == 0) {
+        return fail(error, TW_CORRUPT, "the file's size is not what its %s header says", h.format);
+    }
+    if (h.element_bytes != a->type.dtype->bytes) {
+        return fail(error, TW_INVALID,
+                    "its %s header says that a token has %u bytes, but the dtype is %s; use uint%u",
+                    h.format, h.element_bytes, a->type.dtype->name, 8 * h.element_bytes);
+    }
+    *header_bytes = h.bytes;
+    return TW_OK;
 }
 
 /* An index or a README among raw shards would pass for tokens. Shards may end in a number. */
-static tw_status check_kinds(const dataset *d, tw_error *error)
+static tw_status check_kinds(const opener *o, tw_error *error)
 {
+    const dataset *d = o->dataset;
     char names[2][TW_KEY_BYTES];
     for (uint64_t i = 0; i < d->count; i++) {
         TRY(keys_get(d->keys, i, names[i > 0], error));
@@ -133,13 +203,36 @@ static tw_status check_kinds(const dataset *d, tw_error *error)
         bool numbers = first.size > 0 && other.size > 0 &&
                        strspn(first.data, "0123456789") == first.size &&
                        strspn(other.data, "0123456789") == other.size;
-        if (!numbers && !slice_equal(first, other)) {
+        if (numbers || slice_equal(first, other)) {
+            continue;
+        }
+        if (d->patterns.size == 0) {
             return fail(error, TW_INVALID,
                         "%s and %s are of different kinds; choose the samples' with a glob, like "
                         "\"*.bin\"",
                         names[0], names[1]);
         }
+        note_object(d, i, &o->notes->of[NOTE_MIXED_ENDINGS]);
     }
+    return TW_OK;
+}
+
+static tw_status cut_object(opener *o, uint64_t object, uint64_t offset, tw_error *error)
+{
+    arrays *a = o->arrays;
+    uint64_t bytes = dataset_sample_bytes(o->dataset, object) - offset;
+    if (bytes % a->type.dtype->bytes != 0) {
+        return fail(error, TW_CORRUPT, "its %" PRIu64 " bytes are no whole number of %s", bytes,
+                    a->type.dtype->name);
+    }
+    if (bytes % a->sample_bytes != 0) {
+        note_kind kind = bytes < a->sample_bytes ? NOTE_TOO_SHORT : NOTE_TAIL;
+        note_object(o->dataset, object, &o->notes->of[kind]);
+        o->tail_bytes += bytes % a->sample_bytes;
+    }
+    buffer_append(&a->starts, &(start){a->count, offset}, sizeof(start));
+    a->count += bytes / a->sample_bytes;
+    a->skipped_bytes += a->has_headers ? 0 : offset;
     return TW_OK;
 }
 
@@ -147,29 +240,41 @@ static tw_status cut_objects(opener *o, tw_error *error)
 {
     arrays *a = o->arrays;
     const dataset *d = o->dataset;
-    TRY(a->has_headers || d->patterns.size > 0 ? TW_OK : check_kinds(d, error));
     a->slicer.dataset = d;
     for (uint64_t i = 0; i < d->count; i++) {
         TRY(slicer_add_object(&a->slicer, i, true, error));
     }
+    bool any_header = a->has_headers;
+    if (!a->has_headers) {
+        TRY(check_kinds(o, error));
+    }
+    if (!a->has_headers && d->count > 1) {
+        TRY(find_any_header(o, &any_header, error));
+    }
+    /* The first object's start is in hand already. */
+    any_header |= d->count == 1;
     for (uint64_t i = 0; i < d->count; i++) {
-        start s = {a->count, 0};
-        TRY(a->has_headers ? read_header(o, i, &s.offset, error) : TW_OK);
-        uint64_t bytes = dataset_sample_bytes(d, i) - s.offset;
-        if (bytes % a->type.dtype->bytes != 0) {
-            error_set(error, TW_CORRUPT, "its %" PRIu64 " bytes are no whole number of %s", bytes,
-                      a->type.dtype->name);
-            return dataset_blame(d, i, TW_CORRUPT, error);
+        uint64_t offset = 0;
+        if (any_header && d->count > 1 && i % HEADERS_AT_ONCE == 0) {
+            TRY(read_starts(o, i, 1, error));
         }
-        a->count += bytes / a->sample_bytes;
-        buffer_append(&a->starts, &s, sizeof s);
+        if (any_header) {
+            TRY(dataset_blame(d, i, measure_header(o, i, &offset, error), error));
+        }
+        TRY(dataset_blame(d, i, cut_object(o, i, offset, error), error));
     }
     buffer_append(&a->starts, &(start){a->count, 0}, sizeof(start));
-    TRY(a->starts.failed ? fail_memory(error) : TW_OK);
+    if (a->starts.failed) {
+        return fail_memory(error);
+    }
     if (a->count == 0 || a->count > DATASET_SAMPLES_MAX) {
         return fail(error, TW_INVALID,
                     "the objects hold %" PRIu64 " samples of %" PRIu64 " bytes; expected 1 to %u",
                     a->count, a->sample_bytes, DATASET_SAMPLES_MAX);
+    }
+    /* Bytes left over from records of several sides are a sign of a header, or a wrong shape. */
+    if (a->type.rank == 1 && o->tail_bytes <= d->bytes / USUAL_TAIL_PARTS) {
+        o->notes->of[NOTE_TAIL].count = 0;
     }
     return TW_OK;
 }
@@ -215,14 +320,18 @@ static tw_status open_with(opener *o, const uint32_t *members, size_t stride, ui
     for (uint64_t i = 0; i < count; i++) {
         TRY(check_size(o, members ? members[i * stride] : i, error));
     }
+    if (d->count == 1 && !o->options->shape && o->options->split == TW_SPLIT_AUTO &&
+        o->arrays->type.rank > 0) {
+        note_object(d, 0, &o->notes->of[NOTE_NOT_SPLIT]);
+    }
     return TW_OK;
 }
 
 tw_status arrays_open(arrays *a, const tw_arrays_options *options, const dataset *d,
                       const uint32_t *members, size_t stride, uint64_t count, interrupter stop,
-                      tw_error *error)
+                      notes *n, tw_error *error)
 {
-    opener o = {a, options, d};
+    opener o = {a, options, d, n};
     tw_status status = puller_open(&o.puller, d, stop, error);
     status = status == TW_OK ? open_with(&o, members, stride, count, error) : status;
     puller_close(&o.puller);

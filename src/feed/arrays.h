@@ -4,6 +4,7 @@
  * travel with each batch and are checked then. */
 #pragma once
 
+#include "feed/notes.h"
 #include "feed/npy.h"
 #include "transfer/puller.h"
 
@@ -11,12 +12,13 @@
 typedef struct arrays {
     array_type type; /* of one sample */
     uint64_t sample_bytes;
-    bool has_headers;
+    bool has_headers; /* the first object is a .npy file, so all must be */
     bool is_cut;
 
     /* If it is cut. */
     uint64_t count;
-    buffer starts; /* each object's first sample, and where in it that lies */
+    buffer starts;          /* each object's first sample, and where in it that lies */
+    uint64_t skipped_bytes; /* of headers, if `has_headers` is false */
     slicer slicer;
 } arrays;
 
@@ -26,7 +28,7 @@ tw_status arrays_check_options(const tw_arrays_options *options, tw_error *error
 /* `members` names the arrays among the objects, `stride` apart; NULL if all are. */
 tw_status arrays_open(arrays *a, const tw_arrays_options *options, const dataset *d,
                       const uint32_t *members, size_t stride, uint64_t count, interrupter stop,
-                      tw_error *error);
+                      notes *n, tw_error *error);
 void arrays_close(arrays *a);
 
 /* If it is cut. Gives the object, and the samples in it from this one on. */

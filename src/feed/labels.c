@@ -1,5 +1,7 @@
 #include "feed/labels.h"
 
+#include "feed/names.h"
+
 #include <stdlib.h>
 
 #define GUIDE_ENTRIES_PER_RUN 16
@@ -12,17 +14,30 @@ static const char *name_of(const labels *l, size_t run)
 
 tw_status labels_add(labels *l, slice name, tw_error *error)
 {
-    const char *slash = memchr(name.data, '/', name.size);
-    slice folder = {name.data, slash ? (size_t)(slash - name.data) : 0};
+    slice folder = name_folder(name);
     size_t runs = BUFFER_COUNT(l->runs, label_run);
     if (runs == 0 || !slice_equal(folder, slice_of(name_of(l, runs - 1)))) {
-        buffer_append(&l->runs, &(label_run){l->samples, -1}, sizeof(label_run));
+        buffer_append(&l->runs, &(label_run){l->samples, LABEL_NO_FOLDER}, sizeof(label_run));
         buffer_append(&l->starts, &l->names.size, sizeof(size_t));
         buffer_append(&l->names, folder.data, folder.size);
         buffer_append(&l->names, "", 1);
     }
     l->samples++;
     return l->runs.failed || l->starts.failed || l->names.failed ? fail_memory(error) : TW_OK;
+}
+
+void labels_keep_used(labels *l, const uint32_t *objects, size_t stride, size_t count)
+{
+    label_run *runs = BUFFER_ITEMS(l->runs, label_run);
+    size_t run_count = BUFFER_COUNT(l->runs, label_run);
+    for (size_t run = 0, sample = 0; run < run_count; run++) {
+        uint32_t end = run + 1 < run_count ? runs[run + 1].first : l->samples;
+        size_t first = sample;
+        while (sample < count && objects[sample * stride] < end) {
+            sample++;
+        }
+        runs[run].label = sample > first ? LABEL_NO_FOLDER : LABEL_UNUSED;
+    }
 }
 
 static int compare_runs(const void *a, const void *b, void *context)
@@ -36,7 +51,7 @@ static tw_status make_guide(labels *l, size_t runs, tw_error *error)
     l->guide_shift = (unsigned)(63 - __builtin_clzll(stride));
     size_t entries = ((l->samples - 1) >> l->guide_shift) + (size_t)1;
     l->guide = calloc(entries, sizeof *l->guide);
-    buffer_append(&l->runs, &(label_run){l->samples, -1}, sizeof(label_run));
+    buffer_append(&l->runs, &(label_run){l->samples, LABEL_UNUSED}, sizeof(label_run));
     if (!l->guide || l->runs.failed) {
         return fail_memory(error);
     }
@@ -63,8 +78,9 @@ tw_status labels_finish(labels *l, tw_error *error)
     }
     qsort_r(sorted, runs, sizeof *sorted, compare_runs, l);
     for (size_t i = 0; i < runs; i++) {
-        if (name_of(l, sorted[i])[0]) {
-            BUFFER_ITEMS(l->runs, label_run)[sorted[i]].label = (int32_t)l->folders++;
+        label_run *run = &BUFFER_ITEMS(l->runs, label_run)[sorted[i]];
+        if (name_of(l, sorted[i])[0] && run->label != LABEL_UNUSED) {
+            run->label = (int32_t)l->folders++;
             buffer_append(&l->classes, &BUFFER_ITEMS(l->starts, size_t)[sorted[i]], sizeof(size_t));
         }
     }

@@ -6,9 +6,12 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#define LABEL_NO_FOLDER (-1)
+#define LABEL_UNUSED (-2) /* of a run whose objects belong to no sample */
+
 typedef struct label_run {
     uint32_t first; /* sample */
-    int32_t label;  /* -1 for samples in no folder */
+    int32_t label;
 } label_run;
 
 /* Starts as zeros. */
@@ -27,6 +30,10 @@ typedef struct labels {
 
 /* Takes each sample's name, in key order. */
 tw_status labels_add(labels *l, slice name, tw_error *error);
+
+/* Where only some objects begin a sample, folders with none of those get no label. `objects` has
+ * them `stride` apart, and their folders are in key order. */
+void labels_keep_used(labels *l, const uint32_t *objects, size_t stride, size_t count);
 
 tw_status labels_finish(labels *l, tw_error *error);
 void labels_free(labels *l);

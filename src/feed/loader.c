@@ -63,6 +63,15 @@ struct tw_loader {
     buffer state;
 };
 
+static tw_status check_rank(uint32_t rank, uint32_t world_size, tw_error *error)
+{
+    if (rank >= world_size) {
+        return fail(error, TW_INVALID, "the rank is %u, but the world size only %u", rank,
+                    world_size);
+    }
+    return TW_OK;
+}
+
 static tw_status read_options(const tw_loader_options *given, tw_loader_options *options,
                               tw_transfer_options *transfer, tw_error *error)
 {
@@ -74,10 +83,7 @@ static tw_status read_options(const tw_loader_options *given, tw_loader_options 
         return fail(error, TW_INVALID, "the batch size is %u, and the limit is %u",
                     options->batch_size, BATCH_SIZE_MAX);
     }
-    if (options->rank >= options->world_size) {
-        return fail(error, TW_INVALID, "the rank is %u, but the world size only %u", options->rank,
-                    options->world_size);
-    }
+    TRY(check_rank(options->rank, options->world_size, error));
     if ((unsigned)options->shuffle > TW_SHUFFLE_NONE) {
         return fail(error, TW_INVALID, "there is no shuffle number %d", (int)options->shuffle);
     }
@@ -262,6 +268,11 @@ const char *tw_loader_class(const tw_loader *loader, uint32_t label)
     return samples_class(&loader->feed.samples, label);
 }
 
+const char *tw_loader_warning(const tw_loader *loader)
+{
+    return samples_warning(&loader->feed.samples);
+}
+
 void tw_loader_start(tw_loader *loader, uint64_t epoch)
 {
     order *o = &loader->feed.order;
@@ -304,6 +315,15 @@ static tw_status fail_forked(tw_error *error)
     return fail(error, TW_INVALID, "a loader does not survive a fork; open one in this process");
 }
 
+static void replace_order(tw_loader *loader, order o)
+{
+    prefetch_stop(&loader->prefetcher);
+    order_free(&loader->feed.order);
+    loader->feed.order = o;
+    loader->feed.route.shared_by_ranks = o.options.world_size > 1;
+    loader->batches_done = o.now.batches_done;
+}
+
 tw_status tw_loader_load_state(tw_loader *loader, const char *state, uint64_t *epoch,
                                tw_error *error)
 {
@@ -315,12 +335,39 @@ tw_status tw_loader_load_state(tw_loader *loader, const char *state, uint64_t *e
         order_free(&loaded);
         return status;
     }
-    prefetch_stop(&loader->prefetcher);
-    order_free(&f->order);
-    f->order = loaded;
+    replace_order(loader, loaded);
     loader->stage = LOADED;
-    loader->batches_done = loaded.now.batches_done;
     *epoch = loaded.epoch;
+    return TW_OK;
+}
+
+tw_status tw_loader_set_ranks(tw_loader *loader, uint32_t rank, uint32_t world_size,
+                              tw_error *error)
+{
+    feed *f = &loader->feed;
+    if (!pool_is_ours(f->pool)) {
+        return fail_forked(error);
+    }
+    TRY(check_rank(rank, world_size, error));
+    order dealt = fresh_order(loader, f->order.epoch);
+    order_set_ranks(&dealt, rank, world_size);
+    if (loader->stage == BETWEEN_EPOCHS) {
+        replace_order(loader, dealt);
+        return TW_OK;
+    }
+    /* The epoch goes on as it would in a new job with these ranks. */
+    buffer state = {0};
+    tw_status status = state_save(&f->samples, &f->order, loader->batches_done, &state, error);
+    status = status == TW_OK ? state_load(&f->samples, &dealt, state.data, error) : status;
+    buffer_free(&state);
+    if (status != TW_OK) {
+        order_free(&dealt);
+        return status;
+    }
+    replace_order(loader, dealt);
+    if (loader->stage == UNDER_WAY) {
+        prefetch_start(&loader->prefetcher);
+    }
     return TW_OK;
 }
 

@@ -5,8 +5,18 @@
 
 #define IMAGE_EXTENSIONS "jpg;jpeg;png;jpe;jfif;bmp;ppm;pgm;tif;tiff;webp"
 
-/* What systems and tools leave beside data: .DS_Store, __MACOSX/, Thumbs.db, a folder's marker. */
-bool name_is_litter(slice name);
+/* What systems and tools leave beside data: .DS_Store, __MACOSX/, Thumbs.db, a folder's marker.
+ * Every hidden name counts. */
+bool name_is_junk(slice name);
+
+/* Junk that is known to be no data, which a hidden name may be. */
+bool name_is_from_tool(slice name);
+
+/* Before the first '/'; empty if there is none. */
+slice name_folder(slice name);
+
+/* After the last '/'. */
+slice name_last_part(slice name);
 
 /* After the last '/' and the last '.'; empty if there is none. */
 slice name_extension(slice name);

@@ -27,7 +27,14 @@ void order_init(order *o, const tw_loader_options *options, uint64_t samples, ui
         o->usual_block_samples = MAX(block_bytes / mean_bytes, 1);
         o->window_batches_max = MAX(window_bytes / mean_bytes / options->batch_size, 1);
     }
-    order_set_epoch(o, 0);
+    order_set_ranks(o, options->rank, options->world_size);
+}
+
+void order_set_ranks(order *o, uint32_t rank, uint32_t world_size)
+{
+    o->options.rank = rank;
+    o->options.world_size = world_size;
+    order_set_epoch(o, o->epoch);
     o->epoch_batches = o->now.batches;
 }
 

@@ -57,6 +57,9 @@ void order_init(order *o, const tw_loader_options *options, uint64_t samples, ui
                 uint64_t window_bytes, uint64_t block_bytes);
 void order_free(order *o);
 
+/* Starts the epoch over. */
+void order_set_ranks(order *o, uint32_t rank, uint32_t world_size);
+
 void order_set_epoch(order *o, uint64_t epoch);
 
 /* Goes on with an epoch after some deals: with the last one itself, if it is the one that our

@@ -1,73 +1,13 @@
 #include "feed/samples.h"
 
 #include "base/options.h"
-#include "feed/names.h"
+#include "feed/selection.h"
 #include "source/remote.h"
 
-/* Pictures that have a .cls beside them take their labels from it. */
-static const char *const labelled_images[] = {IMAGE_EXTENSIONS, "cls", NULL};
-
-typedef struct chooser {
-    samples *samples;
-    const char *extensions; /* NULL for any */
-    bool saw_other;         /* extension */
-    bool saw_label;
-} chooser;
-
-static bool wants(void *context, slice name)
+/* Their folders only sort the files, and nobody trains on those labels. */
+static bool are_tokens(const arrays *a)
 {
-    chooser *c = context;
-    if (name_is_litter(name)) {
-        return false;
-    }
-    if (c->samples->fields.count > 0) {
-        return fields_find(&c->samples->fields, name) >= 0;
-    }
-    if (!c->extensions) {
-        return true;
-    }
-    slice extension = name_extension(name);
-    bool wanted = name_is_among(extension, slice_of(c->extensions));
-    c->saw_label |= wanted && name_is_among(extension, slice_of("cls"));
-    c->saw_other |= !wanted;
-    return wanted;
-}
-
-static tw_status note_name(void *context, slice name, tw_error *error)
-{
-    return labels_add(&((chooser *)context)->samples->labels, name, error);
-}
-
-static tw_status list(samples *s, const samples_request *given, bool any_type, tw_error *error)
-{
-    const tw_loader_options *options = given->options;
-    bool no_litter = given->no_litter || options->images || options->arrays || s->fields.count > 0;
-    chooser c = {s};
-    c.extensions = options->images ? IMAGE_EXTENSIONS ";cls" : any_type ? "npy" : NULL;
-    dataset_request request = {.address = given->address,
-                               .store = given->store,
-                               .glob = options->glob,
-                               .wants = no_litter ? wants : NULL,
-                               .visit = note_name,
-                               .context = &c,
-                               .cache_dir = options->cache_dir,
-                               .cache_bytes = options->cache_bytes,
-                               .stop = {options->interrupted, options->interrupted_context},
-                               .listing = given->listing};
-    tw_status status = dataset_open(&request, &s->dataset, error);
-    bool empty = status == TW_NOT_FOUND && s->labels.samples == 0;
-    if (empty && c.extensions && options->glob) {
-        c.extensions = NULL;
-        status = dataset_open(&request, &s->dataset, error);
-    } else if (empty && c.saw_other && error) {
-        tw_error cause = *error;
-        error_set(error, status, "%s: %s", cause.message,
-                  options->images
-                      ? "none ends in .jpg, .jpeg or .png; a glob like \"*\" takes others"
-                      : "none ends in .npy; raw records need a dtype and a shape");
-    }
-    TRY(status);
-    return c.saw_label ? fields_name(&s->fields, labelled_images, error) : TW_OK;
+    return a->is_cut && a->type.rank == 1 && strchr("iu", a->type.dtype->kind);
 }
 
 tw_status samples_open(samples *s, const samples_request *request, tw_error *error)
@@ -76,23 +16,24 @@ tw_status samples_open(samples *s, const samples_request *request, tw_error *err
     tw_arrays_options as_arrays;
     TRY(options_read(&as_arrays, options->arrays, error));
     TRY(arrays_check_options(&as_arrays, error));
-    TRY(options->fields ? fields_name(&s->fields, options->fields, error) : TW_OK);
-    TRY(list(s, request, options->arrays && !as_arrays.dtype, error));
-    TRY(labels_finish(&s->labels, error));
+    TRY(selection_make(s, request, options->arrays && !as_arrays.dtype, error));
 
     const dataset *d = s->dataset;
     unsigned stride = MAX(s->fields.count, 1);
-    TRY(s->fields.count > 0 ? fields_group(&s->fields, d, error) : TW_OK);
-    s->count = s->fields.count > 0 ? BUFFER_COUNT(s->fields.members, uint32_t) / stride : d->count;
+    s->count = s->fields.count > 0 ? fields_samples(&s->fields) : d->count;
     if (options->arrays) {
         interrupter stop = {options->interrupted, options->interrupted_context};
         TRY(arrays_open(&s->arrays, &as_arrays, d, BUFFER_ITEMS(s->fields.members, uint32_t),
-                        stride, s->count, stop, error));
+                        stride, s->count, stop, &s->notes, error));
     }
     s->count = s->arrays.is_cut ? s->arrays.count : s->count;
-    s->bytes = s->arrays.is_cut ? s->count * s->arrays.sample_bytes : d->bytes;
+    s->bytes = s->arrays.is_cut ? s->count * s->arrays.sample_bytes : d->bytes - d->extra_bytes;
     s->columns = stride + samples_have_headers(s);
     s->are_objects = s->fields.count == 0 && !s->arrays.has_headers && !s->arrays.is_cut;
+    if (are_tokens(&s->arrays)) {
+        notes_forget_labels(&s->notes);
+    }
+    TRY(notes_write(&s->notes, &s->warning, error));
     uint64_t pieces = s->count * s->columns + s->bytes / (s->arrays.is_cut ? SLICE_BYTES : MIB);
     return remote_use_cache(s->dataset, options->cache_dir, options->cache_bytes, pieces, error);
 }
@@ -101,6 +42,7 @@ void samples_close(samples *s)
 {
     arrays_close(&s->arrays);
     buffer_free(&s->fields.members);
+    buffer_free(&s->warning);
     labels_free(&s->labels);
     dataset_close(s->dataset);
 }

@@ -18,18 +18,26 @@ typedef struct samples {
     labels labels;
     fields fields;
     arrays arrays; /* if it has a dtype */
+    notes notes;
+    buffer warning; /* the notes, as text */
 } samples;
 
 typedef struct samples_request {
     const char *address;
     const char *store;
     const tw_loader_options *options;
-    bool no_litter; /* which decoding and fields imply */
+    bool is_map_style; /* so it has no junk files, and no saved state */
     slice listing;
 } samples_request;
 
 tw_status samples_open(samples *s, const samples_request *request, tw_error *error);
 void samples_close(samples *s);
+
+/* NULL if there is nothing to say. */
+static inline const char *samples_warning(const samples *s)
+{
+    return s->warning.size > 0 ? s->warning.data : NULL;
+}
 
 static inline bool samples_have_labels(const samples *s)
 {

@@ -14,7 +14,7 @@ static const char *const shuffles[] = {"exact", "blocks", "none"};
 
 uint64_t state_names_digest(const samples *s)
 {
-    return mix64(s->dataset->names_digest + s->count);
+    return mix64(s->dataset->names_digest + s->count + (s->arrays.skipped_bytes << 32));
 }
 
 static const char *digest_text(uint64_t digest, char text[DIGEST_TEXT_BYTES])
@@ -55,6 +55,9 @@ tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *te
         (json_int_t)s->count, "names", digest_text(state_names_digest(s), names), "source",
         s->dataset->ops->name, "contents", digest_text(s->dataset->versions_digest, versions),
         "block_samples", (json_int_t)o->block_samples, "progress", deals);
+    if (s->fields.label_is_extra) {
+        failed |= json_object_set_new(state, "labels", json_string("cls"));
+    }
     buffer_clear(text);
     failed |= json_dump_callback(state, add_text, text, JSON_PRESERVE_ORDER);
     json_decref(state);
@@ -74,6 +77,20 @@ typedef struct saved {
     json_t *progress;
 } saved;
 
+/* Another reason than a change of the files, if Tensorwell 0.1.0 took other samples from them. */
+static const char *other_reason(const samples *s)
+{
+    if (s->arrays.skipped_bytes > 0) {
+        return ". If Tensorwell 0.1.0 saved it, the reason is that it took the files' headers for "
+               "tokens; load no state, and start its epoch again with `set_epoch`";
+    }
+    if (s->fields.has_dotted_stems) {
+        return ". If Tensorwell 0.1.0 saved it, the reason is that it left out names with several "
+               "dots; load no state, and start its epoch again with `set_epoch`";
+    }
+    return "";
+}
+
 /* Each source tells versions its own way, so a copy in another is judged by names and sizes. */
 static tw_status check_same(const samples *s, const order *o, const saved *v, tw_error *error)
 {
@@ -81,15 +98,16 @@ static tw_status check_same(const samples *s, const order *o, const saved *v, tw
     if ((uint64_t)v->samples != s->count) {
         return fail(error, TW_INVALID,
                     "the dataset has changed since the state was saved: it had %" PRIu64
-                    " samples, and has %" PRIu64,
-                    (uint64_t)v->samples, s->count);
+                    " samples, and has %" PRIu64 "%s",
+                    (uint64_t)v->samples, s->count, other_reason(s));
     }
     if (strcmp(v->names, digest_text(state_names_digest(s), text)) != 0 ||
         (strcmp(v->source, s->dataset->ops->name) == 0 &&
          strcmp(v->contents, digest_text(s->dataset->versions_digest, text)) != 0)) {
         return fail(error, TW_INVALID,
                     "the dataset has changed since the state was saved: some key, size or content "
-                    "differs");
+                    "differs%s",
+                    other_reason(s));
     }
     if ((uint64_t)v->seed != o->options.seed ||
         strcmp(v->shuffle, shuffles[o->options.shuffle]) != 0) {
@@ -144,11 +162,24 @@ static tw_status resume(const samples *s, order *o, json_t *state, tw_error *err
     return status;
 }
 
-tw_status state_load(const samples *s, order *o, const char *text, tw_error *error)
+static tw_status note_new_labels(samples *s, const json_t *state, tw_error *error)
+{
+    if (!s->fields.label_is_extra || s->labels.folders == 0 || json_object_get(state, "labels")) {
+        return TW_OK;
+    }
+    char key[TW_KEY_BYTES];
+    TRY(keys_get(s->dataset->keys, samples_object(s, 0, s->fields.label), key, error));
+    s->notes.of[NOTE_RELABELLED].count = 0;
+    note_add(&s->notes.of[NOTE_RELABELLED], s->count, slice_of(key + s->dataset->base_size));
+    return notes_write(&s->notes, &s->warning, error);
+}
+
+tw_status state_load(samples *s, order *o, const char *text, tw_error *error)
 {
     json_t *state = json_loads(text, 0, NULL);
     tw_status status = state ? resume(s, o, state, error)
                              : fail(error, TW_INVALID, "this is not a loader's state");
+    status = status == TW_OK ? note_new_labels(s, state, error) : status;
     json_decref(state);
     return status;
 }

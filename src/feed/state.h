@@ -9,7 +9,7 @@ tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *te
                      tw_error *error);
 
 /* Resumes the order. After a failure it is fit only to be freed. */
-tw_status state_load(const samples *s, order *o, const char *text, tw_error *error);
+tw_status state_load(samples *s, order *o, const char *text, tw_error *error);
 
 /* What tells one dataset's samples from another's. */
 uint64_t state_names_digest(const samples *s);

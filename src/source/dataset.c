@@ -25,7 +25,7 @@ static tw_status list(dataset *d, const dataset_request *request, tw_error *erro
                     address, d->passed_over, request->glob ? " that matches " : "",
                     request->glob ? request->glob : "");
     }
-    d->names_digest = mix64(d->names_digest + d->bytes);
+    d->names_digest = mix64(d->names_digest + d->bytes - d->extra_bytes);
     return status;
 }
 
@@ -89,6 +89,13 @@ void dataset_close(dataset *d)
     }
 }
 
+void dataset_count_extras(dataset *d)
+{
+    d->names_digest += d->extra_names_digest + d->extra_bytes;
+    d->versions_digest += d->extra_versions_digest;
+    d->extra_names_digest = d->extra_versions_digest = d->extra_bytes = 0;
+}
+
 void dataset_name_sample(const dataset *d, uint64_t sample, tw_error *error)
 {
     char key[TW_KEY_BYTES];
@@ -113,19 +120,32 @@ static unsigned count_parts(slice name)
     return parts;
 }
 
+static bool is_selected(const dataset *d, const dataset_request *request, slice name, bool *matches)
+{
+    *matches = !request->glob || glob_matches(&d->patterns, name);
+    return *matches && (!request->wants || request->wants(request->context, name));
+}
+
 bool dataset_wants(dataset *d, const dataset_request *request, slice key, bool empty)
 {
+    slice name = slice_from(key, MIN(d->base_size, key.size));
     if (empty && slice_ends_with(key, slice_of("/")) && !request->keep_markers) {
+        if (request->unselected) {
+            request->unselected(request->context, name, false);
+        }
         return false;
     }
-    slice name = slice_from(key, MIN(d->base_size, key.size));
     if (request->depth > 0 && count_parts(name) > request->depth) {
         return false;
     }
-    bool wanted = d->unfiltered || ((!request->glob || glob_matches(&d->patterns, name)) &&
-                                    (!request->wants || request->wants(request->context, name)));
-    d->passed_over += !wanted;
-    return wanted;
+    bool matches = false;
+    if (d->unfiltered || is_selected(d, request, name, &matches)) {
+        return true;
+    }
+    bool extra = request->unselected && request->unselected(request->context, name, matches);
+    d->has_extras |= extra;
+    d->passed_over += !extra;
+    return extra;
 }
 
 tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice key,
@@ -138,9 +158,12 @@ tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice k
     TRY(++d->count % SAMPLES_PER_POLL == 0 ? interrupter_check(request->stop, error) : TW_OK);
     TRY(keys_add(d->keys, key, error));
     slice name = slice_from(key, d->base_size);
+    d->latest_is_extra = d->has_extras && !is_selected(d, request, name, &(bool){0});
+    uint64_t *names = d->latest_is_extra ? &d->extra_names_digest : &d->names_digest;
+    uint64_t *versions = d->latest_is_extra ? &d->extra_versions_digest : &d->versions_digest;
     /* Saved states hold these, so they cannot change. */
-    d->names_digest = mix64(mix64(d->names_digest + d->bytes) + crc32c(name.data, name.size));
-    d->versions_digest = mix64(d->versions_digest + version + 1);
+    *names = mix64(mix64(*names + d->bytes - d->extra_bytes) + crc32c(name.data, name.size));
+    *versions = mix64(*versions + version + 1);
     return request->visit ? request->visit(request->context, name, error) : TW_OK;
 }
 
@@ -153,6 +176,7 @@ tw_status dataset_add_location(dataset *d, location l, tw_error *error)
         return fail_memory(error);
     }
     d->bytes += l.size;
+    d->extra_bytes += d->latest_is_extra ? l.size : 0;
     if (!first) {
         location *head = &BUFFER_ITEMS(d->locations, location)[d->count - 1];
         uint32_t added = (uint32_t)BUFFER_COUNT(d->overflow, location);

@@ -82,6 +82,11 @@ typedef struct dataset_request {
     const char *glob;
     bool (*wants)(void *context, slice name);
     tw_status (*visit)(void *context, slice name, tw_error *error); /* what is taken, in order */
+
+    /* Gets each name that the glob or `wants` leaves out, and folders' names, which end in '/'. If
+     * it returns true, the object is listed all the same, as an extra. Then `wants` is asked again.
+     */
+    bool (*unselected)(void *context, slice name, bool matches_glob);
     void *context;
 
     const char *cache_dir; /* as in tw_store_options */
@@ -108,7 +113,14 @@ struct dataset {
     uint64_t names_digest;
     uint64_t versions_digest;
 
+    /* The same of the extras, which those leave out, so that they do not change a saved state. */
+    uint64_t extra_names_digest;
+    uint64_t extra_versions_digest;
+    uint64_t extra_bytes; /* a part of `bytes` */
+
     /* While it is listed. */
+    bool has_extras;
+    bool latest_is_extra;
     buffer patterns;
     bool unfiltered;
     uint64_t passed_over;
@@ -121,6 +133,9 @@ struct dataset {
 /* An address with no sample under it is TW_NOT_FOUND. */
 tw_status dataset_open(const dataset_request *request, dataset **opened, tw_error *error);
 void dataset_close(dataset *d);
+
+/* Makes the extras count as the other objects do. */
+void dataset_count_extras(dataset *d);
 
 /* Puts a sample's address before an error's message. */
 void dataset_name_sample(const dataset *d, uint64_t sample, tw_error *error);

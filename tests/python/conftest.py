@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from proxy import Scripted
-from support import Store, plain_server, varied_files, write_tree
+from support import Store, cpu_loader, plain_server, varied_files, write_tree
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "TENSORWELL_"))]:
     del os.environ[name]
@@ -113,6 +113,27 @@ def use_dataset(server, kind, monkeypatch):
         }
     server.export(monkeypatch)
     return SimpleNamespace(server=server, kind=kind, **server.dataset)
+
+
+@pytest.fixture(params=["folder", "store", "s3"])
+def anywhere(request, tmp_path, server, monkeypatch):
+    """Puts files somewhere, and gives a way to open loaders there."""
+    server.export(monkeypatch)
+
+    def put(files):
+        url = write_tree(tmp_path, files)
+        if request.param != "folder":
+            name = f"samples/{tmp_path.name}/"
+            server.store.run("import", url, f"tw://{name}")
+            url = f"tw://{name}" if request.param == "store" else f"s3://{name}"
+        return lambda *given, at="", **options: cpu_loader(
+            f"{str(url).rstrip('/')}/{at}",
+            *given,
+            store=server.store.folder,
+            **options,
+        )
+
+    return put
 
 
 @pytest.fixture

@@ -10,27 +10,6 @@ from support import cpu_loader, npy, samples_of, write_tree
 import tensorwell as tw
 
 
-@pytest.fixture(params=["folder", "store", "s3"])
-def place(request, tmp_path, server, monkeypatch):
-    """Puts files somewhere, and gives a way to open loaders there."""
-    server.export(monkeypatch)
-
-    def put(files):
-        url = write_tree(tmp_path, files)
-        if request.param != "folder":
-            name = f"samples/{tmp_path.name}/"
-            server.store.run("import", url, f"tw://{name}")
-            url = f"tw://{name}" if request.param == "store" else f"s3://{name}"
-        return lambda *given, at="", **options: cpu_loader(
-            f"{str(url).rstrip('/')}/{at}",
-            *given,
-            store=server.store.folder,
-            **options,
-        )
-
-    return put
-
-
 def in_order(loader):
     """The decoded samples of one epoch, by their index."""
     batches = list(loader)
@@ -39,9 +18,10 @@ def in_order(loader):
     return np.concatenate([batch.data for batch in batches])[np.argsort(index)]
 
 
-def test_globs(place):
+@pytest.mark.filterwarnings("ignore:.*have the label -1")
+def test_globs(anywhere):
     names = ["1.jpg", "[x].jpg", "a/1.jpg", "a/1.txt", "a/deep/2.jpg", "a/deep/3.png", "b/4.JPG"]
-    opened = place({name: name.encode() for name in names})
+    opened = anywhere({name: name.encode() for name in names})
     for pattern, chosen in {
         "*.jpg": [0, 1, 2, 4],
         "**/*.jpg": [0, 1, 2, 4],
@@ -62,7 +42,7 @@ def test_globs(place):
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
-def test_members_that_share_a_stem_are_fields(place, shuffle):
+def test_members_that_share_a_stem_are_fields(anywhere, shuffle):
     files = {}
     for i in range(300):
         files |= {
@@ -70,7 +50,7 @@ def test_members_that_share_a_stem_are_fields(place, shuffle):
             f"{i}.cls": b"%d\n" % i,
         }
         files |= {f"{i}.left.txt": b"text %d" % i, f"{i}.json": b"unused", f"._{i}.wav": b"junk"}
-    loader = place(files | {"README.md": b""})(
+    loader = anywhere(files | {"README.md": b""})(
         32, fields=["wav;flac", "left.txt", "cls"], shuffle=shuffle
     )
     seen = []
@@ -83,15 +63,15 @@ def test_members_that_share_a_stem_are_fields(place, shuffle):
     assert (sorted(seen), loader.classes) == (list(range(300)), [])
 
 
-def test_pictures_take_labels_from_cls_files_unasked(place):
+def test_pictures_take_labels_from_cls_files_unasked(anywhere):
     files = {f"shard/{i}.jpg": encode(scene(i, 20, 20)) for i in range(3)}
     files |= {f"shard/{i}.cls": b"%d" % (7 * i) for i in range(3)}
-    (batch,) = place(files)(decode=tw.Images(8), shuffle=False)
+    (batch,) = anywhere(files)(decode=tw.Images(8), shuffle=False)
     assert (batch.labels.tolist(), batch.data.shape) == ([0, 7, 14], (3, 3, 8, 8))
 
 
-def test_bad_fields(place):
-    opened = place({"a.txt": b"", "a.cls": b"cat", "b.txt": b"", "b.cls": b"1", "b.wav": b""})
+def test_bad_fields(anywhere):
+    opened = anywhere({"a.txt": b"", "a.cls": b"cat", "b.txt": b"", "b.cls": b"1", "b.wav": b""})
     with pytest.raises(FileNotFoundError, match=r'a\.txt: the sample has no field "wav"'):
         opened(fields=["txt", "wav"])
     with pytest.raises(tw.Error, match=r"a\.cls: a label must be a whole number"):
@@ -102,10 +82,10 @@ def test_bad_fields(place):
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
-def test_a_npy_file_for_each_sample(place, shuffle):
+def test_a_npy_file_for_each_sample(anywhere, shuffle):
     arrays = np.random.default_rng(0).random((50, 170, 100), np.float32)
     files = {f"c{i // 25}/{i:02}.npy": npy(array, 1 + i % 3) for i, array in enumerate(arrays)}
-    opened = place(files | {".DS_Store": b"junk"})
+    opened = anywhere(files | {".DS_Store": b"junk"})
     for decode in tw.Arrays(), tw.Arrays(np.float32, (170, 100)), tw.Arrays("<f4"):
         assert np.array_equal(in_order(opened(16, decode=decode, shuffle=shuffle)), arrays)
     (batch,) = opened(decode=tw.Arrays(), shuffle=False)
@@ -125,9 +105,9 @@ def test_every_dtype_as_a_field(tmp_path, dtype):
         assert np.from_dlpack(batch.labels).tolist() == [0, -1, -2, -3]
 
 
-def test_fixed_size_records(place):
+def test_fixed_size_records(anywhere):
     records = np.random.default_rng(0).integers(0, 256, (40, 28, 28), np.uint8)
-    opened = place({f"{i:02}.bin": record.tobytes() for i, record in enumerate(records)})
+    opened = anywhere({f"{i:02}.bin": record.tobytes() for i, record in enumerate(records)})
     assert np.array_equal(in_order(opened(7, decode=tw.Arrays("uint8", (28, 28)))), records)
     with pytest.raises(ValueError, match=r"00\.bin: it has 784 bytes, but .* has 196; `split`"):
         opened(decode=tw.Arrays("uint8", (14, 14)))
@@ -135,20 +115,21 @@ def test_fixed_size_records(place):
     assert np.array_equal(rows, records.reshape(-1, 14, 14))
 
 
+@pytest.mark.filterwarnings("ignore:.*shorter than one sample")
 @pytest.mark.parametrize("shuffle", [True, "blocks", False])
 @pytest.mark.parametrize("save", [np.ndarray.tobytes, npy], ids=["raw", "npy"])
-def test_token_files_are_cut_into_samples(place, shuffle, save):
+def test_token_files_are_cut_into_samples(anywhere, shuffle, save):
     generator = np.random.default_rng(0)
     shards = [generator.integers(0, 50000, n, np.uint16) for n in (700_001, 100, 1025, 200_000)]
-    opened = place({f"shard.{i}": save(tokens) for i, tokens in enumerate(shards)})
+    opened = anywhere({f"shard.{i}": save(tokens) for i, tokens in enumerate(shards)})
     expected = np.concatenate([s[: len(s) // 1025 * 1025].reshape(-1, 1025) for s in shards])
     loader = opened(64, decode=tw.Arrays("uint16", 1025), shuffle=shuffle)
     assert np.array_equal(in_order(loader), expected)
 
 
-def test_the_rows_of_npy_files_are_samples(place):
+def test_the_rows_of_npy_files_are_samples(anywhere):
     rows = np.arange(7 * 6, dtype="f4").reshape(7, 2, 3)
-    opened = place({"a/x.npy": npy(rows[:3]), "b/x.npy": npy(rows[3:]), "notes.txt": b"junk"})
+    opened = anywhere({"a/x.npy": npy(rows[:3]), "b/x.npy": npy(rows[3:]), "notes.txt": b"junk"})
     for decode in tw.Arrays(shape=(2, 3)), tw.Arrays(split=True):
         (batch,) = opened(decode=decode, shuffle=False)
         assert (batch.data.tolist(), batch.labels.tolist()) == (rows.tolist(), [0] * 3 + [1] * 4)

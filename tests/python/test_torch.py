@@ -36,9 +36,11 @@ def test_empty_samples(store):
 RANK = """
 import sys, torch.distributed as dist, tensorwell as tw
 folder, meeting, rank = sys.argv[1:]
+early = tw.Loader(folder, device="cpu")
 dist.init_process_group("gloo", f"file://{meeting}", world_size=2, rank=int(rank))
 assert len(tw.Loader(folder, 1, device="cpu", world_size=1)) == 6000
-print(*(i for batch in tw.Loader(folder, device="cpu") for i in batch.index.tolist()))
+assert len(early) == len(tw.Loader(folder, device="cpu")) == 12
+print(*(i for batch in early for i in batch.index.tolist()))
 dist.destroy_process_group()
 """
 
