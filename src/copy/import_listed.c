@@ -9,6 +9,8 @@
 #include "source/walk.h"
 #include "store/list.h"
 
+#include <inttypes.h>
+
 #define WORKERS 8
 #define RUN_BYTES (32 * MIB)
 #define RUN_OBJECTS_MAX 1024
@@ -20,6 +22,8 @@ typedef struct worker {
     uint64_t staged; /* of the archive in hand: objects, unchanged ones, and bytes */
     uint64_t staged_unchanged;
     uint64_t staged_bytes;
+    uint64_t replaced; /* its members whose name came again, and the first such key */
+    buffer replaced_key;
 } worker;
 
 typedef struct listed_job {
@@ -77,9 +81,13 @@ static tw_status prepare(listed_job *job, worker *w, uint32_t source, url name, 
                     SLICE_ARG(name.key), other);
     }
     /* A later member of one archive replaces an earlier one, whatever the store has. */
-    return earlier == source
-               ? TW_OK
-               : list_at_once(w->importer.store, name, true, import_note_existing, old, error);
+    if (earlier == source) {
+        if (w->replaced++ == 0) {
+            buffer_set(&w->replaced_key, name.key);
+        }
+        return TW_OK;
+    }
+    return list_at_once(w->importer.store, name, true, import_note_existing, old, error);
 }
 
 /* ---- Archives ---- */
@@ -129,18 +137,32 @@ static tw_status import_members(listed_job *job, worker *w, unpacker *u, slice n
     }
 }
 
+static void note_replaced(const listed_job *job, worker *w, uint32_t number)
+{
+    if (w->replaced > 0) {
+        tw_error note;
+        error_set(&note, TW_OK,
+                  "members are left out because a later one has the same name (%" PRIu64
+                  "%s \"%s\"); pack the archive again with unique names to keep them",
+                  w->replaced, w->replaced > 1 ? ", such as" : ":", buffer_text(&w->replaced_key));
+        dataset_name_sample(job->dataset, number, &note);
+        task_note(job->task, &note);
+    }
+}
+
 static tw_status import_archive(listed_job *job, worker *w, uint32_t number, slice name,
                                 tw_error *error)
 {
     importer *im = &w->importer;
     TRY(tw_commit(im->writer, error));
-    w->staged = w->staged_unchanged = w->staged_bytes = 0;
+    w->staged = w->staged_unchanged = w->staged_bytes = w->replaced = 0;
     drain_begin(&w->drain, &number, 1);
     unpacker *u = NULL;
     tw_status status = unpack_open(&w->drain, &u, error);
     status = status == TW_OK ? import_members(job, w, u, name, error) : status;
     unpack_close(u);
     if (status == TW_OK) {
+        note_replaced(job, w, number);
         return tw_commit(im->writer, error);
     }
     job->task->objects -= w->staged;
@@ -292,6 +314,7 @@ static tw_status run_workers(listed_job *job, tw_store *store, tw_error *error)
         tw_writer_close(w->importer.writer);
         drain_close(&w->drain);
         buffer_free(&w->key);
+        buffer_free(&w->replaced_key);
     }
     return status;
 }

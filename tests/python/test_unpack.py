@@ -100,7 +100,8 @@ def test_no_archives_member_replaces_anothers(store, tmp_path):
 def test_the_last_of_two_members_with_one_name_wins(store, tmp_path):
     (tmp_path / "a.tar").write_bytes(tar([("x", b"old"), ("x", b"new")]))
     for _ in range(2):
-        store.run("import", "--unpack", tmp_path / "a.tar", "tw://b/")
+        done = store.run("import", "--unpack", tmp_path / "a.tar", "tw://b/")
+        assert 'a later one has the same name (1: "x")' in done.stderr
         assert store.contents("tw://b/") == {"x": b"new"}
 
 
