@@ -1,5 +1,6 @@
 #include "s3/credentials.h"
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "s3/http.h"
 
@@ -55,7 +56,9 @@ tw_status credentials_set_expiry(credentials *c, slice time, tw_error *error)
         return fail(error, TW_DENIED, "the Expiration is not a time like 2026-12-25T18:00:00Z");
     }
     long east_s = parts.tm_gmtoff;
+    fork_guard_enter();
     c->expires_s = timegm(&parts) - east_s;
+    fork_guard_leave();
     return TW_OK;
 }
 
@@ -157,7 +160,9 @@ void credentials_sign(const credentials *c, request_signer *s, const client_requ
             hex_encode(sha256.bytes, sizeof sha256.bytes, hash);
         }
         struct tm parts;
+        fork_guard_enter();
         strftime(now, sizeof now, TIME_SIGNED, gmtime_r(&(time_t){time(NULL)}, &parts));
+        fork_guard_leave();
         const field added[] = {
             {slice_of(request->dialect->hash_header), slice_of(hash)},
             {slice_of(request->dialect->date_header), slice_of(now)},

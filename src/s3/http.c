@@ -1,6 +1,7 @@
 #include "s3/http.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/text.h"
 #include "s3/trust.h"
 
@@ -28,8 +29,10 @@ static int close_on_exec(void *context, curl_socket_t socket, curlsocktype purpo
 
 CURL *http_handle(const char *ca_bundle, char problem[CURL_ERROR_SIZE])
 {
+    fork_guard_enter();
     pthread_once(&start_once, start_curl);
     CURL *handle = curl_easy_init();
+    fork_guard_leave();
     if (!handle) {
         return NULL;
     }
@@ -45,14 +48,19 @@ CURL *http_handle(const char *ca_bundle, char problem[CURL_ERROR_SIZE])
     /* Otherwise giving up a request waits for a name look-up that hangs. */
     curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
 #endif
+    fork_guard_enter();
     trust_bundle(handle, ca_bundle);
+    fork_guard_leave();
     return handle;
 }
 
 CURLM *http_multi(void)
 {
+    fork_guard_enter();
     pthread_once(&start_once, start_curl);
-    return curl_multi_init();
+    CURLM *multi = curl_multi_init();
+    fork_guard_leave();
+    return multi;
 }
 
 struct curl_slist *http_headers(const buffer *lines)
@@ -81,15 +89,19 @@ static CURLcode transfer(CURL *handle, interrupter stop)
     bool sound = multi && curl_multi_add_handle(multi, handle) == CURLM_OK;
     int running = 1;
     while (sound && running && interrupter_check(stop, NULL) == TW_OK) {
-        sound = curl_multi_poll(multi, NULL, 0, POLL_NS / NS_PER_MS, NULL) == CURLM_OK &&
-                curl_multi_perform(multi, &running) == CURLM_OK;
+        sound = curl_multi_poll(multi, NULL, 0, POLL_NS / NS_PER_MS, NULL) == CURLM_OK;
+        fork_guard_enter();
+        sound &= curl_multi_perform(multi, &running) == CURLM_OK;
+        fork_guard_leave();
     }
     const CURLMsg *done = sound ? curl_multi_info_read(multi, &running) : NULL;
     CURLcode code = done    ? done->data.result
                     : sound ? CURLE_ABORTED_BY_CALLBACK
                             : CURLE_OUT_OF_MEMORY;
+    fork_guard_enter();
     curl_multi_remove_handle(multi, handle);
     curl_multi_cleanup(multi);
+    fork_guard_leave();
     return code;
 }
 
@@ -150,7 +162,9 @@ tw_status http_ask(const http_question *q, long *status, buffer *answer, tw_erro
         curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
         code = perform(handle, q, status, answer);
     }
+    fork_guard_enter();
     curl_easy_cleanup(handle);
+    fork_guard_leave();
     curl_slist_free_all(headers);
     if (code == CURLE_ABORTED_BY_CALLBACK) {
         return fail_cancelled(error);

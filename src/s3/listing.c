@@ -39,7 +39,9 @@ typedef struct list_page {
     buffer etag;
     s3_object object;
     buffer token;
+    bool sized; /* the object in hand has had its Size */
     bool truncated;
+    bool last; /* the server says so */
     bool encoded;
 } list_page;
 
@@ -72,6 +74,9 @@ static bool take_element(void *context, slice path, slice text)
         put_entry(&p->entries, &p->object, is_folder);
         p->object = (s3_object){0};
         p->key.size = p->etag.size = 0;
+        bool whole = is_folder || p->sized;
+        p->sized = false;
+        return whole;
     } else if (slice_is(path, "Contents/Key") || slice_is(path, "CommonPrefixes/Prefix") ||
                slice_is(path, "Buckets/Bucket/Name")) {
         buffer_set(&p->key, text);
@@ -80,6 +85,7 @@ static bool take_element(void *context, slice path, slice text)
         buffer_set(&p->etag, text_cut(&text, '"'));
         return p->etag.size <= ETAG_BYTES && http_is_printable(buffer_slice(&p->etag));
     } else if (slice_is(path, "Contents/Size")) {
+        p->sized = true;
         return text_number(text, &p->object.size) && p->object.size < OBJECT_BYTES;
     } else if (slice_is(path, "Contents/LastModified") ||
                slice_is(path, "Buckets/Bucket/CreationDate")) {
@@ -89,6 +95,7 @@ static bool take_element(void *context, slice path, slice text)
         buffer_set(&p->token, text);
     } else if (slice_is(path, "IsTruncated")) {
         p->truncated = text_matches(text, "true");
+        p->last = text_matches(text, "false");
     } else if (slice_is(path, "EncodingType")) {
         p->encoded = text_matches(text, "url");
     }
@@ -125,8 +132,8 @@ static tw_status add_page(strand *s, const s3_call *c, list_page *p, tw_error *e
             buffer_set(&s->after, o.key);
         }
     }
-    s->ended = !p->truncated;
-    if (p->truncated && !moved) {
+    s->ended = p->last || (!p->truncated && p->token.size == 0);
+    if (!s->ended && !moved) {
         return fail(error, TW_IO, "the server does not go on with the listing past one page");
     }
     bool failed = p->entries.failed || p->key.failed || p->etag.failed || p->token.failed ||

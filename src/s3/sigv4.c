@@ -1,5 +1,6 @@
 #include "s3/sigv4.h"
 
+#include "base/fork.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -21,12 +22,15 @@ static const sigv4_dialect *dialect_of(const signer *s)
 static bool mac_of(signer *s, slice key, slice text, uint8_t result[32])
 {
     if (!s->mac) {
+        fork_guard_enter();
         EVP_MAC *hmac = EVP_MAC_fetch(NULL, "HMAC", NULL);
         s->mac = hmac ? EVP_MAC_CTX_new(hmac) : NULL;
         EVP_MAC_free(hmac);
         const OSSL_PARAM digest[] = {OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, "SHA256", 6),
                                      OSSL_PARAM_END};
-        if (!s->mac || !EVP_MAC_CTX_set_params(s->mac, digest)) {
+        bool ready = s->mac && EVP_MAC_CTX_set_params(s->mac, digest);
+        fork_guard_leave();
+        if (!ready) {
             return false;
         }
     }

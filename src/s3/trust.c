@@ -4,6 +4,7 @@
 #include "s3/trust.h"
 
 #include "base/buffer.h"
+#include "base/fork.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -11,7 +12,6 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-static pthread_once_t start_once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 /* The latest bundle, under `mutex`. */
@@ -25,10 +25,7 @@ static void forget(void)
     authorities = NULL;
 }
 
-static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget);
-}
+FORK_HOOK(.in_child = forget)
 
 static bool is_parsed(const struct stat *file)
 {
@@ -56,7 +53,6 @@ static CURLcode set_authorities(CURL *handle, void *tls_context, void *path)
     if (stat(path, &file) != 0) {
         return CURLE_SSL_CACERT_BADFILE;
     }
-    pthread_once(&start_once, watch_forks);
     pthread_mutex_lock(&mutex);
     if (!is_parsed(&file)) {
         X509_STORE_free(authorities);
