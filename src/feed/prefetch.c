@@ -1,6 +1,7 @@
 #include "feed/prefetch.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 
 #include <stdlib.h>
 
@@ -23,6 +24,14 @@ typedef struct job {
  * so each loader registers ours anew, after whatever the driver has registered by then. */
 static pthread_mutex_t live_mutex = PTHREAD_MUTEX_INITIALIZER;
 static prefetcher *live;
+
+static void forget_live(void)
+{
+    pthread_mutex_init(&live_mutex, NULL);
+    live = NULL;
+}
+
+FORK_HOOK(.in_child = forget_live)
 
 /* ---- Choosing jobs, with the mutex held ---- */
 
@@ -260,9 +269,7 @@ static void stop_all_threads(void)
 {
     pthread_mutex_lock(&live_mutex);
     for (prefetcher *p = live; p; p = p->next_live) {
-        if (pool_is_ours(p->feed->pool)) {
-            stop_threads(p);
-        }
+        stop_threads(p);
     }
     pthread_mutex_unlock(&live_mutex);
 }
@@ -291,7 +298,10 @@ tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth
     p->next_live = live;
     live = p;
     pthread_mutex_unlock(&live_mutex);
-    if (atexit(stop_all_threads) != 0) {
+    fork_guard_enter();
+    bool registered = atexit(stop_all_threads) == 0;
+    fork_guard_leave();
+    if (!registered) {
         return fail_memory(error);
     }
     for (; p->thread_count < f->engine.lane_count; p->thread_count++) {

@@ -144,7 +144,9 @@ static void add_stats(const dataset *d, tw_transfer_stats *stats)
 
 static tw_status after_fork(dataset *d, tw_error *error)
 {
-    return shared_after_fork(((stored *)d->state)->store, error);
+    const stored *state = d->state;
+    TRY(shared_after_fork(state->store, error));
+    return lease_start(state->lease, error);
 }
 
 #define SHARED_OPS                                                                                 \

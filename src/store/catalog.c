@@ -1,6 +1,7 @@
 #include "store/catalog_sql.h"
 
 #include "base/clock.h"
+#include "store/locks.h"
 #include "store/reserve.h"
 
 #include <errno.h>
@@ -66,6 +67,18 @@ static const char *const queries[QUERY_COUNT] = {
     [COPY] = "VACUUM INTO CAST(?2 AS TEXT)",
 };
 
+static tw_status fail_locked(const catalog *c, tw_error *error)
+{
+    char index[PATH_MAX + 8];
+    snprintf(index, sizeof index, "%s-shm", c->path);
+    /* Who does not wait expects this, and may not take the time to look. */
+    if (c->timeout_ms == 0 || !error) {
+        return fail(error, TW_IO, "%s: database is locked", c->path);
+    }
+    return fail(error, TW_IO, "%s: database is locked by %s; let that finish, or end it", c->path,
+                lock_find_writer(index).name);
+}
+
 tw_status sql_fail(catalog *c, tw_error *error)
 {
     const char *cause = sqlite3_errmsg(c->db);
@@ -80,6 +93,8 @@ tw_status sql_fail(catalog *c, tw_error *error)
     case SQLITE_NOTADB:
         c->damaged = true;
         return fail(error, TW_CORRUPT, "%s: %s; " REPAIR_ADVICE, c->path, cause);
+    case SQLITE_BUSY:
+        return fail_locked(c, error);
     case SQLITE_READONLY:
         return fail(error, TW_DENIED, "%s: %s", c->path, cause);
     case SQLITE_IOERR:
@@ -200,6 +215,7 @@ tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_erro
         return fail_memory(error);
     }
     snprintf(c->path, sizeof c->path, "%s/" CATALOG_NAME, folder);
+    database_register(&c->registered, c->path);
     snprintf(c->folder, sizeof c->folder, "%s", folder);
     reserve_spend_if_tight(folder);
     tw_status status = connect_to(c, folder, write, error);
@@ -213,11 +229,12 @@ tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_erro
 
 void catalog_close(catalog *c)
 {
-    if (c) {
+    if (c && !database_is_inherited(&c->registered)) {
         for (size_t i = 0; i < QUERY_COUNT; i++) {
             sqlite3_finalize(c->statements[i]);
         }
         sqlite3_close(c->db);
+        database_unregister(&c->registered);
         reserve_take_back(c->folder);
         buffer_free(&c->record);
         buffer_free(&c->recorded);

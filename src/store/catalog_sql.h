@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/catalog.h"
+#include "store/catalog_fork.h"
 
 #include <limits.h>
 #include <sqlite3.h>
@@ -47,6 +48,7 @@ struct catalog {
     int checkpoint_at; /* the length of the WAL, in pages */
     char folder[PATH_MAX];
     char path[PATH_MAX];
+    open_database registered;
 
     /* Of a shared store. */
     unsigned generation;

@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "store/locks.h"
+#include "store/reserve.h"
 
 #include <unistd.h>
 
@@ -29,7 +30,8 @@ void store_grant_group(const tw_store *store, const char *path)
 void store_grant_group_common(const tw_store *store)
 {
     static const char *const names[] = {
-        LOCKS_NAME, SEGMENTS_NAME, CATALOG_NAME, CATALOG_NAME "-wal", CATALOG_NAME "-shm",
+        LOCKS_NAME,   RESERVE_NAME,        SEGMENTS_NAME,
+        CATALOG_NAME, CATALOG_NAME "-wal", CATALOG_NAME "-shm",
     };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         store_grant_group(store, names[i]);

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "store/cached.h"
 #include "store/locks.h"
+#include "store/permissions.h"
 #include "store/reserve.h"
 #include "store/shared.h"
 
@@ -82,7 +83,7 @@ static tw_status open_checked(const tw_store *store, uint32_t id, int *fd, bool 
 {
     char path[SEGMENT_PATH_BYTES];
     segment_path(id, path);
-    int code = io_open(store->folder_fd, path, O_RDONLY, fd);
+    int code = io_open_private(store->folder_fd, path, O_RDONLY, fd);
     if (code == ENOENT) {
         return fail(error, TW_CORRUPT, "segment %" PRIu32 " is missing from %s", id, store->folder);
     }
@@ -269,6 +270,8 @@ tw_status segment_start(segment *s, tw_store *store, int locks_fd, tw_error *err
     if (code != 0) {
         return fail_segment(store, id, code, "create", error);
     }
+    store_grant_group(store, path);
+    store_grant_group(store, RESERVE_NAME);
     segment_header header = {.magic = SEGMENT_MAGIC, .version = SEGMENT_VERSION, .id = id};
     header.crc = header_crc(&header);
     return segment_append(s, &header, sizeof header, error);

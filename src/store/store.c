@@ -226,7 +226,12 @@ static tw_status create_catalog(tw_store *store, tw_error *error)
     }
     catalog *c = NULL;
     TRY(borrow_catalog(store, &c, error));
-    TRY(store_end(store, c, catalog_begin_create(c, error), error));
+    tw_status status = catalog_begin_create(c, error);
+    /* A folder that was there already may be where a drive with segments is to be mounted. */
+    if (status == TW_OK && code == EEXIST) {
+        status = catalog_skip_segment_ids(c, 0, error);
+    }
+    TRY(store_end(store, c, status, error));
     code = io_sync_folder(store->folder_fd, ".");
     return code ? fail_errno(error, code, "cannot sync %s", store->folder) : TW_OK;
 }

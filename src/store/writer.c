@@ -45,6 +45,7 @@ static tw_status writer_guard(tw_writer *writer, tw_status status, tw_error *err
 
 static tw_status writer_ready(tw_writer *writer, tw_error *error)
 {
+    TRY(store_check_process(writer->store, error));
     tw_status status = writer_guard(writer, writer->failure.status, error);
     if (status != TW_OK) {
         error_prefix(error, "the writer has stopped after a failure");
@@ -55,6 +56,7 @@ static tw_status writer_ready(tw_writer *writer, tw_error *error)
 tw_status tw_writer_open(tw_store *store, tw_writer **writer, tw_error *error)
 {
     *writer = NULL;
+    TRY(store_check_process(store, error));
     if (!store->writable) {
         return fail(error, TW_DENIED, "%s: the store was opened for reading only", store->name);
     }
@@ -75,7 +77,7 @@ tw_status tw_writer_open(tw_store *store, tw_writer **writer, tw_error *error)
 
 void tw_writer_close(tw_writer *writer)
 {
-    if (writer) {
+    if (writer && store_check_process(writer->store, NULL) == TW_OK) {
         segment_close(&writer->segment);
         placing_close(&writer->placing, writer->store);
         io_close(&writer->locks_fd);

@@ -88,6 +88,7 @@ tw_status tw_saver_start(tw_saver *s, const char *address, const tw_tensor *tens
 
 tw_status tw_saver_wait(tw_saver *s, tw_error *error)
 {
+    TRY(engine_check_process(&s->transfer->engine, error));
     if (!s->running) {
         return TW_OK;
     }
@@ -99,7 +100,7 @@ tw_status tw_saver_wait(tw_saver *s, tw_error *error)
 
 tw_status tw_saver_close(tw_saver *s, tw_error *error)
 {
-    if (!s) {
+    if (!s || engine_is_inherited(&s->transfer->engine)) {
         return TW_OK;
     }
     tw_status status = tw_saver_wait(s, error);

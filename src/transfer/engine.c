@@ -1,6 +1,7 @@
 #include "transfer/engine.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "transfer/lane.h"
@@ -70,7 +71,7 @@ static tw_status choose_device(engine *e, const tw_transfer_options *options, tw
 tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned lanes,
                       tw_error *error)
 {
-    *e = (engine){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    *e = (engine){.fork_generation = fork_generation(), .mutex = PTHREAD_MUTEX_INITIALIZER};
     uint64_t given_bytes = options->memory_budget_bytes;
     default_budget_bytes = clamp(memory_default_budget_bytes(), BUDGET_MIN_BYTES, UINT64_MAX);
     default_host_budget_bytes = clamp(memory_limit_bytes() / 2, BUDGET_MIN_BYTES, UINT64_MAX);
@@ -104,6 +105,16 @@ void engine_close(engine *e)
     }
     gpu_leave(e->gpu);
     free(e->lanes);
+}
+
+bool engine_is_inherited(const engine *e)
+{
+    return e->fork_generation != fork_generation();
+}
+
+tw_status engine_check_process(const engine *e, tw_error *error)
+{
+    return engine_is_inherited(e) ? fail_inherited(error, "a transfer") : TW_OK;
 }
 
 void engine_watch(engine *e, interrupter stop)

@@ -33,8 +33,9 @@ typedef struct lane lane;
 typedef struct engine {
     /* Set at open. */
     const gpu *gpu; /* NULL for host memory */
-    tw_path path;   /* TW_PATH_AUTO only with a GPU */
-    bool chooses;   /* `auto` was asked for */
+    unsigned fork_generation;
+    tw_path path; /* TW_PATH_AUTO only with a GPU */
+    bool chooses; /* `auto` was asked for */
     uint64_t budget_bytes;
     uint64_t host_budget_bytes; /* the same, but a default is not divided among the host's ranks */
     uint64_t lane_bytes;        /* what one lane may pin */
@@ -67,6 +68,10 @@ typedef struct engine {
 tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned lanes,
                       tw_error *error);
 void engine_close(engine *e);
+
+/* In the child of a fork, its rings, connections and pinned pages are the parent's. */
+bool engine_is_inherited(const engine *e);
+tw_status engine_check_process(const engine *e, tw_error *error);
 
 /* The lanes take an eighth of the budget. The rest is for whoever uses the engine to share out. */
 static inline uint64_t engine_spare_bytes(const engine *e)

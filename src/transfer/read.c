@@ -24,6 +24,7 @@ tw_status objects_open(tw_transfer *transfer, dataset_request request, tw_object
                        tw_error *error)
 {
     *opened = NULL;
+    TRY(engine_check_process(&transfer->engine, error));
     tw_object *o = calloc(1, sizeof *o);
     if (!o) {
         return fail_memory(error);
@@ -54,7 +55,7 @@ uint64_t tw_object_size(const tw_object *o)
 
 void tw_object_close(tw_object *o)
 {
-    if (o) {
+    if (o && !engine_is_inherited(o->engine)) {
         slicer_free(&o->slicer);
         route_close(&o->route);
         dataset_close(o->dataset);
@@ -111,6 +112,7 @@ static tw_status run_queued(tw_object *o, tw_error *error)
 tw_status objects_queue(tw_object *o, uint64_t number, uint64_t offset, uint64_t size,
                         uint64_t target, tw_error *error)
 {
+    TRY(engine_check_process(o->engine, error));
     TRY(BUFFER_COUNT(o->ranges, range) >= QUEUED_RANGES_MAX ? run_queued(o, error) : TW_OK);
     return slicer_add_ranges(&o->slicer, number, offset, size, target, &o->ranges, error);
 }

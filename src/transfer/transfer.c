@@ -51,7 +51,7 @@ void tw_transfer_get_stats(tw_transfer *transfer, tw_transfer_stats *stats)
 
 void tw_transfer_close(tw_transfer *transfer)
 {
-    if (transfer) {
+    if (transfer && !engine_is_inherited(&transfer->engine)) {
         transfer_use_store(transfer, NULL, NULL);
         engine_close(&transfer->engine);
         free(transfer);

@@ -207,6 +207,7 @@ static tw_status write_file(const char *path, run *r, tw_error *error)
 
 tw_status transfer_write(tw_transfer *t, const char *address, const outgoing *from, tw_error *error)
 {
+    TRY(engine_check_process(&t->engine, error));
     url name;
     bool stored = url_is_stored(address);
     bool remote = s3_is_address(address);
