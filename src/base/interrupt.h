@@ -4,9 +4,13 @@
  * it. A thread that waits for a helper thread passes the interruption on. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/task.h"
 
 #include <pthread.h>
+
+/* An interrupted thread still gets this long for a request or a lock, which may be for clean-up. */
+#define INTERRUPT_GRACE_NS (400 * NS_PER_MS)
 
 /* Sets this thread's interrupter, and returns the one before, to be put back. Once it has said
  * yes, it must go on saying so until the job has ended. */

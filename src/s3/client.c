@@ -16,8 +16,8 @@
 #define DEFAULT_STALL_S 5
 #define STALL_MAX_S 3600
 
-#define RENEW_EARLY_S 300
-#define RENEW_AGAIN_S 30
+#define DEFAULT_OUTAGE_S 600
+#define OUTAGE_MAX_S (UINT64_C(7) * 86400)
 
 bool s3_is_address(const char *text)
 {
@@ -41,6 +41,19 @@ static bool keep_text(char **kept, const char *text)
     return !text || (*kept = strdup(text));
 }
 
+/* Whoever lowers the attempts wants to fail early, unless they also give a time. */
+static tw_status choose_outage(s3_client *c, tw_error *error)
+{
+    const char *text = settings_variable(&c->settings, "TENSORWELL_S3_OUTAGE");
+    uint64_t outage_s = c->attempts < DEFAULT_ATTEMPTS ? 0 : DEFAULT_OUTAGE_S;
+    if (text && (!text_number(slice_of(text), &outage_s) || outage_s > OUTAGE_MAX_S)) {
+        return fail(error, TW_INVALID,
+                    "TENSORWELL_S3_OUTAGE is \"%s\"; expected whole seconds, up to a week", text);
+    }
+    c->outage_ns = outage_may_wait() ? (int64_t)outage_s * NS_PER_S : 0;
+    return TW_OK;
+}
+
 static tw_status configure(s3_client *c, tw_error *error)
 {
     const settings *s = &c->settings;
@@ -50,7 +63,6 @@ static tw_status configure(s3_client *c, tw_error *error)
         return fail(error, TW_INVALID, "the region is \"%s\"; expected a name like us-east-1",
                     region);
     }
-    snprintf(c->region, sizeof c->region, "%s", region);
     if (!keep_text(&c->url, settings_endpoint(s, "s3")) ||
         !keep_text(&c->ca_bundle, settings_get(s, "AWS_CA_BUNDLE", "ca_bundle"))) {
         return fail_memory(error);
@@ -72,8 +84,11 @@ static tw_status configure(s3_client *c, tw_error *error)
     TRY(read_number(s, "AWS_MAX_ATTEMPTS", "max_attempts", ATTEMPTS_MAX, &attempts, error));
     TRY(read_number(s, "TENSORWELL_S3_TIMEOUT", NULL, STALL_MAX_S, &stall_s, error));
     c->attempts = (unsigned)attempts;
+    c->attempts_given = settings_get(s, "AWS_MAX_ATTEMPTS", "max_attempts");
     c->stall_ns = (int64_t)(stall_s * NS_PER_S);
-    return TW_OK;
+    TRY(choose_outage(c, error));
+    c->endpoint = outage_find_service(c->url ? c->url : region);
+    return c->endpoint ? account_open(s, &c->account, error) : fail_memory(error);
 }
 
 tw_status s3_open(const char *address, s3_client **opened, slice *key, tw_error *error)
@@ -92,8 +107,6 @@ tw_status s3_open(const char *address, s3_client **opened, slice *key, tw_error 
     if (!c) {
         return fail_memory(error);
     }
-    pthread_mutex_init(&c->mutex, NULL);
-    c->generation = 1;
     c->bucket = strndup(bucket.data, bucket.size);
     tw_status status = c->bucket ? configure(c, error) : fail_memory(error);
     if (status != TW_OK) {
@@ -119,7 +132,7 @@ void s3_close(s3_client *c)
 {
     if (c) {
         settings_free(&c->settings);
-        credentials_free(&c->credentials);
+        account_close(c->account);
         free(c->bucket);
         free(c->url);
         free(c->ca_bundle);
@@ -127,53 +140,10 @@ void s3_close(s3_client *c)
     }
 }
 
-tw_status s3_after_fork(s3_client *c, tw_error *error)
-{
-    if (pthread_mutex_trylock(&c->mutex) == 0) {
-        pthread_mutex_unlock(&c->mutex);
-        return TW_OK;
-    }
-    pthread_mutex_init(&c->mutex, NULL);
-    c->settings.entries = (buffer){0};
-    c->credentials = (credentials){0};
-    c->renew_at_s = 0;
-    return settings_load(&c->settings, error);
-}
-
-/* A failure is let pass while the credentials in hand still hold. */
-static tw_status renew(s3_client *c, interrupter stop, tw_error *error)
-{
-    credentials fresh = {0};
-    /* Some tools write each new set of credentials to the files. */
-    tw_status status =
-        credentials_exist(&c->credentials) ? settings_load(&c->settings, error) : TW_OK;
-    if (status == TW_OK && !c->unsigned_requests) {
-        status = providers_find(&(provider){&c->settings, stop, &fresh}, error);
-    }
-    if (status == TW_OK && credentials_exist(&c->credentials) && !credentials_exist(&fresh)) {
-        status = fail(error, TW_DENIED, "the credentials from %s cannot be renewed",
-                      c->credentials.origin);
-    }
-    int64_t now_s = time(NULL);
-    if (status != TW_OK) {
-        credentials_free(&fresh);
-        if (status == TW_CANCELLED || c->credentials.expires_s <= now_s) {
-            return status;
-        }
-        c->renew_at_s = MIN(now_s + RENEW_AGAIN_S, c->credentials.expires_s);
-        return TW_OK;
-    }
-    credentials_free(&c->credentials);
-    c->credentials = fresh;
-    int64_t life_s = fresh.expires_s - now_s;
-    c->renew_at_s =
-        fresh.expires_s ? now_s + MAX(MAX(life_s - RENEW_EARLY_S, life_s / 2), 1) : INT64_MAX;
-    c->generation++;
-    return TW_OK;
-}
-
 static tw_status copy_target(const s3_client *c, s3_target *t, tw_error *error)
 {
+    snprintf(t->region, sizeof t->region, "%s", settings_region(&c->settings));
+    uint64_t generation = account_copy(c->account, c->bucket, &t->credentials, t->region);
     endpoint e = {"https://"};
     TRY(c->url ? endpoint_parse(c->url, &e, error) : TW_OK);
     t->scheme = e.scheme;
@@ -186,27 +156,21 @@ static tw_status copy_target(const s3_client *c, s3_target *t, tw_error *error)
     if (c->url) {
         buffer_add(&t->host, e.host);
     } else {
-        settings_aws_host(&c->settings, "s3", c->region, &t->host);
+        settings_aws_host(&c->settings, "s3", t->region, &t->host);
     }
-    memcpy(t->region, c->region, sizeof t->region);
-    credentials_copy(&t->credentials, &c->credentials);
-    TRY(credentials_exist(&c->credentials) ? credentials_check(&t->credentials, error) : TW_OK);
+    if (credentials_exist(&t->credentials) || t->credentials.access_key.failed) {
+        TRY(credentials_check(&t->credentials, error));
+    }
     TRY(t->host.failed || t->path.failed ? fail_memory(error) : TW_OK);
     t->signer.scope[0] = '\0';
-    t->generation = c->generation;
+    t->generation = generation;
     return TW_OK;
 }
 
 tw_status s3_update_target(s3_client *c, s3_target *t, interrupter stop, tw_error *error)
 {
-    if (t->generation == c->generation && time(NULL) < c->renew_at_s) {
-        return TW_OK;
-    }
-    pthread_mutex_lock(&c->mutex);
-    tw_status status = time(NULL) < c->renew_at_s ? TW_OK : renew(c, stop, error);
-    status = status == TW_OK ? copy_target(c, t, error) : status;
-    pthread_mutex_unlock(&c->mutex);
-    return status;
+    TRY(account_renew(c->account, c->outage_ns, stop, error));
+    return t->generation == account_generation(c->account) ? TW_OK : copy_target(c, t, error);
 }
 
 void s3_target_free(s3_target *t)
@@ -219,19 +183,10 @@ void s3_target_free(s3_target *t)
 
 void s3_move_region(s3_client *c, slice region)
 {
-    pthread_mutex_lock(&c->mutex);
-    if (!slice_is(region, c->region)) {
-        snprintf(c->region, sizeof c->region, "%.*s", SLICE_ARG(region));
-        c->generation++;
-    }
-    pthread_mutex_unlock(&c->mutex);
+    account_move_region(c->account, c->bucket, region);
 }
 
 void s3_expire_credentials(s3_client *c, uint64_t generation)
 {
-    pthread_mutex_lock(&c->mutex);
-    if (generation == c->generation) {
-        c->renew_at_s = 0;
-    }
-    pthread_mutex_unlock(&c->mutex);
+    account_expire(c->account, generation);
 }

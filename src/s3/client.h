@@ -1,8 +1,11 @@
-/* A client of one bucket: what all its threads share. Requests go through a session. */
+/* One user's handle on a bucket, with that user's statistics. Requests go through a session.
+ *
+ * Opening one reads the settings, and is cheap: the process keeps credentials and regions in an
+ * account, connections in pollers, and what it knows of an endpoint in a service. */
 #pragma once
 
-#include "s3/endpoint.h"
-#include "s3/providers.h"
+#include "s3/account.h"
+#include "s3/outage.h"
 
 #include <pthread.h>
 
@@ -14,6 +17,9 @@ typedef struct s3_counts {
 
 typedef struct s3_client {
     /* Set at open. */
+    settings settings;
+    s3_account *account;
+    s3_service *endpoint;
     char *bucket; /* empty to list the buckets */
     char *url;    /* NULL for AWS */
     char *ca_bundle;
@@ -22,27 +28,19 @@ typedef struct s3_client {
     bool requester_pays;
     bool notes_dates;
     bool checks_replies; /* against the checksums that the server gives */
+    bool attempts_given; /* so they are made even after the wait for an outage */
     unsigned attempts;
+    int64_t outage_ns; /* how long one is waited for */
     int64_t stall_ns;
 
     s3_counts counts;
-    atomic_bool answered;      /* S3 has, so a failure to connect may pass */
+    atomic_bool answered;      /* S3 has, if only with a refusal */
     atomic_bool is_tensorwell; /* by its replies */
     atomic_bool is_minio;
     atomic_bool is_google;
     atomic_bool needs_md5; /* on every write, as a bucket with Object Lock does */
     atomic_bool refuses_batches;
     atomic_bool offers_rdma;
-
-    /* These change under `mutex`. */
-    _Atomic uint64_t generation;
-    _Atomic int64_t renew_at_s;
-
-    /* Under `mutex`. */
-    pthread_mutex_t mutex;
-    settings settings;
-    credentials credentials;
-    char region[REGION_BYTES];
 } s3_client;
 
 /* One session's copy of what may change. Starts as zeros. */
@@ -66,8 +64,10 @@ tw_status s3_open(const char *address, s3_client **opened, slice *key, tw_error 
 tw_status s3_open_object(const char *address, s3_client **opened, slice *key, tw_error *error);
 void s3_close(s3_client *c);
 
-/* In the child of a fork, where a thread that is gone may have held the client. */
-tw_status s3_after_fork(s3_client *c, tw_error *error);
+static inline bool s3_waits_out(const s3_client *c)
+{
+    return c->outage_ns > 0 && c->endpoint->answered;
+}
 
 /* Brings a target up to date. It gets credentials that are missing or about to expire. */
 tw_status s3_update_target(s3_client *c, s3_target *t, interrupter stop, tw_error *error);

@@ -1,12 +1,35 @@
 #include "s3/poller.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/io.h"
 
 #include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 #define EVENTS_MAX 64
+
+/* Idle pollers may hold this many descriptors, or this part of the limit on open files. */
+#define IDLE_FILES_MAX 128
+#define IDLE_FILES_DIVISOR 8
+#define POLLER_FILES 3 /* besides its connections: epoll's, and libcurl's pair for waking up */
+
+static pthread_mutex_t idle_mutex = PTHREAD_MUTEX_INITIALIZER;
+static poller *idle[IDLE_FILES_MAX / POLLER_FILES + 1]; /* the oldest first */
+static size_t idle_count;
+static uint64_t idle_files;
+
+/* The connections are the parent's, and closing them would end its TLS sessions. */
+static void forget_idle(void)
+{
+    pthread_mutex_init(&idle_mutex, NULL);
+    idle_count = idle_files = 0;
+}
+
+FORK_HOOK(.in_child = forget_idle)
 
 static int watch(CURL *handle, curl_socket_t socket, int what, void *context, void *unused)
 {
@@ -46,8 +69,71 @@ tw_status poller_open(poller *p, unsigned connections, tw_error *error)
 
 void poller_close(poller *p)
 {
+    fork_guard_enter();
     curl_multi_cleanup(p->multi);
+    fork_guard_leave();
     io_close(&p->epoll_fd);
+}
+
+static void discard(poller *p)
+{
+    poller_close(p);
+    free(p);
+}
+
+static poller *take_idle(size_t at)
+{
+    poller *p = idle[at];
+    for (idle_count--; at < idle_count; at++) {
+        idle[at] = idle[at + 1];
+    }
+    idle_files -= POLLER_FILES + p->peak;
+    return p;
+}
+
+tw_status poller_borrow(const s3_service *endpoint, unsigned connections, poller **borrowed,
+                        tw_error *error)
+{
+    poller *p = NULL;
+    pthread_mutex_lock(&idle_mutex);
+    for (size_t i = idle_count; !p && i-- > 0;) {
+        p = idle[i]->endpoint == endpoint ? take_idle(i) : NULL;
+    }
+    pthread_mutex_unlock(&idle_mutex);
+    if (p) {
+        curl_multi_setopt(p->multi, CURLMOPT_MAXCONNECTS, (long)MAX(connections, p->peak));
+        *borrowed = p;
+        return TW_OK;
+    }
+    if (!(p = malloc(sizeof *p))) {
+        return fail_memory(error);
+    }
+    tw_status status = poller_open(p, connections, error);
+    if (status != TW_OK) {
+        discard(p);
+        return status;
+    }
+    p->endpoint = endpoint;
+    *borrowed = p;
+    return TW_OK;
+}
+
+void poller_give_back(poller *p)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    poller *surplus[COUNT_OF(idle)];
+    size_t count = 0;
+    pthread_mutex_lock(&idle_mutex);
+    idle[idle_count++] = p;
+    idle_files += POLLER_FILES + p->peak;
+    while (idle_files > MIN(files.rlim_cur / IDLE_FILES_DIVISOR, IDLE_FILES_MAX)) {
+        surplus[count++] = take_idle(0);
+    }
+    pthread_mutex_unlock(&idle_mutex);
+    while (count > 0) {
+        discard(surplus[--count]);
+    }
 }
 
 void poller_host(poller *p, guest g)
@@ -76,6 +162,7 @@ tw_status poller_turn(poller *p, int64_t until_ns, int64_t nap_ns, tw_error *err
                            (int)divide_up((uint64_t)MAX(wait_ns, 0), NS_PER_MS));
     int running = 0;
     CURLMcode code = CURLM_OK;
+    fork_guard_enter();
     for (int i = 0; i < count && code == CURLM_OK; i++) {
         int ready = (events[i].events & ~(uint32_t)EPOLLOUT ? CURL_CSELECT_IN : 0) |
                     (events[i].events & EPOLLOUT ? CURL_CSELECT_OUT : 0);
@@ -86,5 +173,6 @@ tw_status poller_turn(poller *p, int64_t until_ns, int64_t nap_ns, tw_error *err
     if (code == CURLM_OK && time_left_ns(p) == 0) {
         code = curl_multi_socket_action(p->multi, CURL_SOCKET_TIMEOUT, 0, &running);
     }
+    fork_guard_leave();
     return code ? fail(error, TW_IO, "libcurl failed: %s", curl_multi_strerror(code)) : TW_OK;
 }

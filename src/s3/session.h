@@ -1,5 +1,5 @@
 /* One thread's connections to S3. It keeps many calls in flight, and tries each again until it
- * succeeds or cannot. */
+ * succeeds or cannot. Besides its own interrupter, it heeds the thread's: see base/interrupt.h. */
 #pragma once
 
 #include "s3/call.h"
@@ -8,6 +8,8 @@ typedef struct s3_session s3_session;
 
 tw_status session_open(s3_client *client, unsigned connections, interrupter stop,
                        s3_session **opened, tw_error *error);
+
+/* In the child of a fork, it leaves the parent's session alone. */
 void session_close(s3_session *s);
 
 s3_client *session_client(const s3_session *s);

@@ -159,11 +159,6 @@ static void add_stats(const dataset *d, tw_transfer_stats *stats)
     }
 }
 
-static tw_status after_fork(dataset *d, tw_error *error)
-{
-    return s3_after_fork(((remote *)d->state)->client, error);
-}
-
 static const source_ops remote_ops = {
     .name = "s3",
     .fetch = fetch,
@@ -171,7 +166,6 @@ static const source_ops remote_ops = {
     .name_key = name_key,
     .close = close_remote,
     .add_stats = add_stats,
-    .after_fork = after_fork,
 };
 
 /* ---- Listing ---- */
@@ -236,6 +230,8 @@ static tw_status replay(lister *l, tw_error *error)
     slice rest = l->request->listing;
     text_number(text_cut(&rest, '\0'), &l->dataset->base_size);
     l->dataset->unfiltered = true;
+    /* It has answered the process that saved the listing. */
+    outage_note_answer(remote_client(l->dataset)->endpoint);
     while (rest.size > 0) {
         s3_object o = parse_entry(text_cut(&rest, '\0'));
         TRY(note_object(l, &o, false, error));

@@ -19,6 +19,7 @@
 #define PROBE_NAME "probe"
 
 typedef struct line {
+    const s3_client *client;
     s3_session *session;
     int64_t allowed_ns;
     int64_t deadline_ns;
@@ -67,7 +68,7 @@ tw_status backend_after_fork(backend *b, tw_error *error)
     /* The connections are the parent's, and closing them would end its TLS sessions. */
     pthread_mutex_init(&b->mutex, NULL);
     b->idle = (buffer){0};
-    return s3_after_fork(b->client, error);
+    return TW_OK;
 }
 
 int64_t backend_patience_ns(const backend *b)
@@ -77,7 +78,8 @@ int64_t backend_patience_ns(const backend *b)
 
 static bool is_late(void *context)
 {
-    return monotonic_ns() > ((const line *)context)->deadline_ns;
+    const line *l = context;
+    return monotonic_ns() > l->deadline_ns + (s3_waits_out(l->client) ? l->client->outage_ns : 0);
 }
 
 static void allow(const backend *b, line *l, uint64_t bytes)
@@ -105,6 +107,7 @@ static tw_status borrow(backend *b, uint64_t bytes, line **borrowed, tw_error *e
             free(l);
             return status;
         }
+        l->client = b->client;
     }
     allow(b, l, bytes);
     *borrowed = l;
@@ -114,11 +117,11 @@ static tw_status borrow(backend *b, uint64_t bytes, line **borrowed, tw_error *e
 /* Passes the status on, with the engine's address in the message. */
 static tw_status give_back(backend *b, line *l, const char *name, tw_status status, tw_error *error)
 {
-    if (status == TW_CANCELLED) {
+    if (status == TW_CANCELLED && is_late(l)) {
         status = fail(error, TW_IO,
                       "the engine has not answered within %.3g s; check it, or raise "
                       "TENSORWELL_S3_TIMEOUT",
-                      (double)l->allowed_ns / NS_PER_S);
+                      (double)(l->allowed_ns + monotonic_ns() - l->deadline_ns) / NS_PER_S);
     }
     /* To the store's callers, TW_NOT_FOUND means that one of its own buckets is missing. */
     if (status == TW_NOT_FOUND) {
