@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-threads test-gpu fuzz lint format bench bench-load bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	test-outage test-threads test-gpu fuzz lint format bench bench-load bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -57,6 +57,11 @@ test-python: all sanitized
 
 test-torch: all
 	@$(IN_VENV) tools/with_cpu_torch.sh -m pytest -q tests/python/test_torch*.py
+
+OUTAGE_SECONDS ?= 180
+test-outage: all
+	$(IN_VENV) OUTAGE_SECONDS=$(OUTAGE_SECONDS) tools/with_cpu_torch.sh -m pytest -q \
+		tests/python/test_torch_outage.py
 
 test-cluster: all sanitized
 	@tools/setup.sh cluster

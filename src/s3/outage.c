@@ -2,11 +2,10 @@
 
 #include "base/base.h"
 #include "base/clock.h"
+#include "base/warning.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define PAUSE_FIRST_NS (50 * NS_PER_MS)
 #define PAUSE_MAX_NS (8 * NS_PER_S)
@@ -52,17 +51,6 @@ void outage_note_answer(s3_service *s)
     }
 }
 
-/* In one write and without stdio's lock, since any thread may be here, also during a fork. */
-static void warn(const char *cause, int64_t left_ns)
-{
-    char line[sizeof(tw_error) + 128];
-    int size = snprintf(line, sizeof line,
-                        "tensorwell: warning: %s; waiting up to %" PRIu64
-                        " s more for the outage to end (TENSORWELL_S3_OUTAGE)\n",
-                        cause, divide_up((uint64_t)left_ns, NS_PER_S));
-    (void)!write(STDERR_FILENO, line, (size_t)size);
-}
-
 bool outage_note_failure(s3_service *s, int64_t since_ns, int64_t limit_ns, const char *cause)
 {
     int64_t now_ns = monotonic_ns();
@@ -77,7 +65,9 @@ bool outage_note_failure(s3_service *s, int64_t since_ns, int64_t limit_ns, cons
     int64_t warned_ns = s->warned_ns;
     if (lasted_ns > GLITCH_NS && (!warned_ns || now_ns - warned_ns > WARN_EVERY_NS) &&
         atomic_compare_exchange_strong(&s->warned_ns, &warned_ns, now_ns)) {
-        warn(cause, limit_ns - lasted_ns);
+        warning_print("%s; waiting up to %" PRIu64
+                      " s more for the outage to end (TENSORWELL_S3_OUTAGE)",
+                      cause, divide_up((uint64_t)(limit_ns - lasted_ns), NS_PER_S));
     }
     return true;
 }

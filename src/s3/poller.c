@@ -120,6 +120,10 @@ tw_status poller_borrow(const s3_service *endpoint, unsigned connections, poller
 
 void poller_give_back(poller *p)
 {
+    if (!p->endpoint->answered) {
+        discard(p);
+        return;
+    }
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
     poller *surplus[COUNT_OF(idle)];

@@ -1,8 +1,8 @@
 /* Drives libcurl's transfers from epoll. Its own curl_multi_perform polls every transfer at every
  * turn, which with many in flight costs several times what a request does.
  *
- * A poller holds its transfers' connections. So the process keeps some pollers that nobody uses, for
- * the next session with the same endpoint. */
+ * A poller holds its transfers' connections. So the process keeps some pollers that nobody uses,
+ * for the next session with the same endpoint. */
 #pragma once
 
 #include "s3/http.h"

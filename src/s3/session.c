@@ -216,8 +216,7 @@ static bool may_retry(const s3_session *s, const slot *place, verdict judged,
     bool outage = is_outage(&place->call, judged, outcome);
     bool waits = outage && outage_note_failure(client->endpoint, place->failing_ns,
                                                client->outage_ns, outcome->message);
-    if (!has_answered(client) ||
-        (place->call.kind == CALL_BATCH && judged != VERDICT_THROTTLED)) {
+    if (!has_answered(client) || (place->call.kind == CALL_BATCH && judged != VERDICT_THROTTLED)) {
         return place->failures < ATTEMPTS_FEW && has_attempts_left(place, client->attempts);
     }
     if (outage && s3_waits_out(client) && !client->attempts_given) {
@@ -342,7 +341,8 @@ static tw_status drive(s3_session *s, tw_error *error)
         TRY(start_calls(s, now_ns, &wake_ns, error));
         TRY(poller_turn(s->poller, wake_ns, s->flying >= NAP_FLYING_MIN ? s->nap_ns : 0, error));
         int unused = 0;
-        for (const CURLMsg *done = NULL; (done = curl_multi_info_read(s->poller->multi, &unused));) {
+        for (const CURLMsg *done = NULL;
+             (done = curl_multi_info_read(s->poller->multi, &unused));) {
             char *place = NULL;
             curl_easy_getinfo(done->easy_handle, CURLINFO_PRIVATE, &place);
             TRY(end_attempt(s, (slot *)(void *)place, done->data.result, error));

@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -120,14 +121,14 @@ save()
 
 
 def test_idle_connections_are_bounded(plain):
-    before = len(os.listdir("/proc/self/fd"))
+    before = len(list(Path("/proc/self/fd").iterdir()))
     loaders = [cpu_loader("s3://data/set/") for _ in range(60)]
     for loader in loaders:
         next(iter(loader))
     for loader in loaders:
         loader.close()
     # The proxy's ends of the connections are in this process too.
-    assert len(os.listdir("/proc/self/fd")) - before < 2 * 128
+    assert len(list(Path("/proc/self/fd").iterdir())) - before < 2 * 128
 
 
 # ---- Waiting ----
@@ -222,7 +223,9 @@ def test_an_outage_of_the_credentials_source(served, proxy, monkeypatch):
         bucket = proxy(served.server)
         tw.save(SMALL, "s3://data/renewed")
         forward, expired = bucket.answer, refusal(400, "ExpiredToken")
-        bucket.answer = lambda r: expired if r.headers["x-amz-security-token"] == "1" else forward(r)
+        bucket.answer = lambda r: (
+            expired if r.headers["x-amz-security-token"] == "1" else forward(r)
+        )
         agent.fail("refused", 0.6)
         with ThreadPoolExecutor(4) as pool:
             assert len(list(pool.map(loaded, ["s3://data/renewed"] * 4))) == 4
@@ -294,7 +297,7 @@ def test_ctrl_c_behind_a_commit_that_holds_the_catalog(in_store):
 @pytest.mark.parametrize("wait", [".result()", ""])
 def test_ctrl_c_at_a_future_or_at_the_exit(site, wait):
     said = interrupt(site, f"tw.async_save(x, f'{{root}}/second'){wait}", "503")
-    assert re.search(r"a save failed, unnoticed: .*second", said)
+    assert re.search(r"a save .*failed.*/second: .*interrupted", said)
 
 
 def test_ctrl_c_lets_a_save_finish_where_there_is_no_outage(plain):

@@ -72,7 +72,9 @@ def test_training_survives_an_outage(link, store, root, tmp_path, monkeypatch, c
 
     # The outage meets a checkpoint, and the start of the second epoch.
     weights, seen = train(
-        f"{root}/set/", f"{root}/run", lambda step: step == 40 and link.fail("refused", OUTAGE_SECONDS)
+        f"{root}/set/",
+        f"{root}/run",
+        lambda step: step == 40 and link.fail("refused", OUTAGE_SECONDS),
     )
     assert link.over.is_set() and "for the outage to end" in capfd.readouterr().err
     assert seen == order

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "base/error.h"
+
+/* Writes "tensorwell: warning: …" and a newline to standard error, from any thread. It is for what
+ * the library gets past, where no caller is there to be told. */
+void warning_print(const char *format, ...) PRINTF_LIKE(1);
