@@ -1,5 +1,6 @@
 #include "feed/samples.h"
 
+#include "base/interrupt.h"
 #include "base/options.h"
 #include "feed/selection.h"
 #include "source/remote.h"
@@ -10,7 +11,7 @@ static bool are_tokens(const arrays *a)
     return a->is_cut && a->type.rank == 1 && strchr("iu", a->type.dtype->kind);
 }
 
-tw_status samples_open(samples *s, const samples_request *request, tw_error *error)
+static tw_status open_samples(samples *s, const samples_request *request, tw_error *error)
 {
     const tw_loader_options *options = request->options;
     tw_arrays_options as_arrays;
@@ -36,6 +37,16 @@ tw_status samples_open(samples *s, const samples_request *request, tw_error *err
     TRY(notes_write(&s->notes, &s->warning, error));
     uint64_t pieces = s->count * s->columns + s->bytes / (s->arrays.is_cut ? SLICE_BYTES : MIB);
     return remote_use_cache(s->dataset, options->cache_dir, options->cache_bytes, pieces, error);
+}
+
+tw_status samples_open(samples *s, const samples_request *request, tw_error *error)
+{
+    interrupter stop = {request->options->interrupted, request->options->interrupted_context};
+    interrupter outer = interrupt_watch(stop);
+    tw_status status = open_samples(s, request, error);
+    interrupt_watch(outer);
+    /* It may have said yes to work that went on to its end. */
+    return status == TW_OK ? interrupter_check(stop, error) : status;
 }
 
 void samples_close(samples *s)
