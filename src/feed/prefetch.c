@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/fork.h"
+#include "base/interrupt.h"
 
 #include <stdlib.h>
 
@@ -205,6 +206,7 @@ static void *run_thread(void *argument)
 {
     prefetcher *p = argument;
     pthread_setname_np(pthread_self(), "tensorwell");
+    interrupt_watch(interrupter_of_flag(&p->feed->engine.cancelled));
     gpu_enter(p->feed->gpu);
     int64_t counted_ns = 0;
     pthread_mutex_lock(&p->mutex);
