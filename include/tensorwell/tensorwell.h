@@ -123,7 +123,7 @@ typedef struct tw_transfer_options {
     const char *store;  /* as for tw_store_open */
     const char *device; /* "cpu" (the default), "cuda" or "cuda:N" */
     tw_path path;
-    uint64_t memory_budget_bytes; /* default: half of the machine's or the cgroup's memory */
+    uint64_t memory_budget_bytes; /* default: half of the memory, divided among the host's ranks */
 } tw_transfer_options;
 
 /* Set `struct_size` before asking for statistics. */

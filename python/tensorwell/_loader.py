@@ -34,7 +34,7 @@ class Loader:
         fields: Objects that share a stem are one sample, with these extensions as its fields.
         path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force it.
         store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
-        memory_budget: The most bytes to pin and buffer. By default half of the memory.
+        memory_budget: The most bytes to pin and buffer. By default half of this rank's share.
         cache_dir: Keeps what comes from S3 on a local disk. By default TENSORWELL_CACHE_DIR.
         cache_size: The most bytes to keep there. By default half of the disk's free space.
     """

@@ -184,7 +184,7 @@ static const struct argp_option feed_options[] = {
     {"images", OPTION_IMAGES, "SIZE", 0, "Decode pictures, and crop them at random to this size",
      0},
     {"memory-budget", OPTION_MEMORY_BUDGET, "SIZE", 0,
-     "The most to pin and buffer, like 8GiB (default: half of the memory)", 0},
+     "The most to pin and buffer, like 8GiB (default: half of this rank's share of the memory)", 0},
     {0},
 };
 
