@@ -1,5 +1,7 @@
 #include "feed/picker.h"
 
+#include "base/warning.h"
+
 #include "base/interrupt.h"
 
 #include <stdlib.h>
@@ -9,7 +11,17 @@ tw_status picker_open(picker *p, const samples_request *request, tw_error *error
 {
     p->stop = (interrupter){request->options->interrupted, request->options->interrupted_context};
     p->owner = getpid();
-    return samples_open(&p->samples, request, error);
+    TRY(samples_open(&p->samples, request, error));
+    /* A loader's caller finds this in its statistics, and a picker has none. */
+    const dataset *d = p->samples.dataset;
+    tw_transfer_stats stats = {0};
+    if (d->ops->add_stats) {
+        d->ops->add_stats(d, &stats);
+    }
+    if (stats.fallbacks > 0) {
+        warning_print("%s", stats.fallback_reason);
+    }
+    return TW_OK;
 }
 
 static void close_puller(picker *p)

@@ -4,6 +4,7 @@
 
 #include <microhttpd.h>
 #include <sys/sendfile.h>
+#include <sys/socket.h>
 
 /* Stays in a core's own cache between the read, the checksum and the send. */
 #define BUFFER_BYTES (256 * KIB)
@@ -42,12 +43,34 @@ static s3_code refill(request *r)
     return S3_OK;
 }
 
+/* For a run that a shared store's cache has no room for. */
+static s3_code copy_run(request *r)
+{
+    reply *p = &r->reply;
+    if (p->block_bytes == 0) {
+        p->block_bytes = request_allowance(r, MIN(p->stream.left, RUNS_STEP_BYTES));
+        request_charge(r, p->block_bytes);
+    }
+    if (!buffer_reserve(&p->body, p->block_bytes)) {
+        return S3_SlowDown;
+    }
+    size_t got = 0;
+    STORE(fill_from_stream(r, p->body.data, MIN(p->block_bytes, p->stream.left), &got));
+    p->way = BY_RUNS;
+    p->body.size = got;
+    return S3_OK;
+}
+
 static s3_code verify_run(request *r)
 {
     reply *p = &r->reply;
     uint64_t size = stream_next_run(&p->stream).size;
     size = p->way == BY_RUNS ? MIN(size, RUNS_STEP_BYTES) : size;
-    STORE(stream_verify_run(&p->stream, &r->runner->reader, size, &r->error));
+    tw_status status = stream_verify_run(&p->stream, &r->runner->reader, size, &r->error);
+    if (status == TW_NO_SPACE) {
+        return copy_run(r);
+    }
+    STORE(status);
     p->verified = size;
     return S3_OK;
 }
@@ -82,9 +105,17 @@ s3_code content_begin(request *r, uint64_t length, fill_fn *fill)
 static size_t send_verified(request *r, char *to)
 {
     reply *p = &r->reply;
+    int socket =
+        MHD_get_connection_info(r->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    if (p->body_sent < p->body.size) {
+        size_t size = MIN(p->body.size - p->body_sent - 1, SEND_BYTES);
+        ssize_t sent = send(socket, p->body.data + p->body_sent, size, MSG_NOSIGNAL);
+        p->body_sent += (size_t)MAX(sent, 0);
+        *to = p->body.data[p->body_sent++];
+        return 1;
+    }
+    p->body_sent = p->body.size = 0;
     if (p->verified > 0) {
-        int socket =
-            MHD_get_connection_info(r->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         stream_run run = stream_next_run(&p->stream);
         off_t offset = (off_t)run.offset;
         sendfile(socket, run.fd, &offset, MIN(p->verified - 1, SEND_BYTES));

@@ -4,7 +4,8 @@
  * BY_ONE_RUN  They are verified in the page cache, and libmicrohttpd has the kernel send them.
  * BY_RUNS     The same, a few MiB at a time. libmicrohttpd can send only one range of one file, so
  *             here we call sendfile, and it is told no length. It then closes the connection at the
- *             end, which only a long reply makes up for. */
+ *             end, which only a long reply makes up for. A run that a shared store's cache has no
+ *             room for is sent from a buffer. */
 #pragma once
 
 #include "server/request.h"

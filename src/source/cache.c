@@ -4,6 +4,7 @@
 #include "base/crc32c.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "base/warning.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -41,11 +42,23 @@ struct cache {
     uint64_t slots;
     uint64_t size; /* of the file, which is its share of the limit */
     atomic_bool broken;
+    char folder[PATH_MAX];
 };
 
 static uint64_t data_start(uint64_t slots)
 {
     return align_up(HEADER_BYTES + slots * sizeof(entry), HEADER_BYTES);
+}
+
+static void warn_once(const char *folder, int code)
+{
+    static atomic_bool warned;
+    if (!atomic_exchange(&warned, true)) {
+        warning_print(
+            "cannot write to the cache in %s: %s; what it lacks is downloaded in every epoch. "
+            "Free some space, or keep the cache on another disk",
+            folder, strerrordesc_np(code));
+    }
 }
 
 /* ---- Sharing the folder, with its lock held ---- */
@@ -186,6 +199,7 @@ tw_status cache_open(const cache_request *request, cache **opened, tw_error *err
         return fail_memory(error);
     }
     c->fd = -1;
+    snprintf(c->folder, sizeof c->folder, "%s", request->folder);
     char path[PATH_MAX];
     int code = snprintf(path, sizeof path, "%s/" SUBFOLDER, request->folder) >= PATH_MAX
                    ? ENAMETOOLONG
@@ -314,6 +328,7 @@ int cache_put(cache *c, const s3_read *reads, size_t count)
         e->place = place;
         int code = io_write(c->fd, r->to, r->size, place);
         if (code != 0) {
+            warn_once(c->folder, code);
             return atomic_exchange(&c->broken, true) ? 0 : code;
         }
         e->crc = sum_of(r);

@@ -33,14 +33,16 @@ typedef struct source_link {
     void *state;
 } source_link;
 
+/* It may reorder the reads. It sets `*failed` if a failure is one object's. */
+typedef tw_status fetch_fn(const dataset *d, source_link *link, s3_read *reads, size_t count,
+                           const s3_read **failed, tw_error *error);
+
 /* What a source supplies. Errors name no sample; dataset_name_sample adds that. */
 typedef struct source_ops {
     const char *name;
 
-    /* A remote source has these two, in place of the next five. `fetch` may reorder the reads. It
-     * sets `*failed` if a failure is one object's. */
-    tw_status (*fetch)(const dataset *d, source_link *link, s3_read *reads, size_t count,
-                       const s3_read **failed, tw_error *error);
+    /* A remote source has these two, in place of the next five. */
+    fetch_fn *fetch;
     void (*close_link)(source_link *link);
 
     tw_status (*open_file)(const dataset *d, uint32_t file, int *fd, tw_error *error);
@@ -49,6 +51,8 @@ typedef struct source_ops {
      * Bytes that it lacks read as zeros. */
     tw_status (*fill)(const dataset *d, uint32_t file, int fd, const file_span *ranges,
                       size_t count, tw_error *error);
+
+    fetch_fn *fetch_past_cache; /* with `close_link`, for when `fill` gives TW_NO_SPACE */
 
     /* After reading: were those the bytes that the listing saw? NULL if they cannot change. */
     tw_status (*check_file)(const dataset *d, uint32_t file, int fd, tw_error *error);

@@ -17,7 +17,7 @@ typedef struct stored {
 
     /* Of a shared store. */
     lease *lease;
-    buffer sizes; /* each file's `placed`, if the dataset streams */
+    buffer sizes; /* each file's `placed` */
 } stored;
 
 static uint32_t segment_of(const dataset *d, uint32_t file)
@@ -101,10 +101,19 @@ typedef struct describer {
     buffer key;
 } describer;
 
+static tw_status fail_overtaken(const stored *state, tw_error *error)
+{
+    return fail(error, TW_CHANGED, "%s: compaction has overtaken this reader; open it again",
+                state->store->name);
+}
+
 static tw_status describe_segment(void *context, uint32_t file, s3_object *o, tw_error *error)
 {
     describer *who = context;
     const stored *state = who->dataset->state;
+    if (file >= BUFFER_COUNT(state->sizes, placed)) {
+        return fail_overtaken(state, error);
+    }
     char name[SEGMENT_PATH_BYTES];
     segment_path(segment_of(who->dataset, file), name);
     buffer_clear(&who->key);
@@ -154,21 +163,18 @@ static tw_status after_fork(dataset *d, tw_error *error)
     .fail_file = fail_file, .name_key = name_key, .close = close_stored, .add_stats = add_stats,   \
     .after_fork = after_fork
 
-static const source_ops cached_ops = {SHARED_OPS};
+static const source_ops cached_ops = {SHARED_OPS, .fetch_past_cache = fetch,
+                                      .close_link = close_link};
 
 /* A dataset that the cache cannot hold would only push itself out of it, so it passes it by. */
 static const source_ops streamed_ops = {SHARED_OPS, .fetch = fetch, .close_link = close_link};
 
+/* Stops at a segment that compaction has replaced since the listing. */
 static tw_status find_sizes(dataset *d, catalog *c, tw_error *error)
 {
     stored *state = d->state;
-    for (uint32_t i = 0; i < d->file_count; i++) {
+    for (uint32_t i = 0; i < d->file_count && BUFFER_COUNT(state->sizes, placed) == i; i++) {
         TRY(catalog_placed(c, segment_of(d, i), segment_of(d, i), &state->sizes, error));
-        if (BUFFER_COUNT(state->sizes, placed) <= i) {
-            return fail(error, TW_CHANGED,
-                        "%s: compaction has overtaken this reader; open it again",
-                        state->store->name);
-        }
     }
     return TW_OK;
 }
@@ -184,11 +190,14 @@ static tw_status choose_shared_way(dataset *d, tw_error *error)
     bool fits = footprint <= state->store->shared->cache_bytes / 100 * CACHED_TRIM_PERCENT;
     d->ops = fits ? &cached_ops : &streamed_ops;
     d->wants_long_runs = true;
+    catalog *c = NULL;
+    TRY(store_begin(state->store, false, &c, error));
+    TRY(store_end(state->store, c, find_sizes(d, c, error), error));
     if (!fits) {
-        catalog *c = NULL;
         buffer_free(&d->uses);
-        TRY(store_begin(state->store, false, &c, error));
-        TRY(store_end(state->store, c, find_sizes(d, c, error), error));
+        if (BUFFER_COUNT(state->sizes, placed) < d->file_count) {
+            return fail_overtaken(state, error);
+        }
     }
     return lease_open(state->store, buffer_slice(&state->segments), &state->lease, error);
 }

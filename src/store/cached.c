@@ -1,8 +1,10 @@
 #include "store/cached.h"
 
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "base/warning.h"
 #include "store/locks.h"
 #include "store/segment.h"
 #include "store/shared.h"
@@ -11,15 +13,19 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#define PIECE_BYTES (256 * KIB)
+#define PIECE_BYTES CACHED_PIECE_BYTES
 #define MAP_AT GIB
 #define PIECES (MAP_AT / PIECE_BYTES)
 #define RUN_PIECES 32
 #define RUNS_AT_ONCE 4
 
 #define TOUCH_EVERY_S 10
+
+/* After a write has failed, the disk is left alone for this long. */
+#define PAUSE_NS (30 * NS_PER_S)
 
 /* Whoever is fetching the same pieces may be paused. Fetching them twice does no harm. */
 #define LOCK_WAIT_NS (5 * NS_PER_S)
@@ -34,6 +40,39 @@ tw_status cached_choose_limit(uint64_t *bytes, tw_error *error)
     return TW_OK;
 }
 
+void cached_pause(const tw_store *store, int64_t until_ns, const char *folder, int code)
+{
+    static atomic_bool warned;
+    store->shared->paused_until_ns = until_ns;
+    if (!atomic_exchange(&warned, true)) {
+        warning_print(
+            "cannot write to the cache in %s: %s; what it lacks is downloaded for every read. "
+            "Free some space, or set TENSORWELL_CACHE_DIR to another disk",
+            folder, strerrordesc_np(code));
+    }
+}
+
+static tw_status fail_paused(const tw_store *store, tw_error *error)
+{
+    return fail(error, TW_NO_SPACE, "cannot write to the cache in %s", store->folder);
+}
+
+static tw_status fail_to_write(const tw_store *store, int code, tw_error *error)
+{
+    cached_pause(store, monotonic_ns() + PAUSE_NS, store->folder, code);
+    return fail_paused(store, error);
+}
+
+static int open_placeholder(int *fd)
+{
+    *fd = memfd_create("tensorwell", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (*fd < 0) {
+        return errno;
+    }
+    fcntl(*fd, F_ADD_SEALS, F_SEAL_GROW);
+    return 0;
+}
+
 tw_status cached_open(const tw_store *store, uint32_t id, int *fd, tw_error *error)
 {
     char path[SEGMENT_PATH_BYTES];
@@ -43,6 +82,10 @@ tw_status cached_open(const tw_store *store, uint32_t id, int *fd, tw_error *err
         TRY(shared_attach(store, error));
         io_make_folder(store->folder_fd, SEGMENTS_NAME);
         code = io_open_private(store->folder_fd, path, O_RDONLY | O_CREAT, fd);
+    }
+    if (code == ENOSPC || code == EDQUOT) {
+        cached_pause(store, monotonic_ns() + PAUSE_NS, store->folder, code);
+        code = open_placeholder(fd);
     }
     if (code != 0) {
         return fail_errno(error, code, "cannot open %s/%s", store->folder, path);
@@ -147,15 +190,32 @@ static size_t run_at(const filling *f, size_t piece)
     return end - piece;
 }
 
-static tw_status keep_run(const filling *f, const backend_read *r, tw_error *error)
+static tw_status note_arrival(const tw_store *store, uint32_t id, const backend_read *r,
+                              tw_error *error)
 {
     if (!r->found) {
         return fail(error, TW_CORRUPT,
                     "segment %" PRIu32 " is missing from %s, as after a pause of this reader of "
                     "over %" PRId64 " s",
-                    f->id, f->store->name, f->store->shared->grace_s);
+                    id, store->name, store->shared->grace_s);
     }
-    f->store->shared->backend.client->counts.bytes += r->data.size;
+    store->shared->backend.client->counts.bytes += r->data.size;
+    return TW_OK;
+}
+
+tw_status cached_read_past(const tw_store *store, uint32_t id, file_span range, buffer *data,
+                           tw_error *error)
+{
+    backend_read r = {.first = range.offset, .size = range.size, .data = *data};
+    segment_path(id, r.name);
+    tw_status status = backend_get(&store->shared->backend, &r, 1, error);
+    *data = r.data;
+    return status == TW_OK ? note_arrival(store, id, &r, error) : status;
+}
+
+static tw_status keep_run(const filling *f, const backend_read *r, tw_error *error)
+{
+    TRY(note_arrival(f->store, f->id, r, error));
     int code = io_write(f->fd, r->data.data, r->data.size, r->first);
     if (code == ENOSPC || code == EDQUOT) {
         cached_trim(f->store, *f->store->shared->cached_bytes / 2);
@@ -163,8 +223,7 @@ static tw_status keep_run(const filling *f, const backend_read *r, tw_error *err
     }
     code = code ? code : mark(f->fd, (file_span){r->first, r->size}, 1);
     count_bytes(f->store, r->data.size + 2 * DIRECT_ALIGN);
-    return code ? fail_errno(error, code, "cannot write to the cache in %s", f->store->folder)
-                : TW_OK;
+    return code ? fail_to_write(f->store, code, error) : TW_OK;
 }
 
 static tw_status fetch_runs(filling *f, tw_error *error)
@@ -187,7 +246,7 @@ static tw_status fetch_missing(filling *f, tw_error *error)
         while (f->wanted[piece] && !f->present[piece] &&
                lock_try_exclusive(f->fd, piece, &taken, NULL) == TW_OK && !taken &&
                monotonic_ns() < deadline_ns) {
-            sleep_ns(NS_PER_MS);
+            TRY(interrupt_pause(NS_PER_MS, error));
         }
     }
     read_map(f, f->fd);
@@ -223,6 +282,9 @@ tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_spa
     }
     if (!lacks) {
         return TW_OK;
+    }
+    if (monotonic_ns() < store->shared->paused_until_ns) {
+        return fail_paused(store, error);
     }
     /* As much again as lies before it without a gap, so a reader in order doubles its requests. */
     for (size_t i = 1; ahead && i < RUN_PIECES && i < end && end + i <= PIECES &&

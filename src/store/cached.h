@@ -1,13 +1,18 @@
 /* A shared store's segments on this node: sparse files with the bytes at their own offsets, and far
  * past those a map of the pieces that are there. Nothing is synced. Readers verify what they read,
- * and have a range that fails fetched again. Whole files give way, the longest unused first. */
+ * and have a range that fails fetched again. Whole files give way, the longest unused first.
+ *
+ * When the disk takes no more, filling gives TW_NO_SPACE, and readers go past the cache. */
 #pragma once
 
-#include "base/base.h"
+#include "base/buffer.h"
 #include "base/error.h"
 
 /* Past its limit, the cache is trimmed to this share of it. */
 #define CACHED_TRIM_PERCENT 80
+
+/* The least that is fetched. */
+#define CACHED_PIECE_BYTES (256 * KIB)
 
 typedef struct file_span {
     uint64_t offset;
@@ -17,7 +22,8 @@ typedef struct file_span {
 /* Replaces 0 with $TENSORWELL_CACHE_SIZE, if that is set. */
 tw_status cached_choose_limit(uint64_t *bytes, tw_error *error);
 
-/* Opens the segment's file for reading, and makes an empty one if there is none. */
+/* Opens the segment's file for reading, and makes an empty one if there is none. On a full disk it
+ * may give an empty file that has no name, and takes no bytes. */
 tw_status cached_open(const tw_store *store, uint32_t id, int *fd, tw_error *error);
 
 /* In all that follows, `fd` is open on that file, without O_DIRECT. */
@@ -31,6 +37,13 @@ bool cached_has(int fd, file_span range, bool no_wait);
  * other. A segment that the engine lacks is TW_CORRUPT. */
 tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_span *ranges,
                       size_t count, bool ahead, tw_error *error);
+
+/* Fetches a range into memory, and keeps nothing. `data` ends where the segment does. */
+tw_status cached_read_past(const tw_store *store, uint32_t id, file_span range, buffer *data,
+                           tw_error *error);
+
+/* Stops filling until a time on the monotonic clock. A process warns of it once. */
+void cached_pause(const tw_store *store, int64_t until_ns, const char *folder, int code);
 
 void cached_forget(int fd, file_span range);
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #define READ_BYTES (2 * MIB)
+#define PAST_AHEAD_BYTES (4 * MIB)
 
 tw_status fail_mismatch(uint32_t id, tw_error *error)
 {
@@ -66,14 +67,41 @@ bool reader_distrust(reader *r, tw_status status, file_span range)
     bool suspect = status == TW_CORRUPT && r->store->shared && !r->no_wait && r->segment != 0;
     if (suspect) {
         cached_forget(r->fd, range);
+        r->past_segment = 0;
     }
     return suspect;
+}
+
+/* A reader that goes on in order doubles its requests, so small objects do not cost one each. */
+static tw_status read_past_cache(reader *r, uint32_t id, uint64_t offset, void *to, size_t size,
+                                 tw_error *error)
+{
+    uint64_t end = r->past_offset + r->past.size;
+    bool goes_on =
+        r->past_segment == id && offset >= r->past_offset && offset <= end + CACHED_PIECE_BYTES;
+    if (!goes_on || offset + size > end) {
+        uint64_t least =
+            goes_on ? clamp(2 * r->past.size, CACHED_PIECE_BYTES, PAST_AHEAD_BYTES) : 0;
+        r->past_segment = 0;
+        TRY(cached_read_past(r->store, id, (file_span){offset, MAX(size, least)}, &r->past, error));
+        if (r->past.size < size) {
+            return fail_cut_short(id, error);
+        }
+        r->past_segment = id;
+        r->past_offset = offset;
+    }
+    memcpy(to, r->past.data + (offset - r->past_offset), size);
+    return TW_OK;
 }
 
 tw_status reader_read_raw(reader *r, uint32_t id, uint64_t offset, void *to, size_t size,
                           tw_error *error)
 {
-    TRY(reader_prepare(r, id, (file_span){offset, size}, error));
+    tw_status status = reader_prepare(r, id, (file_span){offset, size}, error);
+    if (status == TW_NO_SPACE && r->store->shared) {
+        return read_past_cache(r, id, offset, to, size, error);
+    }
+    TRY(status);
     if (r->no_wait) {
         return io_read_cached(r->fd, to, size, offset) == 0 ? TW_OK : TW_WOULD_WAIT;
     }
@@ -165,4 +193,6 @@ void reader_close(reader *r)
     drop_file(r);
     buffer_free(&r->data);
     buffer_free(&r->sums);
+    buffer_free(&r->past);
+    r->past_segment = 0;
 }

@@ -13,13 +13,19 @@ typedef struct reader {
     bool no_wait;  /* what the page cache lacks gives TW_WOULD_WAIT */
     buffer data;
     buffer sums;
+
+    /* What was last fetched past a full cache. */
+    buffer past;
+    uint32_t past_segment;
+    uint64_t past_offset;
+
     bool table_damaged; /* in the latest extent, whose bytes were sound all the same */
 } reader;
 
 /* Reads the segment `id` through the caller's descriptor. */
 void reader_borrow(reader *r, uint32_t id, int fd);
 
-/* Makes sure that a shared store's cache has these bytes. */
+/* Makes sure that a shared store's cache has these bytes. TW_NO_SPACE if it cannot. */
 tw_status reader_prepare(reader *r, uint32_t id, file_span range, tw_error *error);
 
 /* After TW_CORRUPT for bytes of the latest segment: whether only the cache may have been at fault,

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #define USAGE_NAME "usage"
+#define FULL_BYTES MIB /* a disk with less than this free counts as full */
 #define IDS_FIRST 4
 #define IDS_MOST 256
 
@@ -40,6 +41,7 @@ static tw_status choose_folder(tw_store *store, const char *given, tw_error *err
     int code = io_make_folders(path);
     code = code ? code : realpath(path, real) ? 0 : errno;
     if (code != 0) {
+        memcpy(store->folder, path, sizeof path);
         return fail_errno(error, code, "cannot use %s as a cache", path);
     }
     if (mount_is_network("/proc/self/mounts", real, type, sizeof type)) {
@@ -207,18 +209,62 @@ static tw_status not_as_absence(tw_status status, tw_error *error)
     return TW_IO;
 }
 
+static tw_status use_folder(tw_store *store, const char *folder, uint64_t cache_bytes,
+                            tw_error *error)
+{
+    TRY(choose_folder(store, folder, error));
+    TRY(shared_attach(store, error));
+    TRY(choose_limit(store, cache_bytes, error));
+    return store_sync(store, error);
+}
+
+/* SQLite reports some failures on a full disk as plain I/O errors. */
+static bool found_disk_full(const tw_store *store, tw_status status)
+{
+    uint64_t free_bytes = 0;
+    return status == TW_NO_SPACE ||
+           (status == TW_IO && io_space(store->folder_fd, &free_bytes, &(uint64_t){0}) == 0 &&
+            free_bytes < FULL_BYTES);
+}
+
+/* Keeps only the catalog, in a folder under `parent`. Others can write there, and the catalog holds
+ * the access keys, so the folder must be this user's alone. */
+static bool use_spare_folder(tw_store *store, const char *parent)
+{
+    char folder[PATH_MAX];
+    struct stat info;
+    snprintf(folder, sizeof folder, "%s/tensorwell-%u", parent, geteuid());
+    mkdir(folder, S_IRWXU);
+    if (lstat(folder, &info) != 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid() ||
+        (info.st_mode & (S_IRWXG | S_IRWXO))) {
+        return false;
+    }
+    store_disconnect(store);
+    io_close(&store->shared->catalog_fd);
+    return use_folder(store, folder, 1, NULL) == TW_OK;
+}
+
 static tw_status open_cache(tw_store *store, const tw_store_options *options, tw_error *error)
 {
-    TRY(choose_folder(store, options->cache_dir, error));
     /* Numbers for replace_fd. */
     int code = io_open(AT_FDCWD, "/", O_PATH, &store->folder_fd);
     code = code ? code : io_open(AT_FDCWD, "/", O_PATH, &store->locks_fd);
     if (code != 0) {
         return fail_errno(error, code, "%s", store->name);
     }
-    TRY(shared_attach(store, error));
-    TRY(choose_limit(store, options->cache_bytes, error));
-    return store_sync(store, error);
+    tw_status status = use_folder(store, options->cache_dir, options->cache_bytes, error);
+    if (!found_disk_full(store, status)) {
+        return status;
+    }
+    char full[PATH_MAX];
+    snprintf(full, sizeof full, "%s", store->folder);
+    const char *temporary = text_variable("TMPDIR");
+    if (!use_spare_folder(store, temporary ? temporary : "/tmp") &&
+        !use_spare_folder(store, "/dev/shm")) {
+        return status;
+    }
+    cached_pause(store, INT64_MAX, full, ENOSPC);
+    return TW_OK;
 }
 
 tw_status shared_open(tw_store *store, const char *address, const tw_store_options *options,

@@ -19,7 +19,8 @@ struct shared {
     uint8_t id[SHARED_ID_BYTES];
     int64_t grace_s; /* for which what is dead stays readable */
     uint64_t cache_bytes;
-    _Atomic uint64_t *cached_bytes; /* about; the processes that use the folder share it */
+    _Atomic uint64_t *cached_bytes;  /* about; the processes that use the folder share it */
+    _Atomic int64_t paused_until_ns; /* the cache is not filled before this, as its disk is full */
 
     /* These change, under `folder_mutex`, when the folder has been wiped and is made anew. */
     pthread_mutex_t folder_mutex;

@@ -187,29 +187,32 @@ static const path_ops *choose_path(lane *l, open_file *f, const part *parts, siz
     return gds ? &gds_path : &staged_path;
 }
 
+/* What is fetched passes through memory, so each call asks for no more than the lane's share. */
 static tw_status fill_file(lane *l, const open_file *f, const part *parts, size_t count,
                            tw_error *error)
 {
     const dataset *d = l->route->dataset;
-    buffer_clear(&l->needs);
-    for (const part *p = parts; p < parts + count; p++) {
-        buffer_append(&l->needs, &(file_span){p->offset, p->size}, sizeof(file_span));
+    for (const part *end = parts + count; parts < end;) {
+        buffer_clear(&l->needs);
+        for (uint64_t bytes = 0, reached = 0; parts < end && bytes < l->engine->lane_bytes;
+             parts++) {
+            buffer_append(&l->needs, &(file_span){parts->offset, parts->size}, sizeof(file_span));
+            uint64_t start = MAX(reached, align_down(parts->offset, CACHED_PIECE_BYTES));
+            reached = MAX(reached, align_up(parts->offset + parts->size, CACHED_PIECE_BYTES));
+            bytes += reached - start;
+        }
+        if (l->needs.failed) {
+            return fail_memory(error);
+        }
+        TRY(d->ops->fill(d, f->file, f->fd, BUFFER_ITEMS(l->needs, file_span),
+                         BUFFER_COUNT(l->needs, file_span), error));
     }
-    TRY(l->needs.failed ? fail_memory(error) : TW_OK);
-    return lane_blame(
-        l, f->range,
-        d->ops->fill(d, f->file, f->fd, BUFFER_ITEMS(l->needs, file_span), count, error), error);
+    return TW_OK;
 }
 
-static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *error)
+static tw_status fetch_by(lane *l, const path_ops *path, open_file *f, const part *parts,
+                          size_t count, tw_error *error)
 {
-    open_file *f = NULL;
-    const path_ops *path = l->by_rdma ? &rdma_path : &remote_path;
-    if (!l->route->dataset->ops->fetch) {
-        TRY(open_next_file(l, parts, &f, error));
-        TRY(l->route->dataset->ops->fill ? fill_file(l, f, parts, count, error) : TW_OK);
-        path = choose_path(l, f, parts, count);
-    }
     for (const part *end = parts + count; parts < end;) {
         if (engine_is_cancelled(l->engine)) {
             return fail_cancelled(error);
@@ -236,6 +239,33 @@ static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *
         l->engine->moved_bytes[counted] += bytes;
     }
     return TW_OK;
+}
+
+/* A cache that is full still serves what it has. */
+static tw_status fetch_past_cache(lane *l, open_file *f, const part *parts, size_t count,
+                                  tw_error *error)
+{
+    for (const part *p = parts; p < parts + count; p++) {
+        bool cached = cached_has(f->fd, (file_span){p->offset, p->size}, false);
+        TRY(fetch_by(l, cached ? &staged_path : &remote_path, f, p, 1, error));
+    }
+    return TW_OK;
+}
+
+static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *error)
+{
+    const source_ops *ops = l->route->dataset->ops;
+    if (ops->fetch) {
+        return fetch_by(l, l->by_rdma ? &rdma_path : &remote_path, NULL, parts, count, error);
+    }
+    open_file *f = NULL;
+    TRY(open_next_file(l, parts, &f, error));
+    tw_status status = ops->fill ? fill_file(l, f, parts, count, error) : TW_OK;
+    if (status == TW_NO_SPACE) {
+        return fetch_past_cache(l, f, parts, count, error);
+    }
+    TRY(lane_blame(l, f->range, status, error));
+    return fetch_by(l, choose_path(l, f, parts, count), f, parts, count, error);
 }
 
 static int compare_parts(const void *a, const void *b)
@@ -318,7 +348,8 @@ static tw_status refill(const lane *l, const range *first, const range *last, bo
     }
     tw_status status = forgets ? TW_OK : d->ops->fill(d, last->file, fd, &all, 1, error);
     io_close(&fd);
-    return status;
+    /* The next run goes past a cache that is full. */
+    return status == TW_NO_SPACE ? TW_OK : status;
 }
 
 typedef enum on_mismatch {

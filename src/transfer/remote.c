@@ -33,8 +33,9 @@ tw_status remote_finish_reads(lane *l, tw_error *error)
     }
     const dataset *d = l->route->dataset;
     const s3_read *failed = NULL;
-    tw_status status = d->ops->fetch(d, &l->route->links[l - l->engine->lanes],
-                                     BUFFER_ITEMS(l->remote_reads, s3_read),
-                                     BUFFER_COUNT(l->remote_reads, s3_read), &failed, error);
+    fetch_fn *fetch_reads = d->ops->fetch ? d->ops->fetch : d->ops->fetch_past_cache;
+    tw_status status = fetch_reads(d, &l->route->links[l - l->engine->lanes],
+                                   BUFFER_ITEMS(l->remote_reads, s3_read),
+                                   BUFFER_COUNT(l->remote_reads, s3_read), &failed, error);
     return failed ? lane_blame(l, failed->tag, status, error) : status;
 }

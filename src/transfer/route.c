@@ -58,7 +58,7 @@ tw_status route_open(route *r, engine *e, const dataset *d, access_pattern patte
     /* A cache needs the bytes in host memory, and saves more than RDMA does. */
     bool suits = e->path == TW_PATH_RDMA || (pattern != ACCESS_BUFFERED && !remote_has_cache(d));
     TRY(rdma_plan_make(&r->rdma, e, suits ? remote_client(d) : NULL, d->bytes, error));
-    for (unsigned i = 0; d->ops->fetch && i < e->lane_count; i++) {
+    for (unsigned i = 0; d->ops->close_link && i < e->lane_count; i++) {
         r->links[i] = (source_link){session_share(e->lane_count), {engine_is_cancelled, e}};
     }
     r->refusals = calloc(d->file_count, sizeof *r->refusals);
