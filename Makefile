@@ -62,6 +62,7 @@ OUTAGE_SECONDS ?= 180
 test-outage: all
 	$(IN_VENV) OUTAGE_SECONDS=$(OUTAGE_SECONDS) tools/with_cpu_torch.sh -m pytest -q \
 		tests/python/test_torch_outage.py
+	$(IN_VENV) OUTAGE_SECONDS=$(OUTAGE_SECONDS) pytest -q tests/python/test_outages.py -k commits
 
 test-cluster: all sanitized
 	@tools/setup.sh cluster

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from tensorwell import _native
 from tensorwell._errors import InvalidError
@@ -69,7 +70,8 @@ def _finish() -> None:
 
 
 # Those of `atexit` would run too late, after the wait for the executor's thread.
-threading._register_atexit(_finish)  # type: ignore[attr-defined]
+with suppress(RuntimeError):  # the exit has begun
+    threading._register_atexit(_finish)  # type: ignore[attr-defined]
 
 
 def _run(job: _Job, work: Callable[[], None]) -> None:

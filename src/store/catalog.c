@@ -1,6 +1,7 @@
 #include "store/catalog_sql.h"
 
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "store/locks.h"
 #include "store/reserve.h"
 
@@ -10,7 +11,7 @@
 #include <unistd.h>
 
 #define APPLICATION_ID 1415004995 /* "TWCC" */
-#define BUSY_TIMEOUT_MS 60000
+#define BUSY_PAUSE_MAX_NS (100 * NS_PER_MS)
 #define CHECKPOINT_PAGES 8192
 #define CHECKPOINT_TIMEOUT_MS 50
 /* From SQLite's description of the WAL's index, whose header holds the counter as iChange. */
@@ -201,7 +202,7 @@ static tw_status connect_to(catalog *c, const char *folder, bool write, tw_error
     }
     int keep = 1;
     sqlite3_file_control(c->db, "main", SQLITE_FCNTL_PERSIST_WAL, &keep);
-    catalog_set_timeout(c, BUSY_TIMEOUT_MS);
+    catalog_set_timeout(c, CATALOG_TIMEOUT_MS);
     return sql_execute(c,
                        "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864;"
                        "PRAGMA secure_delete = OFF",
@@ -312,10 +313,26 @@ bool catalog_in_transaction(const catalog *c)
     return !sqlite3_get_autocommit(c->db);
 }
 
+/* SQLite's own handler cannot be interrupted. A short wait is not, as it may be for clean-up. */
+static int wait_for_lock(void *context, int tries)
+{
+    catalog *c = context;
+    if (tries == 0) {
+        c->waiting_ns = monotonic_ns();
+    }
+    int64_t waited_ns = monotonic_ns() - c->waiting_ns;
+    if (waited_ns >= c->timeout_ms * NS_PER_MS ||
+        (waited_ns > INTERRUPT_GRACE_NS && interrupt_is_asked())) {
+        return false;
+    }
+    sleep_ns(MIN(NS_PER_MS << MIN(tries, 8), BUSY_PAUSE_MAX_NS));
+    return true;
+}
+
 void catalog_set_timeout(catalog *c, int timeout_ms)
 {
     c->timeout_ms = timeout_ms;
-    sqlite3_busy_timeout(c->db, timeout_ms);
+    sqlite3_busy_handler(c->db, wait_for_lock, c);
 }
 
 static int checkpoint(void *context, sqlite3 *db, const char *name, int pages)

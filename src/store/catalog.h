@@ -5,6 +5,7 @@
 #include "store/object.h"
 #include "store/url.h"
 
+#define CATALOG_TIMEOUT_MS 60000
 #define CATALOG_NAME "catalog.db"
 #define CATALOG_VERSION 1
 

@@ -45,7 +45,8 @@ struct catalog {
     buffer record;         /* for catalog_find */
     bucket_info latest[2]; /* found in this transaction: a user's bucket, and the system's */
     int timeout_ms;
-    int checkpoint_at; /* the length of the WAL, in pages */
+    int64_t waiting_ns; /* since when it waits for a lock */
+    int checkpoint_at;  /* the length of the WAL, in pages */
     char folder[PATH_MAX];
     char path[PATH_MAX];
     open_database registered;

@@ -1,9 +1,12 @@
 """A proxy on loopback that goes down for a while, in each of the ways that a service does."""
 
+import os
 import threading
 
 from proxy import Reply, Scripted, refusal
 
+# For the tests that `make test-outage` runs with a long outage.
+OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", "2"))
 KINDS = ["refused", "reset", "silent", "503", "502"]
 
 

@@ -13,8 +13,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from outages import KINDS, Unreliable, in_front_of
+from outages import KINDS, OUTAGE_SECONDS, Unreliable, in_front_of
 from proxy import Reply, refusal
+from serving import eventually
 from support import check_epoch, cpu_loader, plain_server, python, varied_files, write_tree
 from test_credentials import as_json, sts
 
@@ -146,7 +147,7 @@ def two_attempts(monkeypatch):
 def test_all_work_waits_with_one_warning(site, two_attempts, capfd, kind):
     tw.save(SMALL, f"{site.root}/first")
     loader, dataset = cpu_loader(f"{site.root}/set/", 8), tw.Dataset(f"{site.root}/set/")
-    site.link.fail(kind, 1.2)
+    site.link.fail(kind, 0.9)
     with ThreadPoolExecutor(4) as pool:
         jobs = [
             pool.submit(check_epoch, loader, FILES, "set/"),
@@ -160,18 +161,18 @@ def test_all_work_waits_with_one_warning(site, two_attempts, capfd, kind):
     assert capfd.readouterr().err.count("for the outage to end") <= 1
 
 
-def test_the_default_is_ten_minutes_and_a_setting_changes_it(site, monkeypatch, capfd):
-    tw.save(SMALL, f"{site.root}/first")
-    site.link.fail("refused", 1.8)
-    tw.save(SMALL, f"{site.root}/second")
+def test_the_default_is_ten_minutes_and_a_setting_changes_it(in_store, monkeypatch, capfd):
+    tw.save(SMALL, "tw://data/first")
+    in_store.link.fail("refused", 1.8)
+    tw.save(SMALL, "tw://data/second")
     assert re.fullmatch(r"tensorwell: warning: .* up to (59.|600) s .*\n", capfd.readouterr().err)
-    site.link.fail("503", 600)
+    in_store.link.fail("503", 600)
     monkeypatch.setenv("TENSORWELL_S3_OUTAGE", "1")
     with pytest.raises(OSError, match=r"gave up after [3-9] attempts"):
-        tw.save(SMALL, f"{site.root}/third")
+        tw.save(SMALL, "tw://data/third")
     monkeypatch.setenv("TENSORWELL_S3_OUTAGE", "soon")
     with pytest.raises(ValueError, match='TENSORWELL_S3_OUTAGE is "soon"'):
-        tw.save(SMALL, f"{site.root}/third")
+        tw.save(SMALL, "tw://data/third")
 
 
 def test_an_endpoint_that_has_never_answered_fails_at_once(plain, monkeypatch):
@@ -199,7 +200,7 @@ def commits(request):
 @pytest.mark.parametrize("kind", ["lost", "refused"])
 def test_commits_outlast_their_deadlines_and_count_once(in_store, store, two_attempts, kind):
     tw.save(SMALL, "tw://data/saved/first")
-    in_store.link.fail(kind, 2, commits)
+    in_store.link.fail(kind, OUTAGE_SECONDS, commits)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda name: tw.save(SMALL, f"tw://data/saved/{name}"), "abc"))
     assert in_store.link.struck.is_set()
@@ -213,6 +214,23 @@ def test_import_and_export(site, store, tmp_path, two_attempts):
     site.link.fail("reset", 0.5, lambda r: "batch" in r.path or "/segments/" in r.path)
     assert store.contents(f"{site.root}/set/") == FILES
     assert site.link.struck.is_set()
+
+
+def test_a_lease_is_renewed_after_an_outage_and_does_not_delay_closing(plain, store, monkeypatch):
+    monkeypatch.setenv("TENSORWELL_GRACE", "1")
+    monkeypatch.setenv("TENSORWELL_CACHE_DIR", str(store.folder.parent / "cache"))
+    store.address = "s3://data/leased"
+    store.run("import", "s3://data/set/", "tw://data/set/")
+    renews = lambda r: r.command == "PUT" and "/readers/" in r.path  # noqa: E731
+    plain.link.fail("reset", 0.5, renews)
+    with cpu_loader("tw://data/set/", store=store.address) as loader:
+        assert plain.link.struck.wait(60) and plain.link.over.wait(60)
+        eventually(lambda: store.keys("s3://data/leased/readers/"))
+        check_epoch(loader, FILES, "set/")
+        plain.link.struck.clear()
+        plain.link.fail("silent", 60, renews)
+        assert plain.link.struck.wait(60)
+    assert not plain.link.over.is_set()
 
 
 def test_an_outage_of_the_credentials_source(served, proxy, monkeypatch):

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from outages import in_front_of
+from outages import OUTAGE_SECONDS, in_front_of
 from proxy import Reply, Scripted
 from support import plain_server, write_tree
 
@@ -17,8 +17,7 @@ checkpoint = pytest.importorskip("tensorwell.checkpoint")
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 
 ACTION = "AssumeRoleWithWebIdentity"
-OUTAGE_SECONDS = float(os.environ.get("OUTAGE_SECONDS", 2))
-SAMPLES, BATCH, FEATURES, EPOCHS = 320, 8, 256, 2
+SAMPLES, BATCH, FEATURES, EPOCHS = 320, 8, 4096, 2
 
 
 def train(data, run, before_step=lambda step: None):
@@ -67,7 +66,7 @@ def test_training_survives_an_outage(link, store, root, tmp_path, monkeypatch, c
         monkeypatch.setenv("TENSORWELL_STORE", store.address)
         monkeypatch.setenv("TENSORWELL_CACHE_DIR", str(tmp_path / "cache"))
         # The dataset streams past so small a cache, so the loader needs the engine too.
-        monkeypatch.setenv("TENSORWELL_CACHE_SIZE", "64KiB")
+        monkeypatch.setenv("TENSORWELL_CACHE_SIZE", "1MiB")
     store.run("import", folder, "tw://data/set/")
 
     # The outage meets a checkpoint, and the start of the second epoch.
