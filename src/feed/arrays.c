@@ -244,21 +244,19 @@ static tw_status cut_objects(opener *o, tw_error *error)
     for (uint64_t i = 0; i < d->count; i++) {
         TRY(slicer_add_object(&a->slicer, i, true, error));
     }
-    bool any_header = a->has_headers;
     if (!a->has_headers) {
         TRY(check_kinds(o, error));
     }
-    if (!a->has_headers && d->count > 1) {
-        TRY(find_any_header(o, &any_header, error));
+    bool reads_all = a->has_headers || d->count <= HEADERS_AT_ONCE;
+    if (!reads_all) {
+        TRY(find_any_header(o, &reads_all, error));
     }
-    /* The first object's start is in hand already. */
-    any_header |= d->count == 1;
     for (uint64_t i = 0; i < d->count; i++) {
         uint64_t offset = 0;
-        if (any_header && d->count > 1 && i % HEADERS_AT_ONCE == 0) {
+        if (reads_all && i % HEADERS_AT_ONCE == 0) {
             TRY(read_starts(o, i, 1, error));
         }
-        if (any_header) {
+        if (reads_all) {
             TRY(dataset_blame(d, i, measure_header(o, i, &offset, error), error));
         }
         TRY(dataset_blame(d, i, cut_object(o, i, offset, error), error));

@@ -12,16 +12,28 @@ static const char *name_of(const labels *l, size_t run)
     return l->names.data + BUFFER_ITEMS(l->starts, size_t)[run];
 }
 
+static bool continues_run(const labels *l, slice name)
+{
+    size_t size = l->folder_size;
+    if (size == 0) {
+        return l->samples > 0 && name_folder(name).size == 0;
+    }
+    return name.size > size && name.data[size] == '/' &&
+           memcmp(name.data, l->names.data + l->names.size - size - 1, size) == 0;
+}
+
 tw_status labels_add(labels *l, slice name, tw_error *error)
 {
-    slice folder = name_folder(name);
-    size_t runs = BUFFER_COUNT(l->runs, label_run);
-    if (runs == 0 || !slice_equal(folder, slice_of(name_of(l, runs - 1)))) {
-        buffer_append(&l->runs, &(label_run){l->samples, LABEL_NO_FOLDER}, sizeof(label_run));
-        buffer_append(&l->starts, &l->names.size, sizeof(size_t));
-        buffer_append(&l->names, folder.data, folder.size);
-        buffer_append(&l->names, "", 1);
+    if (continues_run(l, name)) {
+        l->samples++;
+        return TW_OK;
     }
+    slice folder = name_folder(name);
+    buffer_append(&l->runs, &(label_run){l->samples, LABEL_NO_FOLDER}, sizeof(label_run));
+    buffer_append(&l->starts, &l->names.size, sizeof(size_t));
+    buffer_append(&l->names, folder.data, folder.size);
+    buffer_append(&l->names, "", 1);
+    l->folder_size = folder.size;
     l->samples++;
     return l->runs.failed || l->starts.failed || l->names.failed ? fail_memory(error) : TW_OK;
 }

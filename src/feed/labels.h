@@ -25,7 +25,8 @@ typedef struct labels {
 
     /* Until labels_finish. */
     uint32_t samples;
-    buffer starts; /* where each run's name starts, a size_t */
+    size_t folder_size; /* of the last run */
+    buffer starts;      /* where each run's name starts, a size_t */
 } labels;
 
 /* Takes each sample's name, in key order. */
