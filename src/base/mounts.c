@@ -16,6 +16,22 @@ static bool is_under(const char *path, const char *folder)
     return strncmp(path, folder, size) == 0 && (path[size] == '/' || path[size] == '\0');
 }
 
+bool mount_is_listed(const char *table, const char *folder)
+{
+    FILE *file = setmntent(table, "re");
+    if (!file) {
+        return false;
+    }
+    struct mntent mount;
+    char line[16384];
+    bool listed = false;
+    while (!listed && getmntent_r(file, &mount, line, sizeof line)) {
+        listed = is_under(mount.mnt_dir, folder) && strlen(mount.mnt_dir) <= strlen(folder) + 1;
+    }
+    endmntent(file);
+    return listed;
+}
+
 bool mount_is_network(const char *table, const char *path, char *type, size_t type_size)
 {
     type[0] = '\0';

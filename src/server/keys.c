@@ -90,8 +90,12 @@ tw_status access_keys_read(const tw_store *store, json_t **keys, tw_error *error
     buffer text = {0};
     shared *sh = store->shared;
     if (!sh) {
-        return parse_keys(store, io_read_file(store->folder_fd, KEYS_NAME, &text), &text, keys,
-                          error);
+        int code = io_read_file(store->folder_fd, KEYS_NAME, &text);
+        /* The link may lead to a secret that is not mounted yet. New keys would replace it. */
+        if (code == ENOENT && readlinkat(store->folder_fd, KEYS_NAME, &(char){0}, 1) > 0) {
+            code = ENOLINK;
+        }
+        return parse_keys(store, code, &text, keys, error);
     }
     pthread_mutex_lock(&sh->mutex);
     buffer_add(&text, buffer_slice(&sh->keys));

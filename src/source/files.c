@@ -110,8 +110,7 @@ tw_status files_list(dataset *d, const dataset_request *request, tw_error *error
     if (request->one_object) {
         return fail(error, TW_INVALID, "%s: this is a folder, not a file", address);
     }
-    task unheard = {0};
-    walk w = {address, add_file, &l, request->depth ? &unheard : NULL, .depth = request->depth};
+    walk w = {address, add_file, &l, .depth = request->depth};
     TRY(walk_folder(&w, state->folder_fd, error));
     return d->count > 0 ? TW_OK : fail(error, TW_NOT_FOUND, "%s: the folder has no files", address);
 }

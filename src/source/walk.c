@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/io.h"
+#include "base/links.h"
 #include "s3/client.h"
 #include "store/url.h"
 
@@ -41,6 +42,8 @@ static tw_status problem(const walker *w, size_t path_size, const char *name, tw
 {
     name_entry(w, path_size, name, cause);
     if (!w->walk->task) {
+        /* To callers, TW_NOT_FOUND would mean that the whole folder is missing or empty. */
+        cause->status = cause->status == TW_NOT_FOUND ? TW_IO : cause->status;
         return error_copy(error, cause);
     }
     task_problem(w->walk->task, cause);
@@ -53,8 +56,9 @@ static tw_status add_entry(const walker *w, size_t path_size, int fd, const stru
     tw_error cause;
     unsigned type = entry->d_type;
     if (type == DT_LNK || type == DT_UNKNOWN) {
-        struct stat info;
-        if (fstatat(fd, entry->d_name, &info, 0) != 0) {
+        /* A walk with a depth looks for certain names, so it leaves a dead link to its visitor. */
+        struct stat info = {.st_mode = S_IFREG};
+        if (fstatat(fd, entry->d_name, &info, 0) != 0 && w->walk->depth == 0) {
             error_set_errno(&cause, errno,
                             type == DT_LNK ? "cannot follow the link" : "cannot stat");
             return problem(w, path_size, entry->d_name, &cause, error);
@@ -208,7 +212,11 @@ tw_status walk_open_root(const char *path, char folder[PATH_MAX], int *fd, const
     TRY(path_check(path, error));
     struct stat info;
     if (stat(path, &info) != 0) {
-        return fail_errno(error, errno, "%s", path);
+        int code = errno;
+        if (code == ENOENT) {
+            TRY(path_check_links(path, error));
+        }
+        return fail_errno(error, code, "%s", path);
     }
     if (!S_ISDIR(info.st_mode) && !S_ISREG(info.st_mode)) {
         return fail(error, TW_INVALID, "%s: neither a file nor a folder", path);

@@ -27,7 +27,17 @@ static tw_status list(collection *job, const char *folder, size_t limit, tw_erro
 {
     buffer_clear(&job->listed);
     TRY(task_check(job->task, error));
-    return backend_list(job->backend, folder, limit, &job->listed, error);
+    TRY(backend_list(job->backend, folder, limit, &job->listed, error));
+    for (size_t i = 0; i < BUFFER_COUNT(job->listed, backend_object); i++) {
+        const backend_object *o = &BUFFER_ITEMS(job->listed, backend_object)[i];
+        if (o->modified_s <= 0) {
+            return fail(
+                error, TW_UNSUPPORTED,
+                "%s: the engine lists %s without its time, so nothing can be called garbage",
+                job->store->name, o->name);
+        }
+    }
+    return TW_OK;
 }
 
 static const backend_object *listed_at(const collection *job, size_t index)

@@ -106,7 +106,11 @@ static tw_status open_folder(tw_store *store, const char *given, const tw_store_
     if (store->writable) {
         TRY(refuse_network(folder, error));
     }
-    int code = create && !has_catalog(folder) ? io_make_durable_folders(folder) : 0;
+    int code = 0;
+    if (create && !has_catalog(folder)) {
+        TRY(path_check_links(folder, error));
+        code = io_make_durable_folders(folder);
+    }
     if (code == 0) {
         code = realpath(folder, store->folder) ? 0 : errno;
     }

@@ -6,7 +6,6 @@
 #include "source/walk.h"
 #include "store/compact.h"
 #include "store/list.h"
-#include "store/locks.h"
 #include "store/url.h"
 #include "transfer/transfer.h"
 
@@ -65,7 +64,7 @@ static tw_status list_files(const lister *l, const char *path, tw_error *error)
     }
     tw_status status = read_entries(l, folder, path, error);
     closedir(folder);
-    return status;
+    return status == TW_OK && l->names->size == 0 ? path_check_links(path, error) : status;
 }
 
 static tw_status add_remote(void *context, const s3_object *o, bool is_folder, tw_error *error)
@@ -159,7 +158,10 @@ static tw_status remove_file(const char *path, tw_error *error)
     snprintf(folder, sizeof folder, "%.*s.", (int)(basename(path) - path), path);
     int code = io_unlink(AT_FDCWD, path);
     code = code ? code : io_sync_folder(AT_FDCWD, folder);
-    return code && code != ENOENT ? fail_errno(error, code, "cannot remove %s", path) : TW_OK;
+    if (code == ENOENT) {
+        return path_check_links(path, error);
+    }
+    return code ? fail_errno(error, code, "cannot remove %s", path) : TW_OK;
 }
 
 static tw_status remove_remote(tw_transfer *t, const char *address, tw_error *error)
@@ -196,5 +198,5 @@ tw_status transfer_sweep_store(tw_transfer *t, tw_error *error)
     task unheard = {0};
     compact_result result;
     tw_status status = store_compact(t->store, COMPACT_NO_COPY_PERCENT, &unheard, &result, error);
-    return status == TW_DENIED && lock_is_held(t->store->locks_fd, LOCK_COMPACT) ? TW_OK : status;
+    return result.busy ? TW_OK : status;
 }

@@ -84,3 +84,11 @@ def test_released_records_are_read_whole(store):
         own = [group for group in groups if group["metric"] == metric]
         assert sum(group["samples"] for group in own) == len(values) > 0
         assert all(0.999 * min(values) < group["p50"] < 1.001 * max(values) for group in own)
+
+
+def test_a_released_quarantine_is_restored_from(tmp_path):
+    store = Store(shutil.copytree(ROOT / "tests/stores/quarantine-v1", tmp_path / "store"))
+    assert store.keys("tw://b/") == ["other"]
+    store.run("compact")
+    assert store.json("check", "--repair")["restored"] == 1
+    assert store.run("cat", "tw://b/back").stdout == b"its segment was away"

@@ -1,6 +1,8 @@
 """A disk that another program has filled to the last byte still allows reads, rm and compact."""
 
+import os
 import random
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -98,3 +100,36 @@ def test_a_server_starts_and_deletes(disk, files):
         # The server may be reading what a compaction would free in place.
         assert "stop the other programs" in disk.run("compact").stderr
     assert disk.json("check")["objects"] == 1000
+
+
+FILLED_BY_ROOT = """
+truncate -s 32M image; mkfs.ext4 -q -b 4096 image
+mkdir disk; mount -o loop image disk || exit 77
+chmod 777 disk
+fill() { for size in 1M 4k; do dd if=/dev/zero bs=$size conv=fsync >>disk/filler || :; done; }
+run() { setpriv --reuid 1234 --regid 1234 --clear-groups ./tw --store disk/store "$@"; }
+run import in tw://data/
+fill; run cat tw://data/a/0 | cmp - in/a/0
+fill; run rm -r tw://data/a
+fill; run compact
+run import in/b/0 tw://data/new
+run check --json
+"""
+
+
+def test_a_user_frees_space_after_root_has_used_up_its_own_share(tmp_path):
+    """Until 5% of an ext4 is free again, no block that the user frees can be had back."""
+    if os.geteuid() != 0 or not Path("/dev/loop-control").exists():
+        pytest.skip("only root can mount an image")
+    generator = random.Random(0)
+    write_tree(
+        tmp_path / "in", {f"{k}/{i}": generator.randbytes(MIB) for k in "ab" for i in range(6)}
+    )
+    shutil.copy(shutil.which("tensorwell"), tmp_path / "tw")
+    tmp_path.chmod(0o755)
+    script = "mount --bind . /mnt || exit 77; cd /mnt" + FILLED_BY_ROOT
+    done = subprocess.run(["unshare", "-m", "sh", "-ec", script], cwd=tmp_path, capture_output=True)
+    if done.returncode == 77 or done.stderr.startswith(b"unshare"):
+        pytest.skip("this machine allows no loop mount")
+    assert done.returncode == 0, done.stderr
+    assert b'"objects": 7' in done.stdout

@@ -128,13 +128,16 @@ def test_metadata_and_an_uploads_parts_return(store):
     assert cat(store, "parts") == b"p"
 
 
-def test_what_cannot_be_read_is_named_and_stays(store):
+@pytest.mark.parametrize("failing", ["open", "read"])
+def test_what_cannot_be_read_is_named_and_stays(store, failing):
     put(store, {"a": b"a"})
     put(store, {"b": b"b"})
-    store.segments()[0].chmod(0)
-    said = store.run("check", "--repair", wrapper=UNPRIVILEGED, status=1)
-    assert f"{URL}a: cannot open segment 1" in said.stderr and b"2 checked" in said.stdout
-    store.segments()[0].chmod(0o644)
+    segment = store.segments()[0]
+    with away(store, segment):
+        segment.mkdir(0 if failing == "open" else 0o755)
+        said = store.run("check", "--repair", wrapper=UNPRIVILEGED, status=1)
+        assert f"{URL}a: cannot {failing} segment 1" in said.stderr and b"2 checked" in said.stdout
+        segment.rmdir()
     assert store.contents(URL) == {"a": b"a", "b": b"b"}
 
 
@@ -203,6 +206,16 @@ def test_a_rebuild_reads_a_cut_segment_again_once_it_is_whole(store):
     store.run("compact")
     segment.write_bytes(whole)
     assert repair(store) == (0, 1, 0) and cat(store, "a") == b"a" * 9000
+
+
+def test_a_new_store_over_an_empty_mount_point_keeps_clear_of_the_old_ids(store):
+    put(store, {"old": b"old"})
+    lose_catalog(store)
+    with away(store, *store.segments()):
+        put(store, {"new": b"new"})
+    store.run("compact")
+    assert repair(store) == (0, 1, 0)
+    assert store.contents(URL) == {"old": b"old", "new": b"new"}
 
 
 def test_a_catalog_from_a_backup_costs_no_later_segment(store, tmp_path):
