@@ -183,6 +183,9 @@ tw_status store_connect(const tw_store *store, catalog **c, tw_error *error)
     TRY(shared_attach(store, error));
     unsigned generation = store->shared->generation;
     TRY(catalog_open(store->folder, false, c, error));
+    /* A commit holds the catalog's lock while it waits out an outage. */
+    int64_t outage_ms = store->shared->backend.client->outage_ns / NS_PER_MS;
+    catalog_set_timeout(*c, CATALOG_TIMEOUT_MS + (int)outage_ms);
     tw_status status = catalog_use_as_copy(*c, generation, error);
     if (status != TW_OK) {
         catalog_close(*c);
