@@ -91,6 +91,13 @@ static tw_status add_file(void *context, int folder_fd, const char *name, slice 
     return dataset_add_whole_file(d, first, (uint64_t)info.st_size, error);
 }
 
+/* As a bucket's marker does, this shows a folder that is empty. */
+static void show_folder(void *context, slice path)
+{
+    const dataset_request *request = ((const lister *)context)->request;
+    request->unselected(request->context, path, false);
+}
+
 tw_status files_list(dataset *d, const dataset_request *request, tw_error *error)
 {
     const char *address = request->address;
@@ -111,6 +118,7 @@ tw_status files_list(dataset *d, const dataset_request *request, tw_error *error
         return fail(error, TW_INVALID, "%s: this is a folder, not a file", address);
     }
     walk w = {address, add_file, &l, .depth = request->depth};
+    w.visit_folder = request->unselected ? show_folder : NULL;
     TRY(walk_folder(&w, state->folder_fd, error));
     return d->count > 0 ? TW_OK : fail(error, TW_NOT_FOUND, "%s: the folder has no files", address);
 }

@@ -121,6 +121,9 @@ static tw_status visit_entry(walker *w, int fd, const char *name, size_t path_si
     }
     memcpy(w->path + path_size, name, size + 1);
     if (name[size - 1] == '/') {
+        if (path_size == 0 && w->walk->visit_folder) {
+            w->walk->visit_folder(w->walk->context, (slice){w->path, size});
+        }
         return w->depth == w->walk->depth ? TW_OK : enter(w, fd, name, path_size + size, error);
     }
     return w->walk->visit(w->walk->context, fd, name, (slice){w->path, path_size + size}, error);

@@ -28,6 +28,9 @@ typedef struct walk {
 
     /* If not 0, paths have at most this many parts. */
     unsigned depth;
+
+    /* Gets the path of each folder in the root, which ends in '/'. It may be NULL. */
+    void (*visit_folder)(void *context, slice path);
 } walk;
 
 tw_status walk_folder(const walk *w, int root_fd, tw_error *error);

@@ -99,7 +99,7 @@ def test_an_empty_class_folder_is_named(tmp_path, store):
     folder = write_tree(tmp_path / "in", files)
     (folder / "b").mkdir()
     store.put({f"tw://b/{name}": data for name, data in (files | {"b/": b""}).items()})
-    for url in ["tw://b/"]:
+    for url in folder, "tw://b/":
         with pytest.warns(RuntimeWarning, match=r'no class number \(1: "b"'):
             assert tw.Dataset(url, store=store.folder).classes == ["a", "c"]
 
