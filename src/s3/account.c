@@ -13,10 +13,11 @@
 #define RENEW_AGAIN_S 30
 #define POLL_NS (5 * NS_PER_MS)
 
-typedef struct bucket_region {
+typedef struct known_bucket {
     char bucket[256];
-    char region[REGION_BYTES];
-} bucket_region;
+    char region[REGION_BYTES]; /* or empty */
+    bool needs_md5;
+} known_bucket;
 
 struct s3_account {
     /* These change under `mutex`. */
@@ -28,7 +29,7 @@ struct s3_account {
     credentials credentials;
     bool refused; /* a server has called them expired */
     bool doubted;
-    buffer regions; /* of bucket_region */
+    buffer buckets; /* of known_bucket */
     unsigned holders;
     unsigned renewer;  /* 1 + the fork generation in which a thread is renewing, or 0 */
     int64_t failed_ns; /* when the latest renewal that failed ended */
@@ -56,7 +57,7 @@ static void release(s3_account *a)
     if (a && --a->holders == 0) {
         settings_free(&a->settings);
         credentials_free(&a->credentials);
-        buffer_free(&a->regions);
+        buffer_free(&a->buckets);
         free(a);
     }
 }
@@ -265,10 +266,10 @@ uint64_t account_generation(const s3_account *a)
     return a->generation;
 }
 
-static bucket_region *find_region(const s3_account *a, const char *bucket)
+static known_bucket *find_bucket(const s3_account *a, const char *bucket)
 {
-    for (size_t i = 0; i < BUFFER_COUNT(a->regions, bucket_region); i++) {
-        bucket_region *known = &BUFFER_ITEMS(a->regions, bucket_region)[i];
+    for (size_t i = 0; i < BUFFER_COUNT(a->buckets, known_bucket); i++) {
+        known_bucket *known = &BUFFER_ITEMS(a->buckets, known_bucket)[i];
         if (strcmp(known->bucket, bucket) == 0) {
             return known;
         }
@@ -276,13 +277,24 @@ static bucket_region *find_region(const s3_account *a, const char *bucket)
     return NULL;
 }
 
+/* NULL if memory runs out. */
+static known_bucket *add_bucket(s3_account *a, const char *bucket)
+{
+    if (!find_bucket(a, bucket)) {
+        known_bucket added = {0};
+        snprintf(added.bucket, sizeof added.bucket, "%s", bucket);
+        buffer_append(&a->buckets, &added, sizeof added);
+    }
+    return find_bucket(a, bucket);
+}
+
 uint64_t account_copy(s3_account *a, const char *bucket, credentials *copy,
                       char region[REGION_BYTES])
 {
     lock();
     credentials_copy(copy, &a->credentials);
-    const bucket_region *known = find_region(a, bucket);
-    if (known) {
+    const known_bucket *known = find_bucket(a, bucket);
+    if (known && known->region[0]) {
         memcpy(region, known->region, REGION_BYTES);
     }
     uint64_t generation = a->generation;
@@ -292,18 +304,32 @@ uint64_t account_copy(s3_account *a, const char *bucket, credentials *copy,
 
 void account_move_region(s3_account *a, const char *bucket, slice region)
 {
-    bucket_region moved;
-    snprintf(moved.bucket, sizeof moved.bucket, "%s", bucket);
-    snprintf(moved.region, sizeof moved.region, "%.*s", SLICE_ARG(region));
     lock();
-    bucket_region *known = find_region(a, bucket);
-    a->generation += !known || !slice_is(region, known->region);
-    if (known) {
-        *known = moved;
-    } else {
-        buffer_append(&a->regions, &moved, sizeof moved);
+    known_bucket *known = add_bucket(a, bucket);
+    if (known && !slice_is(region, known->region)) {
+        snprintf(known->region, sizeof known->region, "%.*s", SLICE_ARG(region));
+        a->generation++;
     }
     unlock();
+}
+
+void account_require_md5(s3_account *a, const char *bucket)
+{
+    lock();
+    known_bucket *known = add_bucket(a, bucket);
+    if (known) {
+        known->needs_md5 = true;
+    }
+    unlock();
+}
+
+bool account_needs_md5(s3_account *a, const char *bucket)
+{
+    lock();
+    const known_bucket *known = find_bucket(a, bucket);
+    bool needs = known && known->needs_md5;
+    unlock();
+    return needs;
 }
 
 void account_expire(s3_account *a, uint64_t generation)

@@ -1,6 +1,6 @@
-/* What a process keeps between calls for one set of settings: the credentials, and the regions of
- * buckets. Clients whose variables and files say the same share one account. Any thread may use it,
- * and the child of a fork inherits it. */
+/* What a process keeps between calls for one set of settings: the credentials, and what servers
+ * have said of their buckets. Clients whose variables and files say the same share one account. Any
+ * thread may use it, and the child of a fork inherits it. */
 #pragma once
 
 #include "s3/endpoint.h"
@@ -23,6 +23,10 @@ uint64_t account_copy(s3_account *a, const char *bucket, credentials *copy,
                       char region[REGION_BYTES]);
 
 void account_move_region(s3_account *a, const char *bucket, slice region);
+
+/* For a bucket that wants Content-MD5 on every write, as one with Object Lock does. */
+void account_require_md5(s3_account *a, const char *bucket);
+bool account_needs_md5(s3_account *a, const char *bucket);
 
 /* A server says that the credentials of that generation have expired. */
 void account_expire(s3_account *a, uint64_t generation);

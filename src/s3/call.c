@@ -241,8 +241,8 @@ static void add_change_headers(s3_call *c, client_request *request, buffer *md5)
     add_header(request, UPLOAD_MARK_HEADER, c->mark);
     /* Unlike the other checksums, a part's MD5 need not be announced when its upload begins. */
     checksum sum;
-    c->sent_md5 =
-        c->client->needs_md5 && !c->windowed && checksum_of(CHECKSUM_MD5, c->payload, &sum);
+    c->sent_md5 = !c->windowed && account_needs_md5(c->client->account, c->client->bucket) &&
+                  checksum_of(CHECKSUM_MD5, c->payload, &sum);
     if (c->sent_md5) {
         base64_encode(md5, checksum_bytes(&sum));
         lines->failed |= md5->failed;

@@ -38,7 +38,6 @@ typedef struct s3_client {
     atomic_bool is_tensorwell; /* by its replies */
     atomic_bool is_minio;
     atomic_bool is_google;
-    atomic_bool needs_md5; /* on every write, as a bucket with Object Lock does */
     atomic_bool refuses_batches;
     atomic_bool offers_rdma;
 } s3_client;

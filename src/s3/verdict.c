@@ -187,9 +187,9 @@ static verdict choose(s3_call *c, const s3_target *t, const char *code)
         return VERDICT_ADJUSTED;
     }
     /* So a bucket with Object Lock refuses a write that has no checksum besides the signed one. */
-    if (c->kind == CALL_CHANGE && !c->sent_md5 && c->crc32c.size == 0 &&
+    if (c->kind == CALL_CHANGE && !c->sent_md5 && !c->trial && !c->windowed &&
         is_among(code, "InvalidRequest MissingContentMD5")) {
-        c->client->needs_md5 = true;
+        account_require_md5(c->client->account, c->client->bucket);
         return VERDICT_ADJUSTED;
     }
     if (c->status == 429 && c->impatient) {

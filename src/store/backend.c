@@ -2,7 +2,10 @@
 
 #include "base/clock.h"
 #include "base/crc32c.h"
+#include "base/text.h"
 #include "s3/change.h"
+#include "store/lease.h"
+#include "store/shared.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,7 +19,7 @@
 #define OBJECT_MAX_BYTES (2 * GIB)
 #define ONE_PUT_MAX_BYTES (256 * MIB)
 #define BY_CRC_MIN_BYTES (4 * MIB)
-#define PROBE_NAME "probe"
+#define PROBE_NONCE_BYTES 16
 
 typedef struct line {
     const s3_client *client;
@@ -213,10 +216,13 @@ tw_status backend_get(backend *b, backend_read *reads, size_t count, tw_error *e
     return give_back(b, g.line, g.failed, status, error);
 }
 
+#define fail_taken(error) fail(error, TW_CHANGED, "another node has taken this name")
+
 typedef struct creating {
     backend *backend;
     const char *name;
     slice data;
+    bool impatient;
     int64_t date_s;
 } creating;
 
@@ -227,7 +233,8 @@ static tw_status prepare_create(void *context, s3_call *c, tw_error *error)
     c->method = "PUT";
     c->payload = wanted->data;
     buffer_printf(&c->key, "%s%s", wanted->backend->prefix, wanted->name);
-    snprintf(c->header, sizeof c->header, "If-None-Match: *");
+    c->only_new = true;
+    c->impatient = wanted->impatient;
     return TW_OK;
 }
 
@@ -237,7 +244,10 @@ static tw_status finish_create(void *context, s3_call *c, tw_status outcome, tw_
     wanted->date_s = note_date(wanted->backend, c);
     /* AWS answers 409 while a rival's request is still under way. */
     if (c->status == 412 || c->status == 409) {
-        return fail(error, TW_CHANGED, "another node has taken this name");
+        return fail_taken(error);
+    }
+    if (c->status == 429 && wanted->impatient) {
+        return fail(error, TW_TIMEOUT, "the engine limits the writes to this name");
     }
     if (c->status == 501) {
         return fail(error, TW_UNSUPPORTED, "the engine does not implement `If-None-Match: *`");
@@ -247,15 +257,55 @@ static tw_status finish_create(void *context, s3_call *c, tw_status outcome, tw_
                : outcome;
 }
 
-tw_status backend_create(backend *b, const char *name, slice data, int64_t *date_s, tw_error *error)
+static tw_status send_create(creating *wanted, tw_error *error)
 {
     line *l = NULL;
-    creating wanted = {b, name, data};
-    TRY(borrow(b, data.size, &l, error));
+    TRY(borrow(wanted->backend, wanted->data.size, &l, error));
     tw_status status =
-        session_run(l->session, &(s3_work){1, prepare_create, finish_create, &wanted}, error);
+        session_run(l->session, &(s3_work){1, prepare_create, finish_create, wanted}, error);
+    return give_back(wanted->backend, l, wanted->name, status, error);
+}
+
+/* Where a key takes one write a second, all but the winner of a race get a 429. A look tells them
+ * at once, whereas their retries would be let in one a second. */
+tw_status backend_create(backend *b, const char *name, slice data, int64_t *date_s, tw_error *error)
+{
+    creating wanted = {b, name, data, .impatient = true};
+    tw_status status = send_create(&wanted, error);
+    if (status == TW_TIMEOUT) {
+        backend_read r = {.size = 1};
+        snprintf(r.name, sizeof r.name, "%s", name);
+        status = backend_get(b, &r, 1, error);
+        buffer_free(&r.data);
+        wanted.impatient = false;
+        if (status == TW_OK) {
+            status = r.found ? fail_taken(error) : send_create(&wanted, error);
+        }
+    }
     *date_s = wanted.date_s;
-    return give_back(b, l, name, status, error);
+    return status;
+}
+
+tw_status backend_try_condition(backend *b, const char *name, slice data, bool impatient,
+                                tw_error *error)
+{
+    return send_create(&(creating){b, name, data, impatient}, error);
+}
+
+tw_status backend_name_probe(const char *ending, char name[BACKEND_NAME_BYTES], tw_error *error)
+{
+    uint8_t nonce[PROBE_NONCE_BYTES];
+    char digits[2 * sizeof nonce];
+    TRY(shared_random(nonce, sizeof nonce, error));
+    hex_encode(nonce, sizeof nonce, digits);
+    snprintf(name, BACKEND_NAME_BYTES, LEASE_FOLDER "%.*s/%s", (int)sizeof digits, digits, ending);
+    return TW_OK;
+}
+
+bool backend_is_probe(const char *name)
+{
+    return slice_starts_with(slice_of(name), slice_of(LEASE_FOLDER)) &&
+           strchr(name + strlen(LEASE_FOLDER), '/');
 }
 
 static tw_status put_in_parts(s3_session *s, slice key, slice data, tw_error *error)
@@ -277,7 +327,10 @@ tw_status backend_put(backend *b, const char *name, slice data, tw_error *error)
     TRY(borrow(b, data.size, &l, error));
     bool large = data.size >= BY_CRC_MIN_BYTES;
     if (large && b->checks_crc == 0) {
-        b->checks_crc = s3_checks_crc(l->session, key_of(b, PROBE_NAME, key)) ? 1 : -1;
+        char probe[BACKEND_NAME_BYTES];
+        bool checks = backend_name_probe("probe", probe, NULL) == TW_OK &&
+                      s3_checks_crc(l->session, key_of(b, probe, key));
+        b->checks_crc = checks ? 1 : -1;
     }
     slice whole_key = key_of(b, name, key);
     s3_bytes bytes = {data, large && b->checks_crc > 0 && data.size <= ONE_PUT_MAX_BYTES};
@@ -294,7 +347,7 @@ tw_status backend_delete(backend *b, const char *name, tw_error *error)
     char key[KEY_MAX_BYTES + BACKEND_NAME_BYTES];
     TRY(borrow(b, 0, &l, error));
     tw_status status = s3_delete(l->session, key_of(b, name, key), error);
-    return give_back(b, l, name, status == TW_NOT_FOUND ? TW_OK : status, error);
+    return give_back(b, l, name, status, error);
 }
 
 typedef struct listing {

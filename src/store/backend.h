@@ -45,6 +45,16 @@ tw_status backend_get(backend *b, backend_read *reads, size_t count, tw_error *e
 tw_status backend_create(backend *b, const char *name, slice data, int64_t *date_s,
                          tw_error *error);
 
+/* Sends the conditional write of backend_create for a name that is taken, so TW_CHANGED shows that
+ * the engine heeds the condition. If `impatient`, a 429 gives TW_TIMEOUT at once. */
+tw_status backend_try_condition(backend *b, const char *name, slice data, bool impatient,
+                                tw_error *error);
+
+/* A name for trying the engine, which no other node uses: some engines take only one write a second
+ * to a key. What a killed node leaves there is collected as an empty lease. */
+tw_status backend_name_probe(const char *ending, char name[BACKEND_NAME_BYTES], tw_error *error);
+bool backend_is_probe(const char *name);
+
 tw_status backend_put(backend *b, const char *name, slice data, tw_error *error);
 tw_status backend_delete(backend *b, const char *name, tw_error *error);
 

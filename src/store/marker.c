@@ -1,5 +1,9 @@
+/* The marker is the object that makes a prefix a store. A probe shows that the engine refuses to
+ * create an object twice, which the marker and the log rest on. */
 #include "store/marker.h"
 
+#include "base/clock.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 
 #include <jansson.h>
@@ -7,6 +11,8 @@
 #include <stdlib.h>
 
 #define MARKER_NAME "tensorwell.json"
+#define LISTED_MAX 1000
+#define RIVAL_PAUSE_NS (50 * NS_PER_MS)
 #define GRACE_S 3600
 #define GRACE_MAX_S (UINT64_C(365) * 86400)
 
@@ -30,22 +36,53 @@ static tw_status parse(shared *sh, slice text, tw_error *error)
                         sh->backend.address);
 }
 
-/* An engine that ignores the condition only writes the same bytes again. */
-static tw_status probe(shared *sh, slice text, tw_error *error)
+/* A proxy may have hidden that the engine is Google's, so its condition gets a try too. */
+static tw_status create_again(backend *b, const char *name, tw_error *error)
 {
     tw_error cause;
-    tw_status status = backend_create(&sh->backend, MARKER_NAME, text, &(int64_t){0}, &cause);
-    if (status == TW_OK) {
-        return fail(error, TW_UNSUPPORTED,
-                    "%s: the engine ignores `If-None-Match: *`, so nodes would overwrite each "
-                    "other's commits; upgrade it, or use another",
-                    sh->backend.address);
+    tw_status status = backend_try_condition(b, name, slice_of(""), false, &cause);
+    if (status != TW_OK) {
+        return status == TW_CHANGED ? TW_OK : error_copy(error, &cause);
+    }
+    if (!b->client->is_google) {
+        b->client->is_google = true;
+        if (backend_try_condition(b, name, slice_of(""), false, &cause) == TW_CHANGED) {
+            return TW_OK;
+        }
+        b->client->is_google = false;
+    }
+    return fail(error, TW_UNSUPPORTED,
+                "%s: the engine ignores `If-None-Match: *`, so nodes would overwrite each "
+                "other's commits; upgrade it, or use another",
+                b->address);
+}
+
+static tw_status probe_own_key(backend *b, tw_error *error)
+{
+    char name[BACKEND_NAME_BYTES];
+    TRY(backend_name_probe("condition", name, error));
+    tw_status status = backend_create(b, name, slice_of(""), &(int64_t){0}, error);
+    if (status == TW_OK || status == TW_CHANGED) {
+        status = create_again(b, name, error);
+        backend_delete(b, name, NULL);
+    }
+    return status;
+}
+
+/* This takes one request, and an engine that ignores the condition only writes the same bytes
+ * again. But where a key takes one write a second, nodes that start together cannot all use it. */
+static tw_status probe_marker(backend *b, slice text, tw_error *error)
+{
+    tw_error cause;
+    tw_status status = backend_try_condition(b, MARKER_NAME, text, true, &cause);
+    if (status == TW_OK || status == TW_TIMEOUT) {
+        return probe_own_key(b, error);
     }
     return status == TW_CHANGED ? TW_OK : error_copy(error, &cause);
 }
 
-/* Leaves `*made` false if another node has been quicker. */
-static tw_status create_marker(shared *sh, bool *made, tw_error *error)
+/* Reads the marker that wins, which may be another node's. */
+static tw_status create_marker(shared *sh, backend_read *read, tw_error *error)
 {
     const char *text = text_variable("TENSORWELL_GRACE");
     uint64_t grace_s = GRACE_S;
@@ -61,48 +98,80 @@ static tw_status create_marker(shared *sh, bool *made, tw_error *error)
     snprintf(marker, sizeof marker,
              "{\"tensorwell_store\": %d, \"id\": \"%.*s\", \"grace_seconds\": %ju}\n",
              SHARED_VERSION, (int)sizeof digits, digits, (uintmax_t)grace_s);
-    tw_status status =
-        backend_create(&sh->backend, MARKER_NAME, slice_of(marker), &(int64_t){0}, error);
-    *made = status == TW_OK;
-    return status == TW_CHANGED ? TW_OK : status;
+    TRY(probe_own_key(&sh->backend, error));
+    int64_t deadline_ns = monotonic_ns() + backend_patience_ns(&sh->backend);
+    for (;;) {
+        tw_status status =
+            backend_create(&sh->backend, MARKER_NAME, slice_of(marker), &(int64_t){0}, error);
+        if (status != TW_OK && status != TW_CHANGED) {
+            return status;
+        }
+        TRY(backend_get(&sh->backend, read, 1, error));
+        if (read->found) {
+            return TW_OK;
+        }
+        if (monotonic_ns() > deadline_ns) {
+            return fail(error, TW_IO,
+                        "%s/" MARKER_NAME " was written, but cannot be read; check the engine",
+                        sh->backend.address);
+        }
+        /* A rival's request is still under way. */
+        TRY(interrupt_pause(RIVAL_PAUSE_NS, error));
+    }
 }
 
-static tw_status find_or_create(shared *sh, backend_read *marker, bool create, bool *made,
+/* Leaves `first` alone if the prefix holds nothing but other nodes' probes. */
+static tw_status find_any(backend *b, backend_object *first, tw_error *error)
+{
+    buffer found = {0};
+    tw_status status = backend_list(b, "", LISTED_MAX, &found, error);
+    for (size_t i = 0; i < BUFFER_COUNT(found, backend_object) && !first->name[0]; i++) {
+        const backend_object *o = &BUFFER_ITEMS(found, backend_object)[i];
+        if (!backend_is_probe(o->name)) {
+            *first = *o;
+        }
+    }
+    buffer_free(&found);
+    return status;
+}
+
+static tw_status find_or_create(shared *sh, backend_read *marker, bool create, bool *probed,
                                 tw_error *error)
 {
     TRY(backend_get(&sh->backend, marker, 1, error));
     if (marker->found) {
         return TW_OK;
     }
-    buffer found = {0};
     backend_object first = {0};
-    tw_status status = backend_list(&sh->backend, "", 1, &found, error);
-    first = found.size > 0 ? *BUFFER_ITEMS(found, backend_object) : first;
-    buffer_free(&found);
-    TRY(status);
-    TRY(create && !first.name[0] ? create_marker(sh, made, error) : TW_OK);
-    /* What the listing shows may be a store that another node has made just now. */
-    TRY(create || first.name[0] ? backend_get(&sh->backend, marker, 1, error) : TW_OK);
-    if (!marker->found && first.name[0]) {
-        return fail(error, TW_INVALID,
-                    "%s holds something other than a store, such as %s; choose an empty prefix",
-                    sh->backend.address, first.name);
+    TRY(find_any(&sh->backend, &first, error));
+    if (!first.name[0] && create) {
+        *probed = true;
+        return create_marker(sh, marker, error);
     }
-    return marker->found ? TW_OK
-                         : fail(error, TW_NOT_FOUND,
-                                "%s: there is no store here; `tensorwell import` makes one",
-                                sh->backend.address);
+    if (!first.name[0]) {
+        return fail(error, TW_NOT_FOUND,
+                    "%s: there is no store here; `tensorwell import` makes one",
+                    sh->backend.address);
+    }
+    /* What the listing shows may be a store that another node has made just now. */
+    TRY(backend_get(&sh->backend, marker, 1, error));
+    return marker->found
+               ? TW_OK
+               : fail(error, TW_INVALID,
+                      "%s holds something other than a store, such as %s; choose an empty prefix",
+                      sh->backend.address, first.name);
 }
 
 tw_status marker_open(shared *sh, bool create, bool write, tw_error *error)
 {
     backend_read marker = {MARKER_NAME};
-    bool made = false;
-    tw_status status = find_or_create(sh, &marker, create, &made, error);
-    status = status == TW_OK ? parse(sh, buffer_slice(&marker.data), error) : status;
-    status = status == TW_OK && write ? probe(sh, buffer_slice(&marker.data), error) : status;
-    if (status == TW_UNSUPPORTED && made) {
-        backend_delete(&sh->backend, MARKER_NAME, NULL);
+    bool probed = false;
+    tw_status status = find_or_create(sh, &marker, create, &probed, error);
+    if (status == TW_OK) {
+        status = parse(sh, buffer_slice(&marker.data), error);
+    }
+    if (status == TW_OK && write && !probed) {
+        status = probe_marker(&sh->backend, buffer_slice(&marker.data), error);
     }
     buffer_free(&marker.data);
     return status;

@@ -138,10 +138,12 @@ def test_object_lock_gets_its_checksum(served, proxy, tmp_path):
             return refusal(400, "InvalidRequest", f"<Message>{words}</Message>")
         return as_aws(request, served.server)
 
-    proxy(answer=answer)
+    log = proxy(answer=answer).log
     for name, tensors in ("large", LARGE), ("small", SMALL):
+        log.clear()
         tw.save(tensors, f"s3://data/locked/{name}")
         assert facts(load(f"s3://data/locked/{name}")) == facts(tensors)
+    assert [method for method, *_ in log].count("PUT") == 1
     files = {"tw://b/empty": b"", "tw://b/small": b"small"}
     Node("s3://data/locked/store", tmp_path / "writer").put(files)
     read = Node("s3://data/locked/store", tmp_path / "reader").contents("tw://b/")
