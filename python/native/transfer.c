@@ -237,11 +237,10 @@ static PyObject *transfer_get(transfer_object *self, PyObject *arguments)
 static PyObject *transfer_names(transfer_object *self, PyObject *arguments)
 {
     const char *address = NULL;
-    unsigned depth = 0;
     buffer names = {0};
-    return take_bytes(&names, PyArg_ParseTuple(arguments, "yI", &address, &depth) &&
-                                  WORKS(self, transfer_list(self->transfer, address, depth, &names,
-                                                            &self->error)));
+    return take_bytes(
+        &names, PyArg_ParseTuple(arguments, "y", &address) &&
+                    WORKS(self, transfer_list(self->transfer, address, &names, &self->error)));
 }
 
 static PyObject *transfer_delete(transfer_object *self, PyObject *given)

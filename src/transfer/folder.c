@@ -141,8 +141,7 @@ static tw_status list_stored(lister *l, const char *store_folder, const char *ad
     return status;
 }
 
-tw_status transfer_list(tw_transfer *t, const char *address, unsigned depth, buffer *names,
-                        tw_error *error)
+tw_status transfer_list(tw_transfer *t, const char *address, buffer *names, tw_error *error)
 {
     lister l = {names, .stop = {engine_is_cancelled, &t->engine}};
     if (url_is_stored(address)) {

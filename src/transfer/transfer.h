@@ -21,8 +21,7 @@ tw_status transfer_open_writer(tw_transfer *t, tw_error *error);
  * folders end in '/'. There are none under what a first write would create: a folder, a prefix, a
  * store, or a store's bucket. Whatever else hides the names is an error, a missing S3 bucket too.
  */
-tw_status transfer_list(tw_transfer *t, const char *address, unsigned depth, buffer *names,
-                        tw_error *error);
+tw_status transfer_list(tw_transfer *t, const char *address, buffer *names, tw_error *error);
 
 /* Deletes a file or an object, durably. One that is not there is no error. */
 tw_status transfer_remove(tw_transfer *t, const char *address, tw_error *error);

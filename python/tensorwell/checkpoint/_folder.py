@@ -64,7 +64,7 @@ def root_of(folder: str) -> str:
 
 def entries(transfer: _native.Transfer, folder: str) -> list[str]:
     """The names right under it. Those of folders end in a slash."""
-    return os.fsdecode(transfer.names(os.fsencode(f"{folder}/"), 1)).split("\0")[:-1]
+    return os.fsdecode(transfer.names(os.fsencode(f"{folder}/"))).split("\0")[:-1]
 
 
 def subfolders(transfer: _native.Transfer, root: str) -> list[str]:
