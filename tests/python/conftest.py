@@ -1,3 +1,4 @@
+import concurrent.futures
 import os
 import signal
 import subprocess
@@ -7,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 from proxy import Scripted
 from support import Store, cpu_loader, plain_server, varied_files, write_tree
+
+from tensorwell import _background
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "TENSORWELL_"))]:
     del os.environ[name]
@@ -51,6 +54,8 @@ def place(request, store, tmp_path, monkeypatch):
                 monkeypatch.setenv("TENSORWELL_STORE", store.address)
                 monkeypatch.setenv("TENSORWELL_CACHE_DIR", str(tmp_path / "cache"))
             yield "s3://models/place" if request.param == "s3" else "tw://models/place"
+            # Pruning frees space in the background, and would wait for a server that has gone.
+            concurrent.futures.wait(_background.pending())
 
 
 # The server's helpers are imported late: the GPU and PyTorch tests run without boto3.
