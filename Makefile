@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-threads test-gpu fuzz lint format bench bench-load bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	test-outage test-forks test-threads test-gpu fuzz lint format bench bench-load bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -82,6 +82,11 @@ test-threads: all
 	$(IN_VENV) SANITIZED_BUILD=build/threads TSAN_OPTIONS=halt_on_error=1 UCX_MEM_EVENTS=n \
 		setarch -R pytest -q \
 		$(addprefix tests/python/test_,s3_[abmor]*.py rdma.py shared*.py doctor.py mark.py)
+
+FORKS ?= 500
+test-forks: all
+	@tools/setup.sh test
+	$(IN_VENV) FORKS=$(FORKS) pytest -qs tests/python/test_fork.py -k random_points
 
 POINTS ?= 120000
 test-power: all

@@ -9,7 +9,8 @@
  *                 tw_loader_options options = {.struct_size = sizeof options, .batch_size = 64};
  * Threads     A store may be shared by threads. Every other handle is for one thread at a time,
  *             except where a function says otherwise.
- * fork        No handle may be used in a child process. Open new ones there.
+ * fork        A program may fork at any time. The child opens handles of its own: those that it
+ *             inherits fail with TW_INVALID, and closing them does not disturb the parent.
  */
 #ifndef TENSORWELL_H
 #define TENSORWELL_H

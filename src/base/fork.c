@@ -36,27 +36,28 @@ int at_thread_exit(void (*run)(void *), void *argument,
 
 static void before_fork(void)
 {
-    struct timespec deadline = timespec_of(clock_ns(CLOCK_REALTIME) + GUARD_WAIT_NS);
-    has_gate = guard_depth == 0 && pthread_rwlock_timedwrlock(&gate, &deadline) == 0;
     pthread_mutex_lock(&mutex);
     for (const fork_hook *hook = hooks; hook; hook = hook->next) {
         if (hook->before) {
             hook->before();
         }
     }
+    /* Last, since only this wait is bounded: the holder of a hook's lock may enter a guard. */
+    struct timespec deadline = timespec_of(clock_ns(CLOCK_REALTIME) + GUARD_WAIT_NS);
+    has_gate = guard_depth == 0 && pthread_rwlock_timedwrlock(&gate, &deadline) == 0;
 }
 
 static void resume_parent(void)
 {
+    if (has_gate) {
+        pthread_rwlock_unlock(&gate);
+    }
     for (const fork_hook *hook = hooks; hook; hook = hook->next) {
         if (hook->in_parent) {
             hook->in_parent();
         }
     }
     pthread_mutex_unlock(&mutex);
-    if (has_gate) {
-        pthread_rwlock_unlock(&gate);
-    }
 }
 
 /* Closing first leaves a number free for the stand-in, also at the limit of open files. */

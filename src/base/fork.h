@@ -21,7 +21,7 @@ unsigned fork_generation(void);
 
 typedef void fork_fn(void);
 
-/* Any of them may be NULL. They run while no thread is in a guard, and may not enter one. */
+/* Any of them may be NULL. A lock that `before` takes must never be taken inside a guard. */
 typedef struct fork_hook {
     fork_fn *in_child;
     fork_fn *before;

@@ -1,19 +1,21 @@
 #include "feed/picker.h"
 
+#include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/warning.h"
 
-#include "base/interrupt.h"
-
 #include <stdlib.h>
-#include <unistd.h>
 
 tw_status picker_open(picker *p, const samples_request *request, tw_error *error)
 {
     p->stop = (interrupter){request->options->interrupted, request->options->interrupted_context};
-    p->owner = getpid();
+    p->fork_generation = fork_generation();
     TRY(samples_open(&p->samples, request, error));
+    dataset *d = p->samples.dataset;
+    if (d->ops->share_with_children) {
+        d->ops->share_with_children(d);
+    }
     /* A loader's caller finds this in its statistics, and a picker has none. */
-    const dataset *d = p->samples.dataset;
     tw_transfer_stats stats = {0};
     if (d->ops->add_stats) {
         d->ops->add_stats(d, &stats);
@@ -35,7 +37,7 @@ static void close_puller(picker *p)
 
 void picker_close(picker *p)
 {
-    if (p->owner == getpid()) {
+    if (p->fork_generation == fork_generation()) {
         close_puller(p);
         samples_close(&p->samples);
     }
@@ -44,9 +46,9 @@ void picker_close(picker *p)
 static tw_status find_puller(picker *p, tw_error *error)
 {
     /* Its connections and its io_uring are the parent's too, and even closing them would show. */
-    if (p->owner != getpid()) {
+    if (p->fork_generation != fork_generation()) {
         p->puller = NULL;
-        p->owner = getpid();
+        p->fork_generation = fork_generation();
         dataset *d = p->samples.dataset;
         TRY(d->ops->after_fork ? d->ops->after_fork(d, error) : TW_OK);
     }

@@ -3,14 +3,12 @@
 
 #include "feed/samples.h"
 
-#include <sys/types.h>
-
 /* Starts as zeros, which may be closed too. For one thread at a time, also after a fork. */
 typedef struct picker {
     samples samples;
     interrupter stop;
-    puller *puller; /* of the process `owner` */
-    pid_t owner;
+    puller *puller; /* made in this generation */
+    unsigned fork_generation;
 } picker;
 
 tw_status picker_open(picker *p, const samples_request *request, tw_error *error);

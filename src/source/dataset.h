@@ -69,6 +69,10 @@ typedef struct source_ops {
     /* For a source that talks to S3, and else NULL. */
     void (*add_stats)(const dataset *d, tw_transfer_stats *stats);
     tw_status (*after_fork)(dataset *d, tw_error *error);
+
+    /* For a source that holds locks, and else NULL: children will read it too, and must keep them.
+     */
+    void (*share_with_children)(dataset *d);
 } source_ops;
 
 typedef struct dataset_request {

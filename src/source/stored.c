@@ -67,6 +67,16 @@ static void close_stored(dataset *d)
     free(state);
 }
 
+/* A shared store's own descriptor holds locks only for moments, and only against other ones. */
+static void share_with_children(dataset *d)
+{
+    const stored *state = d->state;
+    io_share_with_children(state->pin_fd);
+    if (!state->store->shared) {
+        io_share_with_children(state->store->locks_fd);
+    }
+}
+
 static const source_ops stored_ops = {
     .name = "store",
     .open_file = open_file,
@@ -74,6 +84,7 @@ static const source_ops stored_ops = {
     .fail_file = fail_file,
     .name_key = name_key,
     .close = close_stored,
+    .share_with_children = share_with_children,
 };
 
 tw_status stored_read(const dataset *d, uint64_t sample, reader *r, bytes_fn *take, void *context,
@@ -161,7 +172,7 @@ static tw_status after_fork(dataset *d, tw_error *error)
 #define SHARED_OPS                                                                                 \
     .name = "store", .open_file = open_file, .fill = fill, .block_sums = block_sums,               \
     .fail_file = fail_file, .name_key = name_key, .close = close_stored, .add_stats = add_stats,   \
-    .after_fork = after_fork
+    .after_fork = after_fork, .share_with_children = share_with_children
 
 static const source_ops cached_ops = {SHARED_OPS, .fetch_past_cache = fetch,
                                       .close_link = close_link};
@@ -300,8 +311,7 @@ static tw_status take_snapshot(lister *l, stored *state, url name, tw_error *err
     TRY(store_pin(state->store, &state->pin_fd, error));
     TRY(list_objects(l, state->store, name, error));
     TRY(state->store->shared ? choose_shared_way(l->dataset, error) : TW_OK);
-    /* From here on the snapshot needs no catalog, and SQLite's connections must not cross a fork.
-     */
+    /* From here on the snapshot needs no catalog. */
     store_disconnect(state->store);
 
     uint64_t first = 0;

@@ -335,7 +335,7 @@ static tw_status append_entry(shared *sh, catalog *c, slice changes, bool *won, 
                     "have taken effect",
                     sh->backend.address);
     }
-    sh->committer = getpid();
+    sh->has_committed = true;
     return status;
 }
 

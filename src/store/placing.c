@@ -65,7 +65,6 @@ tw_status placing_start(placing *p, segment *s, tw_error *error)
 {
     shipment *next = &p->under_way[p->next++ % PLACING_THREADS];
     TRY(wait_for(p, next, error));
-    p->owner = getpid();
     take_segment(next, s);
     if (thread_start(&next->thread, run_thread, next, NULL) == TW_OK) {
         return TW_OK;
@@ -123,16 +122,13 @@ void placing_withdraw(const tw_store *store, slice arrived)
 
 void placing_close(placing *p, const tw_store *store)
 {
-    /* In the child of a fork they are the parent's, which may yet commit them. */
-    if (p->owner == getpid()) {
-        /* Nobody will commit them, so an outage is not worth waiting for. */
-        for (size_t i = 0; i < PLACING_THREADS; i++) {
-            p->under_way[i].interrupted = true;
-        }
-        for (size_t i = 0; i < PLACING_THREADS; i++) {
-            wait_for(p, &p->under_way[i], NULL);
-        }
-        placing_withdraw(store, buffer_slice(&p->arrived));
+    /* Nobody will commit them, so an outage is not worth waiting for. */
+    for (size_t i = 0; i < PLACING_THREADS; i++) {
+        p->under_way[i].interrupted = true;
     }
+    for (size_t i = 0; i < PLACING_THREADS; i++) {
+        wait_for(p, &p->under_way[i], NULL);
+    }
+    placing_withdraw(store, buffer_slice(&p->arrived));
     buffer_free(&p->arrived);
 }

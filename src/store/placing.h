@@ -19,7 +19,6 @@ typedef struct shipment {
 typedef struct placing {
     shipment under_way[PLACING_THREADS];
     size_t next;
-    pid_t owner;
     buffer arrived; /* of `placed`: in the engine, and not yet committed */
 } placing;
 

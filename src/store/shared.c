@@ -286,7 +286,7 @@ tw_status shared_open(tw_store *store, const char *address, const tw_store_optio
 void shared_close(tw_store *store)
 {
     shared *sh = store->shared;
-    if (sh->committer == getpid()) {
+    if (sh->has_committed) {
         snapshot_if_due(store, &(task){0}, NULL);
     }
     store_disconnect(store);
@@ -330,11 +330,10 @@ tw_status shared_next_segment(tw_store *store, uint32_t *id, tw_error *error)
     shared *sh = store->shared;
     pthread_mutex_lock(&sh->ids_mutex);
     tw_status status = shared_attach(store, error);
-    if (status == TW_OK && (sh->ids_left == 0 || sh->ids_owner != getpid())) {
+    if (status == TW_OK && sh->ids_left == 0) {
         sh->ids_block = (uint32_t)clamp(2 * (uint64_t)sh->ids_block, IDS_FIRST, IDS_MOST);
         status = store_change(store, reserve_ids, sh, error);
         sh->ids_left = status == TW_OK ? sh->ids_block : 0;
-        sh->ids_owner = getpid();
     }
     if (status == TW_OK) {
         *id = sh->next_id++;

@@ -43,12 +43,11 @@ struct shared {
 
     /* Under `ids_mutex`: the segment ids that this process has reserved. */
     pthread_mutex_t ids_mutex;
-    pid_t ids_owner;
     uint32_t next_id;
     uint32_t ids_left;
     uint32_t ids_block;
 
-    _Atomic pid_t committer; /* this process, once it has tried to commit */
+    atomic_bool has_committed; /* or has tried to */
 };
 
 /* Fills in a store, and brings its catalog up to date. */

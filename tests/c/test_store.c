@@ -2,8 +2,10 @@
 #include "support.h"
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/threads.h"
 #include "store/commit.h"
+#include "store/locks.h"
 
 #include <sqlite3.h>
 
@@ -209,6 +211,38 @@ static void a_store_opened_for_reading_takes_no_writer(void **state)
     tw_store_close(store);
 }
 
+static void a_timeout_on_the_catalog_names_who_holds_it(void **state)
+{
+    catalog *holder = NULL;
+    catalog *waiter = NULL;
+    assert_ok(store_begin(fx.store, true, &holder, &fx.error));
+    assert_ok(store_connect(fx.store, &waiter, &fx.error));
+    catalog_set_timeout(waiter, 1);
+    assert_fails(catalog_begin(waiter, true, &fx.error), TW_IO,
+                 text("locked by process %d (%s", getpid(), program_invocation_name));
+    catalog_close(waiter);
+    assert_ok(store_end(fx.store, holder, TW_OK, &fx.error));
+}
+
+static void a_held_lock_differs_from_a_failed_one(void **state)
+{
+    int fds[3];
+    bool taken = false;
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        assert_ok(locks_open(fx.store->folder_fd, i < 2, &fds[i], &fx.error));
+    }
+    assert_fails(lock_try_exclusive(fds[2], LOCK_COMPACT, &taken, &fx.error), TW_IO, "cannot lock");
+    assert_ok(lock_try_exclusive(fds[0], LOCK_COMPACT, &taken, &fx.error));
+    assert_true(taken);
+    assert_ok(lock_try_exclusive(fds[1], LOCK_COMPACT, &taken, &fx.error));
+    assert_false(taken);
+    lock_holder holder = lock_find_holder(fds[1], LOCK_COMPACT);
+    assert_non_null(strstr(holder.name, text("process %d (", getpid())));
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        io_close(&fds[i]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -222,6 +256,8 @@ int main(void)
         STORE_TEST(a_failed_sync_stops_the_writer),
         STORE_TEST(a_full_disk_at_any_write_loses_nothing),
         STORE_TEST(a_store_opened_for_reading_takes_no_writer),
+        STORE_TEST(a_timeout_on_the_catalog_names_who_holds_it),
+        STORE_TEST(a_held_lock_differs_from_a_failed_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
