@@ -43,9 +43,9 @@ find_path(DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
 include(cmake/nvidia.cmake)
 
 # The command line and the Python extension link this statically, so they may use what is private.
-file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-file(GLOB program_sources CONFIGURE_DEPENDS src/copy/*.c src/server/*.c src/record/*.c
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/copy/*.c src/server/*.c src/record/*.c
      src/measure/*.c src/fleet/*.c)
 list(REMOVE_ITEM core_sources ${cli_sources} ${program_sources})
 add_library(core OBJECT ${core_sources} ${KERNELS})

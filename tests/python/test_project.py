@@ -53,6 +53,7 @@ def test_a_c_program_builds_against_the_installed_library(tmp_path):
 
 def test_folders_use_only_lower_rows():
     row_of = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
-    for path in (ROOT / "src").glob("*/*"):
+    for path in (ROOT / "src").glob("*/**/*.*"):
+        folder = path.relative_to(ROOT / "src").parts[0]
         for used in re.findall(r'#include "(\w+)/', path.read_text()):
-            assert used == path.parent.name or row_of[used] < row_of[path.parent.name], path
+            assert used == folder or row_of[used] < row_of[folder], path
