@@ -79,7 +79,8 @@ static void parse_command(invocation *call, int count, char **words)
     snprintf(name, sizeof name, "tensorwell %s", c->name);
     snprintf(help, sizeof help, "%s.\v%s", c->summary, c->help);
     words[0] = name;
-    const struct argp_child children[] = {{.argp = c->options}, {0}};
+    const struct argp *own = c->option_table ? option_table_parser(c->option_table) : c->options;
+    const struct argp_child children[] = {{.argp = own}, {0}};
     const struct argp parser = {common_options, parse_after_command, c->usage, help,
                                 .children = children};
     argp_parse(&parser, count, words, 0, NULL, call);

@@ -1,0 +1,36 @@
+/* A command's options as a table: each entry has its help, its parser, and where its value goes. */
+#pragma once
+
+#include "base/base.h"
+
+#include <argp.h>
+
+typedef struct cli_option cli_option;
+
+/* Ends the program with a message if the text is no value of the option. */
+typedef void option_fn(struct argp_state *state, char *text, const cli_option *o);
+
+/* An entry with only a `help` is a heading over those that follow. */
+struct cli_option {
+    const char *name;
+    const char *value_name; /* NULL for a flag */
+    const char *help;
+    option_fn *parse;
+    void *target;
+    int low, high;
+    char letter;
+};
+
+typedef struct option_table {
+    const cli_option *options;                /* up to an entry of zeros */
+    void (*settle)(struct argp_state *state); /* checks them together at the end; or NULL */
+    const struct option_table *shared;        /* more options, which are settled first; or NULL */
+} option_table;
+
+option_fn option_flag;    /* to a bool */
+option_fn option_text;    /* to a const char * */
+option_fn option_count;   /* to an unsigned, from `low` to `high` */
+option_fn option_seconds; /* to a double, above 0 and up to `high` */
+
+/* Call it once, for the command that runs. */
+const struct argp *option_table_parser(const option_table *table);
