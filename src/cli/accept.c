@@ -1,101 +1,81 @@
 #include "base/clock.h"
 #include "cli/fleet_input.h"
-#include "fleet/contract.h"
-#include "fleet/layout.h"
+#include "fleet/input/read.h"
+#include "fleet/report/json.h"
+#include "fleet/report/verdict_layout.h"
 #include "record/cell.h"
 
-#include <stdlib.h>
-
-enum {
-    OPTION_MACHINE = 0x200,
-    OPTION_AS_OF,
-};
-
 static const char *machine;
-static int64_t now_ns;
+static int64_t as_of_s = NO_TIME;
 
-static error_t parse_accept(int key, char *text, struct argp_state *state)
+static void parse_machine(struct argp_state *state, char *text, const cli_option *o)
 {
-    switch (key) {
-    case ARGP_KEY_INIT:
-        now_ns = clock_ns(CLOCK_REALTIME);
-        return 0;
-    case OPTION_MACHINE:
-        if (machine) {
-            argp_error(state, "--machine takes one file, folder or prefix");
-        }
-        machine = text;
-        return 0;
-    case OPTION_AS_OF:
-        if (cell_time(slice_of(text), 0, &now_ns) != CELL_READ) {
-            argp_error(state, "\"%s\" is not a date like 2026-12-26", text);
-        }
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
+    if (machine) {
+        argp_error(state, "--machine takes one file, folder or prefix");
     }
+    machine = text;
 }
 
-static tw_status judge(const arguments *given, contract *c, buffer *sheet, json_t **verdict,
-                       tw_error *error)
+static void parse_as_of(struct argp_state *state, char *text, const cli_option *o)
+{
+    int64_t ns = 0;
+    if (cell_time(slice_of(text), 0, &ns) != CELL_READ) {
+        argp_error(state, "\"%s\" is not a date like 2026-12-26", text);
+    }
+    as_of_s = ns / NS_PER_S;
+}
+
+static tw_status judge(const arguments *given, contract *c, verdict *v, tw_error *error)
 {
     if (given->word_count < 2 && !machine) {
         return fail(error, TW_INVALID, "expected a contract, and then records or --machine");
     }
+    int64_t now_s = as_of_s == NO_TIME ? time(NULL) : as_of_s;
     TRY(contract_read(given->words[0], c, error));
-    fleet *f = fleet_input();
+    fleet *f = &fleet_input;
     f->options.store = given->store;
     f->options.metrics_optional = true;
     for (size_t i = 0; i < c->clause_count; i++) {
-        fleet_input_choose(NULL, &f->options.metrics, c->clauses[i].metric);
+        choices_add(&f->options.metrics, c->clauses[i].metric);
     }
     /* The machine comes first, so that its records among the fleet's are the duplicates. */
-    f->on_trial = true;
-    TRY(machine ? fleet_read(f, machine, error) : TW_OK);
-    f->on_trial = false;
-    TRY(fleet_input_read(given, 1, sheet, error));
-    f->on_trial = machine != NULL;
-    return contract_judge(c, f, sheet, now_ns / NS_PER_S, verdict, error);
-}
-
-static int print_verdict(const arguments *given, json_t *verdict)
-{
-    if (given->json) {
-        cli_print_json(json_incref(verdict));
-    } else {
-        json_t *blocks = layout_verdict(verdict);
-        layout_print(stdout, blocks);
-        json_decref(blocks);
+    if (machine) {
+        f->candidate = true;
+        TRY(fleet_read(f, machine, error));
+        f->candidate = false;
     }
-    slice answer = slice_of(fact_text(verdict, "verdict"));
-    return slice_is(answer, "pass") || slice_is(answer, "keep") ? EXIT_SUCCESS
-           : slice_is(answer, "undecided")                      ? EXIT_UNDECIDED
-                                                                : EXIT_FAILURE;
+    TRY(fleet_input_read(given, 1, error));
+    f->candidate = machine != NULL;
+    TRY(contract_judge(c, f, now_s, v, error));
+    if (given->json) {
+        return fleet_print_json(verdict_json(v, f), error);
+    }
+    layout l = verdict_layout(v);
+    return layout_write_text(stdout, &l, error);
 }
 
 static int run_accept(const arguments *given)
 {
+    static const int exits[] = {
+        [PASS] = EXIT_SUCCESS, [UNDECIDED] = EXIT_UNDECIDED, [FAIL] = EXIT_FAILURE};
     tw_error error;
     contract c = {0};
-    buffer sheet = {0};
-    json_t *verdict = NULL;
-    tw_status status = judge(given, &c, &sheet, &verdict, &error);
-    int exit_status = status == TW_OK ? print_verdict(given, verdict) : 0;
-    json_decref(verdict);
-    buffer_free(&sheet);
+    verdict v = {0};
+    tw_status status = judge(given, &c, &v, &error);
+    pool_free(&v.pool);
     fleet_input_close();
     contract_free(&c);
     /* Status 1 is a verdict, on which a script may return a machine. Trouble in reading is none. */
     if (status != TW_OK) {
         return cli_fail(&error) == EXIT_USAGE ? EXIT_USAGE : EXIT_UNDECIDED;
     }
-    return exit_status;
+    return exits[v.outcome];
 }
 
-static const struct argp_option options[] = {
-    {"machine", OPTION_MACHINE, "RECORDS", 0,
-     "Judge the one machine in these records, and rank it among the others", 0},
-    {"as-of", OPTION_AS_OF, "DATE", 0, "The day from which ages count (default: now)", 0},
+static const cli_option option_list[] = {
+    {"machine", "RECORDS", "Judge the one machine in these records, and rank it among the others",
+     parse_machine},
+    {"as-of", "DATE", "The day from which ages count (default: now)", parse_as_of},
     {0},
 };
 
@@ -109,6 +89,6 @@ const command accept_command = {
             "  tensorwell accept contract.ini records/ --machine new.jsonl",
     .words_min = 1,
     .words_max = SIZE_MAX,
-    .options = &(const struct argp){options, parse_accept, .children = fleet_input_options},
+    .option_table = &(const option_table){option_list, .shared = &fleet_input_options},
     .run = run_accept,
 };

@@ -1,4 +1,4 @@
-#include "measure/doctor.h"
+#include "measure/doctor/doctor.h"
 #include "cli/doctor_report.h"
 #include "cli/parse.h"
 #include "cli/recording.h"
@@ -12,75 +12,43 @@
 #define TIMEOUT_MAX_S 10000000
 #define SLOWEST_BYTES_PER_S 1e7
 
-enum {
-    OPTION_DEVICE = 0x200,
-    OPTION_ROOT,
-    OPTION_TIMEOUT,
-    OPTION_BENCH,
-    OPTION_DATASET,
-    OPTION_BYTES,
-    OPTION_SECONDS,
-    OPTION_STEP_TIME,
-};
+static doctor_options options = {.root = ""};
 
-static doctor_options options = {.root = "", .bytes = GIB, .seconds = 1, .step_s = 0.064};
-
-static const char *parse_root(struct argp_state *state, const char *text)
+static void parse_root(struct argp_state *state, char *text, const cli_option *o)
 {
     static char root[PATH_MAX];
     if (!realpath(text, root) || strlen(root) >= PATH_MAX / 2) {
         argp_error(state, "--root: there is no folder \"%s\"", text);
     }
-    return strcmp(root, "/") == 0 ? "" : root;
+    options.root = strcmp(root, "/") == 0 ? "" : root;
 }
 
-static error_t parse_doctor(int key, char *text, struct argp_state *state)
+static void parse_bytes(struct argp_state *state, char *text, const cli_option *o)
 {
-    options.bench |= key >= OPTION_BENCH && key <= OPTION_STEP_TIME;
-    switch (key) {
-    case OPTION_DEVICE:
-        options.device = text;
-        return 0;
-    case OPTION_ROOT:
-        options.root = parse_root(state, text);
-        return 0;
-    case OPTION_TIMEOUT:
-        options.timeout_s = parse_seconds(state, text, TIMEOUT_MAX_S);
-        return 0;
-    case OPTION_BENCH:
-        return 0;
-    case OPTION_DATASET:
-        options.dataset = true;
-        return 0;
-    case OPTION_BYTES:
-        options.bytes = parse_size(state, text);
-        if (options.bytes < MIB || options.bytes > 1024 * GIB) {
-            argp_error(state, "--bytes takes from 1MiB to 1TiB");
-        }
-        return 0;
-    case OPTION_SECONDS:
-        options.seconds = parse_seconds(state, text, SECONDS_MAX);
-        return 0;
-    case OPTION_STEP_TIME:
-        options.step_s = parse_seconds(state, text, STEP_MAX_S);
-        return 0;
-    case ARGP_KEY_SUCCESS:
-        if (options.timeout_s == 0) {
-            double bench_s = 200 * options.seconds + 10 * options.step_s +
-                             (double)options.bytes / SLOWEST_BYTES_PER_S;
-            options.timeout_s = (int)(120 + (options.bench ? bench_s : 0));
-        }
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
+    options.bytes = parse_size(state, text);
+    if (options.bytes < MIB || options.bytes > 1024 * GIB) {
+        argp_error(state, "--bytes takes from 1MiB to 1TiB");
+    }
+}
+
+/* Any option of the benchmark turns it on. */
+static void settle(struct argp_state *state)
+{
+    options.bench |= options.dataset || options.bytes || options.seconds > 0 || options.step_s > 0;
+    options.bytes = options.bytes ? options.bytes : GIB;
+    options.seconds = options.seconds > 0 ? options.seconds : 1;
+    options.step_s = options.step_s > 0 ? options.step_s : 0.064;
+    if (options.timeout_s == 0) {
+        double bench_s = 200 * options.seconds + 10 * options.step_s +
+                         (double)options.bytes / SLOWEST_BYTES_PER_S;
+        options.timeout_s = (int)(120 + (options.bench ? bench_s : 0));
     }
 }
 
 static int judge(const json_t *record)
 {
-    const char *status = json_string_value(json_object_get(record, "status"));
-    const char *verdict =
-        json_string_value(json_object_get(json_object_get(record, "details"), "verdict"));
+    const char *status = member_text(record, "status");
+    const char *verdict = member_text(json_object_get(record, "details"), "verdict");
     if (strcmp(status, "ok") != 0) {
         return strcmp(status, "failed") == 0 ? EXIT_FAILURE : EXIT_UNDECIDED;
     }
@@ -119,17 +87,19 @@ static int run_doctor(const arguments *given)
     return recording_exit(t, status);
 }
 
-static const struct argp_option doctor_option_list[] = {
-    {"device", OPTION_DEVICE, "DEVICE", 0, "cuda:N or cpu (default: every card)", 0},
-    {"root", OPTION_ROOT, "FOLDER", 0, "Read proc, sys, dev and etc under this folder", 0},
-    {"timeout", OPTION_TIMEOUT, "S", 0, "Give up after this long (default: 120, more with --bench)",
-     0},
-    {"bench", OPTION_BENCH, NULL, 0, "Also measure every path, on the first card", 0},
-    {"dataset", OPTION_DATASET, NULL, 0, "Measure with the data at PATH, and write nothing", 0},
-    {"bytes", OPTION_BYTES, "SIZE", 0, "Measure with this much data (default: 1GiB)", 0},
-    {"seconds", OPTION_SECONDS, "S", 0, "Measure each case for up to this long (default: 1)", 0},
-    {"step-time", OPTION_STEP_TIME, "S", 0,
-     "Measure training with steps of this length (default: 0.064)", 0},
+static const cli_option option_list[] = {
+    {"device", "DEVICE", "cuda:N or cpu (default: every card)", option_text, &options.device},
+    {"root", "FOLDER", "Read proc, sys, dev and etc under this folder", parse_root},
+    {"timeout", "S", "Give up after this long (default: 120, more with --bench)", option_seconds,
+     &options.timeout_s, .high = TIMEOUT_MAX_S},
+    {"bench", NULL, "Also measure every path, on the first card", option_flag, &options.bench},
+    {"dataset", NULL, "Measure with the data at PATH, and write nothing", option_flag,
+     &options.dataset},
+    {"bytes", "SIZE", "Measure with this much data (default: 1GiB)", parse_bytes},
+    {"seconds", "S", "Measure each case for up to this long (default: 1)", option_seconds,
+     &options.seconds, .high = SECONDS_MAX},
+    {"step-time", "S", "Measure training with steps of this length (default: 0.064)",
+     option_seconds, &options.step_s, .high = STEP_MAX_S},
     {0},
 };
 
@@ -138,12 +108,11 @@ const command doctor_command = {
     "Say whether data can reach the GPU directly, and what to fix",
     "[PATH]",
     "PATH is a folder, a file, or a tw:// or s3:// address, and the working folder by default. The "
-    "exit "
-    "status is 0 if the path is direct, 1 if it is not, and 3 if that is unknown.\n\n"
+    "exit status is 0 if the path is direct, 1 if it is not, and 3 if that is unknown.\n\n"
     "Example:\n  tensorwell doctor /mnt/data\n  tensorwell doctor /mnt/data/train --bench "
     "--dataset",
     0,
     1,
-    &(const struct argp){doctor_option_list, .parser = parse_doctor, .children = recording_options},
-    run_doctor,
+    .run = run_doctor,
+    .option_table = &(const option_table){option_list, settle, &recording_options},
 };

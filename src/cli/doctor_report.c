@@ -1,18 +1,7 @@
 #include "cli/doctor_report.h"
 
 #include "cli/recording.h"
-#include "measure/doctor.h"
-
-static double number(const json_t *object, const char *name)
-{
-    return json_number_value(json_object_get(object, name));
-}
-
-static const char *text(const json_t *object, const char *name)
-{
-    const char *found = json_string_value(json_object_get(object, name));
-    return found ? found : "";
-}
+#include "measure/doctor/doctor.h"
 
 static void print_checks(const json_t *details)
 {
@@ -24,18 +13,19 @@ static void print_checks(const json_t *details)
                          "reaching one directly."},
     };
     for (size_t i = 0; i < COUNT_OF(verdicts); i++) {
-        if (strcmp(text(details, "verdict"), verdicts[i][0]) == 0) {
+        if (strcmp(member_text(details, "verdict"), verdicts[i][0]) == 0) {
             printf("Data at %s %s\n\n",
-                   text(details, "path")[0] ? text(details, "path") : "this path", verdicts[i][1]);
+                   member_text(details, "path")[0] ? member_text(details, "path") : "this path",
+                   verdicts[i][1]);
         }
     }
     const json_t *checks = json_object_get(details, "checks");
     for (size_t i = 0; i < json_array_size(checks); i++) {
         const json_t *check = json_array_get(checks, i);
-        printf("%-8s %-16s %s\n", text(check, "level"), text(check, "check"),
-               text(check, "finding"));
-        if (text(check, "fix")[0]) {
-            printf("%25s -> %s\n", "", text(check, "fix"));
+        printf("%-8s %-16s %s\n", member_text(check, "level"), member_text(check, "check"),
+               member_text(check, "finding"));
+        if (member_text(check, "fix")[0]) {
+            printf("%25s -> %s\n", "", member_text(check, "fix"));
         }
     }
 }
@@ -43,16 +33,17 @@ static void print_checks(const json_t *details)
 static void print_row(const json_t *row, double price_per_hour)
 {
     const json_t *paths = json_object_get(row, "paths");
-    printf("  %-10s %-11s %7.3f %9.2f %9.2f %9.2f %6.1f %9.2f", text(row, "pattern"),
-           number(paths, "gds-compat") > 0 ? "gds-compat" : text(row, "path"),
-           number(row, "gb_per_s"), number(row, "ms_p50"), number(row, "ms_p95"),
-           number(row, "ms_p99"), number(row, "cpu_cores"), number(row, "cpu_s_per_gb"));
+    printf("  %-10s %-11s %7.3f %9.2f %9.2f %9.2f %6.1f %9.2f", member_text(row, "pattern"),
+           member_number(paths, "gds-compat") > 0 ? "gds-compat" : member_text(row, "path"),
+           member_number(row, "gb_per_s"), member_number(row, "ms_p50"),
+           member_number(row, "ms_p95"), member_number(row, "ms_p99"),
+           member_number(row, "cpu_cores"), member_number(row, "cpu_s_per_gb"));
     if (json_object_get(row, "steps_per_s")) {
-        printf("  %.1f steps/s, the GPU waits %.0f%%", number(row, "steps_per_s"),
-               100 * number(row, "gpu_wait_share"));
+        printf("  %.1f steps/s, the GPU waits %.0f%%", member_number(row, "steps_per_s"),
+               100 * member_number(row, "gpu_wait_share"));
     }
     if (json_object_get(row, "steps_per_s") && price_per_hour > 0) {
-        printf(", $%.2f an hour", price_per_hour * number(row, "gpu_wait_share"));
+        printf(", $%.2f an hour", price_per_hour * member_number(row, "gpu_wait_share"));
     }
     putchar('\n');
 }
@@ -63,8 +54,8 @@ static void print_work(const json_t *rows, const char *work, const char *title, 
     for (size_t p = 0; p < COUNT_OF(patterns); p++) {
         for (size_t i = 0; i < json_array_size(rows); i++) {
             const json_t *row = json_array_get(rows, i);
-            if (strcmp(text(row, "work"), work) != 0 ||
-                strcmp(text(row, "pattern"), patterns[p]) != 0) {
+            if (strcmp(member_text(row, "work"), work) != 0 ||
+                strcmp(member_text(row, "pattern"), patterns[p]) != 0) {
                 continue;
             }
             if (title) {
@@ -90,11 +81,12 @@ static void print_bench(json_t *bench, double price)
     json_object_foreach (json_object_get(bench, "refused"), name, reason) {
         printf("Not measured: %s\n", json_string_value(reason));
     }
-    if (text(json_object_get(bench, "fallback"), "text")[0]) {
-        printf("Fallback: %s.\n", text(json_object_get(bench, "fallback"), "text"));
+    if (member_text(json_object_get(bench, "fallback"), "text")[0]) {
+        printf("Fallback: %s.\n", member_text(json_object_get(bench, "fallback"), "text"));
     }
     if (json_object_get(bench, "bottleneck")) {
-        printf("The bottleneck is %s.\n", text(json_object_get(bench, "bottleneck"), "text"));
+        printf("The bottleneck is %s.\n",
+               member_text(json_object_get(bench, "bottleneck"), "text"));
     }
 }
 
@@ -104,7 +96,7 @@ void doctor_print(const json_t *record)
     print_checks(details);
     if (json_object_get(details, "bench")) {
         print_bench(json_object_get(details, "bench"),
-                    number(json_object_get(record, "price"), "usd_per_hour"));
+                    member_number(json_object_get(record, "price"), "usd_per_hour"));
     }
     recording_print_notes(record, "Note: ");
 }

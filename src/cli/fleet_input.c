@@ -1,89 +1,63 @@
 #include "cli/fleet_input.h"
 
-#include "fleet/facts.h"
-#include "fleet/prices.h"
-#include "record/cell.h"
+#include "fleet/input/prices.h"
+#include "fleet/input/read.h"
+#include "fleet/warnings.h"
 
-enum {
-    OPTION_PRICES = 0x300,
-    OPTION_KEEP_FLAGGED,
-    OPTION_SETTING,
-    OPTION_COLUMN, /* and on, for each fleet_column */
-};
+#define COLUMN(which) option_text, &fleet_input.options.columns[which]
 
-static fleet input;
+fleet fleet_input;
 static const char *prices;
 
-fleet *fleet_input(void)
+void option_choice(struct argp_state *state, char *text, const cli_option *o)
 {
-    return &input;
-}
-
-void fleet_input_choose(struct argp_state *state, choices *into, const char *name)
-{
-    for (size_t i = 0; i < into->count; i++) {
-        if (cell_names_match(slice_of(into->names[i]), slice_of(name))) {
-            return;
-        }
-    }
-    if (into->count < FLEET_CHOICES_MAX) {
-        into->names[into->count++] = name;
-    } else {
+    if (!choices_add(o->target, text)) {
         argp_error(state, "at most %d metrics or settings can be named", FLEET_CHOICES_MAX);
     }
 }
 
-static error_t parse_input(int key, char *text, struct argp_state *state)
+static const cli_option option_list[] = {
+    {"prices", "SHEET", "A CSV of offers (default: the records' prices)", option_text, &prices},
+    {"keep-flagged", NULL, "Count flagged and partial records too", option_flag,
+     &fleet_input.options.keep_flagged},
+    {.help = "The columns of a CSV, where they have unusual names:"},
+    {"gpu-column", "NAME", "Tells cards apart (default: uuid)", COLUMN(COLUMN_GPU)},
+    {"provider-column", "NAME", "(default: provider)", COLUMN(COLUMN_PROVIDER)},
+    {"model-column", "NAME", "(default: gpu_model)", COLUMN(COLUMN_MODEL)},
+    {"time-column", "NAME", "(default: timestamp)", COLUMN(COLUMN_TIME)},
+    {"allocation-column", "NAME", "Tells rentals apart (default: allocation, else host)",
+     COLUMN(COLUMN_ALLOCATION)},
+    {"setting-column", "NAME", "Tells workloads apart; may be repeated", option_choice,
+     &fleet_input.options.settings},
+    {0},
+};
+
+const option_table fleet_input_options = {option_list};
+
+tw_status fleet_input_read(const arguments *given, size_t first, tw_error *error)
 {
-    if (key == OPTION_PRICES) {
-        prices = text;
-    } else if (key == OPTION_KEEP_FLAGGED) {
-        input.options.keep_flagged = true;
-    } else if (key == OPTION_SETTING) {
-        fleet_input_choose(state, &input.options.settings, text);
-    } else if (key >= OPTION_COLUMN && key < OPTION_COLUMN + COLUMN_COUNT) {
-        input.options.columns[key - OPTION_COLUMN] = text;
-    } else {
-        return ARGP_ERR_UNKNOWN;
+    fleet_input.options.store = given->store;
+    for (size_t i = first; i < given->word_count; i++) {
+        TRY(fleet_read(&fleet_input, given->words[i], error));
     }
-    return 0;
+    return prices ? prices_read(&fleet_input, prices, error) : TW_OK;
 }
 
-static const struct argp_option options[] = {
-    {"prices", OPTION_PRICES, "SHEET", 0, "A CSV of offers (default: the records' prices)", 0},
-    {"keep-flagged", OPTION_KEEP_FLAGGED, NULL, 0, "Count flagged and partial records too", 0},
-    {.doc = "The columns of a CSV, where they have unusual names:", .group = 2},
-    {"gpu-column", OPTION_COLUMN + COLUMN_GPU, "NAME", 0, "Tells cards apart (default: uuid)", 2},
-    {"provider-column", OPTION_COLUMN + COLUMN_PROVIDER, "NAME", 0, "(default: provider)", 2},
-    {"model-column", OPTION_COLUMN + COLUMN_MODEL, "NAME", 0, "(default: gpu_model)", 2},
-    {"time-column", OPTION_COLUMN + COLUMN_TIME, "NAME", 0, "(default: timestamp)", 2},
-    {"allocation-column", OPTION_COLUMN + COLUMN_ALLOCATION, "NAME", 0,
-     "Tells rentals apart (default: allocation, else host)", 2},
-    {"setting-column", OPTION_SETTING, "NAME", 0, "Tells workloads apart; may be repeated", 2},
-    {0},
-};
-
-const struct argp_child fleet_input_options[] = {
-    {&(const struct argp){options, .parser = parse_input}},
-    {0},
-};
-
-tw_status fleet_input_read(const arguments *given, size_t first, buffer *sheet, tw_error *error)
+tw_status fleet_print_json(json_t *result, tw_error *error)
 {
-    input.options.store = given->store;
-    for (size_t i = first; i < given->word_count; i++) {
-        TRY(fleet_read(&input, given->words[i], error));
+    if (!result) {
+        return fail_memory(error);
     }
-    return prices ? prices_read(&input, prices, sheet, error) : TW_OK;
+    cli_print_json(result);
+    return TW_OK;
 }
 
 void fleet_input_close(void)
 {
-    json_t *warnings = fleet_warnings(&input);
+    buffer warnings = fleet_warnings(&fleet_input);
     fflush(stdout);
-    FOR_EACH (warning, warnings) {
-        cli_say(fact_text(warning, "message"));
+    FOR_EACH (const warning, w, warnings) {
+        cli_say(w->message);
     }
-    json_decref(warnings);
-    fleet_free(&input);
+    fleet_free(&fleet_input);
 }

@@ -4,17 +4,19 @@
 #include "cli/cli.h"
 #include "fleet/fleet.h"
 
-/* A command's argp takes these as its children. */
-extern const struct argp_child fleet_input_options[];
+extern const option_table fleet_input_options;
 
 /* The fleet that those options go to. */
-fleet *fleet_input(void);
+extern fleet fleet_input;
 
-/* Ends the program if there are too many. */
-void fleet_input_choose(struct argp_state *state, choices *into, const char *name);
+/* Adds to a `choices`. */
+option_fn option_choice;
 
 /* Reads the command's words from `first` on, and the price sheet if one was named. */
-tw_status fleet_input_read(const arguments *given, size_t first, buffer *sheet, tw_error *error);
+tw_status fleet_input_read(const arguments *given, size_t first, tw_error *error);
+
+/* Prints a result, and frees it. NULL is a lack of memory. */
+tw_status fleet_print_json(json_t *result, tw_error *error);
 
 /* Says what was wrong with the input, and frees the fleet. */
 void fleet_input_close(void);

@@ -1,7 +1,8 @@
+#include "measure/mark/mark.h"
 #include "cli/parse.h"
 #include "cli/recording.h"
-#include "measure/cards.h"
-#include "measure/mark_tests.h"
+#include "measure/gpus.h"
+#include "measure/mark/tests.h"
 
 #include <stdlib.h>
 
@@ -9,53 +10,30 @@
 #define TIMEOUT_MAX_S 10000000
 #define COPY_MAX_BYTES (16 * GIB)
 
-enum {
-    OPTION_DEVICE = 0x200,
-    OPTION_SIZE,
-    OPTION_COPY_SIZE,
-    OPTION_REPEATS,
-    OPTION_SECONDS,
-    OPTION_TIMEOUT,
-};
-
 static mark_options options = {.side = 16384, .copy_bytes = GIB, .repeats = 5, .seconds = 1};
 static const char *device;
 
-static error_t parse_mark(int key, char *text, struct argp_state *state)
+static void parse_device(struct argp_state *state, char *text, const cli_option *o)
 {
-    switch (key) {
-    case OPTION_DEVICE:
-        device = text;
-        if (strncasecmp(text, "cuda", strlen("cuda")) != 0) {
-            argp_error(state, "the device is \"%s\"; expected cuda or cuda:N", text);
-        }
-        return 0;
-    case OPTION_SIZE:
-        options.side = (unsigned)parse_count(state, text, MARK_SIDE_MIN, MARK_SIDE_MAX);
-        return 0;
-    case OPTION_COPY_SIZE:
-        options.copy_bytes = align_down(parse_size(state, text), sizeof(uint64_t));
-        if (options.copy_bytes < MIB || options.copy_bytes > COPY_MAX_BYTES) {
-            argp_error(state, "a copy must have from 1MiB to 16GiB");
-        }
-        return 0;
-    case OPTION_REPEATS:
-        options.repeats = (unsigned)parse_count(state, text, 1, MARK_REPEATS_MAX);
-        return 0;
-    case OPTION_SECONDS:
-        options.seconds = parse_seconds(state, text, SECONDS_MAX);
-        return 0;
-    case OPTION_TIMEOUT:
-        options.timeout_s = parse_seconds(state, text, TIMEOUT_MAX_S);
-        return 0;
-    case ARGP_KEY_SUCCESS:
-        if (options.timeout_s == 0) {
-            /* About twice what the longest warm-ups and the repeats take. */
-            options.timeout_s = 30 + 6 * options.seconds * (10 + options.repeats);
-        }
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
+    if (strncasecmp(text, "cuda", strlen("cuda")) != 0) {
+        argp_error(state, "the device is \"%s\"; expected cuda or cuda:N", text);
+    }
+    option_text(state, text, o);
+}
+
+static void parse_copy_size(struct argp_state *state, char *text, const cli_option *o)
+{
+    options.copy_bytes = align_down(parse_size(state, text), sizeof(uint64_t));
+    if (options.copy_bytes < MIB || options.copy_bytes > COPY_MAX_BYTES) {
+        argp_error(state, "a copy must have from 1MiB to 16GiB");
+    }
+}
+
+static void settle(struct argp_state *state)
+{
+    if (options.timeout_s == 0) {
+        /* About twice what the longest warm-ups and the repeats take. */
+        options.timeout_s = 30 + 6 * options.seconds * (10 + options.repeats);
     }
 }
 
@@ -78,8 +56,8 @@ static void print_sensor(const json_t *readings, const char *name, const char *u
 
 static void print_test(const json_t *record, const mark_test *test)
 {
-    const json_t *rate = json_object_get(json_object_get(record, "metrics"), test->metric);
-    const json_t *tests = json_object_get(json_object_get(record, "details"), "tests");
+    const json_t *rate = record_get(record, "metrics", test->metric);
+    const json_t *tests = record_get(record, "details", "tests");
     const json_t *details = json_object_get(tests, test->metric);
     if (!rate) {
         printf("  %-16s not measured\n", test->name);
@@ -97,10 +75,10 @@ static void print_test(const json_t *record, const mark_test *test)
     putchar('\n');
 }
 
-static void print_card(const json_t *record, const card_identity *card)
+static void print_gpu(const json_t *record, const gpu_identity *identity)
 {
-    printf("cuda:%u  %s%s%s  %s\n", card->ordinal, card->model, card->mig[0] ? " MIG " : "",
-           card->mig, card->uuid);
+    printf("cuda:%u  %s%s%s  %s\n", identity->ordinal, identity->model,
+           identity->mig[0] ? " MIG " : "", identity->mig, identity->uuid);
     for (size_t i = 0; i < MARK_TEST_COUNT; i++) {
         print_test(record, &mark_tests[i]);
     }
@@ -114,15 +92,15 @@ static int worse(int a, int b)
     return a == EXIT_FAILURE || b == EXIT_FAILURE ? EXIT_FAILURE : MAX(a, b);
 }
 
-static int judge(const json_t *record, const card_identity *card)
+static int judge(const json_t *record, const gpu_identity *identity)
 {
-    const char *status = json_string_value(json_object_get(record, "status"));
-    if (status && strcmp(status, "ok") == 0) {
+    const char *status = member_text(record, "status");
+    if (strcmp(status, "ok") == 0) {
         return EXIT_SUCCESS;
     }
-    bool failed = status && strcmp(status, "failed") == 0;
+    bool failed = strcmp(status, "failed") == 0;
     tw_error message;
-    error_set(&message, TW_GPU, "cuda:%u %s; its notes say why", card->ordinal,
+    error_set(&message, TW_GPU, "cuda:%u %s; its notes say why", identity->ordinal,
               failed ? "gives wrong results" : "was not measured in full");
     cli_say(record ? message.message : "out of memory");
     return failed ? EXIT_FAILURE : EXIT_UNDECIDED;
@@ -130,27 +108,27 @@ static int judge(const json_t *record, const card_identity *card)
 
 static int run_mark(const arguments *given)
 {
-    static card_list found;
+    static gpu_list found;
     int status = recording_check(given);
     if (status != EXIT_SUCCESS) {
         return status;
     }
     tw_error error;
     task *t = progress_start(NULL);
-    if (cards_find(device, options.timeout_s, t, &found, &error) != TW_OK) {
+    if (gpus_find(device, options.timeout_s, t, &found, &error) != TW_OK) {
         cli_say(error.message);
         return recording_exit(t, error.status == TW_INVALID ? EXIT_USAGE : EXIT_UNDECIDED);
     }
     json_t *records = json_array();
-    for (const card_identity *card = found.cards; card < found.cards + found.count && !t->cancelled;
-         card++) {
-        error_set(&error, TW_OK, "measuring cuda:%u, %s", card->ordinal, card->model);
+    for (const gpu_identity *identity = found.items;
+         identity < found.items + found.count && !t->cancelled; identity++) {
+        error_set(&error, TW_OK, "measuring cuda:%u, %s", identity->ordinal, identity->model);
         cli_say(error.message);
-        json_t *record = mark_card(card, &options, recording_origin(), t);
+        json_t *record = mark_gpu(identity, &options, recording_origin(), t);
         if (record && !given->json) {
-            print_card(record, card);
+            print_gpu(record, identity);
         }
-        status = worse(status, judge(record, card));
+        status = worse(status, judge(record, identity));
         json_array_append_new(records, record);
     }
     status = worse(status, recording_write(given, records));
@@ -161,15 +139,17 @@ static int run_mark(const arguments *given)
     return recording_exit(t, status);
 }
 
-static const struct argp_option mark_option_list[] = {
-    {"device", OPTION_DEVICE, "cuda:N", 0, "One card (default: each in turn)", 0},
-    {"size", OPTION_SIZE, "N", 0, "The side of the matrices (default: 16384)", 0},
-    {"copy-size", OPTION_COPY_SIZE, "SIZE", 0, "The bytes of a copy (default: 1GiB)", 0},
-    {"repeats", OPTION_REPEATS, "N", 0, "Of each test, after its warm-up (default: 5)", 0},
-    {"seconds", OPTION_SECONDS, "S", 0,
-     "Of one repeat of a product; a copy's takes a quarter (default: 1)", 0},
-    {"timeout", OPTION_TIMEOUT, "S", 0,
-     "Give up on a card after this long (default: 120, or more for more work)", 0},
+static const cli_option option_list[] = {
+    {"device", "cuda:N", "One card (default: each in turn)", parse_device, &device},
+    {"size", "N", "The side of the matrices (default: 16384)", option_count, &options.side,
+     MARK_SIDE_MIN, MARK_SIDE_MAX},
+    {"copy-size", "SIZE", "The bytes of a copy (default: 1GiB)", parse_copy_size},
+    {"repeats", "N", "Of each test, after its warm-up (default: 5)", option_count, &options.repeats,
+     1, MARK_REPEATS_MAX},
+    {"seconds", "S", "Of one repeat of a product; a copy's takes a quarter (default: 1)",
+     option_seconds, &options.seconds, .high = SECONDS_MAX},
+    {"timeout", "S", "Give up on a card after this long (default: 120, or more for more work)",
+     option_seconds, &options.timeout_s, .high = TIMEOUT_MAX_S},
     {0},
 };
 
@@ -182,6 +162,6 @@ const command mark_command = {
     "Example:\n  tensorwell mark --provider acme --price-per-hour 2.50 -o marks.jsonl",
     0,
     0,
-    &(const struct argp){mark_option_list, .parser = parse_mark, .children = recording_options},
-    run_mark,
+    .run = run_mark,
+    .option_table = &(const option_table){option_list, settle, &recording_options},
 };

@@ -1,5 +1,6 @@
 #include "cli/recording.h"
 
+#include "base/date.h"
 #include "base/text.h"
 #include "cli/parse.h"
 #include "measure/deadline.h"
@@ -10,97 +11,62 @@
 
 #define NAME_MAX_BYTES 256
 
-enum {
-    OPTION_PROVIDER = 0x180,
-    OPTION_REGION,
-    OPTION_INSTANCE_TYPE,
-    OPTION_ALLOCATION,
-    OPTION_PRICE,
-    OPTION_PRICE_DATE,
-    OPTION_PRICE_TERMS,
-};
-
 static record_origin origin;
 static const char *destination;
 
-static const char *parse_name(struct argp_state *state, const char *text)
+static void parse_name(struct argp_state *state, char *text, const cli_option *o)
 {
     if (strlen(text) > NAME_MAX_BYTES || !text_is_utf8(slice_of(text))) {
         argp_error(state, "a name must be UTF-8 text of up to %d bytes", NAME_MAX_BYTES);
     }
-    return text[0] ? text : NULL;
+    option_text(state, text[0] ? text : NULL, o);
 }
 
-static const char *parse_date(struct argp_state *state, const char *text)
+static void parse_price(struct argp_state *state, char *text, const cli_option *o)
+{
+    origin.priced = true;
+    origin.price_per_hour = parse_dollars(state, text);
+}
+
+static void parse_date(struct argp_state *state, char *text, const cli_option *o)
 {
     static char date[16];
-    struct tm day = {0};
-    const char *end = strptime(text, strchr(text, '/') ? "%Y/%m/%d" : "%Y-%m-%d", &day);
-    int given_day = day.tm_mday;
-    if (!end || *end || day.tm_year < 0 || timegm(&day) < 0 || day.tm_mday != given_day) {
+    slice rest = slice_of(text);
+    int64_t seconds = 0;
+    if (date_take(&rest, strchr(text, '/') ? "%Y/%m/%d" : "%Y-%m-%d", &seconds) != DATE_EXACT ||
+        rest.size > 0 || seconds < 0) {
         argp_error(state, "\"%s\" is not a date like 2026-12-26, with the year first", text);
     }
-    strftime(date, sizeof date, "%F", &day);
-    return date;
+    strftime(date, sizeof date, "%F", gmtime_r(&(time_t){seconds}, &(struct tm){0}));
+    origin.price_date = date;
 }
 
-static error_t parse_recording(int key, char *text, struct argp_state *state)
+static void settle(struct argp_state *state)
 {
-    switch (key) {
-    case 'o':
-        destination = text;
-        return 0;
-    case OPTION_PROVIDER:
-        origin.provider = parse_name(state, text);
-        return 0;
-    case OPTION_REGION:
-        origin.region = parse_name(state, text);
-        return 0;
-    case OPTION_INSTANCE_TYPE:
-        origin.instance_type = parse_name(state, text);
-        return 0;
-    case OPTION_ALLOCATION:
-        origin.allocation = parse_name(state, text);
-        return 0;
-    case OPTION_PRICE:
-        origin.priced = true;
-        origin.price_per_hour = parse_dollars(state, text);
-        return 0;
-    case OPTION_PRICE_DATE:
-        origin.price_date = parse_date(state, text);
-        return 0;
-    case OPTION_PRICE_TERMS:
-        origin.price_terms = parse_name(state, text);
-        return 0;
-    case ARGP_KEY_SUCCESS:
-        if (!origin.priced && (origin.price_date || origin.price_terms)) {
-            argp_error(state, "a price's date and terms need a --price-per-hour");
-        }
-        if (destination && (!destination[0] || strcmp(destination, "-") == 0)) {
-            argp_error(state, "-o needs a file or an address; --json prints the records");
-        }
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
+    if (!origin.priced && (origin.price_date || origin.price_terms)) {
+        argp_error(state, "a price's date and terms need a --price-per-hour");
+    }
+    if (destination && (!destination[0] || strcmp(destination, "-") == 0)) {
+        argp_error(state, "-o needs a file or an address; --json prints the records");
     }
 }
 
-static const struct argp_option options[] = {
-    {"output", 'o', "RECORDS", 0, "Add the records to a file, or a tw:// or s3:// address", 0},
-    {"provider", OPTION_PROVIDER, "NAME", 0, "Who rents the machine out", 0},
-    {"region", OPTION_REGION, "NAME", 0, "Where it is", 0},
-    {"instance-type", OPTION_INSTANCE_TYPE, "NAME", 0, "What it is sold as", 0},
-    {"allocation", OPTION_ALLOCATION, "ID", 0, "This rental of it (default: the boot id)", 0},
-    {"price-per-hour", OPTION_PRICE, "USD", 0, "The price of one GPU", 0},
-    {"price-date", OPTION_PRICE_DATE, "DATE", 0, "When that was quoted (default: today)", 0},
-    {"price-terms", OPTION_PRICE_TERMS, "TEXT", 0, "Such as on-demand, spot or 1-year", 0},
+static const cli_option option_list[] = {
+    {.help = "The record:"},
+    {"output", "RECORDS", "Add the records to a file, or a tw:// or s3:// address", option_text,
+     &destination, .letter = 'o'},
+    {"provider", "NAME", "Who rents the machine out", parse_name, &origin.provider},
+    {"region", "NAME", "Where it is", parse_name, &origin.region},
+    {"instance-type", "NAME", "What it is sold as", parse_name, &origin.instance_type},
+    {"allocation", "ID", "This rental of it (default: the boot id)", parse_name,
+     &origin.allocation},
+    {"price-per-hour", "USD", "The price of one GPU", parse_price},
+    {"price-date", "DATE", "When that was quoted (default: today)", parse_date},
+    {"price-terms", "TEXT", "Such as on-demand, spot or 1-year", parse_name, &origin.price_terms},
     {0},
 };
 
-const struct argp_child recording_options[] = {
-    {&(const struct argp){options, .parser = parse_recording}, .header = "The record:", .group = 1},
-    {0},
-};
+const option_table recording_options = {option_list, settle};
 
 const record_origin *recording_origin(void)
 {

@@ -4,8 +4,7 @@
 #include "cli/cli.h"
 #include "record/record.h"
 
-/* For the `children` of a command's options. They use keys from 0x180 to 0x1ff, and 'o'. */
-extern const struct argp_child recording_options[];
+extern const option_table recording_options;
 
 const record_origin *recording_origin(void);
 

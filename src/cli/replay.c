@@ -1,4 +1,4 @@
-#include "measure/replay.h"
+#include "measure/replay/replay.h"
 
 #include "base/text.h"
 #include "cli/parse.h"
@@ -11,24 +11,6 @@
 #define NAME_MAX_BYTES 1024
 #define DURATION_MAX_S (31 * 86400)
 #define SPEED_MAX 1000000
-
-enum {
-    OPTION_MODEL = 0x200,
-    OPTION_API,
-    OPTION_PRESET,
-    OPTION_INPUT_TOKENS,
-    OPTION_OUTPUT_TOKENS,
-    OPTION_TRACE,
-    OPTION_SPEED,
-    OPTION_CONCURRENCY,
-    OPTION_REQUESTS,
-    OPTION_SLO,
-    OPTION_TIMEOUT,
-    OPTION_DEADLINE,
-    OPTION_GPU_MODEL,
-    OPTION_GPU_UUID,
-    OPTION_GPUS,
-};
 
 static const struct preset {
     const char *name;
@@ -49,26 +31,50 @@ static const char *parse_text(struct argp_state *state, const char *text, const 
     return text;
 }
 
-static replay_api parse_api(struct argp_state *state, const char *text)
+static void parse_model(struct argp_state *state, char *text, const cli_option *o)
+{
+    options.model = parse_text(state, text, "the model's name");
+}
+
+static void parse_gpu_model(struct argp_state *state, char *text, const cli_option *o)
+{
+    options.gpu_model = parse_text(state, text, "the GPU's model");
+}
+
+static void parse_gpus(struct argp_state *state, char *text, const cli_option *o)
+{
+    options.gpu_count = parse_count(state, text, 0, REPLAY_GPUS_MAX);
+    gpus_counted = true;
+}
+
+static void parse_speed(struct argp_state *state, char *text, const cli_option *o)
+{
+    options.speed = parse_amount(state, text, "times", SPEED_MAX);
+    if (options.speed == 0) {
+        argp_error(state, "--speed must be above 0");
+    }
+}
+
+static void parse_api(struct argp_state *state, char *text, const cli_option *o)
 {
     for (replay_api api = API_COMPLETIONS; api < API_COUNT; api++) {
         if (strcasecmp(text, api_names[api]) == 0) {
-            return api;
+            options.api = api;
+            return;
         }
     }
     argp_error(state, "the API is \"%s\"; expected completions or chat", text);
-    return API_ANY;
 }
 
-static const struct preset *parse_preset(struct argp_state *state, const char *text)
+static void parse_preset(struct argp_state *state, char *text, const cli_option *o)
 {
     for (size_t i = 0; i < COUNT_OF(presets); i++) {
         if (strcasecmp(text, presets[i].name) == 0) {
-            return &presets[i];
+            preset = &presets[i];
+            return;
         }
     }
     argp_error(state, "the preset is \"%s\"; expected chat or summary", text);
-    return NULL;
 }
 
 /* In ms. A number alone is so many `bare_ms`, or an error if that is 0. */
@@ -91,6 +97,23 @@ static double parse_duration(struct argp_state *state, const char *text, double 
     return 0;
 }
 
+static void parse_time(struct argp_state *state, char *text, const cli_option *o)
+{
+    *(double *)o->target = parse_duration(state, text, 1e3) / 1e3;
+}
+
+/* Takes the next item off a list with commas. NULL after the last. */
+static char *next_item(char **list)
+{
+    char *item = strsep(list, ",");
+    if (item) {
+        slice trimmed = text_trim(slice_of(item));
+        item += trimmed.data - item;
+        item[trimmed.size] = '\0';
+    }
+    return item;
+}
+
 static void parse_slo(struct argp_state *state, char *text)
 {
     size_t name_size = strcspn(text, "=:");
@@ -108,33 +131,33 @@ static void parse_slo(struct argp_state *state, char *text)
     argp_error(state, "the SLO is \"%s\"; expected ttft, tpot or e2e, as in ttft=500ms", text);
 }
 
-static void parse_concurrency(struct argp_state *state, char *text)
+static void parse_slos(struct argp_state *state, char *text, const cli_option *o)
 {
-    if (options.run_count == REPLAY_RUNS_MAX) {
-        argp_error(state, "--concurrency takes up to %d numbers", REPLAY_RUNS_MAX);
-        return;
+    for (char *item; (item = next_item(&text));) {
+        parse_slo(state, item);
     }
-    options.concurrencies[options.run_count++] =
-        (unsigned)parse_count(state, text, 1, REPLAY_CONCURRENCY_MAX);
 }
 
-static void parse_uuid(struct argp_state *state, char *text)
+static void parse_concurrencies(struct argp_state *state, char *text, const cli_option *o)
 {
-    if (uuid_count == REPLAY_GPUS_MAX) {
-        argp_error(state, "--gpu-uuid takes up to %d cards", REPLAY_GPUS_MAX);
-        return;
+    for (char *item; (item = next_item(&text));) {
+        if (options.run_count == REPLAY_RUNS_MAX) {
+            argp_error(state, "--concurrency takes up to %d numbers", REPLAY_RUNS_MAX);
+            return;
+        }
+        options.concurrencies[options.run_count++] =
+            (unsigned)parse_count(state, item, 1, REPLAY_CONCURRENCY_MAX);
     }
-    options.gpu_uuids[uuid_count++] = parse_text(state, text, "a UUID");
 }
 
-static void parse_list(struct argp_state *state, char *text,
-                       void (*parse_item)(struct argp_state *, char *))
+static void parse_uuids(struct argp_state *state, char *text, const cli_option *o)
 {
-    for (char *item; (item = strsep(&text, ","));) {
-        slice trimmed = text_trim(slice_of(item));
-        item += trimmed.data - item;
-        item[trimmed.size] = '\0';
-        parse_item(state, item);
+    for (char *item; (item = next_item(&text));) {
+        if (uuid_count == REPLAY_GPUS_MAX) {
+            argp_error(state, "--gpu-uuid takes up to %d cards", REPLAY_GPUS_MAX);
+            return;
+        }
+        options.gpu_uuids[uuid_count++] = parse_text(state, item, "a UUID");
     }
 }
 
@@ -166,11 +189,11 @@ static void settle_workload(struct argp_state *state)
     }
 }
 
-static void settle_cards(struct argp_state *state)
+static void settle_gpus(struct argp_state *state)
 {
-    options.cards_given = gpus_counted || uuid_count > 0 || options.gpu_model;
+    options.gpus_given = gpus_counted || uuid_count > 0 || options.gpu_model;
     if (!gpus_counted) {
-        options.gpu_count = MAX(uuid_count, (size_t)options.cards_given);
+        options.gpu_count = MAX(uuid_count, (size_t)options.gpus_given);
     }
     if (uuid_count > 0 && uuid_count != options.gpu_count) {
         argp_error(state, "--gpus is %zu, but --gpu-uuid names %zu", options.gpu_count, uuid_count);
@@ -181,75 +204,13 @@ static void settle_cards(struct argp_state *state)
     }
 }
 
-static error_t parse_workload(int key, char *text, struct argp_state *state)
+static void settle(struct argp_state *state)
 {
-    switch (key) {
-    case OPTION_PRESET:
-        preset = parse_preset(state, text);
-        return 0;
-    case OPTION_INPUT_TOKENS:
-        options.input_tokens = (uint32_t)parse_count(state, text, 1, REPLAY_TOKENS_MAX);
-        return 0;
-    case OPTION_OUTPUT_TOKENS:
-        options.output_tokens = (uint32_t)parse_count(state, text, 1, REPLAY_TOKENS_MAX);
-        return 0;
-    case OPTION_TRACE:
-        options.trace = text;
-        return 0;
-    case OPTION_SPEED:
-        if ((options.speed = parse_amount(state, text, "times", SPEED_MAX)) == 0) {
-            argp_error(state, "--speed must be above 0");
-        }
-        return 0;
-    case OPTION_CONCURRENCY:
-        parse_list(state, text, parse_concurrency);
-        return 0;
-    case OPTION_REQUESTS:
-        options.requests = parse_count(state, text, 1, REPLAY_REQUESTS_MAX);
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
+    if (!options.model) {
+        argp_error(state, "expected --model, with the name that the server knows it by");
     }
-}
-
-static error_t parse_replay(int key, char *text, struct argp_state *state)
-{
-    switch (key) {
-    case OPTION_MODEL:
-        options.model = parse_text(state, text, "the model's name");
-        return 0;
-    case OPTION_API:
-        options.api = parse_api(state, text);
-        return 0;
-    case OPTION_SLO:
-        parse_list(state, text, parse_slo);
-        return 0;
-    case OPTION_TIMEOUT:
-        options.timeout_s = parse_duration(state, text, 1e3) / 1e3;
-        return 0;
-    case OPTION_DEADLINE:
-        options.deadline_s = parse_duration(state, text, 1e3) / 1e3;
-        return 0;
-    case OPTION_GPU_MODEL:
-        options.gpu_model = parse_text(state, text, "the GPU's model");
-        return 0;
-    case OPTION_GPU_UUID:
-        parse_list(state, text, parse_uuid);
-        return 0;
-    case OPTION_GPUS:
-        options.gpu_count = parse_count(state, text, 0, REPLAY_GPUS_MAX);
-        gpus_counted = true;
-        return 0;
-    case ARGP_KEY_SUCCESS:
-        if (!options.model) {
-            argp_error(state, "expected --model, with the name that the server knows it by");
-        }
-        settle_workload(state);
-        settle_cards(state);
-        return 0;
-    default:
-        return parse_workload(key, text, state);
-    }
+    settle_workload(state);
+    settle_gpus(state);
 }
 
 static int run_replay(const arguments *given)
@@ -276,29 +237,33 @@ static int run_replay(const arguments *given)
     return cli_fail(&error) == EXIT_USAGE ? EXIT_USAGE : EXIT_UNDECIDED;
 }
 
-static const struct argp_option replay_option_list[] = {
-    {"model", OPTION_MODEL, "NAME", 0, "The model, as the server names it", 0},
-    {"api", OPTION_API, "API", 0, "completions or chat (default: the first that it has)", 0},
-    {"preset", OPTION_PRESET, "NAME", 0,
-     "chat (the default), 128 tokens in and 128 out; or summary, 4096 and 512", 0},
-    {"input-tokens", OPTION_INPUT_TOKENS, "N", 0, "The length of each prompt", 0},
-    {"output-tokens", OPTION_OUTPUT_TOKENS, "N", 0, "The length of each answer", 0},
-    {"trace", OPTION_TRACE, "FILE", 0, "A CSV file of timestamp, input_tokens and output_tokens",
-     0},
-    {"speed", OPTION_SPEED, "TIMES", 0, "Replay the trace this many times as fast", 0},
-    {"concurrency", OPTION_CONCURRENCY, "N,...", 0,
-     "Requests in flight, a run for each (default: 1,25,50,100; for a trace, no limit)", 0},
-    {"requests", OPTION_REQUESTS, "N", 0,
+static const cli_option option_list[] = {
+    {"model", "NAME", "The model, as the server names it", parse_model},
+    {"api", "API", "completions or chat (default: the first that it has)", parse_api},
+    {"preset", "NAME", "chat (the default), 128 tokens in and 128 out; or summary, 4096 and 512",
+     parse_preset},
+    {"input-tokens", "N", "The length of each prompt", option_count, &options.input_tokens, 1,
+     REPLAY_TOKENS_MAX},
+    {"output-tokens", "N", "The length of each answer", option_count, &options.output_tokens, 1,
+     REPLAY_TOKENS_MAX},
+    {"trace", "FILE", "A CSV file of timestamp, input_tokens and output_tokens", option_text,
+     &options.trace},
+    {"speed", "TIMES", "Replay the trace this many times as fast", parse_speed},
+    {"concurrency", "N,...",
+     "Requests in flight, a run for each (default: 1,25,50,100; for a trace, no limit)",
+     parse_concurrencies},
+    {"requests", "N",
      "Requests in a run (default: 4 times the concurrency, and at least 16; or the whole trace)",
-     0},
-    {"slo", OPTION_SLO, "LIMITS", 0, "What goodput counts, like ttft=500ms,tpot=50ms,e2e=10s", 0},
-    {"timeout", OPTION_TIMEOUT, "SECONDS", 0, "How long the server may be silent (default: 120)",
-     0},
-    {"deadline", OPTION_DEADLINE, "SECONDS", 0, "Stop after this long, with the results so far", 0},
-    {"gpu-model", OPTION_GPU_MODEL, "NAME", 0,
-     "The server's cards (default: this machine's, if the server is on loopback)", 0},
-    {"gpu-uuid", OPTION_GPU_UUID, "UUID,...", 0, "Which ones they are", 0},
-    {"gpus", OPTION_GPUS, "N", 0, "How many they are; 0 for a server on the CPU", 0},
+     option_count, &options.requests, 1, REPLAY_REQUESTS_MAX},
+    {"slo", "LIMITS", "What goodput counts, like ttft=500ms,tpot=50ms,e2e=10s", parse_slos},
+    {"timeout", "SECONDS", "How long the server may be silent (default: 120)", parse_time,
+     &options.timeout_s},
+    {"deadline", "SECONDS", "Stop after this long, with the results so far", parse_time,
+     &options.deadline_s},
+    {"gpu-model", "NAME",
+     "The server's cards (default: this machine's, if the server is on loopback)", parse_gpu_model},
+    {"gpu-uuid", "UUID,...", "Which ones they are", parse_uuids},
+    {"gpus", "N", "How many they are; 0 for a server on the CPU", parse_gpus},
     {0},
 };
 
@@ -311,6 +276,6 @@ const command replay_command = {
     "  tensorwell replay localhost:8000 --model llama --trace day.csv -o runs.jsonl",
     1,
     1,
-    &(const struct argp){replay_option_list, .parser = parse_replay, .children = recording_options},
-    run_replay,
+    .run = run_replay,
+    .option_table = &(const option_table){option_list, settle, &recording_options},
 };

@@ -1,21 +1,16 @@
 #include "cli/replay_report.h"
 
 #include "base/buffer.h"
-#include "measure/replay.h"
+#include "measure/replay/replay.h"
 
 #define LABEL_WIDTH 28
 #define CELL_WIDTH 10
-
-static json_t *field(const json_t *record, const char *section, const char *name)
-{
-    return json_object_get(json_object_get(record, section), name);
-}
 
 static json_t *percentile_of(const json_t *record, replay_latency which, int percent)
 {
     char name[32];
     snprintf(name, sizeof name, "%s_p%d", latency_names[which], percent);
-    return field(record, "metrics", name);
+    return record_get(record, "metrics", name);
 }
 
 static void set_or_null(json_t *object, const char *name, json_t *value)
@@ -30,10 +25,10 @@ static json_t *summarise(const json_t *record)
                                         "requests_per_s",         "goodput_tokens_per_s",
                                         "goodput_requests_per_s", "failure_rate"};
     static const char *const verdicts[] = {"status", "flags", "notes"};
-    json_t *run = json_pack("{sO}", "concurrency", field(record, "settings", "concurrency"));
+    json_t *run = json_pack("{sO}", "concurrency", record_get(record, "settings", "concurrency"));
     json_object_update(run, json_object_get(record, "details"));
     for (size_t i = 0; i < COUNT_OF(rates); i++) {
-        set_or_null(run, rates[i], field(record, "metrics", rates[i]));
+        set_or_null(run, rates[i], record_get(record, "metrics", rates[i]));
     }
     for (replay_latency which = 0; which < LATENCY_COUNT; which++) {
         json_t *latency = json_object();
@@ -63,9 +58,8 @@ static void print_heading(const json_t *first)
 {
     const json_t *settings = json_object_get(first, "settings");
     const char *trace = json_string_value(json_object_get(settings, "trace"));
-    printf("%s at %s (%s): ", json_string_value(json_object_get(settings, "model")),
-           json_string_value(field(first, "details", "server")),
-           json_string_value(json_object_get(settings, "api")));
+    printf("%s at %s (%s): ", member_text(settings, "model"),
+           json_string_value(record_get(first, "details", "server")), member_text(settings, "api"));
     if (trace) {
         printf("%s\n\n", trace);
     } else {
@@ -102,15 +96,15 @@ static void print_totals(const json_t *records)
         {"Goodput, requests/s", "metrics", "goodput_requests_per_s", 1, 2, WITH_SLO},
     };
     const json_t *first = json_array_get(records, 0);
-    const bool shown[] = {true, json_is_string(field(first, "settings", "trace")),
-                          json_object_size(field(first, "settings", "slo")) > 0};
+    const bool shown[] = {true, json_is_string(record_get(first, "settings", "trace")),
+                          json_object_size(record_get(first, "settings", "slo")) > 0};
     for (size_t r = 0; r < COUNT_OF(rows); r++) {
         if (!shown[rows[r].when]) {
             continue;
         }
         printf("%-*s", LABEL_WIDTH, rows[r].label);
         for (size_t i = 0; i < json_array_size(records); i++) {
-            print_cell(field(json_array_get(records, i), rows[r].section, rows[r].name),
+            print_cell(record_get(json_array_get(records, i), rows[r].section, rows[r].name),
                        rows[r].scale, rows[r].decimals);
         }
         putchar('\n');
@@ -133,29 +127,18 @@ static void print_latencies(const json_t *records)
     }
 }
 
-static bool has_note(const json_t *record, const json_t *note)
-{
-    const json_t *notes = json_object_get(record, "notes");
-    for (size_t i = 0; i < json_array_size(notes); i++) {
-        if (json_equal(json_array_get(notes, i), note)) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* A note that all the runs have comes once. */
 static void say_note(const json_t *records, size_t index, const json_t *note)
 {
     bool shared = true;
     for (size_t i = 0; i < json_array_size(records); i++) {
-        shared &= has_note(json_array_get(records, i), note);
+        shared &= array_has(json_object_get(json_array_get(records, i), "notes"), note);
     }
     buffer line = {0};
     if (!shared) {
         const json_t *record = json_array_get(records, index);
         buffer_printf(&line, "at concurrency %lld: ",
-                      json_integer_value(field(record, "settings", "concurrency")));
+                      json_integer_value(record_get(record, "settings", "concurrency")));
     }
     buffer_printf(&line, "%s", json_string_value(note));
     if (!shared || index == 0) {

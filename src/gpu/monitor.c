@@ -53,7 +53,7 @@ static void start(void)
               nvml.nvmlInit() == NVML_SUCCESS;
 }
 
-tw_status card_count(unsigned *count, tw_error *error)
+tw_status monitor_count(unsigned *count, tw_error *error)
 {
     int found = 0;
     TRY(driver_start(error));
@@ -62,25 +62,25 @@ tw_status card_count(unsigned *count, tw_error *error)
     return found > 0 ? TW_OK : fail(error, TW_GPU, "there is no NVIDIA GPU to use");
 }
 
-static void name_uuid(card_identity *card, const char *kind, const CUuuid *uuid)
+static void name_uuid(gpu_identity *identity, const char *kind, const CUuuid *uuid)
 {
     char digits[2 * sizeof *uuid];
     hex_encode(uuid, sizeof *uuid, digits);
-    snprintf(card->uuid, sizeof card->uuid, "%s-%.8s-%.4s-%.4s-%.4s-%.12s", kind, digits,
+    snprintf(identity->uuid, sizeof identity->uuid, "%s-%.8s-%.4s-%.4s-%.4s-%.12s", kind, digits,
              digits + 8, digits + 12, digits + 16, digits + 20);
 }
 
 /* NVML may number the cards in another order, so only the UUID joins the two. */
-static bool find_in_nvml(card_identity *card, const char *kind, const CUuuid *uuid)
+static bool find_in_nvml(gpu_identity *identity, const char *kind, const CUuuid *uuid)
 {
     nvmlDevice_t found = NULL;
-    name_uuid(card, kind, uuid);
-    if (!started || nvml.nvmlDeviceGetHandleByUUID(card->uuid, &found) != NVML_SUCCESS) {
+    name_uuid(identity, kind, uuid);
+    if (!started || nvml.nvmlDeviceGetHandleByUUID(identity->uuid, &found) != NVML_SUCCESS) {
         return false;
     }
-    card->slice = card->board = found;
+    identity->slice = identity->board = found;
     if (nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(found, &found) == NVML_SUCCESS) {
-        card->board = found;
+        identity->board = found;
     }
     return true;
 }
@@ -104,37 +104,38 @@ static const char *form_factor_of(const char *model)
     return "";
 }
 
-tw_status card_identify(unsigned ordinal, card_identity *card, tw_error *error)
+tw_status monitor_identify(unsigned ordinal, gpu_identity *identity, tw_error *error)
 {
-    *card = (card_identity){.ordinal = ordinal};
+    *identity = (gpu_identity){.ordinal = ordinal};
     CUdevice device = 0;
     CUuuid uuid = {0};
     size_t memory_bytes = 0;
     TRY(driver_check(driver.cuDeviceGet(&device, (int)ordinal), "find the GPU", error));
     TRY(driver_check(driver.cuDeviceGetUuid_v2(&uuid, device), "identify the GPU", error));
-    driver.cuDeviceGetName(card->model, sizeof card->model, device);
+    driver.cuDeviceGetName(identity->model, sizeof identity->model, device);
     driver.cuDeviceTotalMem(&memory_bytes, device);
-    driver.cuDeviceGetPCIBusId(card->pci_bus, sizeof card->pci_bus, device);
-    card->memory_bytes = memory_bytes;
-    for (char *c = card->pci_bus; *c; c++) {
+    driver.cuDeviceGetPCIBusId(identity->pci_bus, sizeof identity->pci_bus, device);
+    identity->memory_bytes = memory_bytes;
+    for (char *c = identity->pci_bus; *c; c++) {
         *c = (char)tolower((uint8_t)*c);
     }
-    char *mig = strstr(card->model, " MIG ");
+    char *mig = strstr(identity->model, " MIG ");
     if (mig) {
-        snprintf(card->mig, sizeof card->mig, "%s", mig + strlen(" MIG "));
+        snprintf(identity->mig, sizeof identity->mig, "%s", mig + strlen(" MIG "));
         *mig = '\0';
     }
-    snprintf(card->form_factor, sizeof card->form_factor, "%s", form_factor_of(card->model));
+    snprintf(identity->form_factor, sizeof identity->form_factor, "%s",
+             form_factor_of(identity->model));
 
     pthread_once(&start_once, start);
     if (started) {
-        nvml.nvmlSystemGetDriverVersion(card->driver, sizeof card->driver);
+        nvml.nvmlSystemGetDriverVersion(identity->driver, sizeof identity->driver);
     }
-    if (find_in_nvml(card, "MIG", &uuid) && !mig) {
-        snprintf(card->mig, sizeof card->mig, "unknown");
+    if (find_in_nvml(identity, "MIG", &uuid) && !mig) {
+        snprintf(identity->mig, sizeof identity->mig, "unknown");
     }
-    if (!card->mig[0]) {
-        find_in_nvml(card, "GPU", &uuid);
+    if (!identity->mig[0]) {
+        find_in_nvml(identity, "GPU", &uuid);
     }
     return TW_OK;
 }
@@ -162,9 +163,9 @@ static int64_t ask_errors(nvmlDevice_t board, nvmlMemoryErrorType_t type)
                : SENSOR_UNKNOWN;
 }
 
-static void read_quick(const card_identity *card, int64_t *values)
+static void read_quick(const gpu_identity *identity, int64_t *values)
 {
-    nvmlDevice_t board = card->board;
+    nvmlDevice_t board = identity->board;
     values[SENSOR_SM_MHZ] = ask_clock(nvml.nvmlDeviceGetClockInfo, board, NVML_CLOCK_SM);
     values[SENSOR_MEMORY_MHZ] = ask_clock(nvml.nvmlDeviceGetClockInfo, board, NVML_CLOCK_MEM);
     values[SENSOR_POWER_W] = ask(nvml.nvmlDeviceGetPowerUsage, board, MW_PER_W);
@@ -180,14 +181,15 @@ static void read_quick(const card_identity *card, int64_t *values)
     }
     nvmlProcessInfo_t processes[PROCESSES_MAX];
     unsigned count = PROCESSES_MAX;
-    if (nvml.nvmlDeviceGetComputeRunningProcesses(card->slice, &count, processes) == NVML_SUCCESS) {
+    if (nvml.nvmlDeviceGetComputeRunningProcesses(identity->slice, &count, processes) ==
+        NVML_SUCCESS) {
         values[SENSOR_PROCESSES] = count;
     }
 }
 
-static void read_slow(const card_identity *card, int64_t *values)
+static void read_slow(const gpu_identity *identity, int64_t *values)
 {
-    nvmlDevice_t board = card->board;
+    nvmlDevice_t board = identity->board;
     values[SENSOR_SM_MAX_MHZ] = ask_clock(nvml.nvmlDeviceGetMaxClockInfo, board, NVML_CLOCK_SM);
     values[SENSOR_POWER_LIMIT_W] = ask(nvml.nvmlDeviceGetEnforcedPowerLimit, board, MW_PER_W);
     values[SENSOR_POWER_DEFAULT_LIMIT_W] =
@@ -197,7 +199,7 @@ static void read_slow(const card_identity *card, int64_t *values)
     values[SENSOR_ECC_CORRECTED] = ask_errors(board, NVML_MEMORY_ERROR_TYPE_CORRECTED);
     values[SENSOR_ECC_UNCORRECTED] = ask_errors(board, NVML_MEMORY_ERROR_TYPE_UNCORRECTED);
     nvmlMemory_v2_t memory = {.version = nvmlMemory_v2};
-    if (nvml.nvmlDeviceGetMemoryInfo_v2(card->slice, &memory) == NVML_SUCCESS) {
+    if (nvml.nvmlDeviceGetMemoryInfo_v2(identity->slice, &memory) == NVML_SUCCESS) {
         values[SENSOR_MEMORY_USED_MIB] = (int64_t)(memory.used / MIB);
     }
     nvmlEnableState_t ecc[2];
@@ -213,17 +215,17 @@ static void read_slow(const card_identity *card, int64_t *values)
     }
 }
 
-card_reading card_read(const card_identity *card, bool all)
+gpu_reading monitor_read(const gpu_identity *identity, bool all)
 {
-    card_reading reading;
+    gpu_reading reading;
     for (size_t i = 0; i < SENSOR_COUNT; i++) {
         reading.values[i] = SENSOR_UNKNOWN;
     }
-    if (card->board) {
-        read_quick(card, reading.values);
+    if (identity->board) {
+        read_quick(identity, reading.values);
     }
-    if (card->board && all) {
-        read_slow(card, reading.values);
+    if (identity->board && all) {
+        read_slow(identity, reading.values);
     }
     return reading;
 }

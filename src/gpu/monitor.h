@@ -5,7 +5,7 @@
 #include "gpu/gpu.h"
 
 /* A text that is unknown is empty. */
-typedef struct card_identity {
+typedef struct gpu_identity {
     unsigned ordinal; /* CUDA's */
     char model[128];
     char uuid[48];
@@ -18,11 +18,11 @@ typedef struct card_identity {
     /* NVML's handles, or NULL. They differ for a MIG slice. */
     void *slice;
     void *board;
-} card_identity;
+} gpu_identity;
 
 /* Of the cards that CUDA shows this process. TW_GPU if there is none. */
-tw_status card_count(unsigned *count, tw_error *error);
-tw_status card_identify(unsigned ordinal, card_identity *card, tw_error *error);
+tw_status monitor_count(unsigned *count, tw_error *error);
+tw_status monitor_identify(unsigned ordinal, gpu_identity *identity, tw_error *error);
 
 typedef enum sensor {
     SENSOR_SM_MHZ,
@@ -66,9 +66,9 @@ typedef enum throttle {
     THROTTLE_POWER_BRAKE = 1 << 7,
 } throttle;
 
-typedef struct card_reading {
+typedef struct gpu_reading {
     int64_t values[SENSOR_COUNT];
-} card_reading;
+} gpu_reading;
 
 /* What NVML denies, or is not asked for, is SENSOR_UNKNOWN. */
-card_reading card_read(const card_identity *card, bool all);
+gpu_reading monitor_read(const gpu_identity *identity, bool all);

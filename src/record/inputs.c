@@ -1,4 +1,4 @@
-#include "record/read.h"
+#include "record/inputs.h"
 
 #include "base/text.h"
 #include "s3/client.h"
@@ -8,16 +8,16 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#define WINDOW_BYTES (8 * MIB)
+#define READ_AHEAD_BYTES (8 * MIB)
 
-/* The objects under an address, end to end: a window takes many small ones at once. */
+/* The objects under an address, end to end: one read ahead takes many small ones at once. */
 typedef struct listing {
     const input_visitor *visitor;
     const char *address;
     buffer names;
     tw_object *objects;
-    buffer window;
-    uint64_t window_start;
+    buffer ahead;
+    uint64_t ahead_start;
     uint64_t at;
     uint64_t object; /* in hand */
     uint64_t end;    /* of that */
@@ -47,43 +47,45 @@ static tw_status add_name(void *context, slice name, tw_error *error)
     return l->names.failed ? fail_memory(error) : TW_OK;
 }
 
-static tw_status fill_window(listing *l, tw_error *error)
+static tw_status read_ahead(listing *l, tw_error *error)
 {
     const dataset *d = l->objects->dataset;
     uint64_t offset = dataset_sample_bytes(d, l->object) - (l->end - l->at);
     tw_status status = TW_OK;
-    l->window_start = l->at;
-    l->window.size = 0;
-    for (uint64_t i = l->object; status == TW_OK && i < d->count && l->window.size < WINDOW_BYTES;
-         i++, offset = 0) {
-        uint64_t size = MIN(dataset_sample_bytes(d, i) - offset, WINDOW_BYTES - l->window.size);
+    l->ahead_start = l->at;
+    l->ahead.size = 0;
+    for (uint64_t i = l->object;
+         status == TW_OK && i < d->count && l->ahead.size < READ_AHEAD_BYTES; i++, offset = 0) {
+        uint64_t size = MIN(dataset_sample_bytes(d, i) - offset, READ_AHEAD_BYTES - l->ahead.size);
         status = objects_queue(l->objects, i, offset, size,
-                               (uintptr_t)(l->window.data + l->window.size), error);
-        l->window.size += size;
+                               (uintptr_t)(l->ahead.data + l->ahead.size), error);
+        l->ahead.size += size;
     }
     return objects_finish(l->objects, status, error);
 }
 
-static ssize_t read_window(void *context, char *data, size_t size)
+static ssize_t read_object(void *context, char *data, size_t size)
 {
     listing *l = context;
     if (l->at == l->end) {
         return 0;
     }
-    if (l->at >= l->window_start + l->window.size && fill_window(l, &l->failure) != TW_OK) {
-        l->window.size = 0;
+    if (l->at >= l->ahead_start + l->ahead.size && read_ahead(l, &l->failure) != TW_OK) {
+        l->ahead.size = 0;
         errno = EIO;
         return -1;
     }
-    size = MIN(size, MIN(l->end, l->window_start + l->window.size) - l->at);
-    memcpy(data, l->window.data + (l->at - l->window_start), size);
+    size = MIN(size, MIN(l->end, l->ahead_start + l->ahead.size) - l->at);
+    memcpy(data, l->ahead.data + (l->at - l->ahead_start), size);
     l->at += size;
     return (ssize_t)size;
 }
 
 static tw_status visit_objects(listing *l, tw_error *error)
 {
-    TRY(buffer_reserve(&l->window, WINDOW_BYTES) ? TW_OK : fail_memory(error));
+    if (!buffer_reserve(&l->ahead, READ_AHEAD_BYTES)) {
+        return fail_memory(error);
+    }
     const dataset *d = l->objects->dataset;
     cursor names = {buffer_slice(&l->names)};
     bool slash = slice_ends_with(slice_of(l->address), slice_of("/"));
@@ -96,8 +98,10 @@ static tw_status visit_objects(listing *l, tw_error *error)
         l->object = i;
         l->at = l->end;
         l->end += dataset_sample_bytes(d, i);
-        FILE *file = fopencookie(l, "r", (cookie_io_functions_t){.read = read_window});
-        TRY(file ? TW_OK : fail_memory(error));
+        FILE *file = fopencookie(l, "r", (cookie_io_functions_t){.read = read_object});
+        if (!file) {
+            return fail_memory(error);
+        }
         status = l->visitor->visit(l->visitor->context, file, name, error);
         fclose(file);
     }
@@ -119,7 +123,7 @@ static tw_status visit_listed(const char *address, const char *store, const inpu
     tw_object_close(l.objects);
     tw_transfer_close(t);
     buffer_free(&l.names);
-    buffer_free(&l.window);
+    buffer_free(&l.ahead);
     return status;
 }
 

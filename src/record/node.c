@@ -45,7 +45,7 @@ static bool build(builder *b, slice name, int depth)
     }
     const jsmntok_t *token = b->next++;
     node *p = b->out++;
-    *p = (node){token->type == JSMN_STRING ? NODE_TEXT : NODE_WORD, .name = name};
+    *p = (node){token->type == JSMN_STRING ? NODE_TEXT : NODE_LITERAL, .name = name};
     if (token->type == JSMN_STRING || token->type == JSMN_PRIMITIVE) {
         return token->size == 0 && take_text(b->line, token, &p->text);
     }
@@ -117,6 +117,6 @@ slice node_text(const node *p)
 double node_number(const node *p)
 {
     char *end = NULL;
-    double value = p && p->type == NODE_WORD ? strtod(p->text.data, &end) : NAN;
+    double value = p && p->type == NODE_LITERAL ? strtod(p->text.data, &end) : NAN;
     return end == NULL || *end ? NAN : value;
 }

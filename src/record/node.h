@@ -6,7 +6,7 @@
 
 typedef enum node_type {
     NODE_TEXT,
-    NODE_WORD, /* a number, true, false or null */
+    NODE_LITERAL, /* a number, true, false or null */
     NODE_LIST,
     NODE_OBJECT,
 } node_type;
@@ -15,7 +15,7 @@ typedef enum node_type {
 typedef struct node {
     node_type type;
     uint32_t inside;
-    slice name; /* in an object. Terminated, as are a text and a word */
+    slice name; /* in an object. Terminated, as are a text and a literal */
     slice text; /* of a list or an object: bytes that are equal only if the values are */
 } node;
 

@@ -21,7 +21,7 @@ static bool follows_bulky_name(slice before)
 {
     static const slice names[] = {SLICE("\"samples\":"), SLICE("\"details\":"),
                                   SLICE("\"notes\":")};
-    before = cell_trim(before);
+    before = trim_spaces(before);
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (slice_ends_with(before, names[i])) {
             return true;
@@ -66,11 +66,13 @@ static size_t empty_bulky_members(char *text, size_t size)
 static tw_status take_line(reader *r, char *text, size_t size, tw_error *error)
 {
     r->line++;
-    if (cell_trim((slice){text, size}).size == 0) {
+    if (trim_spaces((slice){text, size}).size == 0) {
         return TW_OK;
     }
     const node *record = nodes_parse(&r->parser, text, empty_bulky_members(text, size));
-    TRY(r->parser.tokens.failed || r->parser.nodes.failed ? fail_memory(error) : TW_OK);
+    if (r->parser.tokens.failed || r->parser.nodes.failed) {
+        return fail_memory(error);
+    }
     double version = node_number(node_member(record, "tensorwell_record"));
     if (record && !(version >= 1)) {
         return fail(error, TW_INVALID, "this is JSON, but no record of mark, replay or doctor");
@@ -113,9 +115,13 @@ static tw_status read_all(reader *r, FILE *file, tw_error *error)
                         (int)(RECORD_LINE_MAX_BYTES / MIB));
         }
         size_t wanted = MIN(MAX(CHUNK_BYTES, r->text.size), RECORD_LINE_MAX_BYTES - r->text.size);
-        TRY(buffer_reserve(&r->text, wanted) ? TW_OK : fail_memory(error));
+        if (!buffer_reserve(&r->text, wanted)) {
+            return fail_memory(error);
+        }
         size_t got = fread(r->text.data + r->text.size, 1, wanted, file);
-        TRY(ferror(file) ? fail_errno(error, errno, "cannot read on") : TW_OK);
+        if (ferror(file)) {
+            return fail_errno(error, errno, "cannot read on");
+        }
         r->text.size += got;
         ended = got < wanted;
         TRY(take_lines(r, ended, error));

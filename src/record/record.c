@@ -88,15 +88,38 @@ void record_put(json_t *record, const char *section, const char *name, json_t *v
     json_object_set_new(json_object_get(record, section), name, value);
 }
 
-static void add_once(json_t *list, json_t *item)
+json_t *record_get(const json_t *record, const char *section, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        if (json_equal(json_array_get(list, i), item)) {
-            json_decref(item);
-            return;
+    return json_object_get(json_object_get(record, section), name);
+}
+
+double member_number(const json_t *object, const char *name)
+{
+    return json_number_value(json_object_get(object, name));
+}
+
+const char *member_text(const json_t *object, const char *name)
+{
+    const char *found = json_string_value(json_object_get(object, name));
+    return found ? found : "";
+}
+
+bool array_has(const json_t *array, const json_t *item)
+{
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        if (json_equal(json_array_get(array, i), item)) {
+            return true;
         }
     }
-    json_array_append_new(list, item);
+    return false;
+}
+
+static void add_once(json_t *list, json_t *item)
+{
+    if (!array_has(list, item)) {
+        json_array_append(list, item);
+    }
+    json_decref(item);
 }
 
 void record_note(json_t *record, const char *flag, const char *format, ...)
@@ -114,8 +137,7 @@ void record_note(json_t *record, const char *flag, const char *format, ...)
 
 void record_set_partial(json_t *record)
 {
-    const char *status = json_string_value(json_object_get(record, "status"));
-    if (status && strcmp(status, "ok") == 0) {
+    if (strcmp(member_text(record, "status"), "ok") == 0) {
         json_object_set_new(record, "status", json_string("partial"));
     }
 }

@@ -26,6 +26,15 @@ json_t *record_new(const char *kind, const record_origin *origin);
 /* Puts `value` into one of the record's objects, such as "metrics", and takes it over. */
 void record_put(json_t *record, const char *section, const char *name, json_t *value);
 
+/* NULL if it is not there. */
+json_t *record_get(const json_t *record, const char *section, const char *name);
+
+/* A member of any object; 0 or "" if it is not there. */
+double member_number(const json_t *object, const char *name);
+const char *member_text(const json_t *object, const char *name);
+
+bool array_has(const json_t *array, const json_t *item);
+
 /* Adds a note, and `flag` unless that is NULL. Neither is added twice. */
 void record_note(json_t *record, const char *flag, const char *format, ...) PRINTF_LIKE(3);
 

@@ -26,7 +26,7 @@ typedef struct row {
 
 typedef struct place {
     size_t index;
-    unsigned habits;
+    unsigned conventions;
 } place;
 
 struct table {
@@ -63,7 +63,7 @@ static void on_cell(void *data, size_t size, void *context)
         t->line +=
             text.data[i] == '\r' || (text.data[i] == '\n' && (!i || text.data[i - 1] != '\r'));
     }
-    text = cell_trim((slice){text.data, strnlen(text.data, size)});
+    text = trim_spaces((slice){text.data, strnlen(text.data, size)});
     if (++t->growing.width <= TABLE_WIDTH_MAX) {
         buffer_append(&t->cells, &text.size, sizeof text.size);
         buffer_add(&t->cells, text);
@@ -222,7 +222,9 @@ static tw_status take_header(table *t, tw_error *error)
     load_row(t, t->next - 1);
     t->header = t->current;
     buffer_add(&t->header_cells, buffer_slice(&t->cells));
-    TRY(t->header_cells.failed ? fail_memory(error) : TW_OK);
+    if (t->header_cells.failed) {
+        return fail_memory(error);
+    }
     split(&t->header_cells, &t->header, t->headings);
     if (t->header.filled > TABLE_WIDTH_MAX) {
         return fail(error, TW_INVALID, "%s has over %d columns", t->name, TABLE_WIDTH_MAX);
@@ -240,14 +242,14 @@ static tw_status take_header(table *t, tw_error *error)
     return TW_OK;
 }
 
-/* Once a column has shown a habit, later chunks are not searched for the opposite one. */
-static void learn_habits(table *t)
+/* Once a column has shown a convention, later chunks are not searched for the opposite one. */
+static void learn_conventions(table *t)
 {
     for (size_t c = 0; c < t->count; c++) {
-        bool open = t->places[c].index != ABSENT && !t->places[c].habits;
+        bool open = t->places[c].index != ABSENT && !t->places[c].conventions;
         for (size_t i = t->next; open && i < MIN(BUFFER_COUNT(t->rows, row), t->next + 2000); i++) {
             load_row(t, i);
-            t->places[c].habits |= cell_habit(table_cell(t, c));
+            t->places[c].conventions |= cell_convention(table_cell(t, c));
         }
     }
 }
@@ -261,7 +263,10 @@ static tw_status fail_long_row(const table *t, uint64_t line, tw_error *error)
 
 static tw_status start(table *t, tw_error *error)
 {
-    TRY(buffer_reserve(&t->chunk, CHUNK_BYTES) ? read_chunk(t, error) : fail_memory(error));
+    if (!buffer_reserve(&t->chunk, CHUNK_BYTES)) {
+        return fail_memory(error);
+    }
+    TRY(read_chunk(t, error));
     slice text = buffer_slice(&t->chunk);
     text_skip(&text, "\xef\xbb\xbf");
     if (memchr(text.data, '\0', MIN(text.size, 16))) {
@@ -274,7 +279,7 @@ static tw_status start(table *t, tw_error *error)
                         : fail_long_row(t, t->growing.line, error);
     }
     TRY(take_header(t, error));
-    learn_habits(t);
+    learn_conventions(t);
     return TW_OK;
 }
 
@@ -341,7 +346,7 @@ static tw_status refill(table *t, tw_error *error)
     t->growing.start = t->rows.size = t->next = 0;
     TRY(read_chunk(t, error));
     TRY(parse(t, buffer_slice(&t->chunk), error));
-    learn_habits(t);
+    learn_conventions(t);
     return TW_OK;
 }
 
@@ -444,25 +449,28 @@ tw_status table_fail(const table *t, size_t column, const char *problem, tw_erro
                 t->current.line, heading ? heading : "", table_cell(t, column).data, problem);
 }
 
-/* The column's own habit of this sort, else that of the other columns. */
-static unsigned habit_of(const table *t, size_t column, unsigned sort)
+/* The column's own convention of this sort, else that of the other columns. */
+static unsigned convention_of(const table *t, size_t column, unsigned sort)
 {
-    unsigned own = t->places[column].habits & sort;
+    unsigned own = t->places[column].conventions & sort;
     unsigned all = 0;
     for (size_t i = 0; !own && i < t->count; i++) {
-        all |= t->places[i].habits & sort;
+        all |= t->places[i].conventions & sort;
     }
     return own | all;
 }
 
+static bool same_word(slice a, slice b)
+{
+    return a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
+}
+
 static bool names_unit(const char *names, slice unit)
 {
-    char word[32];
-    snprintf(word, sizeof word, "%.*s", SLICE_ARG(unit));
-    const char *meaning = slice_is(unit, "$") ? "usd" : slice_is(unit, "%") ? "percent" : word;
+
     for (slice rest = slice_of(names); rest.size > 0;) {
         slice part = {rest.data, strcspn(rest.data, "|_ ()[]")};
-        if (text_matches(part, word) || text_matches(part, meaning)) {
+        if (same_word(part, unit) || same_word(part, cell_unit_name(unit))) {
             return true;
         }
         rest = slice_from(rest, MIN(rest.size, part.size + 1));
@@ -477,13 +485,13 @@ tw_status table_number(const table *t, size_t column, double *value, tw_error *e
     if (cell_is_missing(text)) {
         return TW_OK;
     }
-    unsigned habits = habit_of(t, column, HABIT_MARKS);
+    unsigned conventions = convention_of(t, column, CONVENTION_MARKS);
     /* Those who write decimal commas save with semicolons. */
-    if (!habits && t->parser.delim_char != ';' && strchr(text.data, '.')) {
-        habits = HABIT_POINT;
+    if (!conventions && t->parser.delim_char != ';' && strchr(text.data, '.')) {
+        conventions = CONVENTION_POINT;
     }
     slice unit = cell_cut_unit(&text);
-    cell_reading reading = cell_number(text, habits, value);
+    cell_reading reading = cell_number(text, conventions, value);
     if (reading == CELL_MALFORMED ||
         (unit.size > 0 && !names_unit(t->columns[column].names, unit) &&
          !names_unit(table_heading(t, column), unit))) {
@@ -504,8 +512,9 @@ tw_status table_time(const table *t, size_t column, int64_t *ns, tw_error *error
     if (cell_is_missing(text)) {
         return TW_OK;
     }
-    unsigned habits = habit_of(t, column, HABIT_MARKS) | habit_of(t, column, HABIT_ORDERS);
-    cell_reading reading = cell_time(text, habits, ns);
+    unsigned conventions =
+        convention_of(t, column, CONVENTION_MARKS) | convention_of(t, column, CONVENTION_ORDERS);
+    cell_reading reading = cell_time(text, conventions, ns);
     if (reading == CELL_AMBIGUOUS) {
         return table_fail(t, column, "may have the day or the month first; write it as YYYY-MM-DD",
                           error);

@@ -119,9 +119,7 @@ static bool name_object(const char *destination, const json_t *record, buffer *n
     if (!bucket_alone && !slice_ends_with(after_scheme, slice_of("/"))) {
         return false;
     }
-    const char *id = json_string_value(json_object_get(record, "id"));
-    const char *day = json_string_value(json_object_get(record, "time"));
-    buffer_printf(name, "%.10s-%s.jsonl", day ? day : "", id ? id : "");
+    buffer_printf(name, "%.10s-%s.jsonl", member_text(record, "time"), member_text(record, "id"));
     return true;
 }
 

@@ -1,8 +1,8 @@
 /* The plain statistics, against values from elsewhere and against their definitions. */
 #include "support.h"
 
-#include "fleet/glossary.h"
-#include "fleet/statistics.h"
+#include "fleet/stats/statistics.h"
+#include "fleet/string_table.h"
 
 #include <math.h>
 
@@ -55,17 +55,17 @@ static void students_t_is_near_its_tables(void **state)
     assert_near(student_975(120), 1.9799, 0.0001);
 }
 
-static void a_glossary_keeps_the_first_spelling(void **state)
+static void a_string_table_keeps_the_first_spelling(void **state)
 {
-    glossary g = {0};
-    for (word w = 1; w <= 5000; w++) {
-        assert_int_equal(glossary_add(&g, slice_of(text("Card %u", w))), w);
+    string_table g = {0};
+    for (string_id w = 1; w <= 5000; w++) {
+        assert_int_equal(string_add(&g, slice_of(text("Card %u", w))), w);
     }
-    assert_int_equal(glossary_add(&g, slice_of("CARD 77")), 77);
-    assert_string_equal(glossary_text(&g, 77), "Card 77");
-    assert_int_equal(glossary_find(&g, slice_of("Card")), 0);
-    assert_int_equal(glossary_add(&g, slice_of("")), 0);
-    glossary_free(&g);
+    assert_int_equal(string_add(&g, slice_of("CARD 77")), 77);
+    assert_string_equal(string_text(&g, 77), "Card 77");
+    assert_int_equal(string_find(&g, slice_of("Card")), 0);
+    assert_int_equal(string_add(&g, slice_of("")), 0);
+    string_free(&g);
 }
 
 int main(void)
@@ -75,7 +75,7 @@ int main(void)
         cmocka_unit_test(the_dip_is_the_same_in_a_mirror),
         cmocka_unit_test(binomial_tails_follow_pascals_rule),
         cmocka_unit_test(students_t_is_near_its_tables),
-        cmocka_unit_test(a_glossary_keeps_the_first_spelling),
+        cmocka_unit_test(a_string_table_keeps_the_first_spelling),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

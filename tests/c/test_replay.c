@@ -1,7 +1,7 @@
 /* The times and counts that replay takes from a stream, wherever its bytes are cut. */
 #include "support.h"
 
-#include "measure/replay_answer.h"
+#include "measure/replay/answer.h"
 
 static const replay_server server;
 

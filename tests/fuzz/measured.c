@@ -2,10 +2,13 @@
 #include "fuzz.h"
 
 #include "base/io.h"
-#include "fleet/contract.h"
-#include "fleet/intake.h"
-#include "fleet/report.h"
-#include "measure/replay_answer.h"
+#include "fleet/contract/verdict.h"
+#include "fleet/input/read.h"
+#include "fleet/input/records.h"
+#include "fleet/input/table.h"
+#include "fleet/report/csv.h"
+#include "fleet/report/html.h"
+#include "measure/replay/answer.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -41,41 +44,41 @@ void fuzz_events(slice input)
     answer_free(&cut);
 }
 
-static tw_status take(fleet *f, slice input, __typeof__(intake_table) *intake)
+static tw_status take(fleet *f, slice input, __typeof__(fleet_read_table) *reader)
 {
     FILE *file = fmemopen((void *)input.data, input.size, "r");
     f->source = "input";
-    tw_status status = file ? intake(f, file, &(tw_error){0}) : TW_INVALID;
+    tw_status status = file ? reader(f, file, &(tw_error){0}) : TW_INVALID;
     if (file) {
         fclose(file);
     }
     return status;
 }
 
-static void take_and_report(slice input, __typeof__(intake_table) *intake)
+static void take_and_report(slice input, __typeof__(fleet_read_table) *reader)
 {
     fleet f = {0};
-    json_t *report = NULL;
+    analysis a = {0};
     tw_error error;
-    if (take(&f, input, intake) == TW_OK && input.size % REPORT_EVERY == 0 && f.runs.size > 0 &&
-        fleet_report(&f, &(buffer){0}, &report, &error) == TW_OK) {
+    if (take(&f, input, reader) == TW_OK && input.size % REPORT_EVERY == 0 && f.runs.size > 0 &&
+        fleet_analyse(&f, &a, &error) == TW_OK) {
         FILE *out = fopen("/dev/null", "we");
-        fleet_write_csv(out, report);
-        fleet_write_html(out, &f, report, &error);
+        analysis_write_csv(out, &a, &error);
+        analysis_write_html(out, &a, &error);
         fclose(out);
     }
-    json_decref(report);
+    pool_free(&a.pool);
     fleet_free(&f);
 }
 
 void fuzz_records(slice input)
 {
-    take_and_report(input, intake_records);
+    take_and_report(input, fleet_read_records);
 }
 
 void fuzz_table(slice input)
 {
-    take_and_report(input, intake_table);
+    take_and_report(input, fleet_read_table);
 }
 
 /* It is judged against the records in the file `fleet`. */
@@ -92,10 +95,10 @@ void fuzz_contract(slice input)
     }
     REQUIRE(io_write(fd, input.data, input.size, 0) == 0 && ftruncate(fd, (off_t)input.size) == 0);
     contract c;
-    json_t *verdict = NULL;
+    verdict v = {0};
     if (contract_read(path, &c, &error) == TW_OK) {
-        contract_judge(&c, &f, &(buffer){0}, NOW_S, &verdict, &error);
+        contract_judge(&c, &f, NOW_S, &v, &error);
     }
-    json_decref(verdict);
+    pool_free(&v.pool);
     contract_free(&c);
 }

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "fleet/report/layout.h"
+#include "fleet/stats/analysis.h"
+
+/* The document of `fleet`. */
+layout analysis_layout(const analysis *a);

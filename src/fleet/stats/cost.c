@@ -1,0 +1,134 @@
+#include "fleet/stats/cost.h"
+
+#include "fleet/phrase.h"
+#include "fleet/warnings.h"
+
+static offer_cost cost_of(const offer *o, const group *g, const provider_figures *at, pool *memory)
+{
+    const double *goodput = at->figures.at;
+    double gpus = offer_gpus(o, g->name.setup);
+    offer_cost c = {*o,
+                    g,
+                    at->name,
+                    pool_text(memory, fleet_label(g->fleet, o->terms)),
+                    at->figures.gpus,
+                    floor(o->capacity / gpus) * goodput[P50]};
+    for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
+        /* A cost's P95 comes from the slow end of the GPUs, which is the goodput's P5. */
+        double usd = usd_per_million(o, g->name.setup, goodput[P95 - i]);
+        c.usd_per_million[i] = isfinite(usd) ? usd : NAN;
+        c.tokens_per_s_per_gpu[i] = goodput[i] / gpus;
+    }
+    return c;
+}
+
+static buffer compare_prices(const offer_cost *one, const offer_cost *other, pool *memory)
+{
+    const offer *a = &one->offer;
+    const offer *b = &other->offer;
+    buffer warnings = {0};
+    if (!a->terms || !b->terms) {
+        pool_add_sentence(memory, &warnings, "the terms are not known for both");
+    } else if (a->terms != b->terms) {
+        pool_add_sentence(memory, &warnings, "the terms differ: %s against %s", one->terms,
+                          other->terms);
+    }
+    if (fabs(a->commitment_months - b->commitment_months) > 0) {
+        pool_add_sentence(memory, &warnings, "the commitments differ: %g months against %g",
+                          a->commitment_months, b->commitment_months);
+    }
+    if (a->date_s == NO_TIME || b->date_s == NO_TIME) {
+        pool_add_sentence(memory, &warnings, "the dates are not known for both");
+    } else if (strcmp(date_of(a->date_s).text, date_of(b->date_s).text) != 0) {
+        size_t days = divide_up((uint64_t)llabs(a->date_s - b->date_s), DAY_S);
+        pool_add_sentence(memory, &warnings, "the dates differ by %s: %s against %s",
+                          counted(days, "day").text, date_of(a->date_s).text,
+                          date_of(b->date_s).text);
+    }
+    return pool_keep(memory, warnings);
+}
+
+/* Cost is price over goodput, so the logarithm of a ratio of costs is a sum of two. The gap in
+ * dollars is split in the same proportion, which leaves no rest and favours neither. */
+static cost_gap gap_between(const offer_cost *one, const offer_cost *cheapest, pool *memory)
+{
+    double cost = one->usd_per_million[P50];
+    double least = cheapest->usd_per_million[P50];
+    double price = log(offer_hourly(&one->offer) / offer_hourly(&cheapest->offer));
+    double total = log(cost / least);
+    double scale = fabs(total) > 1e-9 ? (cost - least) / total : cost;
+    return (cost_gap){cost - least, cost / least, scale * price, scale * (total - price),
+                      compare_prices(one, cheapest, memory)};
+}
+
+static void add_to_workload(buffer *costs, const offer_cost *c)
+{
+    FOR_EACH (workload_cost, w, *costs) {
+        if (w->name.setup->workload == c->group->name.setup->workload) {
+            LIST_ADD(w->offers, *c);
+            return;
+        }
+    }
+    workload_cost first = {c->group->name};
+    LIST_ADD(first.offers, *c);
+    LIST_ADD(*costs, first);
+}
+
+static void warn_of_setup(fleet *f, const setup *s, const offer *o)
+{
+    const char *workload = fleet_label(f, s->workload);
+    if (!strstr(workload, "slo.") && setup_is(f, s, "replay")) {
+        fleet_warn(f, "no_slo", "Costs of runs with no --slo, where every token counts", "%s, %s",
+                   fleet_provider(f, o->provider), workload);
+    }
+    if (s->gpus == 0 && isnan(o->gpus)) {
+        fleet_warn(f, "no_gpu_count",
+                   "Costs that take one GPU, as the records name none and no price has server_gpus",
+                   "%s", fleet_provider(f, o->provider));
+    }
+}
+
+static void add_offers(fleet *f, const group *g, buffer *costs, pool *memory)
+{
+    buffer offers = offers_find(f, g->name.series);
+    FOR_EACH (const provider_figures, at, g->providers) {
+        bool priced = false;
+        FOR_EACH (const offer, o, offers) {
+            if (o->provider == at->id) {
+                offer_cost c = cost_of(o, g, at, memory);
+                add_to_workload(costs, &c);
+                warn_of_setup(f, g->name.setup, o);
+                priced = true;
+            }
+        }
+        if (!priced && (f->sheet.size || offers.size)) {
+            fleet_warn(f, "no_price", "Providers' GPUs with no price", "%s, %s",
+                       provider_label(at->name), g->name.gpu);
+        }
+    }
+    memory->failed |= offers.failed;
+    buffer_free(&offers);
+}
+
+buffer fleet_costs(fleet *f, buffer groups, pool *memory)
+{
+    buffer costs = {0};
+    FOR_EACH (const group, g, groups) {
+        if (strcmp(g->name.metric, METRIC_GOODPUT) == 0) {
+            add_offers(f, g, &costs, memory);
+        }
+    }
+    FOR_EACH (workload_cost, w, costs) {
+        LIST_SORT(w->offers, offer_cost, usd_per_million[P50], 1, provider);
+        const offer_cost *cheapest = BUFFER_ITEMS(w->offers, offer_cost);
+        FOR_EACH (offer_cost, c, w->offers) {
+            c->rank = (size_t)(c - cheapest) + 1;
+            c->gap = c == cheapest ? (cost_gap){0} : gap_between(c, cheapest, memory);
+        }
+        w->offers = pool_keep(memory, w->offers);
+    }
+    if (f->sheet.size > 0 && !fleet_has_metric(f, METRIC_GOODPUT)) {
+        fleet_warn(f, "no_goodput", "Price sheets of no use", "nothing has " METRIC_GOODPUT);
+    }
+    return pool_keep(memory, costs);
+}

@@ -1,0 +1,236 @@
+/* Reads and writes the same data by every path. summary.c draws the conclusions. */
+#include "measure/doctor/bench.h"
+
+#include "base/clock.h"
+#include "measure/doctor/summary.h"
+#include "measure/doctor/timing.h"
+
+#define LINK_COPIES 8
+#define WARMING_SECONDS 3 /* times those of a measurement */
+
+typedef struct bench_path {
+    const char *name;
+    tw_path path;
+    bool posix;
+    bool tries_gds;
+} bench_path;
+
+static const bench_path gpu_paths[] = {
+    {"posix", TW_PATH_STAGED, .posix = true},
+    {"staged", TW_PATH_STAGED},
+    {"mapped", TW_PATH_MAPPED},
+    {"gds", TW_PATH_GDS},
+    {"auto", TW_PATH_AUTO, .tries_gds = true},
+};
+static const bench_path host_paths[] = {{"posix", TW_PATH_HOST, .posix = true},
+                                        {"host", TW_PATH_HOST}};
+
+typedef struct bench {
+    diagnosis *x;
+    device_name device;
+    const char *address;
+    scratch scratch;
+    json_t *results; /* the record's */
+    plan plans[COUNT_OF(pattern_names)];
+
+    /* In hand. */
+    const bench_path *current;
+    device_io io;
+} bench;
+
+static tw_status measure(bench *b, timing t, const char *work, pattern p, tw_error *error)
+{
+    t.io = &b->io;
+    t.task = &b->x->task;
+    json_t *row = json_pack("{ss ss ss}", "path", b->current->name, "work", work, "pattern",
+                            pattern_names[p]);
+    tw_status status = timing_run(&t, row, error);
+    if (status == TW_OK) {
+        char name[96];
+        const char *unit = t.step_s > 0 ? "steps_per_s" : "gb_per_s";
+        snprintf(name, sizeof name, "%s_%s_%s_%s", b->current->name, work, pattern_names[p], unit);
+        record_put(b->x->record, "metrics", name, json_incref(json_object_get(row, unit)));
+        snprintf(name, sizeof name, "%s_%s_%s_ms", b->current->name, work, pattern_names[p]);
+        record_put(b->x->record, "samples", name,
+                   json_incref(json_object_get(row, "latencies_ms")));
+        json_object_del(row, "latencies_ms");
+        json_array_append(json_object_get(b->results, "rows"), row);
+        diagnosis_publish(b->x);
+    }
+    json_decref(row);
+    return status;
+}
+
+static void evict(bench *b, const plan *p)
+{
+    if (!device_io_evict(&b->io, BUFFER_ITEMS(p->ranges, object_range),
+                         BUFFER_COUNT(p->ranges, object_range))) {
+        record_note(b->x->record, "cache_kept",
+                    "The data still seems to be in memory after its eviction, so the cold figures "
+                    "may be warm ones.");
+    }
+}
+
+/* Brings as many requests into the page cache as there is time for. */
+static tw_status warm(bench *b, const plan *p, size_t *requests, tw_error *error)
+{
+    int64_t end_ns =
+        monotonic_ns() + (int64_t)(WARMING_SECONDS * b->x->options->seconds * NS_PER_S);
+    tw_status status = TW_OK;
+    b->io.posix = true;
+    *requests = 0;
+    do {
+        size_t count = 0;
+        const object_range *ranges = plan_request(p, (*requests)++, &count);
+        status = device_io_read(&b->io, ranges, count, error);
+    } while (status == TW_OK && *requests < plan_requests(p) && monotonic_ns() < end_ns &&
+             !b->x->task.cancelled);
+    b->io.posix = b->current->posix;
+    return status;
+}
+
+static tw_status measure_reads(bench *b, pattern kind, tw_error *error)
+{
+    const doctor_options *options = b->x->options;
+    const plan *p = &b->plans[kind];
+    timing t = {.seconds = options->seconds, .plan = p, .requests = plan_requests(p)};
+    evict(b, p);
+    TRY(measure(b, t, "read", kind, error));
+    if (kind >= PATTERN_UNALIGNED) {
+        timing training = t;
+        training.step_s = options->step_s;
+        evict(b, p);
+        TRY(measure(b, training, "training", kind, error));
+    }
+    if (b->current->path == TW_PATH_GDS) {
+        return TW_OK; /* it goes around the page cache */
+    }
+    TRY(warm(b, p, &t.requests, error));
+    t.loops = true;
+    t.seconds /= 4;
+    return measure(b, t, "warm_read", kind, error);
+}
+
+static tw_status measure_writes(bench *b, tw_error *error)
+{
+    uint64_t large = MIN(b->x->options->bytes, REQUEST_MAX_BYTES);
+    const timing shapes[] = {
+        [PATTERN_LARGE] = {.size = large},
+        [PATTERN_SMALL] = {.size = DIRECT_ALIGN},
+        [PATTERN_UNALIGNED] = {.start = 1, .size = 1000003},
+    };
+    for (pattern kind = PATTERN_LARGE; kind <= PATTERN_UNALIGNED; kind++) {
+        timing t = shapes[kind];
+        t.file = b->scratch.written;
+        t.seconds = b->x->options->seconds / 2;
+        TRY(measure(b, t, "write", kind, error));
+    }
+    return TW_OK;
+}
+
+static tw_status measure_link(bench *b, tw_error *error)
+{
+    device_io *m = &b->io;
+    int64_t start_ns = monotonic_ns();
+    for (int i = 0; i < LINK_COPIES; i++) {
+        TRY(gpu_copy_to_device(m->memory.address, m->host.host, REQUEST_MAX_BYTES, m->stream,
+                               error));
+    }
+    TRY(gpu_stream_sync(m->stream, error));
+    json_object_set_new(
+        b->results, "link_gb_per_s",
+        json_real((double)(LINK_COPIES * REQUEST_MAX_BYTES) / (double)(monotonic_ns() - start_ns)));
+    return TW_OK;
+}
+
+/* One request, untimed, lets the path pin its memory, and `auto` find out about cuFile. */
+static tw_status start_path(bench *b, pattern first, pattern last, tw_error *error)
+{
+    const doctor_options *options = b->x->options;
+    b->io = (device_io){{sizeof b->io.options, options->store, b->device.text, b->current->path},
+                        b->current->posix,
+                        b->current->tries_gds};
+    TRY(device_io_open(&b->io, b->address, (interrupter){task_is_cancelled, &b->x->task}, error));
+    for (pattern kind = first; kind <= last && b->plans[kind].ends.size == 0; kind++) {
+        TRY(plan_make(&b->plans[kind], kind, b->io.objects->dataset, options->bytes, error));
+    }
+    size_t count = 0;
+    const object_range *ranges = plan_request(&b->plans[first], 0, &count);
+    device_io_evict(&b->io, ranges, count);
+    TRY(device_io_read(&b->io, ranges, count, error));
+    tw_transfer_stats stats = {.struct_size = sizeof stats};
+    tw_transfer_get_stats(b->io.transfer, &stats);
+    if (b->current->tries_gds) {
+        json_object_set_new(b->results, "fallback_reason", record_text(stats.fallback_reason));
+    }
+    return b->current->posix && b->io.stream ? measure_link(b, error) : TW_OK;
+}
+
+static tw_status measure_path(bench *b, tw_error *error)
+{
+    bool own_data = b->x->options->dataset;
+    pattern first = own_data ? PATTERN_DATASET : PATTERN_LARGE;
+    pattern last = own_data ? PATTERN_DATASET : PATTERN_UNALIGNED;
+    TRY(start_path(b, first, last, error));
+    /* First, while the device holds the large request's random bytes. */
+    if (!own_data && b->current->path != TW_PATH_MAPPED) {
+        TRY(measure_writes(b, error));
+    }
+    for (pattern kind = first; kind <= last; kind++) {
+        TRY(measure_reads(b, kind, error));
+    }
+    return TW_OK;
+}
+
+static tw_status measure_paths(bench *b, const bench_path *paths, size_t count, tw_error *error)
+{
+    for (b->current = paths; b->current < paths + count; b->current++) {
+        tw_error cause;
+        error_set(&cause, TW_OK, "measuring `%s`", b->current->name);
+        task_note(&b->x->task, &cause);
+        tw_status status = measure_path(b, &cause);
+        device_io_close(&b->io);
+        if (status == TW_UNSUPPORTED) {
+            json_object_set_new(json_object_get(b->results, "refused"), b->current->name,
+                                record_text(cause.message));
+        } else if (status != TW_OK) {
+            error_prefix(&cause, "`%s`", b->current->name);
+            return error_copy(error, &cause);
+        }
+    }
+    return TW_OK;
+}
+
+tw_status doctor_bench(diagnosis *x, tw_error *error)
+{
+    const doctor_options *options = x->options;
+    bench b = {x, device_name_of(x->gpus.count ? x->gpus.items : NULL), options->address};
+    const gpu *g = NULL;
+    TRY(gpu_open(b.device.text, &g, error));
+    json_object_set_new(x->record, "settings",
+                        json_pack("{ss sI so sf}", "device", g ? "cuda" : "cpu", "bytes",
+                                  (json_int_t)options->bytes, "dataset",
+                                  record_text(options->dataset ? options->address : NULL),
+                                  "step_seconds", options->step_s));
+    b.results = json_pack("{ss s[] s{}}", "device", b.device.text, "rows", "refused");
+    record_put(x->record, "details", "bench", b.results);
+    tw_status status = TW_OK;
+    if (!options->dataset) {
+        status = scratch_make(&b.scratch, x->folder, options->bytes, &x->task, error);
+        b.address = b.scratch.data;
+    }
+    if (status == TW_OK) {
+        gpu_enter(g);
+        status = g ? measure_paths(&b, gpu_paths, COUNT_OF(gpu_paths), error)
+                   : measure_paths(&b, host_paths, COUNT_OF(host_paths), error);
+        gpu_leave(g);
+    }
+    if (status == TW_OK) {
+        doctor_summarise(b.results, x->direct);
+    }
+    scratch_remove(&b.scratch);
+    for (size_t i = 0; i < COUNT_OF(b.plans); i++) {
+        plan_free(&b.plans[i]);
+    }
+    return status;
+}

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "measure/doctor/diagnosis.h"
+
+void doctor_check_storage(diagnosis *x);

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/base.h"
+
+#define MARK_SIDE_MIN 64
+#define MARK_SIDE_MAX 32768
+#define MARK_REPEATS_MAX 1000
+
+typedef struct mark_options {
+    unsigned side;
+    uint64_t copy_bytes;
+    unsigned repeats;
+    double seconds;   /* of one repeat of a product */
+    double timeout_s; /* for one card */
+} mark_options;

@@ -1,0 +1,53 @@
+/* What to send, and what counts as good. */
+#pragma once
+
+#include "measure/replay/server.h"
+#include "record/record.h"
+
+#define REPLAY_RUNS_MAX 64
+#define REPLAY_CONCURRENCY_MAX 10000
+#define REPLAY_REQUESTS_MAX 1000000
+#define REPLAY_TOKENS_MAX 2000000
+#define REPLAY_GPUS_MAX 256
+
+typedef enum replay_latency {
+    LATENCY_TTFT,
+    LATENCY_TPOT,
+    LATENCY_E2E,
+    LATENCY_COUNT,
+} replay_latency;
+
+/* Such as "ttft_ms". */
+extern const char *const latency_names[LATENCY_COUNT];
+
+#define PERCENT_COUNT 4
+extern const int latency_percents[PERCENT_COUNT];
+
+/* Such as "chat". None for API_ANY. */
+extern const char *const api_names[API_COUNT];
+
+typedef struct replay_options {
+    const char *url;
+    const char *model;
+    replay_api api;
+
+    uint32_t input_tokens; /* unless there is a trace */
+    uint32_t output_tokens;
+    const char *trace;
+    double speed;
+
+    unsigned concurrencies[REPLAY_RUNS_MAX]; /* 0: no limit, for a trace */
+    size_t run_count;
+    unsigned requests;            /* in a run; 0 for the default */
+    double slo_ms[LATENCY_COUNT]; /* 0: none */
+    double timeout_s;
+    double deadline_s; /* for all the runs; 0: none */
+
+    /* The server's cards, if they are not this machine's. */
+    bool gpus_given;
+    const char *gpu_model;
+    const char *gpu_uuids[REPLAY_GPUS_MAX]; /* NULL where unknown */
+    size_t gpu_count;
+
+    const record_origin *origin;
+} replay_options;
