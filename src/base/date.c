@@ -4,39 +4,43 @@
 #include "base/date.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/scan.h"
 
 #include <stdio.h>
 #include <strings.h>
 
-#define DATE_MAX_BYTES 47
+#define TIME_MAX_BYTES 47
 
-static date_match seconds_of(struct tm parts, int64_t *seconds)
+static time_match seconds_of(struct tm parts, int64_t *seconds)
 {
     struct tm normal = parts;
+    /* glibc takes its lock on the time zone even for UTC. */
+    fork_guard_enter();
     *seconds = timegm(&normal) - parts.tm_gmtoff;
-    return normal.tm_mon == parts.tm_mon && normal.tm_mday == parts.tm_mday ? DATE_EXACT
-                                                                            : DATE_ROLLED_OVER;
+    fork_guard_leave();
+    return normal.tm_mon == parts.tm_mon && normal.tm_mday == parts.tm_mday ? TIME_EXACT
+                                                                            : TIME_ROLLED_OVER;
 }
 
-date_match date_take(slice *text, const char *format, int64_t *seconds)
+time_match time_take(slice *text, const char *format, int64_t *seconds)
 {
-    char copy[DATE_MAX_BYTES + 1];
-    snprintf(copy, sizeof copy, "%.*s", (int)MIN(text->size, DATE_MAX_BYTES),
+    char copy[TIME_MAX_BYTES + 1];
+    snprintf(copy, sizeof copy, "%.*s", (int)MIN(text->size, TIME_MAX_BYTES),
              text->size ? text->data : "");
     struct tm parts = {.tm_mday = 1, .tm_year = 70};
     const char *end = strptime(copy, format, &parts);
     if (!end) {
-        return DATE_NO_MATCH;
+        return TIME_NO_MATCH;
     }
     *text = slice_from(*text, (size_t)(end - copy));
     return seconds_of(parts, seconds);
 }
 
-bool date_decode(slice text, const char *format, int64_t *seconds)
+bool time_decode(slice text, const char *format, int64_t *seconds)
 {
     int64_t found = 0;
-    if (!date_take(&text, format, &found) || text.size > 0) {
+    if (!time_take(&text, format, &found) || text.size > 0) {
         return false;
     }
     *seconds = found;
@@ -135,14 +139,14 @@ static bool add_time_of_day(slice text, int64_t *ns)
            seconds <= 60 && take_zone(text, ns);
 }
 
-bool date_decode_loosely(slice text, bool day_before_month, int64_t *ns)
+bool time_decode_loosely(slice text, bool day_before_month, int64_t *ns)
 {
     struct tm date = {0};
     if (!take_date(&text, day_before_month, &date)) {
         return false;
     }
     int64_t seconds = 0;
-    if (seconds_of(date, &seconds) != DATE_EXACT) {
+    if (seconds_of(date, &seconds) != TIME_EXACT) {
         return false;
     }
     *ns = seconds * NS_PER_S;

@@ -33,7 +33,7 @@ static void parse_date(struct argp_state *state, char *text, const cli_option *o
     static char date[16];
     slice rest = slice_of(text);
     int64_t seconds = 0;
-    if (date_take(&rest, strchr(text, '/') ? "%Y/%m/%d" : "%Y-%m-%d", &seconds) != DATE_EXACT ||
+    if (time_take(&rest, strchr(text, '/') ? "%Y/%m/%d" : "%Y-%m-%d", &seconds) != TIME_EXACT ||
         rest.size > 0 || seconds < 0) {
         argp_error(state, "\"%s\" is not a date like 2026-12-26, with the year first", text);
     }

@@ -137,8 +137,8 @@ slice cell_unit_name(slice unit)
 
 static unsigned orders_that_fit(slice text, int64_t *day_first, int64_t *month_first)
 {
-    return (date_decode_loosely(text, true, day_first) ? CONVENTION_DAY_FIRST : 0U) |
-           (date_decode_loosely(text, false, month_first) ? CONVENTION_MONTH_FIRST : 0U);
+    return (time_decode_loosely(text, true, day_first) ? CONVENTION_DAY_FIRST : 0U) |
+           (time_decode_loosely(text, false, month_first) ? CONVENTION_MONTH_FIRST : 0U);
 }
 
 /* The ranges, which reach from about 2000 to 2100, are far apart. */

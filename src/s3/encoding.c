@@ -86,23 +86,6 @@ void time_encode(buffer *out, const char *format, int64_t seconds)
     fork_guard_leave();
 }
 
-bool time_decode(slice text, const char *format, int64_t *seconds)
-{
-    char copy[TIME_TEXT_BYTES] = "";
-    struct tm parts = {0};
-    if (text.size == 0 || text.size >= sizeof copy) {
-        return false;
-    }
-    memcpy(copy, text.data, text.size);
-    if (strptime(copy, format, &parts) != copy + text.size) {
-        return false;
-    }
-    fork_guard_enter();
-    *seconds = timegm(&parts);
-    fork_guard_leave();
-    return true;
-}
-
 bool time_decode_http(slice text, int64_t *seconds)
 {
     return time_decode(text, TIME_HTTP, seconds) ||

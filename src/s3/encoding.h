@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/date.h"
 
 /* A header, a query parameter or a tag. */
 typedef struct field {
@@ -36,7 +37,6 @@ bool base64_decode(slice text, void *bytes, size_t size);
 #define TIME_SIGNED "%Y%m%dT%H%M%SZ"
 
 void time_encode(buffer *out, const char *format, int64_t seconds);
-bool time_decode(slice text, const char *format, int64_t *seconds);
 
 /* Any of the three forms that HTTP allows, or that of botocore's Date header. */
 bool time_decode_http(slice text, int64_t *seconds);
