@@ -88,11 +88,11 @@ static int run_doctor(const arguments *given)
 }
 
 static const cli_option option_list[] = {
-    {"device", "DEVICE", "cuda:N or cpu (default: every card)", option_text, &options.device},
+    {"device", "DEVICE", "cuda:N or cpu (default: every GPU)", option_text, &options.device},
     {"root", "FOLDER", "Read proc, sys, dev and etc under this folder", parse_root},
     {"timeout", "S", "Give up after this long (default: 120, more with --bench)", option_seconds,
      &options.timeout_s, .high = TIMEOUT_MAX_S},
-    {"bench", NULL, "Also measure every path, on the first card", option_flag, &options.bench},
+    {"bench", NULL, "Also measure every path, on the first GPU", option_flag, &options.bench},
     {"dataset", NULL, "Measure with the data at PATH, and write nothing", option_flag,
      &options.dataset},
     {"bytes", "SIZE", "Measure with this much data (default: 1GiB)", parse_bytes},

@@ -124,7 +124,7 @@ static const cli_option option_list[] = {
 
 const command fleet_command = {
     .name = "fleet",
-    .summary = "Compare many GPUs and providers: distributions, slow cards and cost",
+    .summary = "Compare many GPUs and providers: distributions, slow GPUs and cost",
     .usage = "RECORDS...",
     .help = "RECORDS are files of records or CSVs, folders, or tw:// or s3:// addresses. A FILE of "
             "- is standard output.\n\nExamples:\n"

@@ -21,7 +21,7 @@ static const cli_option option_list[] = {
     {"keep-flagged", NULL, "Count flagged and partial records too", option_flag,
      &fleet_input.options.keep_flagged},
     {.help = "The columns of a CSV, where they have unusual names:"},
-    {"gpu-column", "NAME", "Tells cards apart (default: uuid)", COLUMN(COLUMN_GPU)},
+    {"gpu-column", "NAME", "Tells GPUs apart (default: uuid)", COLUMN(COLUMN_GPU)},
     {"provider-column", "NAME", "(default: provider)", COLUMN(COLUMN_PROVIDER)},
     {"model-column", "NAME", "(default: gpu_model)", COLUMN(COLUMN_MODEL)},
     {"time-column", "NAME", "(default: timestamp)", COLUMN(COLUMN_TIME)},

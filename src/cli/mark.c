@@ -140,7 +140,7 @@ static int run_mark(const arguments *given)
 }
 
 static const cli_option option_list[] = {
-    {"device", "cuda:N", "One card (default: each in turn)", parse_device, &device},
+    {"device", "cuda:N", "One GPU (default: each in turn)", parse_device, &device},
     {"size", "N", "The side of the matrices (default: 16384)", option_count, &options.side,
      MARK_SIDE_MIN, MARK_SIDE_MAX},
     {"copy-size", "SIZE", "The bytes of a copy (default: 1GiB)", parse_copy_size},
@@ -148,7 +148,7 @@ static const cli_option option_list[] = {
      1, MARK_REPEATS_MAX},
     {"seconds", "S", "Of one repeat of a product; a copy's takes a quarter (default: 1)",
      option_seconds, &options.seconds, .high = SECONDS_MAX},
-    {"timeout", "S", "Give up on a card after this long (default: 120, or more for more work)",
+    {"timeout", "S", "Give up on a GPU after this long (default: 120, or more for more work)",
      option_seconds, &options.timeout_s, .high = TIMEOUT_MAX_S},
     {0},
 };
@@ -157,7 +157,7 @@ const command mark_command = {
     "mark",
     "Measure each GPU's sustained arithmetic and copy rates",
     NULL,
-    "It takes about half a minute a card, and changes no setting. The exit status is 1 if a result "
+    "It takes about half a minute a GPU, and changes no setting. The exit status is 1 if a result "
     "is wrong, and 3 if something could not be measured.\n\n"
     "Example:\n  tensorwell mark --provider acme --price-per-hour 2.50 -o marks.jsonl",
     0,

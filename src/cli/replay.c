@@ -154,7 +154,7 @@ static void parse_uuids(struct argp_state *state, char *text, const cli_option *
 {
     for (char *item; (item = next_item(&text));) {
         if (uuid_count == REPLAY_GPUS_MAX) {
-            argp_error(state, "--gpu-uuid takes up to %d cards", REPLAY_GPUS_MAX);
+            argp_error(state, "--gpu-uuid takes up to %d GPUs", REPLAY_GPUS_MAX);
             return;
         }
         options.gpu_uuids[uuid_count++] = parse_text(state, item, "a UUID");
@@ -261,7 +261,7 @@ static const cli_option option_list[] = {
     {"deadline", "SECONDS", "Stop after this long, with the results so far", parse_time,
      &options.deadline_s},
     {"gpu-model", "NAME",
-     "The server's cards (default: this machine's, if the server is on loopback)", parse_gpu_model},
+     "The server's GPUs (default: this machine's, if the server is on loopback)", parse_gpu_model},
     {"gpu-uuid", "UUID,...", "Which ones they are", parse_uuids},
     {"gpus", "N", "How many they are; 0 for a server on the CPU", parse_gpus},
     {0},

@@ -2,7 +2,7 @@
  *
  * A run is one record, or one row of a table. Runs compare only within a setup: one kind of
  * record, on one kind of hardware, with equal settings. A series is one metric of one setup.
- * Cards that work together in a run count as one card, named by their UUIDs with "+" between. */
+ * GPUs that work together in a run count as one GPU, named by their UUIDs with "+" between. */
 #pragma once
 
 #include "fleet/metrics.h"
@@ -28,7 +28,7 @@ typedef enum run_state {
     RUN_VALID,
     RUN_DOUBTFUL, /* flagged, or cut short */
     RUN_FAILED,
-    RUN_WRONG, /* the card computed a wrong result */
+    RUN_WRONG, /* the GPU computed a wrong result */
 } run_state;
 
 typedef struct run {
@@ -70,7 +70,7 @@ typedef struct series {
     buffer points; /* of valid runs only, in the order read */
 } series;
 
-/* Where a card was last seen. */
+/* Where a GPU was last seen. */
 typedef struct gpu_owner {
     int64_t time_s;
     string_id provider;
@@ -90,7 +90,7 @@ typedef struct fleet {
     buffer runs;
     buffer setups;
     buffer series;
-    buffer owners; /* for each card */
+    buffer owners; /* for each GPU */
     buffer sheet;  /* the price sheet's offers, if there is one */
 
     buffer warnings;
@@ -148,7 +148,7 @@ static inline bool setup_is(const fleet *f, const setup *s, const char *kind)
     return strcmp(fleet_label(f, s->kind), kind) == 0;
 }
 
-/* Equal for the runs of one allocation. Where that is unknown the host stands in, or the card. */
+/* Equal for the runs of one allocation. Where that is unknown the host stands in, or the GPU. */
 static inline uint64_t run_rental(const run *r)
 {
     return r->allocation ? r->allocation : r->host ? r->host : (uint64_t)r->gpu << 32;

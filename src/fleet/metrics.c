@@ -4,13 +4,31 @@
 
 #include <ctype.h>
 
+const run_kind run_kinds[RUN_KINDS] = {
+    {"mark", "size copy_bytes repeats seconds"},
+    {"replay", "gpus model api input_tokens output_tokens trace concurrency requests slo.ttft_ms "
+               "slo.tpot_ms slo.e2e_ms"},
+    {"doctor", "gpus device bytes dataset step_seconds", true},
+    {"table", "", true},
+};
+
+const run_kind *run_kind_find(slice name)
+{
+    for (size_t i = 0; i < RUN_KINDS; i++) {
+        if (cell_names_match(name, slice_of(run_kinds[i].name))) {
+            return &run_kinds[i];
+        }
+    }
+    return NULL;
+}
+
 const known_metric known_metrics[KNOWN_METRICS] = {
-    {"fp16_tflops", "mark", true},
+    {"fp16_tflops", "mark", .headline = true, .drafted = true},
     {"bf16_tflops", "mark"},
-    {"copy_gb_per_s", "mark", true},
+    {"copy_gb_per_s", "mark", .headline = true, .drafted = true},
     {"host_to_gpu_gb_per_s", "mark"},
     {"gpu_to_host_gb_per_s", "mark"},
-    {METRIC_GOODPUT, "replay", true},
+    {METRIC_GOODPUT, "replay", .headline = true, .drafted = true},
     {METRIC_THROUGHPUT, "replay"},
     {"total_tokens_per_s", "replay"},
     {"goodput_requests_per_s", "replay"},
@@ -19,11 +37,11 @@ const known_metric known_metrics[KNOWN_METRICS] = {
     {"ttft_ms_p5", "replay"},
     {"ttft_ms_p50", "replay"},
     {"ttft_ms_p95", "replay"},
-    {"ttft_ms_p99", "replay"},
+    {"ttft_ms_p99", "replay", .drafted = true},
     {"tpot_ms_p5", "replay"},
     {"tpot_ms_p50", "replay"},
     {"tpot_ms_p95", "replay"},
-    {"tpot_ms_p99", "replay"},
+    {"tpot_ms_p99", "replay", .drafted = true},
     {"e2e_ms_p5", "replay"},
     {"e2e_ms_p50", "replay"},
     {"e2e_ms_p95", "replay"},

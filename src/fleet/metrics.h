@@ -1,4 +1,4 @@
-/* What is known of a metric from its name. */
+/* The kinds of run, and what is known of a metric from its name. */
 #pragma once
 
 #include "base/base.h"
@@ -6,11 +6,26 @@
 #define METRIC_GOODPUT "goodput_tokens_per_s"
 #define METRIC_THROUGHPUT "output_tokens_per_s"
 
+/* What made a run. A contract has a section for each. */
+typedef struct run_kind {
+    const char *name;
+    const char
+        *settings;    /* that it always has, so that a contract can be checked with no records */
+    bool own_metrics; /* their names are free, and a draft gives each a limit */
+} run_kind;
+
+#define RUN_KINDS 4
+extern const run_kind run_kinds[RUN_KINDS];
+
+/* Case and punctuation are free. NULL for any other name. */
+const run_kind *run_kind_find(slice name);
+
 /* One that `mark` or `replay` writes. */
 typedef struct known_metric {
     const char *name;
     const char *kind;
-    bool headline; /* reports give it in full, and drafts give it a limit */
+    bool headline; /* reports give it in full */
+    bool drafted;  /* drafts give it a limit */
 } known_metric;
 
 #define KNOWN_METRICS 23

@@ -70,7 +70,7 @@ static void name_uuid(gpu_identity *identity, const char *kind, const CUuuid *uu
              digits + 8, digits + 12, digits + 16, digits + 20);
 }
 
-/* NVML may number the cards in another order, so only the UUID joins the two. */
+/* NVML may number the GPUs in another order, so only the UUID joins the two. */
 static bool find_in_nvml(gpu_identity *identity, const char *kind, const CUuuid *uuid)
 {
     nvmlDevice_t found = NULL;

@@ -1,4 +1,4 @@
-/* Which cards there are, and what their sensors say. Nothing here changes a card, or makes a
+/* Which GPUs there are, and what their sensors say. Nothing here changes a GPU, or makes a
  * context on it. */
 #pragma once
 
@@ -20,7 +20,7 @@ typedef struct gpu_identity {
     void *board;
 } gpu_identity;
 
-/* Of the cards that CUDA shows this process. TW_GPU if there is none. */
+/* Of the GPUs that CUDA shows this process. TW_GPU if there is none. */
 tw_status monitor_count(unsigned *count, tw_error *error);
 tw_status monitor_identify(unsigned ordinal, gpu_identity *identity, tw_error *error);
 

@@ -1,4 +1,4 @@
-/* Saying in a record which cards did the work. */
+/* Saying in a record which GPUs did the work. */
 #pragma once
 
 #include "base/task.h"
@@ -6,10 +6,10 @@
 
 #include <jansson.h>
 
-/* Adds a card to `gpus`, and sets `driver`. */
+/* Adds a GPU to `gpus`, and sets `driver`. */
 void gpus_add(json_t *record, const gpu_identity *identity);
 
-/* The same for each card that CUDA would show this process. Adds nothing without a driver. */
+/* The same for each GPU that CUDA would show this process. Adds nothing without a driver. */
 void gpus_add_all(json_t *record);
 
 typedef struct device_name {
@@ -24,7 +24,7 @@ typedef struct gpu_list {
     gpu_identity items[GPUS_MAX];
 } gpu_list;
 
-/* The card that `device` names, such as "cuda:1"; or all, for "cuda" and NULL. A driver that does
+/* The GPU that `device` names, such as "cuda:1"; or all, for "cuda" and NULL. A driver that does
  * not answer in time is TW_TIMEOUT. */
 tw_status gpus_find(const char *device, double timeout_s, const task *t, gpu_list *found,
                     tw_error *error);

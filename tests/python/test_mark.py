@@ -143,7 +143,7 @@ def test_a_hang_ends_with_the_results_so_far(card, tmp_path):
     card.run(*SMALL, "--timeout", 2, "-o", tmp_path / "marks", traits="copy_hangs", status=3)
     record = json.loads((tmp_path / "marks").read_text())
     assert (record["status"], set(record["metrics"])) == ("partial", PRODUCTS)
-    assert record["notes"] == ["The deadline of 2 s passed, and the card does not answer."]
+    assert record["notes"] == ["The deadline of 2 s passed, and the GPU does not answer."]
     assert "gave no answer" in waiting.communicate(timeout=60)[1] and waiting.returncode == 3
 
 

@@ -41,16 +41,8 @@ static const struct key {
     {"retest", "drop_percent", NUMBER, offsetof(contract, drop_percent), 0.1, 100},
 };
 
-static const char *const sections[] = {"hardware", "evidence", "floors", "slo",    "cost",
-                                       "retest",   "mark",     "replay", "doctor", "table"};
-
-/* What each kind of record has, so that a contract can be checked before there are any. */
-static const char *const known_settings[][2] = {
-    {"mark", "size copy_bytes repeats seconds"},
-    {"replay", "gpus model api input_tokens output_tokens trace concurrency requests slo.ttft_ms "
-               "slo.tpot_ms slo.e2e_ms"},
-    {"doctor", "gpus device bytes dataset step_seconds"},
-};
+/* Besides one for each kind of run. */
+static const char *const sections[] = {"hardware", "evidence", "floors", "slo", "cost", "retest"};
 
 typedef struct parser {
     contract *contract;
@@ -241,8 +233,7 @@ static tw_status take(parser *p, const char *section, const char *name, slice va
          cell_names_match((slice){name, strcspn(name, ".")}, slice_of(COST_KEY)))) {
         return take_clause(p, section, name, value, error);
     }
-    if (is(section, "mark") || is(section, "replay") || is(section, "doctor") ||
-        is(section, "table")) {
+    if (run_kind_find(slice_of(section))) {
         return take_setting(p, section, name, value, error);
     }
     return fail_key(section, name, error);
@@ -270,6 +261,9 @@ static tw_status check_line(slice line, int number, size_t room, tw_error *error
         return TW_OK;
     }
     slice name = text_cut(&line, ']');
+    if (run_kind_find(name)) {
+        return TW_OK;
+    }
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
         if (cell_names_match(name, slice_of(sections[i]))) {
             return TW_OK;
@@ -354,12 +348,9 @@ void contract_free(contract *c)
 
 static bool setting_is_known(const required_setting *s, const fleet *f)
 {
-    for (size_t i = 0; i < COUNT_OF(known_settings); i++) {
-        for (slice rest = slice_of(known_settings[i][1]); rest.size > 0;) {
-            if (cell_names_match(text_cut(&rest, ' '), slice_of(s->name)) &&
-                is(s->kind, known_settings[i][0])) {
-                return true;
-            }
+    for (slice rest = slice_of(run_kind_find(slice_of(s->kind))->settings); rest.size > 0;) {
+        if (cell_names_match(text_cut(&rest, ' '), slice_of(s->name))) {
+            return true;
         }
     }
     FOR_EACH (const setup, one, f->setups) {

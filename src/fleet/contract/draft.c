@@ -15,8 +15,8 @@ typedef struct draft {
     FILE *out;
     evaluation evaluation;
     contract contract;
-    const setup *chosen[4]; /* for each kind */
-    char gpus[4][16];
+    const setup *chosen[RUN_KINDS]; /* for each kind */
+    char gpus[RUN_KINDS][16];
     size_t count;
 } draft;
 
@@ -75,16 +75,16 @@ static void write_settings(draft *d, const setup *chosen)
     const fleet *f = d->evaluation.fleet;
     const char *kind = fleet_label(f, chosen->kind);
     fprintf(d->out, "\n# Only records with these settings count.\n[%s]\n", kind);
-    if (strcmp(kind, "replay") == 0 || strcmp(kind, "doctor") == 0) {
+    if (has_words(run_kind_find(slice_of(kind))->settings, "gpus")) {
         snprintf(d->gpus[d->count - 1], sizeof d->gpus[0], "%u", chosen->gpus);
         require(d, kind, "gpus", d->gpus[d->count - 1]);
     }
-    for (size_t i = 0; i < BUFFER_COUNT(f->setups, setup); i++) {
+    FOR_EACH (const setup, s, f->setups) {
         const char *name = NULL;
         json_t *value = NULL;
-        json_object_foreach (fleet_setup(f, i)->settings, name, value) {
+        json_object_foreach (s->settings, name, value) {
             const char *own = setup_setting(chosen, name);
-            if (fleet_setup(f, i)->kind == chosen->kind) {
+            if (s->kind == chosen->kind) {
                 require(d, kind, name, own ? own : "none");
             }
         }
@@ -121,13 +121,10 @@ static tw_status write_limit(draft *d, clause c, tw_error *error)
 static bool deserves_limit(const fleet *f, const setup *s, const char *metric)
 {
     const known_metric *known = metric_find(metric);
-    const char *kind = fleet_label(f, s->kind);
-    if (f->options.metrics.count > 0 || strcmp(kind, "table") == 0) {
+    if (f->options.metrics.count > 0 || setup_is(f, s, "table")) {
         return true;
     }
-    return known ? known->headline || strcmp(metric, "ttft_ms_p99") == 0 ||
-                       strcmp(metric, "tpot_ms_p99") == 0
-                 : strcmp(kind, "doctor") == 0;
+    return known ? known->drafted : run_kind_find(slice_of(fleet_label(f, s->kind)))->own_metrics;
 }
 
 static tw_status write_limits(draft *d, double sign, tw_error *error)
@@ -176,7 +173,6 @@ static tw_status write_cost(draft *d, tw_error *error)
 
 static tw_status write_draft(draft *d, tw_error *error)
 {
-    static const char *const kinds[] = {"mark", "replay", "doctor", "table"};
     const fleet *f = d->evaluation.fleet;
     fputs("# A draft by `tensorwell fleet`. Each limit is what the records showed, less a margin.\n"
           "# Change them to what you need, then judge new allocations with `tensorwell accept`.\n"
@@ -186,8 +182,8 @@ static tw_status write_draft(draft *d, tw_error *error)
     write_key(d->out, "provider",
               f->providers.count == 1 && fleet_run(f, 0)->provider ? fleet_provider(f, 1)
                                                                    : f->options.only_provider);
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        const setup *s = most_measured(f, kinds[i], d->contract.gpu);
+    for (size_t i = 0; i < RUN_KINDS; i++) {
+        const setup *s = most_measured(f, run_kinds[i].name, d->contract.gpu);
         if (s) {
             d->chosen[d->count++] = s;
             write_settings(d, s);
@@ -195,14 +191,14 @@ static tw_status write_draft(draft *d, tw_error *error)
     }
     fputs("\n# At 95%, P10 takes 29 allocations with no miss, P5 takes 59, and P1 takes 299.\n"
           "[evidence]\nallocations = 59\nconfidence_percent = 95\n"
-          "\n# Percentiles are over allocations, each as good as its worst card.\n[floors]\n",
+          "\n# Percentiles are over allocations, each as good as its worst GPU.\n[floors]\n",
           d->out);
     TRY(evaluation_open(&d->evaluation, error));
     TRY(write_limits(d, 1, error));
     fputs("\n# Ceilings, for what is better when lower.\n[slo]\n", d->out);
     TRY(write_limits(d, -1, error));
     TRY(write_cost(d, error));
-    fputs("\n# When a card's earlier runs no longer stand for it.\n[retest]\nnew_uuid = yes\n"
+    fputs("\n# When a GPU's earlier runs no longer stand for it.\n[retest]\nnew_uuid = yes\n"
           "new_host = yes\nnew_driver = yes\n# max_age_days = 90\n# drop_percent = 5\n",
           d->out);
     return TW_OK;

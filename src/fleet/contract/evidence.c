@@ -100,7 +100,7 @@ void evaluation_free(evaluation *v)
     json_decref(v->retests);
 }
 
-/* Where one machine is judged, only its own cards are asked for. */
+/* Where one machine is judged, only its own GPUs are asked for. */
 static void ask_retest(evaluation *v, const run *r, const char *gpu, const char *reason)
 {
     if (r->candidate == v->fleet->candidate) {
@@ -190,7 +190,7 @@ static void list_observations(const evaluation *v, const setup *of, const series
     }
 }
 
-/* Why a run no longer stands for its card, or NULL. */
+/* Why a run no longer stands for its GPU, or NULL. */
 static const char *change_since(const evaluation *v, const run *r)
 {
     const run *now = fleet_run(v->fleet, v->latest[r->gpu] - 1);
@@ -201,7 +201,7 @@ static const char *change_since(const evaluation *v, const run *r)
                                                                                     : NULL;
 }
 
-/* The median of a card's runs since it last changed. A drop is a change too, and its first run
+/* The median of a GPU's runs since it last changed. A drop is a change too, and its first run
  * waits for a second. `scores` has room for them all. */
 static double score_gpu(evaluation *v, const observation *runs, size_t count, double sign,
                         double *scores)
@@ -304,7 +304,7 @@ static tw_status score_gpus(evaluation *v, const clause *c, const buffer *list, 
     return e->gpus.failed || e->candidate.failed ? fail_memory(error) : TW_OK;
 }
 
-/* A card that proves nothing leaves its unit in doubt, unless another has missed the limit. */
+/* A GPU that proves nothing leaves its unit in doubt, unless another has missed the limit. */
 static tw_status form_units(const evaluation *v, const clause *c, evidence *e, tw_error *error)
 {
     struct unit {

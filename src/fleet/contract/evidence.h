@@ -1,14 +1,14 @@
 /* What the runs prove about one clause of a contract.
  *
- * The unit of evidence is the allocation: its cards share a host, so they are not independent, and
- * it is as good as the worst of them. Allocations that share a card are one unit, so that renting
- * a card again, like running it again, adds nothing. */
+ * The unit of evidence is the allocation: its GPUs share a host, so they are not independent, and
+ * it is as good as the worst of them. Allocations that share a GPU are one unit, so that renting
+ * a GPU again, like running it again, adds nothing. */
 #pragma once
 
 #include "fleet/contract/contract.h"
 #include "fleet/input/prices.h"
 
-/* A card's figure, times the clause's sign so that more is better. It is -INFINITY for a card that
+/* A GPU's figure, times the clause's sign so that more is better. It is -INFINITY for a GPU that
  * failed, and NAN for one whose runs prove nothing. */
 typedef struct gpu_score {
     string_id gpu;
@@ -32,11 +32,11 @@ typedef struct evaluation {
     const fleet *fleet;
     int64_t now_s;
     uint8_t *admitted; /* for each run: whether it is in scope, and young enough */
-    uint32_t *latest;  /* for each card: its last admitted run of any kind, from 1 */
-    uint32_t *unit_of; /* for each card: another of its unit, or itself */
-    bool *measured;    /* for each card: whether some clause has scored it */
+    uint32_t *latest;  /* for each GPU: its last admitted run of any kind, from 1 */
+    uint32_t *unit_of; /* for each GPU: another of its unit, or itself */
+    bool *measured;    /* for each GPU: whether some clause has scored it */
     size_t expired;    /* runs */
-    json_t *retests;   /* card to reason */
+    json_t *retests;   /* GPU to reason */
 } evaluation;
 
 /* Free each after a failure too. */
@@ -48,5 +48,5 @@ void evidence_free(evidence *e);
 
 bool contract_covers_offer(const contract *c, const fleet *f, const offer *o);
 
-/* Once all clauses are scored: asks for a test of each card that is in use and has had none. */
+/* Once all clauses are scored: asks for a test of each GPU that is in use and has had none. */
 void evaluation_find_new_gpus(evaluation *v);

@@ -114,7 +114,7 @@ static void judge_fleet(const judge *j, const clause *c, evidence *e, clause_ver
     list_misses(j, c, e, &into->listed);
 }
 
-/* The share of the fleet's other cards that it beats, with ties as halves. */
+/* The share of the fleet's other GPUs that it beats, with ties as halves. */
 static double standing(const evidence *e, const gpu_score *w, size_t *others)
 {
     double beaten = 0;
@@ -208,7 +208,7 @@ static void explain_gaps(const judge *j, const clause *c, const evidence *e)
     } else if (c->of_cost && e->offers.size == 0) {
         add_reason(j, NO_PRICE);
     } else if (has_doubt(j->fleet->candidate ? &e->candidate : &e->gpus)) {
-        add_reason(j, "A card in doubt has only flagged or outdated runs, or no price "
+        add_reason(j, "A GPU in doubt has only flagged or outdated runs, or no price "
                       "from the contract's provider. It counts against a pass.");
     }
 }

@@ -108,7 +108,7 @@ static void name_hardware(buffer *name, const node *record, const gpu_nodes *gpu
     }
 }
 
-/* False unless each card has a UUID. */
+/* False unless each GPU has a UUID. */
 static bool name_gpus(buffer *name, const gpu_nodes *gpus)
 {
     const char *uuids[GPUS_MAX];
@@ -138,7 +138,7 @@ static run_state judge_record(fleet *f, const node *record)
             fleet_warn_here(f, "failed", "Runs that computed a wrong result");
             return RUN_WRONG;
         }
-        /* An unsteady card is what its renter gets, and leaving it out would flatter the fleet. */
+        /* An unsteady GPU is what its renter gets, and leaving it out would flatter the fleet. */
         *(strcmp(flag, "noisy") == 0 || strcmp(flag, "unsettled") == 0 ? &trait : &doubt) = flag;
     }
     if (strcmp(status, "failed") == 0) {
@@ -201,7 +201,7 @@ static tw_status add_record(record_reader *r, const node *record, tw_error *erro
             fleet_warn_here(f, "missing_gpu", "Records with no UUID and no allocation, left out");
             return TW_OK;
         }
-        fleet_warn_here(f, "no_uuid", "Records with no UUID, whose allocation stands for the card");
+        fleet_warn_here(f, "no_uuid", "Records with no UUID, whose allocation stands for the GPU");
         buffer_printf(&r->gpu, "allocation %.*s%s%.*s", SLICE_ARG(e.allocation),
                       e.provider.size ? " at " : "", SLICE_ARG(e.provider));
     }

@@ -74,7 +74,7 @@ static tw_status find_setup(fleet *f, const run_input *e, uint32_t *index, tw_er
     return TW_OK;
 }
 
-/* A card counts once, under the provider of its latest run that names one. */
+/* A GPU counts once, under the provider of its latest run that names one. */
 static void update_owner(fleet *f, const run *r)
 {
     if (r->gpu > BUFFER_COUNT(f->owners, gpu_owner)) {
@@ -86,7 +86,7 @@ static void update_owner(fleet *f, const run *r)
     const char *now = fleet_provider(f, r->provider);
     if (h->provider && r->provider && h->provider != r->provider && !h->moved) {
         h->moved = true;
-        fleet_warn(f, "two_providers", "Cards under two providers, counted once under the later",
+        fleet_warn(f, "two_providers", "GPUs under two providers, counted once under the later",
                    "%s under %s and %s at %s, line %llu", fleet_gpu(f, r->gpu), before, now,
                    f->source, (unsigned long long)f->line);
     }

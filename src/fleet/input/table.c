@@ -179,7 +179,7 @@ static bool admit(table_reader *r, const run_input *e)
         return false;
     }
     if (e->gpu.size == 0) {
-        fleet_warn_here(f, "missing_gpu", "Rows that name no card, left out");
+        fleet_warn_here(f, "missing_gpu", "Rows that name no GPU, left out");
         return false;
     }
     if (runs_seen_before(f, table_row_digest(r->table))) {
@@ -228,7 +228,7 @@ tw_status fleet_read_table(fleet *f, FILE *file, tw_error *error)
     list_columns(&r);
     tw_status status = table_open(file, f->source, r.columns, r.count, &r.table, error);
     if (status == TW_INVALID && strstr(error->message, "no column \"uuid\"")) {
-        error_prefix(error, "say with --gpu-column which column tells cards apart");
+        error_prefix(error, "say with --gpu-column which column tells GPUs apart");
     }
     TRY(status);
     r.settings = json_object();

@@ -42,7 +42,7 @@ static void add_providers(layout *l, const group *g)
 {
     size_t count = BUFFER_COUNT(g->providers, provider_figures);
     layout_add(l, BLOCK_TABLE,
-               "Provider\t>P5\t>P50\t>P95\t>Cards\t>Runs\t>Range\t>P5 interval\t"
+               "Provider\t>P5\t>P50\t>P95\t>GPUs\t>Runs\t>Range\t>P5 interval\t"
                ">P50 interval\t>P95 interval");
     FOR_EACH (const provider_figures, p,
               LIST_HEAD_OF(g->providers, provider_figures, ROWS_SHOWN_MAX)) {
@@ -80,13 +80,13 @@ static void add_layers(layout *l, const group *g)
     const layer *reruns = &g->layers[LEVEL_RUN];
     if (reruns->count > 0) {
         layout_add(l, BLOCK_NOTE, "Reruns stay within 2%% on %s of %s, in %s.",
-                   percent(reruns->steady_share).text, counted(reruns->count, "card").text,
+                   percent(reruns->steady_share).text, counted(reruns->count, "GPU").text,
                    counted(reruns->values, "run").text);
     }
     const regression *fit = &g->regression;
     if (isfinite(fit->r2)) {
         layout_add(l, BLOCK_NOTE,
-                   "Shares in the regression: provider %s, card %s, month %s, the rest %s. R² %s, "
+                   "Shares in the regression: provider %s, GPU %s, month %s, the rest %s. R² %s, "
                    "adjusted %s.",
                    percent(fit->provider.share).text, percent(fit->gpu.share).text,
                    percent(fit->month.share).text, percent(fit->residual.share).text,
@@ -100,12 +100,12 @@ static void add_dip_test(layout *l, const dip_test *t)
         layout_add(l, BLOCK_NOTE,
                    "Two clusters%s%s, %s apart: %s near %s and %zu near %s (dip %.4f, p %.3f).",
                    t->provider ? " at " : "", t->provider ? provider_label(t->provider) : "",
-                   percent(t->gap).text, counted(t->lower.gpus, "card").text,
+                   percent(t->gap).text, counted(t->lower.gpus, "GPU").text,
                    figure(t->lower.p50).text, t->upper.gpus, figure(t->upper.p50).text, t->dip,
                    t->p_value);
     } else {
         layout_add(l, BLOCK_NOTE,
-                   "Over all cards, the dip test shows no two clusters (dip %.4f, p %.3f).", t->dip,
+                   "Over all GPUs, the dip test shows no two clusters (dip %.4f, p %.3f).", t->dip,
                    t->p_value);
     }
 }
@@ -144,10 +144,10 @@ static void add_group(layout *l, const group *g)
     FOR_EACH (const dip_test, t, g->clusters.within_providers) {
         add_dip_test(l, t);
     }
-    add_trend(l, &g->drift.same_gpus, "the same cards", "card");
-    add_trend(l, &g->drift.new_gpus, "newly rented cards", "allocation");
-    add_outliers(l, &g->slow, "Slow card");
-    add_outliers(l, &g->fast, "Fast card");
+    add_trend(l, &g->drift.same_gpus, "the same GPUs", "GPU");
+    add_trend(l, &g->drift.new_gpus, "newly rented GPUs", "allocation");
+    add_outliers(l, &g->slow, "Slow GPU");
+    add_outliers(l, &g->fast, "Fast GPU");
 }
 
 static void add_group_row(layout *l, const group *g)
@@ -162,7 +162,7 @@ static void add_group_row(layout *l, const group *g)
 static void add_prediction(layout *l, const prediction *of)
 {
     layout_add(l, BLOCK_SUBHEADING, "What predicts %s", of->name.metric);
-    layout_add(l, BLOCK_TABLE, "Microbenchmark\t>Cards\t>Correlation\t>95%% interval\t>R²");
+    layout_add(l, BLOCK_TABLE, "Microbenchmark\t>GPUs\t>Correlation\t>95%% interval\t>R²");
     FOR_EACH (const predictor, p, of->predictors) {
         layout_add(l, BLOCK_ROW, "%s\t%zu\t%s\t%s\t%s", p->name.metric, p->gpus,
                    decimals(p->r).text, span(p->interval, decimals).text, decimals(p->r2).text);
@@ -183,7 +183,7 @@ static void add_setup(layout *l, const analysis *a, const series_name *name)
         }
     }
     layout_add(l, BLOCK_TABLE,
-               "Other metric\t>Cards\t>P5\t>P50\t>P95\t>Range\t>Slow cards\tTwo clusters");
+               "Other metric\t>GPUs\t>P5\t>P50\t>P95\t>Range\t>Slow GPUs\tTwo clusters");
     FOR_EACH (const group, g, a->groups) {
         if (g->name.setup == name->setup && !g->headline) {
             add_group_row(l, g);
@@ -219,7 +219,7 @@ static void add_cost(layout *l, const workload_cost *w)
     layout_add(l, BLOCK_HEADING, "Dollars for a million tokens that met the SLO");
     layout_add(l, BLOCK_NOTE, "%s", w->name.workload);
     layout_add_chart(l, chart_cost, w);
-    layout_add(l, BLOCK_TABLE, "Offer\t>P5\t>P50\t>P95\t>Tokens/s a GPU\t>Cards\tGPU");
+    layout_add(l, BLOCK_TABLE, "Offer\t>P5\t>P50\t>P95\t>Tokens/s a GPU\t>GPUs\tGPU");
     FOR_EACH (const offer_cost, c, w->offers) {
         const double *usd = c->usd_per_million;
         layout_add(l, BLOCK_ROW, "%zu %s\t%s\t%s\t%s\t%s\t%zu\t%s", c->rank,

@@ -92,7 +92,7 @@ static void draw_providers(FILE *out, const population *p, const group *g)
         }
         fputs("<div>", out);
         html_text(out, slice_of(provider_label(one->name)));
-        fprintf(out, " <small>%s</small></div>", counted(h->count, "card").text);
+        fprintf(out, " <small>%s</small></div>", counted(h->count, "GPU").text);
         draw_provider(out, p, h, &a, g->slow.count ? g->slow.limit : NAN);
     }
     fputs("<div></div><svg height=\"22\">", out);
@@ -117,7 +117,7 @@ void chart_dots(FILE *out, const void *subject, pool *memory)
         fprintf(out,
                 "</div><figcaption>A dot for each %s%s. The line is the median, and the band goes "
                 "from P5 to P95.%s</figcaption></figure>",
-                p.count > DOTS_MAX ? counted(divide_up(p.count, DOTS_MAX), "card").text : "card",
+                p.count > DOTS_MAX ? counted(divide_up(p.count, DOTS_MAX), "GPU").text : "GPU",
                 g->slow.count > 0 ? ", orange if it is slow" : "",
                 p.provider_count > PROVIDERS_MAX ? " Only the best providers are drawn." : "");
     }
@@ -146,7 +146,7 @@ void chart_layers(FILE *out, const void *subject, pool *memory)
         fprintf(out, "%s</text></svg>\n", l->count ? "" : "not measured");
     }
     fputs("</div><figcaption>The three layers of variation, as (max − min) / mean. The first two "
-          "are medians over cards and over providers.</figcaption></figure>",
+          "are medians over GPUs and over providers.</figcaption></figure>",
           out);
 }
 
@@ -232,7 +232,7 @@ void chart_cost(FILE *out, const void *subject, pool *memory)
         html_element(out, "small", slice_of(offers[i].terms));
         fputs("</li>", out);
     }
-    fputs("</ol><figcaption>Each offer at its median card, with lines to P5 and P95. Lower is "
+    fputs("</ol><figcaption>Each offer at its median GPU, with lines to P5 and P95. Lower is "
           "cheaper.</figcaption></figure>",
           out);
 }

@@ -51,9 +51,9 @@ static void of_providers(findings *found, const group *g)
     bool clear = a->intervals[P50].low > b->intervals[P50].high ||
                  b->intervals[P50].low > a->intervals[P50].high;
     ADD(found, clear ? gap : gap / 10,
-        "%s: the median card at %s is %s behind that at %s (%s against %s; %zu and %s).%s",
+        "%s: the median GPU at %s is %s behind that at %s (%s against %s; %zu and %s).%s",
         found->subject, provider_label(worst->name), percent(gap).text, provider_label(best->name),
-        figure(b->at[P50]).text, figure(a->at[P50]).text, b->gpus, counted(a->gpus, "card").text,
+        figure(b->at[P50]).text, figure(a->at[P50]).text, b->gpus, counted(a->gpus, "GPU").text,
         clear ? "" : " That may be chance.");
 }
 
@@ -62,7 +62,7 @@ static void of_slow_gpus(findings *found, const group *g)
     FOR_EACH (const outlier, slowest, LIST_HEAD_OF(g->slow.listed, outlier, 1)) {
         double gap = fabs(slowest->from_p50);
         ADD(found, gap / 2, "%s: %zu of %s %s slow. The slowest, %s%s%s, is %s behind the median.",
-            found->subject, g->slow.count, counted(g->figures.gpus, "card").text,
+            found->subject, g->slow.count, counted(g->figures.gpus, "GPU").text,
             g->slow.count == 1 ? "is" : "are", slowest->uuid, slowest->provider[0] ? " at " : "",
             slowest->provider, percent(gap).text);
     }
@@ -73,7 +73,7 @@ static void of_dip_test(findings *found, const dip_test *t)
     const char *provider = t->provider ? t->provider : "";
     if (t->gap > 0) {
         ADD(found, t->gap,
-            "%s: the cards%s%s form two clusters, %s apart: %zu near %s and %zu near %s.",
+            "%s: the GPUs%s%s form two clusters, %s apart: %zu near %s and %zu near %s.",
             found->subject, provider[0] ? " at " : "", provider, percent(t->gap).text,
             t->lower.gpus, figure(t->lower.p50).text, t->upper.gpus, figure(t->upper.p50).text);
     }
@@ -97,20 +97,20 @@ static void of_trend(findings *found, const trend *t, const char *whose)
 
 static void of_drift(findings *found, const group *g)
 {
-    of_trend(found, &g->drift.same_gpus, "a card's own figure");
-    of_trend(found, &g->drift.new_gpus, "the figure of newly rented cards");
+    of_trend(found, &g->drift.same_gpus, "a GPU's own figure");
+    of_trend(found, &g->drift.new_gpus, "the figure of newly rented GPUs");
 }
 
 static void of_spread(findings *found, const group *g)
 {
     const double *at = g->figures.at;
     if (g->figures.gpus == 1) {
-        ADD(found, 0, "%s: %s on one card, from %s. One card says nothing of a fleet.",
+        ADD(found, 0, "%s: %s on one GPU, from %s. One GPU says nothing of a fleet.",
             found->subject, figure(at[P50]).text, counted(g->figures.runs, "run").text);
     } else {
         ADD(found, fabs((at[P95] - at[P5]) / at[P50]) / 3,
             "%s: %s have a median of %s, and go from %s at P5 to %s at P95.", found->subject,
-            counted(g->figures.gpus, "card").text, figure(at[P50]).text, figure(at[P5]).text,
+            counted(g->figures.gpus, "GPU").text, figure(at[P50]).text, figure(at[P5]).text,
             figure(at[P95]).text);
     }
 }
@@ -127,7 +127,7 @@ static double least_cost(const workload_cost *w)
 static void of_cost(findings *found, const workload_cost *w, bool among_others)
 {
     if (isinf(least_cost(w))) {
-        ADD(found, FIRST, "No offer's median card serves any token within the SLO.");
+        ADD(found, FIRST, "No offer's median GPU serves any token within the SLO.");
         return;
     }
     const offer_cost *best = BUFFER_ITEMS(w->offers, offer_cost);

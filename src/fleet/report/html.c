@@ -45,12 +45,10 @@ static const char head[] =
     "</style></head><body><main>\n<h1>GPU fleet report</h1>\n";
 
 static const char method[] =
-    "<h2>Method</h2>\n<p>A card's figure is the median of its runs, and percentiles are over "
-    "cards. "
-    "Their 95% intervals assume no distribution, but take the cards as independent; \"?\" is an "
-    "end "
-    "that needs more cards. A range is (max − min) / mean, and grows with the size of its sample. "
-    "Variances are by restricted maximum likelihood, with cards nested in providers. Clusters are "
+    "<h2>Method</h2>\n<p>A GPU's figure is the median of its runs, and percentiles are over GPUs. "
+    "Their 95% intervals assume no distribution, but take the GPUs as independent; \"?\" is an end "
+    "that needs more GPUs. A range is (max − min) / mean, and grows with the size of its sample. "
+    "Variances are by restricted maximum likelihood, with GPUs nested in providers. Clusters are "
     "by Hartigan's dip test. Different GPU models, form factors, MIG slices and settings are never "
     "pooled. The report says what was measured, and not why.</p>\n";
 

@@ -13,7 +13,7 @@ static void add_fleet(layout *l, const verdict *v)
 {
     if (v->more_to_pass > 0) {
         layout_add(l, BLOCK_NOTE,
-                   "A pass takes %s, on cards not seen before, if none misses a limit. A fail "
+                   "A pass takes %s, on GPUs not seen before, if none misses a limit. A fail "
                    "takes %zu, if all do.",
                    counted(v->more_to_pass, "more allocation").text, v->more_to_fail);
     }
@@ -25,7 +25,7 @@ static void add_fleet(layout *l, const verdict *v)
                    c->misses, c->doubtful, figure(c->estimate).text, figure(c->proven).text,
                    fleet_outcomes[c->outcome]);
     }
-    layout_add(l, BLOCK_TABLE, "Worst cards that missed\tMetric\t>Value");
+    layout_add(l, BLOCK_TABLE, "Worst GPUs that missed\tMetric\t>Value");
     FOR_EACH (const clause_verdict, c, v->clauses) {
         size_t shown = c->outcome == PASS ? 0 : GPUS_SHOWN_MAX;
         FOR_EACH (const gpu_verdict, g, LIST_HEAD_OF(c->listed, gpu_verdict, shown)) {
@@ -37,7 +37,7 @@ static void add_fleet(layout *l, const verdict *v)
 
 static void add_machine(layout *l, const verdict *v)
 {
-    layout_add(l, BLOCK_TABLE, "Limit\tCard\t>Value\t>Percentile\t>Among\tVerdict");
+    layout_add(l, BLOCK_TABLE, "Limit\tGPU\t>Value\t>Percentile\t>Among\tVerdict");
     FOR_EACH (const clause_verdict, c, v->clauses) {
         const char *limit =
             pool_printf(&l->pool, "%s %s %g", c->metric, relation(c->clause), c->clause->limit);
@@ -47,7 +47,7 @@ static void add_machine(layout *l, const verdict *v)
         FOR_EACH (const gpu_verdict, g, c->listed) {
             layout_add(l, BLOCK_ROW, "%s\t%s\t%s\t%s\t%s\t%s", limit, g->uuid,
                        figure(g->value).text, percent(g->percentile / 100).text,
-                       counted(g->fleet_gpus, "card").text, machine_outcomes[g->outcome]);
+                       counted(g->fleet_gpus, "GPU").text, machine_outcomes[g->outcome]);
         }
     }
 }
@@ -66,10 +66,10 @@ layout verdict_layout(const verdict *v)
     }
     if (v->retests.size > 0) {
         layout_add(&l, BLOCK_NOTE, "A pass waits for a new test of %s.",
-                   counted(BUFFER_COUNT(v->retests, retest), "card").text);
+                   counted(BUFFER_COUNT(v->retests, retest), "GPU").text);
     }
     (v->of_machine ? add_machine : add_fleet)(&l, v);
-    layout_add(&l, BLOCK_TABLE, "Card to retest\tReason");
+    layout_add(&l, BLOCK_TABLE, "GPU to retest\tReason");
     FOR_EACH (const retest, r, v->retests) {
         layout_add(&l, BLOCK_ROW, "%s\t%s", r->uuid, r->reason);
     }

@@ -50,7 +50,7 @@ static double spread(const double *sums, size_t first, size_t end)
     return (sums[end] - sums[end - half]) - (sums[first + half] - sums[first]);
 }
 
-/* How many cards are in the lower cluster. With means, a stray card would be a cluster. */
+/* How many GPUs are in the lower cluster. With means, a stray GPU would be a cluster. */
 static size_t find_split(const population *p)
 {
     double *sums = p->scratch;

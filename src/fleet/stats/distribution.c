@@ -8,8 +8,8 @@
 #define MAD_TO_DEVIATION 1.4826
 
 const level_name level_names[LEVEL_COUNT] = {
-    [LEVEL_RUN] = {"Reruns on one card", "card", "run"},
-    [LEVEL_GPU] = {"Cards within a provider", "provider", "card"},
+    [LEVEL_RUN] = {"Reruns on one GPU", "GPU", "run"},
+    [LEVEL_GPU] = {"GPUs within a provider", "provider", "GPU"},
     [LEVEL_PROVIDER] = {"Between providers", "provider"},
 };
 

@@ -1,5 +1,5 @@
-/* Change over time, as a share of the median in 30 days. Two things can drift: the same cards as
- * they age, and the cards that a provider hands out. */
+/* Change over time, as a share of the median in 30 days. Two things can drift: the same GPUs as
+ * they age, and the GPUs that a provider hands out. */
 #include "fleet/stats/drift.h"
 
 #include <stdlib.h>
@@ -30,7 +30,7 @@ static trend trend_of(const population *p, size_t count, double slope, interval 
     return (trend){count, slope * scale, {bounds.low * scale, bounds.high * scale}, found};
 }
 
-/* Fits a card's runs against their days, and finds the first. Returns the days that they span. */
+/* Fits a GPU's runs against their days, and finds the first. Returns the days that they span. */
 static double follow_gpu(const gpu_runs *c, moments *line, const reading **first)
 {
     int64_t first_s = INT64_MAX;
@@ -47,7 +47,7 @@ static double follow_gpu(const gpu_runs *c, moments *line, const reading **first
     return line->count > 0 ? (double)(last_s - first_s) / DAY_S : 0;
 }
 
-/* The median of the cards' own slopes. */
+/* The median of the GPUs' own slopes. */
 static trend same_gpus(const population *p)
 {
     double *slopes = p->scratch;
@@ -64,7 +64,7 @@ static trend same_gpus(const population *p)
                     quantile_interval(slopes, count, 0.5));
 }
 
-/* One point for each allocation, from its cards' first runs. */
+/* One point for each allocation, from its GPUs' first runs. */
 static moments follow_provider(const provider_gpus *h, dated *firsts, double *span)
 {
     size_t count = 0;

@@ -1,4 +1,4 @@
-/* One series, card by card. A card's figure is the median of its runs. */
+/* One series, GPU by GPU. A GPU's figure is the median of its runs. */
 #pragma once
 
 #include "fleet/fleet.h"
@@ -31,7 +31,7 @@ typedef struct gpu_runs {
     double squares; /* about the mean */
 } gpu_runs;
 
-/* One provider's cards, from the least median up. */
+/* One provider's GPUs, from the least median up. */
 typedef struct provider_gpus {
     string_id provider;
     const gpu_runs *gpus;
@@ -47,7 +47,7 @@ typedef struct population {
     size_t runs;
     gpu_runs *gpus; /* provider after provider */
     size_t count;
-    double *sorted; /* all cards' medians */
+    double *sorted; /* all GPUs' medians */
     double median;
     provider_gpus *providers;
     size_t provider_count;

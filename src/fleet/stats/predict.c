@@ -8,7 +8,7 @@
 
 #define PAIRS_MIN 4
 
-/* A serving card, or one of several that serve together. */
+/* A serving GPU, or one of several that serve together. */
 typedef struct member {
     string_id gpu;
     const gpu_runs *server;
@@ -17,7 +17,7 @@ typedef struct member {
 typedef struct target {
     population servers;
     buffer members;
-    double *figures; /* for each card of the fleet, the predictor's; else NAN */
+    double *figures; /* for each GPU of the fleet, the predictor's; else NAN */
 } target;
 
 static void list_members(const fleet *f, target *t)
@@ -30,7 +30,7 @@ static void list_members(const fleet *f, target *t)
     }
 }
 
-/* Cards that serve together go at the pace of the worst. */
+/* GPUs that serve together go at the pace of the worst. */
 static moments pair_up(const target *t, double sign)
 {
     moments pairs = {0};

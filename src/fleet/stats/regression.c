@@ -1,8 +1,8 @@
-/* Least squares on provider, card and month, each as a factor, in that order. A term's share is
+/* Least squares on provider, GPU and month, each as a factor, in that order. A term's share is
  * the part of the sum of squares that it explains after the terms before it.
  *
- * Cards lie within providers, so those two are sums of squares between means. The months are then
- * fitted to what is left within cards, which takes one equation for each month. */
+ * GPUs lie within providers, so those two are sums of squares between means. The months are then
+ * fitted to what is left within GPUs, which takes one equation for each month. */
 #include "fleet/stats/regression.h"
 
 #include <stdlib.h>
@@ -43,7 +43,7 @@ static bool add_gpu(months *m, const gpu_runs *c)
     return true;
 }
 
-/* Gaussian elimination, which passes over the months that the others and the cards determine. */
+/* Gaussian elimination, which passes over the months that the others and the GPUs determine. */
 static term eliminate(months *m)
 {
     term t = {0};

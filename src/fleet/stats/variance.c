@@ -1,7 +1,7 @@
-/* Restricted maximum likelihood for value = mean + provider + card + run, with cards nested in
+/* Restricted maximum likelihood for value = mean + provider + GPU + run, with GPUs nested in
  * providers and any number of runs on each.
  *
- * With the variances of provider and card as ratios a and b to that of a run, the mean of a card's
+ * With the variances of provider and GPU as ratios a and b to that of a run, the mean of a GPU's
  * n runs has the weight w = 1 / (b + 1/n). A provider's weighted mean then has the weight
  * v = 1 / (a + 1/sum w). If Q is the weighted sum of squares at all three levels, the run's
  * variance is Q / (N - 1), and what is left to minimise is
@@ -18,7 +18,7 @@
 #define GRID_STEP 2
 #define GOLDEN_STEPS 32
 
-/* The cards of one provider that have the same number of runs. */
+/* The GPUs of one provider that have the same number of runs. */
 typedef struct cohort {
     size_t provider;
     double runs;
@@ -32,7 +32,7 @@ typedef struct model {
     double *weights; /* for each provider, at the b in hand */
     double *means;
     double degrees;
-    double within; /* the squares of runs about their cards' means */
+    double within; /* the squares of runs about their GPUs' means */
 
     /* From the latest evaluation. */
     double lower_squares;
@@ -108,7 +108,7 @@ static double cost_of_b(model *m, double b)
     return cost_of_a(m, m->a);
 }
 
-/* With `as_one_run`, each card counts as a single run of its mean. */
+/* With `as_one_run`, each GPU counts as a single run of its mean. */
 static void add_cohorts(model *m, const provider_gpus *h, size_t provider, double centre,
                         bool as_one_run)
 {
@@ -132,9 +132,9 @@ typedef struct components {
 
 static components fit(model *m, const population *p)
 {
-    /* Where no reruns differ, the cards are the lowest level that varies. */
+    /* Where no reruns differ, the GPUs are the lowest level that varies. */
     bool flat = m->within == 0;
-    /* With one card at each provider, the two cannot be told apart: all goes to the cards. */
+    /* With one GPU at each provider, the two cannot be told apart: all goes to the GPUs. */
     bool lone = p->count == p->provider_count;
     const provider_gpus all = {.gpus = p->gpus, .count = p->count};
     m->provider_count = lone ? 1 : p->provider_count;

@@ -130,7 +130,7 @@ tw_status doctor_run(const doctor_options *options, const record_origin *origin,
     pthread_mutex_lock(&x->mutex);
     *record = json_deep_copy(x->published);
     pthread_mutex_unlock(&x->mutex);
-    deadline_note(*record, outcome, options->timeout_s, stuck ? "the storage or the card" : NULL);
+    deadline_note(*record, outcome, options->timeout_s, stuck ? "the storage or the GPU" : NULL);
     if (stuck) {
         return TW_OK; // NOLINT(clang-analyzer-unix.Malloc): the thread keeps `x`
     }

@@ -6,7 +6,7 @@
 typedef struct doctor_options {
     const char *address; /* a file, a folder, tw:// or s3:// */
     const char *store;
-    const char *device; /* "cpu", "cuda:N", or NULL for every card */
+    const char *device; /* "cpu", "cuda:N", or NULL for every GPU */
     const char *root;   /* of proc, sys and etc */
     double timeout_s;
 

@@ -1,4 +1,4 @@
-/* Runs the tests on a thread of their own, which can be left behind if the card hangs. */
+/* Runs the tests on a thread of their own, which can be left behind if the GPU hangs. */
 #include "measure/mark/mark.h"
 
 #include "base/clock.h"
@@ -10,7 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A cold card boosts until its power limit bites, which takes a few seconds. */
+/* A cold GPU boosts until its power limit bites, which takes a few seconds. */
 #define WARM_UPS_MIN 3
 #define WARM_UPS_MAX 10
 #define SETTLED_WITHIN 0.01
@@ -66,7 +66,7 @@ static tw_status take_sample(mark_job *m, timing *t, double seconds, mark_sample
         TRY(t->test->queue(&m->bench, error));
     }
     TRY(gpu_timer_stop(&m->timer, m->bench.stream, error));
-    /* No reading comes near the end, where it would give the card a rest. */
+    /* No reading comes near the end, where it would give the GPU a rest. */
     bool done = false;
     for (unsigned taken = 0; !done; gpu_pause(start_ns)) {
         double due_s = seconds * taken / READINGS_PER_SAMPLE;
@@ -194,7 +194,7 @@ json_t *mark_gpu(const gpu_identity *identity, const mark_options *options,
     pthread_mutex_lock(&m->mutex);
     mark_report(record, &m->results);
     pthread_mutex_unlock(&m->mutex);
-    deadline_note(record, outcome, options->timeout_s, stuck ? "the card" : NULL);
+    deadline_note(record, outcome, options->timeout_s, stuck ? "the GPU" : NULL);
     if (!stuck) {
         for (mark_result *r = m->results.tests; r < m->results.tests + MARK_TEST_COUNT; r++) {
             buffer_free(&r->warm_up);

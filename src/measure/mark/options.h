@@ -11,5 +11,5 @@ typedef struct mark_options {
     uint64_t copy_bytes;
     unsigned repeats;
     double seconds;   /* of one repeat of a product */
-    double timeout_s; /* for one card */
+    double timeout_s; /* for one GPU */
 } mark_options;

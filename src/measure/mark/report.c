@@ -159,27 +159,27 @@ static json_t *finding(json_t *record, const char *word)
 static void report_load(json_t *record, const int64_t *before, const int64_t *peak)
 {
     if (before[SENSOR_PROCESSES] > 0 || peak[SENSOR_PROCESSES] > 1) {
-        record_note(record, "other_process", "Another process used the card.");
+        record_note(record, "other_process", "Another process used the GPU.");
     } else if (before[SENSOR_MEMORY_USED_MIB] > OTHERS_MEMORY_MIB) {
         /* In a container, NVML lists none of the others' processes. */
         record_note(record, "other_process",
-                    "Something else held %" PRIu64 " MiB of the card's memory at the start.",
+                    "Something else held %" PRIu64 " MiB of the GPU's memory at the start.",
                     (uint64_t)before[SENSOR_MEMORY_USED_MIB]);
     }
     int64_t reasons = MAX(peak[SENSOR_THROTTLE], 0);
     if (reasons & (THROTTLE_THERMAL | THROTTLE_HARDWARE_THERMAL)) {
-        record_note(finding(record, "hot"), NULL, "The card slowed down because of heat.");
+        record_note(finding(record, "hot"), NULL, "The GPU slowed down because of heat.");
     } else if (reasons & (THROTTLE_HARDWARE | THROTTLE_POWER_BRAKE)) {
         record_note(finding(record, "braked"), NULL,
                     "The hardware cut the clocks, as it does when the power supply signals it to.");
     }
     if (reasons & THROTTLE_CLOCK_SETTING) {
-        record_note(finding(record, "clocks_set"), NULL, "A clock setting holds the card back.");
+        record_note(finding(record, "clocks_set"), NULL, "A clock setting holds the GPU back.");
     }
     int64_t limit_w = before[SENSOR_POWER_LIMIT_W];
     if (limit_w > 0 && limit_w < before[SENSOR_POWER_DEFAULT_LIMIT_W]) {
         record_note(finding(record, "power_lowered"), NULL,
-                    "The power limit is %" PRId64 " W, where the card's default is %" PRId64 " W.",
+                    "The power limit is %" PRId64 " W, where the GPU's default is %" PRId64 " W.",
                     limit_w, before[SENSOR_POWER_DEFAULT_LIMIT_W]);
     }
     int64_t lanes = peak[SENSOR_PCIE_LANES];
@@ -187,7 +187,7 @@ static void report_load(json_t *record, const int64_t *before, const int64_t *pe
     if (MIN(lanes, generation) > 0 && (lanes < before[SENSOR_PCIE_MAX_LANES] ||
                                        generation < before[SENSOR_PCIE_MAX_GENERATION])) {
         record_note(record, NULL,
-                    "The link is PCIe %" PRId64 " x%" PRId64 ", and the card can do PCIe %" PRId64
+                    "The link is PCIe %" PRId64 " x%" PRId64 ", and the GPU can do PCIe %" PRId64
                     " x%" PRId64 ". Some instance types are built so.",
                     generation, lanes, before[SENSOR_PCIE_MAX_GENERATION],
                     before[SENSOR_PCIE_MAX_LANES]);
@@ -214,10 +214,10 @@ static bool report_memory(json_t *record, const int64_t *before, const int64_t *
     }
     if (after[SENSOR_REMAP_FAILED] > 0) {
         record_note(finding(record, "remap_failed"), NULL,
-                    "A bad row of memory could not be remapped. Return the card.");
+                    "A bad row of memory could not be remapped. Return the GPU.");
     } else if (after[SENSOR_REMAP_PENDING] > 0) {
         record_note(finding(record, "remap_pending"), NULL,
-                    "A bad row of memory waits for a reset of the card, to be remapped.");
+                    "A bad row of memory waits for a reset of the GPU, to be remapped.");
     }
     return lost;
 }

@@ -1,4 +1,4 @@
-/* What mark has seen of a card so far, and the record that follows from it. */
+/* What mark has seen of a GPU so far, and the record that follows from it. */
 #pragma once
 
 #include "base/buffer.h"
@@ -24,7 +24,7 @@ typedef struct mark_result {
 typedef struct mark_results {
     bool read_before;
     bool read_after;
-    gpu_reading before; /* with no context of ours on the card */
+    gpu_reading before; /* with no context of ours on the GPU */
     gpu_reading after;
     int blas_version;
     tw_error error; /* what kept all tests from running */

@@ -60,13 +60,13 @@ static size_t receive(char *data, size_t one, size_t size, void *context)
     int64_t now_ns = monotonic_ns();
     call *c = context;
     runner *r = c->runner;
-    bool sound = answer_take(&c->answer, (slice){data, size}, now_ns);
+    bool valid = answer_take(&c->answer, (slice){data, size}, now_ns);
     if (c->answer.tokens.last_ns == now_ns) {
         r->heard_ns = now_ns;
         r->silences = c->answer.tokens.first_ns ? 0 : r->silences;
     }
     r->load->task->bytes += size;
-    return sound ? size : 0;
+    return valid ? size : 0;
 }
 
 static bool open_call(runner *r, call *c)

@@ -43,7 +43,7 @@ typedef struct replay_options {
     double timeout_s;
     double deadline_s; /* for all the runs; 0: none */
 
-    /* The server's cards, if they are not this machine's. */
+    /* The server's GPUs, if they are not this machine's. */
     bool gpus_given;
     const char *gpu_model;
     const char *gpu_uuids[REPLAY_GPUS_MAX]; /* NULL where unknown */

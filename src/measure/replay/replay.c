@@ -98,7 +98,7 @@ static void add_gpus(const session *s, json_t *record)
     }
     if (!o->gpus_given) {
         record_note(record, NULL,
-                    "The server is on another machine, so its cards are unknown; --gpu-model and "
+                    "The server is on another machine, so its GPUs are unknown; --gpu-model and "
                     "--gpu-uuid name them.");
     }
 }
