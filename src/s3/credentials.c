@@ -1,7 +1,8 @@
 #include "s3/credentials.h"
 
+#include "base/date.h"
 #include "base/fork.h"
-#include "base/text.h"
+#include "base/scan.h"
 #include "s3/http.h"
 
 #include <jansson.h>
@@ -46,19 +47,16 @@ tw_status credentials_check(const credentials *c, tw_error *error)
 
 tw_status credentials_set_expiry(credentials *c, slice time, tw_error *error)
 {
-    char text[64];
-    snprintf(text, sizeof text, "%.*s", SLICE_ARG(time));
-    struct tm parts = {0};
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &parts);
-    rest = rest ? rest : strptime(text, "%Y-%m-%d %H:%M:%S", &parts);
-    rest = rest ? rest + strspn(rest, ".0123456789") : NULL;
-    if (!rest || (*rest && strcmp(rest, "UTC") != 0 && !strptime(rest, "%z", &parts))) {
+    int64_t local_s = 0;
+    int64_t zone_s = 0;
+    bool dated = time_take(&time, "%Y-%m-%dT%H:%M:%S", &local_s) ||
+                 time_take(&time, "%Y-%m-%d %H:%M:%S", &local_s);
+    while (text_skip(&time, ".") || take_while(&time, isdigit).size > 0) {
+    }
+    if (!dated || (time.size > 0 && !slice_is(time, "UTC") && !time_take(&time, "%z", &zone_s))) {
         return fail(error, TW_DENIED, "the Expiration is not a time like 2026-12-25T18:00:00Z");
     }
-    long east_s = parts.tm_gmtoff;
-    fork_guard_enter();
-    c->expires_s = timegm(&parts) - east_s;
-    fork_guard_leave();
+    c->expires_s = local_s + zone_s;
     return TW_OK;
 }
 

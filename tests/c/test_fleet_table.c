@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/clock.h"
+#include "base/date.h"
 #include "record/cell.h"
 #include "record/table.h"
 
@@ -111,9 +112,25 @@ static void times_have_many_spellings(void **state)
     assert_int_equal(cell_time(slice_of("12"), 0, &ns), CELL_MALFORMED);
 }
 
+static void a_fixed_format_takes_only_its_own_spelling(void **state)
+{
+    int64_t seconds = 0;
+    slice text = slice_of("1970-01-03+05:30");
+    assert_int_equal(time_take(&text, "%Y/%m/%d", &seconds), TIME_NO_MATCH);
+    assert_false(time_decode(text, "%Y-%m-%d", &seconds));
+    assert_int_equal(time_take(&text, "%Y-%m-%d", &seconds), TIME_EXACT);
+    assert_int_equal(seconds, 2 * 86400);
+    assert_int_equal(time_take(&text, "%z", &seconds), TIME_EXACT);
+    assert_int_equal(seconds, -19800);
+    assert_int_equal(text.size, 0);
+    text = slice_of("2026-02-30");
+    assert_int_equal(time_take(&text, "%Y-%m-%d", &seconds), TIME_ROLLED_OVER);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_fixed_format_takes_only_its_own_spelling),
         cmocka_unit_test(tables_read_as_they_are_saved),
         cmocka_unit_test(what_is_wrong_or_ambiguous_names_its_line),
         cmocka_unit_test(rows_cross_chunks_and_have_a_limit),
