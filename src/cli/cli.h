@@ -3,7 +3,6 @@
 
 #include "base/base.h"
 #include "base/task.h"
-#include "cli/options.h"
 
 #include <argp.h>
 #include <jansson.h>
@@ -27,7 +26,7 @@ typedef struct command {
     size_t words_max;
     const struct argp *options; /* its own, or NULL */
     int (*run)(const arguments *given);
-    const option_table *option_table; /* instead of `options` */
+    const struct option_table *option_table; /* instead of `options` */
 } command;
 
 extern const command import_command, export_command, ls_command, cat_command, rm_command,

@@ -1,3 +1,4 @@
+#include "cli/options.h"
 #include "cli/parse.h"
 
 #include <errno.h>
