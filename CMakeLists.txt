@@ -56,7 +56,7 @@ target_link_libraries(
   PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m
   PRIVATE nvidia_headers)
 # GCC vectorises loops of unknown length only at this level.
-set_source_files_properties(src/feed/resample.c PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(src/feed/decoders/resample.c PROPERTIES COMPILE_OPTIONS -O3)
 
 # Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.
 add_library(program OBJECT ${program_sources})

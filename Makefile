@@ -56,22 +56,22 @@ test-python: all sanitized
 		--ignore-glob '*/test_gpu_*' --ignore-glob '*/test_torch*' --ignore-glob '*/test_verbs*'
 
 test-torch: all
-	@$(IN_VENV) tools/with_cpu_torch.sh -m pytest -q tests/python/test_torch*.py
+	@$(IN_VENV) tools/with_cpu_torch.sh -m pytest -q tests/python/*/test_torch*.py
 
 OUTAGE_SECONDS ?= 180
 test-outage: all
 	$(IN_VENV) OUTAGE_SECONDS=$(OUTAGE_SECONDS) tools/with_cpu_torch.sh -m pytest -q \
-		tests/python/test_torch_outage.py
-	$(IN_VENV) OUTAGE_SECONDS=$(OUTAGE_SECONDS) pytest -q tests/python/test_outages.py -k commits
+		tests/python/s3/test_torch_outage.py
+	$(IN_VENV) OUTAGE_SECONDS=$(OUTAGE_SECONDS) pytest -q tests/python/s3/test_outages.py -k commits
 
 test-cluster: all sanitized
 	@tools/setup.sh cluster
 	@cmake --build build/sanitized --target cli
-	$(IN_VENV) pytest -q --ceph tests/python/test_shared*.py
+	$(IN_VENV) pytest -q --ceph tests/python/store/test_shared*.py
 
 test-verbs: all
 	@tools/setup.sh test verbs
-	$(IN_VENV) pytest -q tests/python/test_verbs.py
+	$(IN_VENV) pytest -q tests/python/transfer/test_verbs.py
 
 # ThreadSanitizer needs its addresses where it expects them, and fails on UCX's hooks in libc.
 test-threads: all
@@ -81,12 +81,12 @@ test-threads: all
 	setarch -R ctest --test-dir build/threads --output-on-failure -j "$$(nproc)" -R '^test_'
 	$(IN_VENV) SANITIZED_BUILD=build/threads TSAN_OPTIONS=halt_on_error=1 UCX_MEM_EVENTS=n \
 		setarch -R pytest -q \
-		$(addprefix tests/python/test_,s3_[abmor]*.py rdma.py shared*.py doctor.py mark.py)
+		$(addprefix tests/python/*/test_,s3_[abmor]*.py rdma.py shared*.py doctor.py mark.py)
 
 FORKS ?= 500
 test-forks: all
 	@tools/setup.sh test
-	$(IN_VENV) FORKS=$(FORKS) pytest -qs tests/python/test_fork.py -k random_points
+	$(IN_VENV) FORKS=$(FORKS) pytest -qs tests/python/store/test_fork.py -k random_points
 
 POINTS ?= 120000
 test-power: all
@@ -101,7 +101,7 @@ fuzz:
 	$(IN_VENV) python tests/fuzz/run.py $(SECONDS) $(TARGETS)
 
 test-gpu:
-	$(GPU_SETUP) python3 -m pytest -q tests/python/test_gpu_*.py
+	$(GPU_SETUP) python3 -m pytest -q tests/python/*/test_gpu_*.py
 
 lint: sanitized
 	@tools/setup.sh lint

@@ -2,7 +2,7 @@
  * cannot change that status without cutting the others short. */
 #include "native.h"
 
-#include "s3/outage.h"
+#include "s3/client/outage.h"
 
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "native.h"
 
-#include "feed/picker.h"
+#include "feed/random_access.h"
 #include "feed/state.h"
 #include "source/remote.h"
 

@@ -2,7 +2,7 @@
 #include "cli/cli.h"
 #include "copy/export.h"
 #include "copy/import.h"
-#include "s3/client.h"
+#include "s3/client/client.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "server/keys.h"
+#include "server/auth/keys.h"
 #include "base/text.h"
 #include "cli/cli.h"
 

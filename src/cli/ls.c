@@ -1,9 +1,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "s3/listing.h"
-#include "store/etag.h"
-#include "store/list.h"
+#include "s3/client/listing.h"
+#include "store/format/etag.h"
+#include "store/read/list.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "base/threads.h"
 #include "cli/parse.h"
-#include "server/keys.h"
-#include "s3/outage.h"
+#include "s3/client/outage.h"
+#include "server/auth/keys.h"
 #include "server/server.h"
 
 #include <errno.h>

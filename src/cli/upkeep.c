@@ -1,8 +1,8 @@
 /* The commands that look after a store: rm, check, compact. */
 #include "cli/cli.h"
-#include "store/check.h"
-#include "store/compact.h"
-#include "store/remove.h"
+#include "store/maintenance/check.h"
+#include "store/maintenance/compact.h"
+#include "store/write/remove.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "copy/claims.h"
 
-#include "store/etag.h"
+#include "store/format/etag.h"
 
 #include <stdlib.h>
 

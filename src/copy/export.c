@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/threads.h"
-#include "copy/drain.h"
+#include "copy/read_ahead.h"
 #include "source/stored.h"
 #include "source/walk.h"
 

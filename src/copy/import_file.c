@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "store/etag.h"
-#include "store/list.h"
-#include "store/reader.h"
+#include "store/format/etag.h"
+#include "store/read/list.h"
+#include "store/read/reader.h"
 
 #include <errno.h>
 

@@ -7,7 +7,7 @@
 #include "copy/unpack.h"
 #include "source/remote.h"
 #include "source/walk.h"
-#include "store/list.h"
+#include "store/read/list.h"
 
 #include <inttypes.h>
 

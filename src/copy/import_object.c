@@ -1,7 +1,7 @@
 #include "copy/import_object.h"
 
 #include "base/clock.h"
-#include "store/etag.h"
+#include "store/format/etag.h"
 
 #define READ_BYTES (2 * MIB)
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/task.h"
-#include "store/writer.h"
+#include "store/write/writer.h"
 
 /* One thread's own. Start it with the first three fields. */
 typedef struct importer {

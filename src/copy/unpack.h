@@ -1,7 +1,7 @@
 /* The members of a tar or zip archive, which is the object that a drain has in hand. */
 #pragma once
 
-#include "copy/drain.h"
+#include "copy/read_ahead.h"
 
 typedef struct unpacker unpacker;
 

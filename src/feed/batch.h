@@ -9,7 +9,7 @@
  * has to allocate anyway, or holds too many batches. */
 #pragma once
 
-#include "feed/samples.h"
+#include "feed/formats/samples.h"
 
 #define BATCH_ALIGN 256
 

@@ -1,8 +1,8 @@
 /* The work of a loader's threads: turning positions of the order into ranges for the engine. */
 #pragma once
 
-#include "feed/images.h"
-#include "feed/order.h"
+#include "feed/decoders/images.h"
+#include "feed/order/order.h"
 #include "transfer/route.h"
 
 /* What the threads share. It changes only between epochs. */

@@ -4,7 +4,7 @@
 #include "base/options.h"
 #include "feed/prefetch.h"
 #include "feed/state.h"
-#include "store/url.h"
+#include "store/format/url.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* A loader's place in an epoch, as JSON. docs/formats.md has its fields. */
 #pragma once
 
-#include "feed/order.h"
-#include "feed/samples.h"
+#include "feed/formats/samples.h"
+#include "feed/order/order.h"
 
 /* Replaces the text. `done` is how many batches of the order's deal have been delivered. */
 tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *text,

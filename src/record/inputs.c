@@ -1,8 +1,8 @@
 #include "record/inputs.h"
 
 #include "base/text.h"
-#include "s3/client.h"
-#include "store/url.h"
+#include "s3/client/client.h"
+#include "store/format/url.h"
 #include "transfer/read.h"
 
 #include <errno.h>

@@ -1,8 +1,8 @@
 #include "record/write.h"
 
 #include "base/io.h"
-#include "s3/client.h"
-#include "store/url.h"
+#include "s3/client/client.h"
+#include "store/format/url.h"
 
 #include <errno.h>
 #include <libgen.h>

@@ -1,10 +1,10 @@
 #include "server/routes.h"
 
 #include "base/text.h"
-#include "s3/window.h"
-#include "server/operations.h"
-#include "server/reply.h"
-#include "server/rows.h"
+#include "s3/protocol/window.h"
+#include "server/http/reply.h"
+#include "server/ops/operations.h"
+#include "server/ops/rows.h"
 
 #include <strings.h>
 

@@ -1,7 +1,7 @@
 /* Which operation a request asks for, and whether it may. */
 #pragma once
 
-#include "server/request.h"
+#include "server/http/request.h"
 
 typedef enum level {
     AT_SERVICE,

@@ -3,11 +3,11 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/threads.h"
-#include "server/janitor.h"
-#include "server/listener.h"
-#include "server/loop.h"
-#include "server/movers.h"
-#include "server/steps.h"
+#include "server/admin/janitor.h"
+#include "server/http/listener.h"
+#include "server/http/loop.h"
+#include "server/http/steps.h"
+#include "server/rdma/workers.h"
 
 #include <errno.h>
 #include <malloc.h>

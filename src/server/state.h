@@ -7,15 +7,15 @@
 #pragma once
 
 #include "base/task.h"
-#include "server/access_log.h"
-#include "server/keys.h"
-#include "server/metrics.h"
+#include "server/admin/access_log.h"
+#include "server/admin/metrics.h"
+#include "server/auth/keys.h"
 #include "server/server.h"
-#include "store/files.h"
-#include "store/reader.h"
-#include "store/spool.h"
-#include "store/transaction.h"
-#include "store/view.h"
+#include "store/read/files.h"
+#include "store/read/reader.h"
+#include "store/read/view.h"
+#include "store/write/spool.h"
+#include "store/write/transaction.h"
 
 typedef struct request request;
 typedef struct movers movers;

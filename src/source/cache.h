@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/io_queue.h"
-#include "s3/call.h"
+#include "s3/client/call.h"
 
 typedef struct cache cache;
 

@@ -4,9 +4,9 @@
 
 #include "base/buffer.h"
 #include "base/task.h"
-#include "s3/call.h"
+#include "s3/client/call.h"
 #include "source/keys.h"
-#include "store/cached.h"
+#include "store/shared/cached.h"
 
 #define DATASET_SAMPLES_MAX UINT32_MAX
 

@@ -2,9 +2,9 @@
 
 #include "base/crc32c.h"
 #include "base/text.h"
-#include "s3/listing.h"
+#include "s3/client/listing.h"
 #include "source/cache.h"
-#include "store/url.h"
+#include "store/format/url.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* An S3 bucket as a source. Each object is a file of the dataset, pinned to its listed ETag. */
 #pragma once
 
-#include "s3/fetch.h"
+#include "s3/client/fetch.h"
 #include "source/dataset.h"
 
 tw_status remote_list(dataset *d, const dataset_request *request, tw_error *error);

@@ -1,10 +1,10 @@
 #include "source/stored.h"
 
 #include "base/io.h"
-#include "store/lease.h"
-#include "store/list.h"
-#include "store/segment.h"
-#include "store/shared.h"
+#include "store/format/segment.h"
+#include "store/read/list.h"
+#include "store/shared/lease.h"
+#include "store/shared/shared.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "source/dataset.h"
-#include "store/reader.h"
+#include "store/read/reader.h"
 
 tw_status stored_list(dataset *d, const dataset_request *request, tw_error *error);
 

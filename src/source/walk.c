@@ -3,8 +3,8 @@
 #include "base/buffer.h"
 #include "base/io.h"
 #include "base/links.h"
-#include "s3/client.h"
-#include "store/url.h"
+#include "s3/client/client.h"
+#include "store/format/url.h"
 
 #include <dirent.h>
 #include <errno.h>

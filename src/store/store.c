@@ -6,11 +6,11 @@
 #include "base/links.h"
 #include "base/mounts.h"
 #include "base/options.h"
+#include "store/format/segment.h"
+#include "store/local/permissions.h"
+#include "store/local/recovery.h"
 #include "store/locks.h"
-#include "store/log.h"
-#include "store/permissions.h"
-#include "store/recovery.h"
-#include "store/segment.h"
+#include "store/shared/log.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* An open store: its folder, and the catalog connections that its threads share. */
 #pragma once
 
-#include "store/catalog.h"
+#include "store/catalog/catalog.h"
 
 #include <limits.h>
 #include <pthread.h>

@@ -14,7 +14,7 @@ tw_status tensors_queue_start(tw_tensors *t, uint64_t number, uint64_t size, buf
         return fail_memory(error);
     }
     return slicer_add_ranges(&t->objects->slicer, number, 0, size, (uintptr_t)to->data,
-                             &t->puller.ranges, error);
+                             &t->host_reader.ranges, error);
 }
 
 /* Each of the two rounds reads from all files at once. */
@@ -27,7 +27,7 @@ static tw_status read_headers(tw_tensors *t, tw_error *error)
         uint64_t size = MIN(dataset_sample_bytes(d, shards[i].object), FIRST_READ_BYTES);
         TRY(tensors_queue_start(t, shards[i].object, size, &shards[i].start, error));
     }
-    TRY(puller_run(&t->puller, error));
+    TRY(host_reader_run(&t->host_reader, error));
     for (size_t i = 0; i < count; i++) {
         shard *s = &shards[i];
         tw_status status = header_measure(
@@ -37,7 +37,7 @@ static tw_status read_headers(tw_tensors *t, tw_error *error)
             TRY(tensors_queue_start(t, s->object, s->data_offset, &s->start, error));
         }
     }
-    TRY(puller_run(&t->puller, error));
+    TRY(host_reader_run(&t->host_reader, error));
     for (size_t i = 0; i < count; i++) {
         shard *s = &shards[i];
         tw_status status = header_parse((slice){s->start.data, s->data_offset},
@@ -137,7 +137,7 @@ tw_status tensors_open(tw_transfer *transfer, const char *address, const char *c
     }
     t->selection.names = names;
     tw_status status = open_all(t, transfer, address, files, error);
-    puller_close(&t->puller);
+    host_reader_close(&t->host_reader);
     selection_close(&t->selection);
     json_decref(t->index);
     if (status != TW_OK) {

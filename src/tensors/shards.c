@@ -103,7 +103,7 @@ static tw_status read_index(tw_tensors *t, uint64_t number, tw_error *error)
     }
     buffer text = {0};
     tw_status status = tensors_queue_start(t, number, size, &text, error);
-    status = status == TW_OK ? puller_run(&t->puller, error) : status;
+    status = status == TW_OK ? host_reader_run(&t->host_reader, error) : status;
     if (status == TW_OK) {
         status = dataset_blame(d, number, parse_index(t, buffer_slice(&text), error), error);
     }
@@ -229,7 +229,7 @@ static tw_status list(finder *f, tw_transfer *transfer, const char *folder, tw_e
     }
     TRY(status);
     interrupter stop = {engine_is_cancelled, &transfer->engine};
-    return puller_open(&t->puller, t->objects->dataset, stop, error);
+    return host_reader_open(&t->host_reader, t->objects->dataset, stop, error);
 }
 
 static tw_status find(finder *f, tw_transfer *transfer, const char *const *files, tw_error *error)

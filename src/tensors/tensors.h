@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tensors/header.h"
-#include "transfer/puller.h"
+#include "transfer/host_reader.h"
 #include "transfer/read.h"
 
 typedef struct shard {
@@ -41,7 +41,7 @@ struct tw_tensors {
     json_t *metadata;
 
     /* While it opens. */
-    puller puller;
+    host_reader host_reader;
     selection selection;
     json_t *index;
     json_t *weight_map; /* in `index`, if there is one */
@@ -56,6 +56,6 @@ tw_status tensors_open(tw_transfer *transfer, const char *address, const char *c
 tw_status shards_find(tw_tensors *t, tw_transfer *transfer, const char *address,
                       const char *const *files, tw_error *error);
 
-/* Makes `to` the first `size` bytes of an object, once the puller has run. */
+/* Makes `to` the first `size` bytes of an object, once the host_reader has run. */
 tw_status tensors_queue_start(tw_tensors *t, uint64_t number, uint64_t size, buffer *to,
                               tw_error *error);

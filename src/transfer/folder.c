@@ -1,12 +1,12 @@
 /* Listing and removing, wherever an address points. */
 #include "base/io.h"
 #include "base/links.h"
-#include "s3/change.h"
-#include "s3/listing.h"
+#include "s3/client/change.h"
+#include "s3/client/listing.h"
 #include "source/walk.h"
-#include "store/compact.h"
-#include "store/list.h"
-#include "store/url.h"
+#include "store/format/url.h"
+#include "store/maintenance/compact.h"
+#include "store/read/list.h"
 #include "transfer/transfer.h"
 
 #include <dirent.h>

@@ -1,7 +1,7 @@
 #include "transfer/outgoing.h"
 
 #include "base/crc32c.h"
-#include "store/object.h"
+#include "store/format/object.h"
 #include "transfer/lane.h"
 
 typedef struct run {

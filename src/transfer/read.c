@@ -1,7 +1,7 @@
 #include "transfer/read.h"
 
 #include "base/threads.h"
-#include "store/object.h"
+#include "store/format/object.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

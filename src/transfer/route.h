@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/threads.h"
-#include "transfer/link.h"
+#include "transfer/paths/link.h"
 
 #define CHUNK_BYTES (64 * MIB)
 

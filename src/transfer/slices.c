@@ -1,6 +1,6 @@
 #include "transfer/slices.h"
 
-#include "store/object.h"
+#include "store/format/object.h"
 
 _Static_assert(SLICE_BYTES == BLOCK_BYTES, "a range is checked against one block's checksum");
 

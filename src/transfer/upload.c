@@ -1,9 +1,9 @@
 /* Writes an object to S3. Each lane sends one part at a time, over a connection of its own. */
 #include "base/crc32c.h"
 #include "base/threads.h"
-#include "s3/change.h"
-#include "store/object.h"
-#include "store/url.h"
+#include "s3/client/change.h"
+#include "store/format/object.h"
+#include "store/format/url.h"
 #include "transfer/lane.h"
 #include "transfer/outgoing.h"
 

@@ -3,8 +3,8 @@
 #include "base/io.h"
 #include "base/threads.h"
 #include "source/walk.h"
-#include "store/etag.h"
-#include "store/writer.h"
+#include "store/format/etag.h"
+#include "store/write/writer.h"
 #include "transfer/lane.h"
 #include "transfer/outgoing.h"
 

@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "base/crc32c.h"
-#include "store/object.h"
+#include "store/format/object.h"
 
 static const struct {
     const char *name;

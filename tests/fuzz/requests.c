@@ -2,14 +2,14 @@
 #include "fuzz.h"
 
 #include "base/text.h"
-#include "s3/packed.h"
-#include "s3/window.h"
-#include "server/auth.h"
-#include "server/conditions.h"
-#include "server/exchange.h"
-#include "server/operations.h"
-#include "server/reply.h"
-#include "server/steps.h"
+#include "s3/protocol/packed.h"
+#include "s3/protocol/window.h"
+#include "server/auth/auth.h"
+#include "server/http/exchange.h"
+#include "server/http/reply.h"
+#include "server/http/steps.h"
+#include "server/ops/conditions.h"
+#include "server/ops/operations.h"
 
 #define FIELDS_MAX SIGV4_QUERY_MAX
 

@@ -2,12 +2,12 @@
 #include "fuzz.h"
 
 #include "base/io.h"
-#include "feed/npy.h"
-#include "server/metadata.h"
-#include "store/catalog_shared.h"
-#include "store/etag.h"
-#include "store/reader.h"
-#include "store/segment.h"
+#include "feed/formats/npy.h"
+#include "server/ops/metadata.h"
+#include "store/catalog/replica.h"
+#include "store/format/etag.h"
+#include "store/format/segment.h"
+#include "store/read/reader.h"
 #include "tensors/header.h"
 
 #include <unistd.h>

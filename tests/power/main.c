@@ -5,8 +5,8 @@
  * With PATTERN, syncs of the paths that match it do nothing, which the check must notice. */
 #include "base/io.h"
 #include "disk.h"
-#include "store/compact.h"
-#include "store/list.h"
+#include "store/maintenance/compact.h"
+#include "store/read/list.h"
 #include "workload.h"
 
 #include <stdio.h>

@@ -1,10 +1,10 @@
 #include "workload.h"
 
 #include "disk.h"
-#include "store/compact.h"
-#include "store/reader.h"
-#include "store/spool.h"
-#include "store/transaction.h"
+#include "store/maintenance/compact.h"
+#include "store/read/reader.h"
+#include "store/write/spool.h"
+#include "store/write/transaction.h"
 
 #include <errno.h>
 #include <stdio.h>

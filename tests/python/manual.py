@@ -4,7 +4,7 @@ import re
 import shutil
 
 import numpy as np
-from pictures import encode, scene
+from image_files import encode, scene
 from support import ROOT, plain_server, write_tree
 
 import tensorwell as tw

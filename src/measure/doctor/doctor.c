@@ -10,10 +10,10 @@
 #include "measure/doctor/software.h"
 #include "measure/doctor/storage.h"
 #include "measure/doctor/trial.h"
-#include "s3/client.h"
+#include "s3/client/client.h"
 #include "source/walk.h"
+#include "store/format/url.h"
 #include "store/store.h"
-#include "store/url.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "measure/doctor/patterns.h"
 
-#include "feed/permutation.h"
+#include "feed/order/permutation.h"
 
 #define REQUEST_RANGES 256 /* a batch */
 #define RANGES_MAX 262144

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "s3/poller.h"
+#include "s3/client/poller.h"
 
 #include <errno.h>
 #include <fcntl.h>

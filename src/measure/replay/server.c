@@ -1,8 +1,8 @@
 #include "measure/replay/server.h"
 
 #include "base/text.h"
-#include "s3/encoding.h"
-#include "s3/http.h"
+#include "s3/protocol/encoding.h"
+#include "s3/protocol/http.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

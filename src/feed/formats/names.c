@@ -1,0 +1,90 @@
+#include "feed/formats/names.h"
+
+#include "base/text.h"
+
+#include <strings.h>
+
+#define JUNK_NAMES "__MACOSX;@eaDir;Thumbs.db;desktop.ini;_SUCCESS"
+#define HIDDEN_TOOL_NAMES ".git;.svn;.cache;.ipynb_checkpoints;.thumbnails;.AppleDouble;.Trash"
+
+slice name_folder(slice name)
+{
+    const char *slash = memchr(name.data, '/', name.size);
+    return (slice){name.data, slash ? (size_t)(slash - name.data) : 0};
+}
+
+slice name_last_part(slice name)
+{
+    const char *slash = memrchr(name.data, '/', name.size);
+    return slash ? slice_from(name, (size_t)(slash + 1 - name.data)) : name;
+}
+
+/* Every name of a dataset comes here, so two letters rule most parts out. */
+static bool starts_with_junk(slice rest)
+{
+    static const char second_letters[UINT8_MAX + 1] = {
+        ['T'] = 'h', ['t'] = 'h', ['D'] = 'e', ['d'] = 'e', ['@'] = 'e'};
+    if (rest.size < 2) {
+        return false;
+    }
+    char first = rest.data[0];
+    if (first != '.' && first != '_' && second_letters[(uint8_t)first] != (rest.data[1] | ' ')) {
+        return false;
+    }
+    slice part = text_cut(&rest, '/');
+    return first == '.' ? part.size > 1 && !slice_is(part, "..")
+                        : name_is_among(part, slice_of(JUNK_NAMES));
+}
+
+bool name_is_junk(slice name)
+{
+    if (name.size == 0 || name.data[name.size - 1] == '/' ||
+        (name.data[name.size - 1] == '$' && slice_ends_with(name, slice_of("_$folder$")))) {
+        return true;
+    }
+    while (!starts_with_junk(name)) {
+        const char *slash = memchr(name.data, '/', name.size);
+        if (!slash) {
+            return false;
+        }
+        name = slice_from(name, (size_t)(slash + 1 - name.data));
+    }
+    return true;
+}
+
+bool name_is_from_tool(slice name)
+{
+    while (name.size > 0) {
+        slice part = text_cut(&name, '/');
+        if (slice_starts_with(part, slice_of("._")) ||
+            name_is_among(part, slice_of(JUNK_NAMES ";" HIDDEN_TOOL_NAMES))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+slice name_extension(slice name)
+{
+    name = name_last_part(name);
+    const char *dot = memrchr(name.data, '.', name.size);
+    return slice_from(name, dot ? (size_t)(dot + 1 - name.data) : name.size);
+}
+
+slice name_stem(slice name)
+{
+    slice last = name_last_part(name);
+    const char *dot = memchr(last.data, '.', last.size);
+    return (slice){name.data, dot ? (size_t)(dot - name.data) : name.size};
+}
+
+bool name_is_among(slice text, slice choices)
+{
+    while (choices.size > 0) {
+        slice choice = text_cut(&choices, ';');
+        if (choice.size == text.size && strncasecmp(choice.data, text.data, text.size) == 0) {
+            return true;
+        }
+    }
+    return false;
+}

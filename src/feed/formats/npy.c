@@ -1,0 +1,113 @@
+#include "feed/formats/npy.h"
+
+#include "base/buffer.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define MAGIC "\x93NUMPY"
+
+uint64_t array_bytes(const array_type *t)
+{
+    uint64_t bytes = t->dtype->bytes;
+    for (uint32_t i = 0; i < t->rank; i++) {
+        if (__builtin_mul_overflow(bytes, (uint64_t)t->shape[i], &bytes) || bytes > GIB * GIB) {
+            return UINT64_MAX;
+        }
+    }
+    return bytes;
+}
+
+bool array_equal(const array_type *a, const array_type *b)
+{
+    return a->dtype == b->dtype && a->rank == b->rank &&
+           memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0;
+}
+
+const char *array_text(const array_type *t, char text[ARRAY_TEXT_BYTES])
+{
+    char *end = text + sprintf(text, "%s (", t->dtype->name);
+    for (uint32_t i = 0; i < t->rank; i++) {
+        end += sprintf(end, "%s%" PRId64, i ? ", " : "", t->shape[i]);
+    }
+    stpcpy(end, t->rank == 1 ? ",)" : ")");
+    return text;
+}
+
+bool npy_has_magic(slice start)
+{
+    return slice_starts_with(start, slice_of(MAGIC));
+}
+
+/* The header is a Python dict. Gives the text from a key's value on. */
+static slice value_of(slice header, const char *key)
+{
+    const char *at = memmem(header.data, header.size, key, strlen(key));
+    slice rest = slice_from(header, at ? (size_t)(at - header.data) : header.size);
+    text_cut(&rest, ':');
+    return text_trim(rest);
+}
+
+static tw_status read_dtype(slice value, array_type *t, tw_error *error)
+{
+    slice code = {"", 0};
+    if (text_skip(&value, "'") || text_skip(&value, "\"")) {
+        code = text_cut(&value, value.data[-1]);
+    }
+    uint64_t bytes = 0;
+    bool plain = code.size >= 3 && code.data[1] != 'B' && text_number(slice_from(code, 2), &bytes);
+    t->dtype = plain ? dtype_of(code.data[1], bytes) : NULL;
+    if (!t->dtype) {
+        return fail(error, TW_UNSUPPORTED, "the array holds something other than plain numbers");
+    }
+    if (code.data[0] == '>' && bytes > 1) {
+        return fail(error, TW_UNSUPPORTED,
+                    "the array is big-endian; save it after `astype('<%.*s')`",
+                    SLICE_ARG(slice_from(code, 1)));
+    }
+    return TW_OK;
+}
+
+static bool read_shape(slice value, array_type *t)
+{
+    if (!text_skip(&value, "(")) {
+        return false;
+    }
+    t->rank = 0;
+    for (slice rest = text_trim(text_cut(&value, ')')); rest.size > 0; rest = text_trim(rest)) {
+        slice side = text_trim(text_cut(&rest, ','));
+        side.size -= slice_ends_with(side, slice_of("L")); /* as Python 2 wrote it */
+        uint64_t number = 0;
+        if (t->rank == COUNT_OF(t->shape) || !text_number(side, &number) || number > INT64_MAX) {
+            return false;
+        }
+        t->shape[t->rank++] = (int64_t)number;
+    }
+    return true;
+}
+
+tw_status npy_parse(slice start, array_type *t, uint64_t *header_bytes, tw_error *error)
+{
+    if (!npy_has_magic(start)) {
+        return fail(error, TW_CORRUPT, "this is not a .npy file");
+    }
+    cursor c = {slice_from(start, strlen(MAGIC)), false};
+    uint8_t version[2];
+    uint32_t size = 0;
+    cursor_copy(&c, version, sizeof version);
+    cursor_copy(&c, &size, version[0] == 1 ? 2 : 4);
+    slice header = cursor_bytes(&c, size);
+    *header_bytes = start.size - c.rest.size;
+    if (c.failed || version[0] < 1 || version[0] > 3 || !read_shape(value_of(header, "shape"), t)) {
+        return fail(error, TW_CORRUPT,
+                    "the .npy header is damaged, or has over %d bytes or %d dimensions",
+                    NPY_HEADER_MAX_BYTES, TW_RANK_MAX + 1);
+    }
+    TRY(read_dtype(value_of(header, "descr"), t, error));
+    if (t->rank > 1 && !slice_starts_with(value_of(header, "fortran_order"), slice_of("False"))) {
+        return fail(error, TW_UNSUPPORTED,
+                    "the array is in Fortran's order; save it after `numpy.ascontiguousarray`");
+    }
+    return TW_OK;
+}

@@ -1,0 +1,225 @@
+#include "feed/order/order.h"
+
+static void count_batches(deal *d, uint64_t places)
+{
+    d->places = places;
+    d->rank_stride = d->drop_last ? places / d->world_size : divide_up(places, d->world_size);
+    d->samples = d->drop_last ? align_down(d->rank_stride, d->batch_size) : d->rank_stride;
+    d->batches = divide_up(d->samples, d->batch_size);
+}
+
+static deal own_deal(const order *o, uint64_t places)
+{
+    deal d = {o->options.world_size, o->options.batch_size, o->options.drop_last};
+    count_batches(&d, places);
+    if (o->options.shuffle == TW_SHUFFLE_BLOCKS && d.batches > 0) {
+        /* Windows are made alike, so that the last is not a small and poorly mixed one. */
+        d.window_batches = divide_up(d.batches, divide_up(d.batches, o->window_batches_max));
+    }
+    return d;
+}
+
+void order_init(order *o, const tw_loader_options *options, uint64_t samples, uint64_t mean_bytes,
+                uint64_t window_bytes, uint64_t block_bytes)
+{
+    *o = (order){.options = *options, .dataset_samples = samples};
+    if (options->shuffle == TW_SHUFFLE_BLOCKS) {
+        o->usual_block_samples = MAX(block_bytes / mean_bytes, 1);
+        o->window_batches_max = MAX(window_bytes / mean_bytes / options->batch_size, 1);
+    }
+    order_set_ranks(o, options->rank, options->world_size);
+}
+
+void order_set_ranks(order *o, uint32_t rank, uint32_t world_size)
+{
+    o->options.rank = rank;
+    o->options.world_size = world_size;
+    order_set_epoch(o, o->epoch);
+    o->epoch_batches = o->now.batches;
+}
+
+void order_free(order *o)
+{
+    buffer_free(&o->past);
+    buffer_free(&o->holes);
+}
+
+static void begin_epoch(order *o, uint64_t epoch, uint64_t block_samples)
+{
+    o->epoch = epoch;
+    o->seed = mix64(mix64(o->options.seed + 1) + epoch);
+    o->block_samples = block_samples;
+    o->rotation = mix64(o->seed + 1) % o->dataset_samples;
+    permutation_init(&o->permutation, (uint32_t)(o->dataset_samples / MAX(block_samples, 1)),
+                     o->seed);
+    o->now = own_deal(o, o->dataset_samples);
+    buffer_clear(&o->past);
+    buffer_clear(&o->holes);
+}
+
+void order_set_epoch(order *o, uint64_t epoch)
+{
+    begin_epoch(o, epoch, o->usual_block_samples);
+}
+
+/* ---- What a past deal has left ---- */
+
+static uint64_t done_of(const deal *d)
+{
+    return MIN(d->batches_done * d->batch_size, d->samples);
+}
+
+/* Returns the position at which the window starts. */
+static uint64_t shuffle_window(const order *o, const deal *d, uint64_t depth, uint64_t rank,
+                               uint64_t window, permutation *p)
+{
+    uint64_t window_samples = d->window_batches * d->batch_size;
+    uint64_t first = MIN(window * window_samples, d->samples);
+    permutation_init(p, (uint32_t)MIN(window_samples, d->samples - first),
+                     mix64(o->seed + 2 + window + (depth << 40)) + rank);
+    return first;
+}
+
+/* Where in its stretch lies what a rank would have got at a position that it did not reach. Only
+ * the window in hand needs its shuffle: the later ones are left whole. */
+static uint64_t place_in_stretch(const order *o, const deal *d, uint64_t depth, uint64_t rank,
+                                 uint64_t position)
+{
+    uint64_t window = d->batches_done / d->window_batches;
+    if (position >= d->samples || position / d->batch_size / d->window_batches != window) {
+        return position;
+    }
+    permutation p;
+    uint64_t first = shuffle_window(o, d, depth, rank, window, &p);
+    return first + permutation_at(&p, (uint32_t)(position - first));
+}
+
+/* With block shuffle, what is left is each rank's rest in turn, then what fell to no rank. */
+static uint64_t close_deal(order *o, deal *d)
+{
+    uint64_t done = done_of(d);
+    uint64_t places = d->places - MIN(done * d->world_size, d->places);
+    if (d->window_batches > 0) {
+        uint64_t depth = BUFFER_COUNT(o->past, deal);
+        uint64_t left = d->rank_stride - done;
+        uint64_t window_samples = d->window_batches * d->batch_size;
+        size_t holes = BUFFER_COUNT(o->holes, uint64_t);
+        for (uint64_t rank = d->places / d->rank_stride; rank < d->world_size; rank++) {
+            uint64_t real = d->places - MIN(rank * d->rank_stride, d->places);
+            for (uint64_t at = MAX(done, align_down(real, window_samples)); at < d->rank_stride;
+                 at++) {
+                if (place_in_stretch(o, d, depth, rank, at) >= real) {
+                    buffer_append(&o->holes, &(uint64_t){rank * left + at - done},
+                                  sizeof(uint64_t));
+                }
+            }
+        }
+        holes = BUFFER_COUNT(o->holes, uint64_t) - holes;
+        places = MAX(d->places, d->rank_stride * d->world_size) - done * d->world_size - holes;
+    }
+    d->holes_end = BUFFER_COUNT(o->holes, uint64_t);
+    buffer_append(&o->past, d, sizeof *d);
+    return places;
+}
+
+/* A place of the deal after `depth`, as a place of that deal. */
+static uint64_t place_before(const order *o, size_t depth, uint64_t place)
+{
+    const deal *d = &BUFFER_ITEMS(o->past, deal)[depth];
+    uint64_t done = done_of(d);
+    if (d->window_batches == 0) {
+        return place + done * d->world_size;
+    }
+    const uint64_t *holes = BUFFER_ITEMS(o->holes, uint64_t);
+    for (size_t i = depth > 0 ? d[-1].holes_end : 0; i < d->holes_end && holes[i] <= place; i++) {
+        place++;
+    }
+    uint64_t left = d->rank_stride - done;
+    if (place >= left * d->world_size) {
+        return place + done * d->world_size;
+    }
+    uint64_t rank = place / left;
+    return rank * d->rank_stride + place_in_stretch(o, d, depth, rank, done + place % left);
+}
+
+tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples, const deal *deals,
+                       size_t count, tw_error *error)
+{
+    bool blocks = o->options.shuffle == TW_SHUFFLE_BLOCKS;
+    bool sound = blocks == (block_samples > 0);
+    begin_epoch(o, epoch, count > 0 && sound ? block_samples : o->usual_block_samples);
+    for (size_t i = 0; sound && i < count; i++) {
+        deal d = deals[i];
+        count_batches(&d, o->now.places);
+        sound = d.batches_done <= d.batches && d.window_batches <= d.batches &&
+                (d.window_batches > 0) == (blocks && d.batches > 0);
+        if (sound && i + 1 == count && d.world_size == o->now.world_size &&
+            d.batch_size == o->now.batch_size && d.drop_last == o->now.drop_last &&
+            d.window_batches == o->now.window_batches) {
+            o->now.batches_done = d.batches_done;
+        } else if (sound) {
+            o->now = own_deal(o, close_deal(o, &d));
+        }
+    }
+    TRY(o->past.failed || o->holes.failed ? fail_memory(error) : TW_OK);
+    return sound ? TW_OK : fail(error, TW_INVALID, "the state is damaged");
+}
+
+/* ---- Samples ---- */
+
+/* Places past the end are padding, and start over. */
+static uint64_t wrap(uint64_t place, uint64_t places)
+{
+    return place < places ? place : place % places;
+}
+
+static uint64_t first_place(const order *o, uint64_t place)
+{
+    place = wrap(place, o->now.places);
+    for (size_t depth = BUFFER_COUNT(o->past, deal); depth-- > 0;) {
+        place = place_before(o, depth, place);
+    }
+    return place;
+}
+
+static void block_samples(const order *o, uint64_t position, size_t count, uint32_t *samples)
+{
+    for (const uint32_t *end = samples + count; samples < end;) {
+        uint64_t place = first_place(o, o->options.rank * o->now.rank_stride + position);
+        uint64_t block = place / o->block_samples;
+        uint64_t within = place % o->block_samples;
+        uint64_t run =
+            o->past.size > 0 ? 1 : MIN(o->block_samples - within, o->dataset_samples - place);
+        /* A short block stays last; the rotation gives it other samples each epoch. */
+        if (block < o->permutation.size) {
+            block = permutation_at(&o->permutation, (uint32_t)block);
+        }
+        for (uint64_t i = 0; i < run && samples < end; i++) {
+            *samples++ = (uint32_t)wrap(block * o->block_samples + within + i + o->rotation,
+                                        o->dataset_samples);
+        }
+        position += run;
+    }
+}
+
+void order_samples(const order *o, uint64_t position, size_t count, uint32_t *samples)
+{
+    const tw_loader_options *options = &o->options;
+    if (options->shuffle == TW_SHUFFLE_BLOCKS) {
+        block_samples(o, position, count, samples);
+        return;
+    }
+    uint64_t done = o->dataset_samples - o->now.places;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t place = (position + i) * options->world_size + options->rank;
+        samples[i] = (uint32_t)(done + wrap(place, o->now.places));
+    }
+    if (options->shuffle == TW_SHUFFLE_EXACT) {
+        permutation_apply(&o->permutation, samples, count);
+    }
+}
+
+void order_shuffle_window(const order *o, uint64_t window, permutation *p)
+{
+    shuffle_window(o, &o->now, BUFFER_COUNT(o->past, deal), o->options.rank, window, p);
+}

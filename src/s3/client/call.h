@@ -1,0 +1,128 @@
+/* One request to S3, one attempt at a time: sending it, taking its reply, judging the outcome. */
+#pragma once
+
+#include "s3/client/client.h"
+#include "s3/client/poller.h"
+#include "s3/protocol/window.h"
+
+/* User metadata by which a multipart upload knows its own object. */
+#define UPLOAD_MARK_HEADER "x-amz-meta-tensorwell-upload"
+
+/* Bytes of an object, and where they go. */
+typedef struct s3_read {
+    uint64_t offset;
+    char *to;
+    uint32_t size;
+    uint32_t object; /* the caller's number for it */
+    uint32_t tag;    /* the caller's own */
+} s3_read;
+
+typedef enum call_kind {
+    CALL_DOCUMENT, /* the reply goes to `document` */
+    CALL_PROBE,    /* learns an object's size and ETag. HEAD would not say why it failed */
+    CALL_READ,     /* one range of the object, which covers `reads` */
+    CALL_BATCH,    /* `body` names `reads`, as in packed.h */
+    CALL_CHANGE,   /* `method`, with `payload`; the reply goes to `document` */
+} call_kind;
+
+typedef enum verdict {
+    VERDICT_FINAL,     /* success, or a failure that would only repeat */
+    VERDICT_RETRY,     /* after a pause */
+    VERDICT_THROTTLED, /* after a pause, and with fewer calls at once */
+    VERDICT_STALLED,
+    VERDICT_ADJUSTED, /* at once: the region or the credentials have changed */
+} verdict;
+
+/* For calls whose bytes move by RDMA. Each gets one attempt, as the server may still be at work on
+ * that when another starts. */
+typedef struct s3_windowed {
+    window_name whole;
+    guest guest;
+    unsigned unanswered; /* calls for which the server may still use the window */
+} s3_windowed;
+
+typedef struct s3_call {
+    /* The request. Its buffers start empty. */
+    size_t number;
+    call_kind kind;
+    buffer key;
+    buffer etag; /* without quotes */
+    uint64_t object_size;
+    field query[6];
+    size_t query_count;
+    buffer body;
+    const char *method;
+    slice payload;
+    slice crc32c;    /* in base64; if given, it vouches for the payload in place of a SHA-256 */
+    bool trial;      /* a wrong checksum is no reason to try again */
+    bool only_new;   /* the write must fail if the key exists */
+    bool impatient;  /* a 429 is final */
+    slice mark;      /* for UPLOAD_MARK_HEADER, or empty */
+    char header[64]; /* one more line, or empty */
+    uint64_t document_max;
+    const s3_read *reads; /* none is empty */
+    size_t read_count;
+    s3_windowed *windowed; /* or NULL */
+    buffer window_name;
+
+    /* What has arrived. A CALL_READ goes on from there after a failure. */
+    const s3_read *next_read;
+    uint32_t next_filled;
+    uint64_t position; /* in the object, or in a batch's reply */
+    uint64_t end;
+    hasher hasher;
+    checksum expected; /* CHECKSUM_NONE if the server gave none */
+
+    /* The attempt in hand. */
+    s3_client *client;
+    CURL *handle;
+    struct curl_slist *headers;
+    uint64_t generation;
+    uint64_t heard_bytes;
+    long status;
+    int64_t date_s; /* or 0 */
+    bool accepted;  /* the body is the objects' bytes */
+    bool is_packed;
+    bool sent_md5;
+    uint64_t range_first;
+    uint64_t range_total;
+    checksum announced;
+    buffer reply_etag;
+    buffer reply_region;
+    buffer reply_mark;
+    buffer document;
+    buffer scratch;
+    tw_error fault; /* why we hung up on the reply, or TW_OK */
+    char problem[CURL_ERROR_SIZE];
+} s3_call;
+
+/* Empties the request. Start a call as {.client = c}. */
+void call_reset(s3_call *c, size_t number);
+
+/* Makes it a batch of the items in `body`. */
+void call_as_batch(s3_call *c);
+void call_through_window(s3_call *c, s3_windowed *windowed, uint64_t offset, uint64_t size);
+
+/* Forgets what has arrived. */
+void call_rewind(s3_call *c);
+
+/* Makes `handle` ready for an attempt. */
+tw_status call_begin(s3_call *c, s3_target *t, tw_error *error);
+
+/* The reply, without the white space that kept its connection alive. */
+static inline slice call_document(s3_call *c)
+{
+    const char *text = buffer_text(&c->document);
+    return slice_of(text + strspn(text, " \t\r\n"));
+}
+
+/* The bytes that the attempt has moved, either way. */
+uint64_t call_progress(const s3_call *c);
+
+/* verdict.c. Sets the outcome's status, also on success. */
+verdict call_judge(s3_call *c, const s3_target *t, CURLcode result, tw_error *outcome);
+
+/* Whether a reply's headers promise the bytes that were asked for. If not, it may set `fault`. */
+bool call_accept(s3_call *c);
+
+void call_close(s3_call *c);

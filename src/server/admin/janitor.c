@@ -1,0 +1,148 @@
+#include "server/admin/janitor.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "server/http/steps.h"
+#include "server/ops/uploads.h"
+#include "store/local/reserve.h"
+#include "store/shared/collect.h"
+#include "store/shared/dump.h"
+
+#define POLL_NS (50 * NS_PER_MS)
+#define SWEEP_NS (2 * NS_PER_S)
+#define EXPIRE_MAX_NS (600 * NS_PER_S)
+
+/* A compaction reads the whole catalog and copies what lives, so it waits until this share of the
+ * store has died, and copies only segments that have lost as much. */
+#define DEAD_PERCENT 20
+#define DEAD_MIN_BYTES (64 * MIB)
+/* What other processes delete, or a crash leaves, is not counted. These runs find it. */
+#define FIRST_RUN_NS (600 * NS_PER_S)
+#define RUN_EVERY_NS (86400 * NS_PER_S)
+/* After a run, as many times its length go by before the next. */
+#define REST_FACTOR 3
+/* After one that failed, or had to leave segments to their readers and writers. */
+#define RETRY_MIN_NS (5 * NS_PER_S)
+/* In a shared store, how often in each grace a node looks whether a turn has come. */
+#define TURN_LOOKS 4
+
+typedef struct janitor {
+    server *server;
+    int64_t sweep_at_ns;
+    int64_t expire_at_ns;
+    int64_t rested_at_ns;
+    int64_t due_at_ns;
+    int64_t retry_ns;
+} janitor;
+
+static uint64_t stored_bytes(tw_store *store)
+{
+    buffer ids = {0};
+    uint64_t bytes = 0;
+    store_segment_files(store, &ids, NULL);
+    for (size_t i = 0; i < BUFFER_COUNT(ids, uint32_t); i++) {
+        struct stat info = {0};
+        segment_stat(store, BUFFER_ITEMS(ids, uint32_t)[i], &info, NULL);
+        bytes += (uint64_t)info.st_blocks * 512;
+    }
+    buffer_free(&ids);
+    return bytes;
+}
+
+static bool is_worthwhile(server *s)
+{
+    uint64_t dead = s->dead_bytes;
+    /* On a disk that is nearly full, whatever has died is worth it. */
+    return (dead > 0 && store_check_room(s->store, dead, NULL) != TW_OK) ||
+           (dead >= DEAD_MIN_BYTES && dead >= stored_bytes(s->store) / 100 * DEAD_PERCENT);
+}
+
+static tw_status compact(server *s, compact_result *result, tw_error *error)
+{
+    spool_seal(&s->spool);
+    s->seal_wanted = true;
+    pool_wake(&s->committer);
+    while (s->seal_wanted) {
+        sleep_ns(NS_PER_MS);
+    }
+    s->dead_bytes = 0;
+    s->compaction.bytes = 0;
+    tw_status status = store_compact(s->store, DEAD_PERCENT, &s->compaction, result, error);
+    s->totals.freed_bytes += result->freed_bytes;
+    s->totals.compactions++;
+    return status;
+}
+
+static void report(const server *s, tw_status status, const char *work, tw_error *error)
+{
+    if (status != TW_OK && status != TW_CANCELLED) {
+        error_prefix(error, "%s", work);
+        s->options.report(error->message);
+    }
+}
+
+static void tend_local(janitor *j)
+{
+    reserve_fill(j->server->store->folder);
+    int64_t start_ns = monotonic_ns();
+    if (start_ns < j->rested_at_ns || (start_ns < j->due_at_ns && !is_worthwhile(j->server))) {
+        return;
+    }
+    tw_error error;
+    compact_result result = {0};
+    tw_status status = compact(j->server, &result, &error);
+    report(j->server, status, "compaction", &error);
+    int64_t now_ns = monotonic_ns();
+    /* A reader may hold its segments for days, so the tries get further apart. */
+    bool unfinished = status != TW_OK || result.segments_in_use + result.segments_without_room > 0;
+    j->retry_ns = unfinished ? MIN(MAX(2 * j->retry_ns, RETRY_MIN_NS), RUN_EVERY_NS) : 0;
+    j->rested_at_ns = now_ns + REST_FACTOR * (now_ns - start_ns);
+    j->due_at_ns = now_ns + (unfinished ? j->retry_ns : RUN_EVERY_NS);
+}
+
+/* What has died on other nodes is not counted here, so the nodes take turns by the clock. */
+static void tend_shared(janitor *j)
+{
+    server *s = j->server;
+    tw_error error;
+    int64_t now_ns = monotonic_ns();
+    if (now_ns < j->rested_at_ns) {
+        return;
+    }
+    tw_status status = snapshot_if_due(s->store, &s->compaction, &error);
+    report(s, status, "making a snapshot", &error);
+    if (status == TW_OK && now_ns >= j->due_at_ns) {
+        bool taken = false;
+        status = collect_take_turn(s->store, &taken, &error);
+        status = taken ? compact(s, &(compact_result){0}, &error) : status;
+        report(s, status, "compaction", &error);
+        j->due_at_ns = monotonic_ns() + s->store->shared->grace_s * NS_PER_S / TURN_LOOKS;
+    }
+    j->rested_at_ns = status == TW_OK ? 0 : monotonic_ns() + RETRY_MIN_NS;
+}
+
+void *janitor_work(void *argument)
+{
+    server *s = argument;
+    const shared *sh = s->store->shared;
+    janitor j = {s, .due_at_ns =
+                        monotonic_ns() + (sh ? sh->grace_s * NS_PER_S / TURN_LOOKS : FIRST_RUN_NS)};
+    int64_t expire_ns = MIN((int64_t)s->options.upload_expiry_s * NS_PER_S / 2, EXPIRE_MAX_NS);
+    for (; !s->compaction.cancelled; sleep_ns(POLL_NS)) {
+        int64_t now_ns = monotonic_ns();
+        if (now_ns < j.sweep_at_ns) {
+            continue;
+        }
+        j.sweep_at_ns = now_ns + SWEEP_NS;
+        segment_files_sweep(&s->files);
+        if (s->store->writable && now_ns >= j.expire_at_ns) {
+            tw_error error;
+            report(s, uploads_expire(s, &error), "removing abandoned uploads", &error);
+            j.expire_at_ns = now_ns + expire_ns;
+        }
+        if (s->store->writable) {
+            (sh ? tend_shared : tend_local)(&j);
+        }
+    }
+    return NULL;
+}

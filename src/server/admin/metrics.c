@@ -1,0 +1,144 @@
+#include "server/admin/metrics.h"
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "server/http/reply.h"
+#include "server/ops/operations.h"
+#include "server/routes.h"
+#include "store/shared/shared.h"
+
+#include <inttypes.h>
+
+static const int64_t duration_bounds_us[METRICS_DURATIONS] = {
+    100, 300, 1000, 3000, 10000, 30000, 100000, 300000, 1000000, 3000000, 10000000, 60000000};
+
+void metrics_record(metrics *m, const operation *o, const outcome *result)
+{
+    size_t index = o ? (size_t)(o - operations) : operation_count;
+    size_t bound = 0;
+    while (bound < METRICS_DURATIONS &&
+           result->duration_ns > duration_bounds_us[bound] * NS_PER_US) {
+        bound++;
+    }
+    metrics_add(&m->operations[index].by_class[result->status / 100], 1);
+    metrics_add(&m->operations[index].by_duration[bound], 1);
+    metrics_add(&m->operations[index].duration_ns, (uint64_t)result->duration_ns);
+    metrics_add(&m->sent_bytes, result->sent_bytes);
+}
+
+/* Adds up the counter that the first loop has at `first`. */
+static uint64_t sum_of(const server *s, const counter *first)
+{
+    uint64_t sum = 0;
+    for (unsigned i = 0; i < s->options.threads; i++) {
+        sum += *(const counter *)((const char *)first + i * sizeof(loop));
+    }
+    return sum;
+}
+
+static const char *name_of(size_t index)
+{
+    return index < operation_count ? operations[index].name : "Unknown";
+}
+
+static void add_family(buffer *out, const char *name, const char *type, const char *help)
+{
+    buffer_printf(out, "# HELP tensorwell_%s %s\n# TYPE tensorwell_%s %s\n", name, help, name,
+                  type);
+}
+
+static void add_value(buffer *out, const char *name, const char *help, uint64_t value)
+{
+    add_family(out, name, strstr(name, "_total") ? "counter" : "gauge", help);
+    buffer_printf(out, "tensorwell_%s %" PRIu64 "\n", name, value);
+}
+
+static void add_requests(const server *s, buffer *out)
+{
+    static const char *const classes[] = {"cut_off", "1xx", "2xx", "3xx", "4xx", "5xx"};
+    add_family(out, "requests_total", "counter", "Requests that have ended.");
+    for (size_t i = 0; i <= operation_count; i++) {
+        for (size_t c = 0; c < COUNT_OF(classes); c++) {
+            uint64_t count = sum_of(s, &s->loops->metrics.operations[i].by_class[c]);
+            if (count > 0) {
+                buffer_printf(
+                    out, "tensorwell_requests_total{operation=\"%s\",status=\"%s\"} %" PRIu64 "\n",
+                    name_of(i), classes[c], count);
+            }
+        }
+    }
+}
+
+static void add_durations(const server *s, size_t index, buffer *out)
+{
+    const char *prefix = "tensorwell_request_duration_seconds";
+    const char *name = name_of(index);
+    uint64_t total_ns = sum_of(s, &s->loops->metrics.operations[index].duration_ns);
+    uint64_t count = 0;
+    for (size_t b = 0; total_ns > 0 && b <= METRICS_DURATIONS; b++) {
+        count += sum_of(s, &s->loops->metrics.operations[index].by_duration[b]);
+        buffer_printf(out, "%s_bucket{operation=\"%s\",le=\"", prefix, name);
+        if (b < METRICS_DURATIONS) {
+            buffer_printf(out, "%g\"} %" PRIu64 "\n", (double)duration_bounds_us[b] / 1e6, count);
+        } else {
+            buffer_printf(out, "+Inf\"} %" PRIu64 "\n", count);
+            buffer_printf(out, "%s_sum{operation=\"%s\"} %.6f\n", prefix, name,
+                          (double)total_ns / 1e9);
+            buffer_printf(out, "%s_count{operation=\"%s\"} %" PRIu64 "\n", prefix, name, count);
+        }
+    }
+}
+
+s3_code get_metrics(request *r)
+{
+    const server *s = r->server;
+    const metrics *first = &s->loops->metrics;
+    buffer *out = &r->reply.body;
+    reply_header_word(r, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+    add_requests(s, out);
+    add_family(out, "request_duration_seconds", "histogram",
+               "From the headers to the reply's end.");
+    for (size_t i = 0; i <= operation_count; i++) {
+        add_durations(s, i, out);
+    }
+    uint64_t free_bytes = 0;
+    io_space(s->store->folder_fd, &free_bytes, &(uint64_t){0});
+    add_value(out, "received_bytes_total", "Of requests' bodies.",
+              sum_of(s, &first->received_bytes));
+    add_value(out, "sent_bytes_total", "Of whole replies' bodies.", sum_of(s, &first->sent_bytes));
+    add_value(out, "cold_reads_total", "Reads that a network thread passed on rather than wait.",
+              sum_of(s, &first->waits));
+    add_value(out, "connections", "Open now.", server_connections(s));
+    add_value(out, "refused_connections_total", "Past the limit.", s->totals.refused_connections);
+    add_value(out, "buffered_bytes", "Memory that bodies take now.", s->buffered_bytes);
+    add_value(out, "commits_total", "Each makes many writes durable.", s->totals.commits);
+    if (s->movers) {
+        add_value(out, "ucx_bytes_total", "Moved by UCX, on any transport.", s->totals.rdma_bytes);
+        add_value(out, "ucx_connections", "Open now, or awaited.", s->totals.rdma_clients);
+        add_value(out, "ucx_buffers", "Of 1 MiB, that requests hold now.", s->totals.rdma_turns);
+    }
+    const shared *sh = s->store->shared;
+    if (sh) {
+        add_value(out, "lost_commits_total", "Tries at which another node was first.",
+                  s->totals.lost_commits);
+        add_value(out, "engine_requests_total", "To the shared store's engine.",
+                  sh->backend.client->counts.requests);
+        add_value(out, "cached_bytes", "Of the shared store, on this node.", *sh->cached_bytes);
+    }
+    add_value(out, "compactions_total", "That have ended.", s->totals.compactions);
+    add_value(out, "compaction_freed_bytes_total", "Of disk.", s->totals.freed_bytes);
+    add_value(out, "disk_free_bytes", "On the store's file system.", free_bytes);
+    add_value(out, "access_log_dropped_total", "Lines that could not be written.", s->log.dropped);
+    return S3_OK;
+}
+
+/* It reads the catalog, so that a server that has lost its store says so. */
+s3_code get_health(request *r)
+{
+    catalog *c = NULL;
+    CHECK(request_catalog(r, &c));
+    r->reply.status = r->server->stopping ? 503 : 200;
+    reply_header_word(r, "Content-Type", "text/plain");
+    buffer_add_text(&r->reply.body, r->server->stopping ? "stopping\n" : "ok\n");
+    return S3_OK;
+}

@@ -1,0 +1,300 @@
+#include "server/auth/auth.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "server/http/reply.h"
+
+#include <stdlib.h>
+
+#define SKEW_MAX_S (15 * 60)
+#define EXPIRES_MAX_S (7 * 24 * 3600)
+#define SCOPE_END "/s3/aws4_request"
+#define DATE_DIGITS 8
+#define SIGNED_CHUNKS "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
+
+/* What a request says of itself. */
+typedef struct claim {
+    bool presigned;
+    slice credential; /* the key's id, a '/', and the scope */
+    slice id;
+    slice signature;
+    slice expires;
+    sigv4_request signed_part;
+    buffer time; /* only if it came in another form */
+} claim;
+
+static s3_code refuse_mechanism(request *r)
+{
+    return refuse(r, S3_InvalidRequest,
+                  "The authorization mechanism you have provided is not supported. Please use "
+                  "AWS4-HMAC-SHA256. In boto3 and the AWS CLI, set signature_version to s3v4.");
+}
+
+static s3_code malformed(request *r, const claim *c, const char *cause)
+{
+    return c->presigned ? refuse(r, S3_AuthorizationQueryParametersError, "%s", cause)
+                        : refuse(r, S3_AuthorizationHeaderMalformed,
+                                 "The authorization header is malformed; %s", cause);
+}
+
+static s3_code read_header(request *r, slice text, claim *c)
+{
+    sigv4_request *part = &c->signed_part;
+    if (!text_skip(&text, SIGV4_ALGORITHM " ")) {
+        return refuse_mechanism(r);
+    }
+    while (text.size > 0) {
+        slice item = text_trim(text_cut(&text, ','));
+        if (text_skip(&item, "Credential=")) {
+            c->credential = item;
+        } else if (text_skip(&item, "SignedHeaders=")) {
+            part->signed_headers = item;
+        } else if (text_skip(&item, "Signature=")) {
+            c->signature = item;
+        }
+    }
+    part->time = request_header(r, "x-amz-date");
+    int64_t seconds = 0;
+    if (part->time.size != strlen("20260101T000000Z") &&
+        time_decode_http(part->time.data ? part->time : request_header(r, "date"), &seconds)) {
+        time_encode(&c->time, TIME_SIGNED, seconds);
+        part->time = buffer_slice(&c->time);
+    }
+    part->payload_hash = request_header(r, "x-amz-content-sha256");
+    if (!part->payload_hash.data) {
+        part->payload_hash = slice_of(SIGV4_EMPTY_HASH);
+        if (r->payload.wire_size > 0) {
+            return refuse(r, S3_InvalidRequest,
+                          "Missing required header for this request: x-amz-content-sha256");
+        }
+    }
+    return S3_OK;
+}
+
+static s3_code read_query(request *r, claim *c)
+{
+    sigv4_request *part = &c->signed_part;
+    c->presigned = true;
+    if (!slice_is(request_parameter(r, "X-Amz-Algorithm"), SIGV4_ALGORITHM)) {
+        return malformed(r, c, "X-Amz-Algorithm only supports \"" SIGV4_ALGORITHM "\"");
+    }
+    c->credential = request_parameter(r, "X-Amz-Credential");
+    c->signature = request_parameter(r, "X-Amz-Signature");
+    c->expires = request_parameter(r, "X-Amz-Expires");
+    part->signed_headers = request_parameter(r, "X-Amz-SignedHeaders");
+    part->time = request_parameter(r, "X-Amz-Date");
+    part->payload_hash = request_header(r, "x-amz-content-sha256");
+    if (!part->payload_hash.data) {
+        part->payload_hash = slice_of(SIGV4_UNSIGNED);
+    }
+    return S3_OK;
+}
+
+/* Any region will do: the server is in all of them. */
+static s3_code split_credential(request *r, claim *c)
+{
+    sigv4_request *part = &c->signed_part;
+    if (c->credential.size == 0 || c->signature.size == 0 || part->signed_headers.size == 0) {
+        return malformed(r, c, "it needs a Credential, SignedHeaders and a Signature.");
+    }
+    /* From the end, since an id may hold a '/' too. */
+    size_t at = c->credential.size;
+    for (int slashes = 0; at > 0 && slashes < 4;) {
+        slashes += c->credential.data[--at] == '/';
+    }
+    c->id = (slice){c->credential.data, at};
+    part->scope = slice_from(c->credential, at + 1);
+    size_t size = part->scope.size;
+    if (at == 0 || size >= SCOPE_MAX_BYTES || size <= DATE_DIGITS + strlen(SCOPE_END) ||
+        !slice_is(slice_from(part->scope, size - strlen(SCOPE_END)), SCOPE_END)) {
+        return malformed(r, c,
+                         "the Credential is mal-formed; expecting "
+                         "\"<YOUR-AKID>/YYYYMMDD/REGION/s3/aws4_request\".");
+    }
+    return S3_OK;
+}
+
+/* Requests that follow each other were mostly signed in the same second. */
+static bool decode_time(loop *l, slice text, int64_t *seconds)
+{
+    if (text.size != sizeof l->signed_at - 1) {
+        return false;
+    }
+    if (!slice_is(text, l->signed_at)) {
+        if (!time_decode(text, TIME_SIGNED, &l->signed_at_s)) {
+            return false;
+        }
+        memcpy(l->signed_at, text.data, text.size);
+    }
+    *seconds = l->signed_at_s;
+    return true;
+}
+
+static s3_code check_time(request *r, const claim *c)
+{
+    const sigv4_request *part = &c->signed_part;
+    int64_t now = clock_ns(CLOCK_REALTIME) / NS_PER_S;
+    int64_t then = 0;
+    if (!decode_time(r->loop, part->time, &then)) {
+        return refuse(r, S3_AccessDenied,
+                      "AWS authentication requires a valid Date or x-amz-date header");
+    }
+    if (!slice_starts_with(part->time, (slice){part->scope.data, DATE_DIGITS}) ||
+        part->scope.data[DATE_DIGITS] != '/') {
+        return malformed(r, c, "the Credential's date is not the same as X-Amz-Date.");
+    }
+    if (!c->presigned) {
+        if (llabs(now - then) <= SKEW_MAX_S) {
+            return S3_OK;
+        }
+        xml_time(&r->reply.details, "ServerTime", now * NS_PER_S);
+        return S3_RequestTimeTooSkewed;
+    }
+    uint64_t expires = 0;
+    bool negative = slice_starts_with(c->expires, slice_of("-"));
+    if (!negative && (!text_number(c->expires, &expires) || expires > EXPIRES_MAX_S)) {
+        return malformed(r, c, "X-Amz-Expires must be from 0 to 604800 seconds, which is a week");
+    }
+    if (then > now + SKEW_MAX_S) {
+        return refuse(r, S3_AccessDenied, "Request is not valid yet");
+    }
+    return expires > 0 && now < then + (int64_t)expires
+               ? S3_OK
+               : refuse(r, S3_AccessDenied, "Request has expired");
+}
+
+static bool is_signed(slice names, slice name)
+{
+    while (names.size > 0) {
+        if (slice_equal(text_cut(&names, ';'), name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Otherwise whoever holds a presigned upload could turn it into a copy, or change its access. */
+static s3_code check_signed_headers(request *r, slice names)
+{
+    slice previous = {"", 0};
+    for (slice rest = names; rest.size > 0;) {
+        slice name = text_cut(&rest, ';');
+        if (slice_compare(previous, name) >= 0) {
+            return refuse(r, S3_SignatureDoesNotMatch, "SignedHeaders must be in ascending order.");
+        }
+        previous = name;
+    }
+    slice unsigned_name = is_signed(names, slice_of("host")) ? (slice){0} : slice_of("host");
+    for (const field *f = r->headers; f < r->headers + r->sent_header_count; f++) {
+        if (slice_starts_with(f->name, slice_of("x-amz-")) &&
+            !slice_is(f->name, "x-amz-content-sha256") && !is_signed(names, f->name)) {
+            unsigned_name = f->name;
+        }
+    }
+    if (unsigned_name.data) {
+        return refuse(r, S3_AccessDenied,
+                      "There were headers present in the request which were not signed: %.*s",
+                      SLICE_ARG(unsigned_name));
+    }
+    return S3_OK;
+}
+
+/* Looks at the file once a turn, so a key that is added or removed counts at once. */
+static keyring *current_keys(loop *l)
+{
+    const server *s = l->server;
+    if ((!l->keys_checked || s->store->shared) && !keyring_is_current(l->keys, s->store)) {
+        tw_error error;
+        keyring *fresh = NULL;
+        if (keyring_open(s->store, s->options.access_key, s->options.secret_key, &fresh, &error)) {
+            error_prefix(&error, "the stored keys are refused until this is mended");
+            s->options.report(error.message);
+        }
+        if (fresh) {
+            keyring_release(l->keys);
+            l->keys = fresh;
+        }
+    }
+    l->keys_checked = true;
+    return l->keys;
+}
+
+static s3_code compare(access_key *key, const claim *c, char ours[SIGNATURE_DIGITS])
+{
+    if (!sigv4_sign(&key->signer, &c->signed_part, ours)) {
+        return S3_InternalError;
+    }
+    return signature_equal(ours, c->signature) ? S3_OK : S3_SignatureDoesNotMatch;
+}
+
+static s3_code check_signature(request *r, access_key *key, claim *c, char ours[SIGNATURE_DIGITS])
+{
+    sigv4_request *part = &c->signed_part;
+    if (!slice_is(part->scope, key->scope)) {
+        memset(key->scope, 0, sizeof key->scope);
+        if (!signer_derive(&key->signer, key->secret, part->scope)) {
+            return S3_InternalError;
+        }
+        memcpy(key->scope, part->scope.data, part->scope.size);
+    }
+    s3_code code = compare(key, c, ours);
+    if (code != S3_SignatureDoesNotMatch) {
+        return code;
+    }
+    /* Most clients send the path as they sign it. The rest sign its one proper spelling. */
+    char decoded[HEADERS_MAX_BYTES];
+    buffer proper = {0};
+    uri_encode(&proper, uri_decode(r->path, false, decoded), true);
+    part->path = buffer_slice(&proper);
+    code = compare(key, c, ours);
+    buffer_free(&proper);
+    return code;
+}
+
+static s3_code verify(request *r, claim *c)
+{
+    sigv4_request *part = &c->signed_part;
+    CHECK(split_credential(r, c));
+    r->keys = current_keys(r->loop);
+    r->keys->holders++;
+    access_key *key = keyring_find(r->keys, c->id);
+    if (!key) {
+        return S3_InvalidAccessKeyId;
+    }
+    char ours[SIGNATURE_DIGITS];
+    CHECK(check_time(r, c));
+    CHECK(check_signed_headers(r, part->signed_headers));
+    CHECK(check_signature(r, key, c, ours));
+    r->key = key;
+    if (slice_is(part->payload_hash, SIGNED_CHUNKS) ||
+        slice_is(part->payload_hash, SIGNED_CHUNKS "-TRAILER")) {
+        chunked *body = r->payload.chunked = calloc(1, sizeof *body);
+        if (!body ||
+            !chunked_expect_signatures(body, &key->signer, part->time, part->scope, ours)) {
+            return S3_SlowDown;
+        }
+    }
+    return S3_OK;
+}
+
+s3_code authenticate(request *r)
+{
+    slice header = request_header(r, "authorization");
+    bool presigned = request_parameter(r, "X-Amz-Algorithm").data ||
+                     request_parameter(r, "X-Amz-Signature").data;
+    if (header.size > 0 && presigned) {
+        return refuse(
+            r, S3_InvalidArgument,
+            "Only one auth mechanism allowed; only the X-Amz-Algorithm query parameter or "
+            "the Authorization header should be specified");
+    }
+    if (header.size == 0 && !presigned) {
+        return request_parameter(r, "AWSAccessKeyId").data ? refuse_mechanism(r) : S3_OK;
+    }
+    claim c = {.signed_part = {r->method, r->path, r->query, r->query_count, r->headers,
+                               .header_count = r->sent_header_count}};
+    s3_code code = presigned ? read_query(r, &c) : read_header(r, header, &c);
+    code = code == S3_OK ? verify(r, &c) : code;
+    buffer_free(&c.time);
+    return code;
+}

@@ -1,0 +1,196 @@
+/* CopyObject and UploadPartCopy. The bytes are read, verified and written again, as compaction
+ * relies on no two keys sharing any. An object copied onto itself only gets a new record. */
+#include "base/clock.h"
+#include "base/text.h"
+#include "server/http/reply.h"
+#include "server/ops/conditions.h"
+#include "server/ops/operations.h"
+#include "server/ops/put.h"
+#include "server/ops/uploads.h"
+#include "server/routes.h"
+
+/* Leaves the name's text in `r->items`. */
+static s3_code take_source(request *r, url *source)
+{
+    slice query = request_header(r, "x-amz-copy-source");
+    slice path = text_cut(&query, '?');
+    CHECK(check_version_id(r, text_skip(&query, "versionId=") ? query : (slice){0}));
+    buffer_clear(&r->items);
+    if (!buffer_reserve(&r->items, path.size)) {
+        return S3_SlowDown;
+    }
+    path = uri_decode(path, false, r->items.data);
+    text_skip(&path, "/");
+    source->bucket = text_cut(&path, '/');
+    source->key = path;
+    if (path.size == 0 || key_check(path, NULL) != TW_OK || !text_is_utf8(source->bucket)) {
+        return refuse(r, S3_InvalidArgument,
+                      "Copy Source must mention the source bucket and key: sourcebucket/sourcekey");
+    }
+    return S3_OK;
+}
+
+static s3_code find_source(request *r, url source, object *o)
+{
+    bool unchanged = false;
+    CHECK(find_readable(r, source, o));
+    CHECK(check_read_conditions(r, "x-amz-copy-source-", o, &unchanged));
+    return unchanged ? S3_PreconditionFailed : S3_OK;
+}
+
+static s3_code take_directive(request *r, const char *header, bool *replaces)
+{
+    slice value = request_header(r, header);
+    *replaces = text_matches(value, "REPLACE");
+    return !value.data || *replaces || text_matches(value, "COPY")
+               ? S3_OK
+               : refuse(r, S3_InvalidArgument, "%s must be COPY or REPLACE", header);
+}
+
+/* Builds `r->metadata`. It reads no row, so `source` stays valid. */
+static s3_code take_metadata(request *r, const object *source)
+{
+    bool headers = false;
+    bool tags = false;
+    CHECK(take_directive(r, "x-amz-metadata-directive", &headers));
+    CHECK(take_directive(r, "x-amz-tagging-directive", &tags));
+    CHECK(headers ? metadata_take_headers(r) : S3_OK);
+    CHECK(tags ? metadata_take_tags(r) : S3_OK);
+    /* A copy must not publish by accident what was marked private. */
+    bool acl = request_header(r, "x-amz-acl").size > 0;
+    metadata_add_some(&r->metadata, source->facts.metadata,
+                      (headers ? 0 : ENTRIES(ENTRY_HEADER)) | (tags ? 0 : ENTRIES(ENTRY_TAG)) |
+                          (acl ? 0 : ENTRIES(ENTRY_ACL)));
+    return S3_OK;
+}
+
+static void reply_result(request *r, const char *root, const object_facts *facts,
+                         const object_checksum *c)
+{
+    buffer *out = reply_document(r, root);
+    xml_etag(out, &facts->etag);
+    xml_time(out, "LastModified", facts->modified_ns);
+    xml_checksum(out, c, facts->etag.parts);
+    xml_close(out, root);
+}
+
+static s3_code commit_object(request *r)
+{
+    object_facts facts;
+    CHECK(store_payload(r, &facts));
+    reply_result(r, "CopyObjectResult", &facts, &(object_checksum){r->payload.sum.result, false});
+    return S3_OK;
+}
+
+static s3_code commit_part(request *r)
+{
+    CHECK(store_part(r));
+    object_facts facts = {clock_ns(CLOCK_REALTIME), .etag = payload_etag(&r->payload)};
+    reply_result(r, "CopyPartResult", &facts, &(object_checksum){r->payload.sum.result, false});
+    return S3_OK;
+}
+
+/* One buffer a step, so that long copies share the writers with everything else. */
+static s3_code copy_some(request *r)
+{
+    payload *p = &r->payload;
+    stream *source = &r->reply.stream;
+    size_t size = stream_round(source, MIN(p->room, source->left));
+    if (p->data.failed || r->server->aborting) {
+        return S3_SlowDown;
+    }
+    STORE(stream_read(source, &r->runner->reader, p->data.data, size, &p->data.size, &r->error));
+    if (source->left > 0) {
+        CHECK(payload_spool(r));
+        return request_then(r, ON_WRITER, copy_some);
+    }
+    CHECK(payload_finish(r));
+    return commit_one(r, r->operation->run == copy_part ? commit_part : commit_object);
+}
+
+static s3_code start_copy(request *r, const object *source, uint64_t first, uint64_t size,
+                          checksum_kind kind)
+{
+    reply_clear(&r->reply);
+    STORE(stream_add(&r->reply.stream, &r->server->files, &r->runner->reader, source, first, size,
+                     &r->error));
+    payload_begin_copy(r, size, kind);
+    return request_then(r, ON_WRITER, copy_some);
+}
+
+static s3_code copy_onto_itself(request *r)
+{
+    bucket_info bucket;
+    object o;
+    CHECK(find_bucket(r, r->name.bucket, &bucket));
+    CHECK(find_source(r, r->name, &o));
+    CHECK(check_write_conditions(r, &o));
+    CHECK(take_metadata(r, &o));
+    metadata_add_some(&r->metadata, o.facts.metadata,
+                      ENTRIES(ENTRY_CHECKSUM) | ENTRIES(ENTRY_PARTS));
+    object_checksum c = metadata_checksum(o.facts.metadata);
+    object_facts facts = {.etag = o.facts.etag};
+    CHECK(store_object(r, &bucket, o.extents, &facts));
+    reply_result(r, "CopyObjectResult", &facts, &c);
+    return S3_OK;
+}
+
+static s3_code refuse_body(request *r)
+{
+    return r->payload.decoded == 0 ? S3_OK
+                                   : refuse(r, S3_InvalidRequest, "A copy request has no body");
+}
+
+s3_code copy_object(request *r)
+{
+    url name;
+    object source;
+    bucket_info bucket;
+    buffer_clear(&r->metadata);
+    CHECK(refuse_body(r));
+    CHECK(find_bucket(r, r->name.bucket, &bucket));
+    CHECK(metadata_take_acl(r));
+    CHECK(take_source(r, &name));
+    CHECK(find_source(r, name, &source));
+    checksum_kind kind = checksum_kind_of(request_header(r, "x-amz-checksum-algorithm"), "");
+    if (slice_equal(name.bucket, r->name.bucket) && slice_equal(name.key, r->name.key) && !kind) {
+        if (!text_matches(request_header(r, "x-amz-metadata-directive"), "REPLACE") &&
+            !request_header(r, "x-amz-storage-class").data) {
+            return refuse(r, S3_InvalidRequest,
+                          "This copy request is illegal because it is trying to copy an object to "
+                          "itself without changing the object's metadata, storage class, website "
+                          "redirect location or encryption attributes.");
+        }
+        return commit_one(r, copy_onto_itself);
+    }
+    CHECK(take_metadata(r, &source));
+    kind = kind ? kind : metadata_checksum(source.facts.metadata).sum.kind;
+    return start_copy(r, &source, 0, source.size, kind);
+}
+
+s3_code copy_part(request *r)
+{
+    url name;
+    object source;
+    CHECK(refuse_body(r));
+    CHECK(take_source(r, &name));
+    CHECK(find_source(r, name, &source));
+    slice text = request_header(r, "x-amz-copy-source-range");
+    byte_range range;
+    checksum_kind kind = r->payload.sum.hasher.kind; /* the upload's */
+    if (!text.data) {
+        return start_copy(r, &source, 0, source.size, kind);
+    }
+    if (!range_decode(text, &range) || !range.has_first || !range.has_last) {
+        return refuse(
+            r, S3_InvalidArgument,
+            "The x-amz-copy-source-range value must be of the form bytes=first-last where "
+            "first and last are the zero-based offsets of the first and last bytes to "
+            "copy");
+    }
+    if (range.last >= source.size) {
+        r->reply.length = source.size;
+        return S3_InvalidRange;
+    }
+    return start_copy(r, &source, range.first, range.last - range.first + 1, kind);
+}

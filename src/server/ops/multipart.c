@@ -1,0 +1,170 @@
+/* Starting an upload, adding its parts, listing them, and giving it up. */
+#include "base/clock.h"
+#include "base/text.h"
+#include "server/http/reply.h"
+#include "server/ops/listing.h"
+#include "server/ops/operations.h"
+#include "server/ops/put.h"
+#include "server/ops/uploads.h"
+
+#include <sys/random.h>
+
+/* Only the kind and the type count: an upload has no bytes yet. */
+static s3_code take_checksum_plan(request *r, object_checksum *plan)
+{
+    slice type = request_header(r, "x-amz-checksum-type");
+    checksum_kind kind = checksum_kind_of(request_header(r, "x-amz-checksum-algorithm"), "");
+    *plan = (object_checksum){.sum.kind = kind, .composite = kind != CHECKSUM_CRC64NVME};
+    if (!type.data) {
+        return S3_OK;
+    }
+    if (kind == CHECKSUM_NONE) {
+        return refuse(r, S3_InvalidRequest,
+                      "The x-amz-checksum-type header can only be used with the "
+                      "x-amz-checksum-algorithm header.");
+    }
+    plan->composite = text_matches(type, "COMPOSITE");
+    if (plan->composite ? kind == CHECKSUM_CRC64NVME
+                        : !text_matches(type, "FULL_OBJECT") || !checksum_kinds[kind].polynomial) {
+        return refuse(r, S3_InvalidRequest,
+                      "The %.*s checksum type cannot be used with the %s checksum algorithm.",
+                      SLICE_ARG(type), checksum_kinds[kind].name);
+    }
+    return S3_OK;
+}
+
+s3_code create_upload(request *r)
+{
+    bucket_info bucket;
+    object_checksum plan;
+    CHECK(find_bucket(r, r->name.bucket, &bucket));
+    CHECK(metadata_take_all(r));
+    CHECK(take_checksum_plan(r, &plan));
+    metadata_add_checksum(&r->metadata, &plan);
+    metadata_add(&r->metadata, ENTRY_KEY, slice_of(""), r->name.key);
+
+    uint64_t unique[2] = {__builtin_bswap64((uint64_t)clock_ns(CLOCK_REALTIME))};
+    if (r->metadata.failed || getrandom(&unique[1], sizeof unique[1], 0) < 0) {
+        return S3_SlowDown;
+    }
+    char digits[UPLOAD_ID_DIGITS];
+    char key[SYSTEM_KEY_BYTES];
+    slice id = {digits, sizeof digits};
+    hex_encode(unique, sizeof unique, digits);
+    CHECK(put_system_row(r, system_key(key, "upload", &bucket, id), (slice){0}, NULL,
+                         buffer_slice(&r->metadata)));
+
+    if (plan.sum.kind != CHECKSUM_NONE) {
+        reply_header_word(r, "x-amz-checksum-algorithm", checksum_kinds[plan.sum.kind].name);
+        reply_header_word(r, "x-amz-checksum-type", checksum_type(&plan));
+    }
+    buffer *out = reply_document(r, "InitiateMultipartUploadResult");
+    xml_text(out, "Bucket", r->name.bucket);
+    xml_key(out, r->name.key);
+    xml_text(out, "UploadId", id);
+    xml_close(out, "InitiateMultipartUploadResult");
+    return S3_OK;
+}
+
+s3_code part_begin(request *r)
+{
+    object upload;
+    CHECK(take_part_number(r, &(uint64_t){0}));
+    CHECK(require_upload(r, &upload));
+    checksum_kind wanted = metadata_checksum(upload.facts.metadata).sum.kind;
+    hasher *sum = &r->payload.sum.hasher;
+    if (wanted != CHECKSUM_NONE && sum->kind != CHECKSUM_NONE && sum->kind != wanted) {
+        return refuse(
+            r, S3_InvalidRequest,
+            "Checksum Type mismatch occurred, expected checksum Type: %s, actual checksum "
+            "Type: %s",
+            checksum_kinds[wanted].name, checksum_kinds[sum->kind].name);
+    }
+    if (wanted != CHECKSUM_NONE) {
+        hasher_start(sum, wanted);
+    }
+    return S3_OK;
+}
+
+s3_code put_part(request *r)
+{
+    CHECK(store_part(r));
+    etag tag = payload_etag(&r->payload);
+    reply_header_etag(r, &tag);
+    reply_header_checksum(r, &(object_checksum){r->payload.sum.result, false}, 0);
+    return S3_OK;
+}
+
+s3_code abort_upload(request *r)
+{
+    object upload;
+    CHECK(require_upload(r, &upload));
+    r->reply.status = 204;
+    return end_upload(r, 0);
+}
+
+static s3_code add_parts(request *r, const rows *found, uint64_t most, uint64_t *last)
+{
+    buffer *out = &r->reply.body;
+    cursor c = {buffer_slice(&found->data), false};
+    for (uint64_t i = 0; i < MIN(most, (uint64_t)found->count); i++) {
+        object part;
+        STORE(rows_next(&c, &part, &r->error));
+        const char *slash = memrchr(part.key.data, '/', part.key.size);
+        text_number(slice_from(part.key, (size_t)(slash + 1 - part.key.data)), last);
+        object_checksum sum = metadata_checksum(part.facts.metadata);
+        xml_open(out, "Part");
+        xml_number(out, "PartNumber", *last);
+        xml_time(out, "LastModified", part.facts.modified_ns);
+        xml_etag(out, &part.facts.etag);
+        xml_number(out, "Size", part.size);
+        xml_checksum(out, &sum, 0);
+        xml_close(out, "Part");
+    }
+    return S3_OK;
+}
+
+s3_code list_parts(request *r)
+{
+    listing l;
+    object upload;
+    catalog *c = NULL;
+    uint64_t marker = 0;
+    slice id = request_parameter(r, "uploadId");
+    CHECK(listing_begin(r, "max-parts", &l));
+    CHECK(request_number(r, request_parameter(r, "part-number-marker"), "part-number-marker",
+                         &marker));
+    CHECK(require_upload(r, &upload));
+    CHECK(request_catalog(r, &c));
+
+    buffer *out = reply_document(r, "ListPartsResult");
+    xml_text(out, "Bucket", r->name.bucket);
+    xml_key(out, r->name.key);
+    xml_text(out, "UploadId", id);
+    xml_upload_facts(out, &upload);
+    xml_number(out, "PartNumberMarker", marker);
+    xml_number(out, "MaxParts", l.asked);
+
+    rows found = {0};
+    tw_status status = scan_parts(c, id, marker, (int64_t)l.most + 1, &found, &r->error);
+    r->items = found.data;
+    STORE(status);
+    CHECK(add_parts(r, &found, l.most, &marker));
+    xml_number(out, "NextPartNumberMarker", marker);
+    xml_flag(out, "IsTruncated", l.most > 0 && (uint64_t)found.count > l.most);
+    xml_close(out, "ListPartsResult");
+    request_charge(r, out->capacity + r->items.capacity);
+    return S3_OK;
+}
+
+void xml_upload_facts(buffer *out, const object *upload)
+{
+    object_checksum plan = metadata_checksum(upload->facts.metadata);
+    xml_owner(out, "Initiator");
+    xml_owner(out, "Owner");
+    xml_word(out, "StorageClass", "STANDARD");
+    if (plan.sum.kind != CHECKSUM_NONE) {
+        xml_word(out, "ChecksumAlgorithm", checksum_kinds[plan.sum.kind].name);
+        xml_word(out, "ChecksumType", checksum_type(&plan));
+    }
+}

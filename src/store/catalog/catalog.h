@@ -1,0 +1,114 @@
+/* One connection to the catalog, for one thread at a time. All of the store's SQL is behind it. */
+#pragma once
+
+#include "base/task.h"
+#include "store/format/object.h"
+#include "store/format/url.h"
+
+#define CATALOG_TIMEOUT_MS 60000
+#define CATALOG_NAME "catalog.db"
+#define CATALOG_VERSION 1
+
+typedef struct catalog catalog;
+
+/* Creates the file, but no tables, if `write` is set and it is missing. */
+tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_error *error);
+void catalog_close(catalog *c);
+
+/* Gives 0 for a catalog without tables, and refuses a newer version or another program's file. */
+tw_status catalog_version(catalog *c, int *version, tw_error *error);
+
+/* Makes the tables in a new transaction, which it leaves open. */
+tw_status catalog_begin_create(catalog *c, tw_error *error);
+
+tw_status catalog_begin(catalog *c, bool write, tw_error *error);
+
+/* Commits, with a sync, if `status` is TW_OK, and rolls back if not. Returns the outcome. */
+tw_status catalog_end(catalog *c, tw_status status, tw_error *error);
+
+/* Changes nothing, but makes the transaction write and sync. */
+tw_status catalog_touch(catalog *c, tw_error *error);
+
+bool catalog_in_transaction(const catalog *c);
+
+/* Checks the b-trees and their order, but not the records. */
+tw_status catalog_check(catalog *c, task *t, tw_error *error);
+
+/* How long to wait for another connection's lock. */
+void catalog_set_timeout(catalog *c, int timeout_ms);
+
+/* For a connection that commits without pause: a larger cache, and fewer, firmer checkpoints. */
+tw_status catalog_tune_for_writes(catalog *c, tw_error *error);
+
+/* A number in shared memory that changes with each commit by any process, before that commit
+ * returns. Ask within a transaction; it lasts until catalog_close. NULL on a read-only mount. */
+const _Atomic uint32_t *catalog_commit_counter(catalog *c);
+
+typedef struct bucket_info {
+    char name[BUCKET_MAX_BYTES + 1];
+    int64_t id; /* holds for one transaction */
+    int64_t created_ns;
+} bucket_info;
+
+tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
+tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
+tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
+tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error);
+
+/* Appends a bucket_info for each bucket, in name order. */
+tw_status catalog_buckets(catalog *c, buffer *buckets, tw_error *error);
+
+tw_status catalog_put(catalog *c, int64_t bucket, slice key, slice record, tw_error *error);
+
+/* With a non-empty `expected`, these change only a row that still holds that record. */
+tw_status catalog_replace(catalog *c, int64_t bucket, slice key, slice record, slice expected,
+                          tw_error *error);
+tw_status catalog_delete(catalog *c, int64_t bucket, slice key, slice expected, tw_error *error);
+
+typedef tw_status object_fn(void *context, const object *o, tw_error *error);
+
+typedef struct key_range {
+    slice first;   /* included */
+    slice end;     /* not included */
+    int64_t limit; /* on rows */
+} key_range;
+
+/* The keys that start with `prefix`, or with `exact` only that key. `end` is scratch space. */
+key_range key_range_of(slice prefix, bool exact, int64_t limit, char end[KEY_MAX_BYTES + 2]);
+
+/* Rows copied out of the catalog, with their records still encoded. Starts as zeros. */
+typedef struct rows {
+    buffer data;
+    int64_t count;
+    size_t last_at; /* where the last one starts */
+} rows;
+
+/* Replaces the contents of `found`. */
+tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error);
+
+/* Decodes and visits each. The objects point into `found`. */
+tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_error *error);
+
+/* Decodes the next one, for a cursor over `data`. */
+tw_status rows_next(cursor *from, object *o, tw_error *error);
+
+slice rows_last_key(const rows *found);
+
+/* The object holds until the next call of this or of catalog_get. */
+tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *found,
+                       tw_error *error);
+
+/* Visits the key's object, if there is one. */
+tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,
+                      tw_error *error);
+
+/* Registers the segment `*id`, or if that is 0 one whose id has never been used. */
+tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error);
+tw_status catalog_drop_segment(catalog *c, uint32_t id, tw_error *error);
+
+/* For a new catalog of a folder that may have had segments which are out of sight, as on a drive
+ * that is not mounted: new ids go on far past `last_seen`, at a random distance. */
+tw_status catalog_skip_segment_ids(catalog *c, uint32_t last_seen, tw_error *error);
+
+/* Appends each segment's id, ascending, to an array of uint32_t. */
+tw_status catalog_segments(catalog *c, buffer *ids, tw_error *error);

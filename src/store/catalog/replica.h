@@ -1,0 +1,59 @@
+/* What the catalog of a shared store has beyond a local one's. It is a copy: every node makes the
+ * same changes to its own, in the order of the log. */
+#pragma once
+
+#include "store/catalog/catalog.h"
+
+/* Stored, so the numbers cannot change. */
+typedef enum fact {
+    FACT_POSITION,       /* the last entry applied, and its nonce */
+    FACT_LOG_BYTES,      /* in all entries up to that */
+    FACT_NEXT_SEGMENT,   /* the first id that no node has reserved, less one */
+    FACT_KEYS,           /* how often the access keys have changed, and their document */
+    FACT_SNAPSHOT_AT,    /* the position when a node last took on making a snapshot */
+    FACT_SNAPSHOT_BYTES, /* and the log's bytes then */
+    FACT_UPKEEP_S,       /* when a server last took on compacting */
+} fact;
+
+/* Makes the tables, unless they are there. */
+tw_status catalog_create_shared(catalog *c, tw_error *error);
+
+/* For a connection to a copy, which a power cut may set back but not damage. `generation` is the
+ * caller's own. */
+tw_status catalog_use_as_copy(catalog *c, unsigned generation, tw_error *error);
+unsigned catalog_generation(const catalog *c);
+bool catalog_is_damaged(const catalog *c);
+
+/* One that was never set is 0, with no text. `text` may be NULL. */
+tw_status catalog_fact(catalog *c, fact which, int64_t *number, buffer *text, tw_error *error);
+tw_status catalog_set_fact(catalog *c, fact which, int64_t number, slice text, tw_error *error);
+
+/* A segment in the engine. */
+typedef struct placed {
+    uint32_t id;
+    uint32_t size;  /* 0: it was never committed, and never can be */
+    int64_t died_s; /* when compaction found that no row needs it, or 0 */
+} placed;
+
+/* Adds the row, unless the id has one. */
+tw_status catalog_place(catalog *c, uint32_t id, uint32_t size, bool *added, tw_error *error);
+tw_status catalog_bury(catalog *c, uint32_t id, int64_t now_s, tw_error *error);
+tw_status catalog_unplace(catalog *c, uint32_t id, tw_error *error);
+
+/* Appends those with ids from `first` to `last`, ascending. */
+tw_status catalog_placed(catalog *c, uint32_t first, uint32_t last, buffer *found, tw_error *error);
+
+/* From now on, changes are noted in the form that catalog_replay takes. */
+void catalog_start_recording(catalog *c);
+
+/* Gives the changes, which hold until the next start. */
+tw_status catalog_stop_recording(catalog *c, slice *changes, tw_error *error);
+
+tw_status catalog_replay(catalog *c, slice changes, tw_error *error);
+
+/* These need no transaction to be open. The copy is the CATALOG_NAME of a folder. */
+tw_status catalog_copy_to(catalog *c, const char *folder, tw_error *error);
+
+/* Replaces the contents with those of `from`, at once for all connections, unless `watcher`,
+ * another connection to `c`, shows that it is as far along already. */
+tw_status catalog_advance_to(catalog *c, catalog *watcher, catalog *from, tw_error *error);

@@ -1,0 +1,74 @@
+#include "store/format/url.h"
+
+#include "base/text.h"
+
+#include <strings.h>
+
+#define SCHEME "tw://"
+
+bool url_is_stored(const char *text)
+{
+    return strncasecmp(text, SCHEME, strlen(SCHEME)) == 0;
+}
+
+bool bucket_name_is_valid(slice name)
+{
+    bool valid = name.size > 0 && name.size <= BUCKET_MAX_BYTES;
+    for (size_t i = 0; valid && i < name.size; i++) {
+        char c = name.data[i];
+        valid = (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') ||
+                (i > 0 && (c == '.' || c == '-' || c == '_'));
+    }
+    return valid;
+}
+
+tw_status key_check(slice key, tw_error *error)
+{
+    if (key.size > KEY_MAX_BYTES) {
+        return fail(error, TW_INVALID, "the key has %zu bytes, and the limit is %d", key.size,
+                    KEY_MAX_BYTES);
+    }
+    if (!text_is_utf8(key)) {
+        return fail(error, TW_INVALID, "the name is not UTF-8, as a key must be; rename it");
+    }
+    return TW_OK;
+}
+
+tw_status url_parse(const char *text, url *parsed, tw_error *error)
+{
+    if (!url_is_stored(text)) {
+        return fail(error, TW_INVALID, "%s: expected an address like tw://bucket/key", text);
+    }
+    const char *bucket = text + strlen(SCHEME);
+    size_t size = strcspn(bucket, "/");
+    if (!bucket_name_is_valid((slice){bucket, size})) {
+        return fail(error, TW_INVALID,
+                    "%s: a bucket's name has 1 to %d lower-case letters, digits, '.', '-' or '_', "
+                    "and starts with a letter or digit",
+                    text, BUCKET_MAX_BYTES);
+    }
+    *parsed = (url){{bucket, size}, slice_of(bucket + size + (bucket[size] == '/'))};
+    tw_status status = key_check(parsed->key, error);
+    if (status != TW_OK) {
+        error_prefix(error, "%s", text);
+    }
+    return status;
+}
+
+tw_status url_parse_object(const char *text, url *parsed, tw_error *error)
+{
+    TRY(url_parse(text, parsed, error));
+    if (parsed->key.size == 0) {
+        return fail(error, TW_INVALID, "%s: this names a bucket; add a key", text);
+    }
+    return TW_OK;
+}
+
+slice key_as_folder(slice key, char folder[KEY_MAX_BYTES + 1])
+{
+    memcpy(folder, key.data, key.size);
+    if (key.size > 0 && key.data[key.size - 1] != '/') {
+        folder[key.size++] = '/';
+    }
+    return (slice){folder, key.size};
+}

@@ -1,0 +1,39 @@
+#include "store/local/permissions.h"
+
+#include "base/io.h"
+#include "store/local/reserve.h"
+#include "store/locks.h"
+
+#include <unistd.h>
+
+/* A failure shows when another user is refused, and must not stop this one. */
+void store_grant_group(const tw_store *store, const char *path)
+{
+    struct stat folder;
+    struct stat own;
+    int fd = -1;
+    /* In a sticky folder, such as /tmp, users may not replace each other's files. Another user may
+     * have left a link to one of our files that is not the store's. */
+    if (!store->shared && io_stat(store->folder_fd, &folder) == 0 &&
+        (folder.st_mode & (S_IWGRP | S_ISVTX)) == S_IWGRP &&
+        io_open(store->folder_fd, path, O_PATH | O_NOFOLLOW, &fd) == 0 && io_stat(fd, &own) == 0 &&
+        own.st_uid == geteuid() &&
+        (S_ISDIR(own.st_mode) || (S_ISREG(own.st_mode) && own.st_nlink == 1))) {
+        mode_t wanted = S_ISDIR(own.st_mode) ? S_IRWXG : S_IRGRP | S_IWGRP;
+        if (own.st_gid != folder.st_gid || (own.st_mode & wanted) != wanted) {
+            io_set_group(fd, folder.st_gid, (own.st_mode & ALLPERMS) | wanted);
+        }
+    }
+    io_close(&fd);
+}
+
+void store_grant_group_common(const tw_store *store)
+{
+    static const char *const names[] = {
+        LOCKS_NAME,   RESERVE_NAME,        SEGMENTS_NAME,
+        CATALOG_NAME, CATALOG_NAME "-wal", CATALOG_NAME "-shm",
+    };
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        store_grant_group(store, names[i]);
+    }
+}

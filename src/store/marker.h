@@ -1,7 +1,0 @@
-/* The object that makes a prefix a shared store, and says which one. */
-#pragma once
-
-#include "store/shared.h"
-
-/* Sets `id` and `grace_s`. With `write` it also probes that the engine can keep a log. */
-tw_status marker_open(shared *sh, bool create, bool write, tw_error *error);

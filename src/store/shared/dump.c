@@ -1,0 +1,262 @@
+#include "store/shared/dump.h"
+
+#include "base/clock.h"
+#include "base/crc32c.h"
+#include "base/interrupt.h"
+#include "base/io.h"
+#include "store/locks.h"
+#include "store/read/list.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Either takes a new node about a second to replay. */
+#define DUE_ENTRIES 1000
+#define DUE_BYTES (16 * MIB)
+
+/* A large catalog waits for the log to reach this share of its size, so that snapshots cost a
+ * bounded multiple of the log. An entry's request counts as so many bytes. */
+#define DUE_DIVISOR 4
+#define ENTRY_COST_BYTES (DUE_BYTES / DUE_ENTRIES)
+
+#define RANGE_BYTES (8 * MIB)
+#define RANGES_AT_ONCE 8
+
+static void name_snapshot(int64_t position, uint32_t crc, char name[BACKEND_NAME_BYTES])
+{
+    snprintf(name, BACKEND_NAME_BYTES, SNAPSHOT_FOLDER "%020" PRId64 "-%08" PRIx32, position, crc);
+}
+
+int64_t snapshot_position(const char *name)
+{
+    char *end = NULL;
+    char expected[BACKEND_NAME_BYTES];
+    int64_t position = strtoll(name + strlen(SNAPSHOT_FOLDER), &end, 10);
+    name_snapshot(position, *end ? (uint32_t)strtoul(end + 1, NULL, 16) : 0, expected);
+    return strcmp(name, expected) == 0 ? position : 0;
+}
+
+/* Where a copy lies for the moment. A lock gives it to one thread, and the next clears what a kill
+ * has left. */
+typedef struct workshop {
+    int locks_fd;
+    char folder[PATH_MAX + 16];
+    char file[PATH_MAX + 32];
+} workshop;
+
+static void clear_workshop(const workshop *w)
+{
+    char journal[sizeof w->file + 16];
+    snprintf(journal, sizeof journal, "%s-journal", w->file);
+    unlink(journal);
+    unlink(w->file);
+}
+
+/* The holder may be waiting out an outage. */
+static tw_status wait_for_turn(int locks_fd, uint64_t byte, tw_error *error)
+{
+    for (bool taken = false;;) {
+        TRY(lock_try_exclusive(locks_fd, byte, &taken, error));
+        if (taken) {
+            return TW_OK;
+        }
+        TRY(interrupt_pause(10 * NS_PER_MS, error));
+    }
+}
+
+static tw_status enter_workshop(const tw_store *store, workshop *w, bool making, tw_error *error)
+{
+    snprintf(w->folder, sizeof w->folder, "%s/%s", store->folder, making ? "outgoing" : "incoming");
+    snprintf(w->file, sizeof w->file, "%s/" CATALOG_NAME, w->folder);
+    TRY(locks_open(store->folder_fd, true, &w->locks_fd, error));
+    tw_status status = wait_for_turn(w->locks_fd, making ? LOCK_SNAPSHOT : LOCK_RESTORE, error);
+    if (status == TW_OK) {
+        clear_workshop(w);
+        mkdir(w->folder, S_IRWXU);
+    } else {
+        io_close(&w->locks_fd);
+    }
+    return status;
+}
+
+static void leave_workshop(workshop *w)
+{
+    clear_workshop(w);
+    io_close(&w->locks_fd);
+}
+
+/* ---- Making one ---- */
+
+typedef struct claim {
+    const tw_store *store;
+    int64_t position;
+    int64_t bytes;
+    bool due;
+} claim;
+
+static tw_status weigh(claim *wanted, catalog *c, tw_error *error)
+{
+    int64_t last_position = 0;
+    int64_t last_bytes = 0;
+    struct stat info = {0};
+    TRY(catalog_fact(c, FACT_POSITION, &wanted->position, NULL, error));
+    TRY(catalog_fact(c, FACT_LOG_BYTES, &wanted->bytes, NULL, error));
+    TRY(catalog_fact(c, FACT_SNAPSHOT_AT, &last_position, NULL, error));
+    TRY(catalog_fact(c, FACT_SNAPSHOT_BYTES, &last_bytes, NULL, error));
+    fstatat(wanted->store->folder_fd, CATALOG_NAME, &info, 0);
+    uint64_t cost = (uint64_t)(wanted->bytes - last_bytes) +
+                    (uint64_t)(wanted->position - last_position) * ENTRY_COST_BYTES;
+    wanted->due = cost >= MAX(DUE_BYTES, (uint64_t)info.st_size / DUE_DIVISOR);
+    return TW_OK;
+}
+
+static tw_status take_on(void *context, catalog *c, tw_error *error)
+{
+    claim *wanted = context;
+    TRY(weigh(wanted, c, error));
+    TRY(wanted->due ? catalog_set_fact(c, FACT_SNAPSHOT_AT, wanted->position, (slice){0}, error)
+                    : TW_OK);
+    return wanted->due ? catalog_set_fact(c, FACT_SNAPSHOT_BYTES, wanted->bytes, (slice){0}, error)
+                       : TW_OK;
+}
+
+static tw_status upload_copy(tw_store *store, const workshop *w, tw_error *error)
+{
+    catalog *c = NULL;
+    int64_t position = 0;
+    tw_status status = catalog_open(w->folder, false, &c, error);
+    status = status == TW_OK ? catalog_fact(c, FACT_POSITION, &position, NULL, error) : status;
+    catalog_close(c);
+    TRY(status);
+    int fd = -1;
+    struct stat info = {0};
+    void *bytes = NULL;
+    int code = io_open(AT_FDCWD, w->file, O_RDONLY, &fd);
+    code = code ? code : io_stat(fd, &info);
+    size_t size = (size_t)info.st_size;
+    code = code ? code : io_map(fd, 0, size, &bytes);
+    io_close(&fd);
+    if (code != 0) {
+        return fail_errno(error, code, "cannot read %s", w->file);
+    }
+    char name[BACKEND_NAME_BYTES];
+    name_snapshot(position, crc32c(bytes, size), name);
+    status = position > 0 ? backend_put(&store->shared->backend, name, (slice){bytes, size}, error)
+                          : TW_OK;
+    io_unmap(bytes, size);
+    return status;
+}
+
+static tw_status pass_page(void *context, page *p, tw_error *error)
+{
+    return task_check(context, error);
+}
+
+tw_status snapshot_if_due(tw_store *store, task *t, tw_error *error)
+{
+    claim wanted = {store};
+    catalog *c = NULL;
+    TRY(store_begin(store, false, &c, error));
+    TRY(store_end(store, c, weigh(&wanted, c, error), error));
+    TRY(wanted.due ? store_change(store, take_on, &wanted, error) : TW_OK);
+    if (!wanted.due) {
+        return TW_OK;
+    }
+    /* Damage to this node's copy must not reach the others. */
+    TRY(list_all_pages(store, pass_page, t, error));
+    workshop w;
+    TRY(enter_workshop(store, &w, true, error));
+    c = NULL;
+    tw_status status = store_connect(store, &c, error);
+    status = status == TW_OK ? catalog_copy_to(c, w.folder, error) : status;
+    catalog_close(c);
+    status = status == TW_OK ? upload_copy(store, &w, error) : status;
+    leave_workshop(&w);
+    return status;
+}
+
+/* ---- Restoring one ---- */
+
+static tw_status download(backend *b, const backend_object *o, int fd, bool *sound, tw_error *error)
+{
+    backend_read ranges[RANGES_AT_ONCE] = {0};
+    uint32_t state = CRC32C_START;
+    tw_status status = TW_OK;
+    for (uint64_t at = 0; status == TW_OK && at < o->size;) {
+        size_t count = 0;
+        for (; count < RANGES_AT_ONCE && at < o->size; count++, at += RANGE_BYTES) {
+            memcpy(ranges[count].name, o->name, sizeof o->name);
+            ranges[count].first = at;
+            ranges[count].size = MIN(RANGE_BYTES, o->size - at);
+        }
+        status = backend_get(b, ranges, count, error);
+        for (const backend_read *r = ranges; status == TW_OK && r < ranges + count; r++) {
+            state = crc32c_feed(state, r->data.data, r->data.size);
+            int code = io_write(fd, r->data.data, r->data.size, r->first);
+            status = code ? fail_errno(error, code, "cannot write a snapshot to the cache") : TW_OK;
+        }
+    }
+    for (size_t i = 0; i < RANGES_AT_ONCE; i++) {
+        buffer_free(&ranges[i].data);
+    }
+    char name[BACKEND_NAME_BYTES];
+    name_snapshot(snapshot_position(o->name), ~state, name);
+    *sound = strcmp(name, o->name) == 0;
+    return status;
+}
+
+/* Sets `*done` unless the snapshot is damaged or gone. */
+static tw_status install(tw_store *store, const workshop *w, const backend_object *o, bool *done,
+                         tw_error *error)
+{
+    catalog *connections[3] = {NULL};
+    int64_t position = 0;
+    int fd = -1;
+    tw_status status = store_connect(store, &connections[0], error);
+    status = status ? status : store_connect(store, &connections[1], error);
+    status = status ? status : catalog_fact(connections[1], FACT_POSITION, &position, NULL, error);
+    *done = position >= snapshot_position(o->name); /* another process has been quicker */
+    if (status == TW_OK && !*done) {
+        int code = io_open(AT_FDCWD, w->file, O_WRONLY | O_CREAT | O_TRUNC, &fd);
+        status = code ? fail_errno(error, code, "cannot create %s", w->file)
+                      : download(&store->shared->backend, o, fd, done, error);
+        io_close(&fd);
+        if (status == TW_OK && *done) {
+            status = catalog_open(w->folder, false, &connections[2], error);
+        }
+    }
+    if (connections[2]) {
+        status = catalog_advance_to(connections[0], connections[1], connections[2], error);
+    }
+    for (size_t i = 0; i < COUNT_OF(connections); i++) {
+        catalog_close(connections[i]);
+    }
+    return status;
+}
+
+tw_status snapshot_restore(tw_store *store, int64_t position, tw_error *error)
+{
+    workshop w;
+    TRY(enter_workshop(store, &w, false, error));
+    buffer found = {0};
+    bool done = false;
+    tw_status status = backend_list(&store->shared->backend, SNAPSHOT_FOLDER, 0, &found, error);
+    for (size_t i = BUFFER_COUNT(found, backend_object); status == TW_OK && !done && i-- > 0;) {
+        const backend_object *o = &BUFFER_ITEMS(found, backend_object)[i];
+        status =
+            snapshot_position(o->name) > position ? install(store, &w, o, &done, error) : TW_OK;
+    }
+    buffer_free(&found);
+    leave_workshop(&w);
+    if (status == TW_OK && !done) {
+        return fail(error, TW_IO,
+                    "%s: the log does not go on from entry %" PRId64
+                    ", and no sound snapshot lies past that; something else has deleted or changed "
+                    "objects there",
+                    store->name, position);
+    }
+    return status;
+}

@@ -1,0 +1,373 @@
+#include "store/shared/log.h"
+
+#include "base/clock.h"
+#include "base/crc32c.h"
+#include "store/shared/dump.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define ENTRY_MAGIC "TWLOG\r\n"
+#define ENTRY_MAX_BYTES GIB
+#define NONCE_BYTES 16
+#define WINDOW_MAX 64
+#define ROUNDING_S 2 /* dates are in whole seconds */
+#define CONFLICT_PAUSE_NS (20 * NS_PER_MS)
+
+typedef struct entry_header {
+    char magic[8];
+    uint32_t version;
+    uint32_t crc; /* of all that follows */
+    int64_t position;
+    uint8_t store[SHARED_ID_BYTES];
+    uint8_t nonce[NONCE_BYTES];
+} entry_header;
+
+_Static_assert(sizeof(entry_header) == 56, "the stored size");
+
+/* The last entry that a catalog has applied. */
+typedef struct place {
+    int64_t position;
+    uint8_t nonce[NONCE_BYTES];
+} place;
+
+void log_name(int64_t position, char name[BACKEND_NAME_BYTES])
+{
+    snprintf(name, BACKEND_NAME_BYTES, LOG_FOLDER "%020" PRId64, position);
+}
+
+static uint32_t entry_crc(slice entry)
+{
+    slice covered = slice_from(entry, offsetof(entry_header, position));
+    return crc32c(covered.data, covered.size);
+}
+
+static tw_status parse_entry(const shared *sh, const backend_read *r, int64_t position,
+                             entry_header *header, tw_error *error)
+{
+    cursor from = {buffer_slice(&r->data), false};
+    cursor_copy(&from, header, sizeof *header);
+    bool is_entry = memcmp(header->magic, ENTRY_MAGIC, sizeof header->magic) == 0;
+    if (is_entry && header->version > SHARED_VERSION) {
+        return fail(error, TW_UNSUPPORTED,
+                    "%s/%s: a newer Tensorwell wrote this (format version %" PRIu32
+                    "; this one reads up to %d); upgrade Tensorwell",
+                    sh->backend.address, r->name, header->version, SHARED_VERSION);
+    }
+    /* Not TW_CORRUPT, which would blame this node's catalog. */
+    if (!is_entry || header->crc != entry_crc(buffer_slice(&r->data)) ||
+        header->position != position || memcmp(header->store, sh->id, sizeof sh->id) != 0) {
+        return fail(error, TW_IO, "%s/%s is damaged, or belongs to another store",
+                    sh->backend.address, r->name);
+    }
+    return TW_OK;
+}
+
+static tw_status read_place(catalog *c, place *at, tw_error *error)
+{
+    buffer nonce = {0};
+    tw_status status = catalog_fact(c, FACT_POSITION, &at->position, &nonce, error);
+    cursor_copy(&(cursor){buffer_slice(&nonce), false}, at->nonce, sizeof at->nonce);
+    buffer_free(&nonce);
+    return status;
+}
+
+static tw_status move_place(catalog *c, const entry_header *header, size_t size, tw_error *error)
+{
+    int64_t bytes = 0;
+    TRY(catalog_fact(c, FACT_LOG_BYTES, &bytes, NULL, error));
+    TRY(catalog_set_fact(c, FACT_LOG_BYTES, bytes + (int64_t)size, (slice){0}, error));
+    return catalog_set_fact(c, FACT_POSITION, header->position,
+                            (slice){(const char *)header->nonce, sizeof header->nonce}, error);
+}
+
+static void note_head(shared *sh, int64_t position, int64_t date_s)
+{
+    pthread_mutex_lock(&sh->mutex);
+    if (position >= sh->head) {
+        sh->head = position;
+        sh->head_s = date_s;
+    }
+    pthread_mutex_unlock(&sh->mutex);
+}
+
+/* Whether the entries after `at` had not been deleted by the time of a reply with this date. */
+static tw_status check_anchor(shared *sh, const place *at, int64_t date_s, bool *anchored,
+                              tw_error *error)
+{
+    pthread_mutex_lock(&sh->mutex);
+    *anchored = date_s && sh->head_s && at->position >= sh->head &&
+                2 * (date_s - sh->head_s + ROUNDING_S) <= sh->grace_s;
+    pthread_mutex_unlock(&sh->mutex);
+    if (*anchored) {
+        return TW_OK;
+    }
+    backend_read r = {.size = sizeof(entry_header)};
+    log_name(at->position, r.name);
+    /* Nothing is deleted before there is a snapshot. */
+    tw_status status = at->position > 0
+                           ? backend_get(&sh->backend, &r, 1, error)
+                           : backend_list(&sh->backend, SNAPSHOT_FOLDER, 1, &r.data, error);
+    *anchored = at->position == 0 ? r.data.size == 0
+                                  : r.data.size == sizeof(entry_header) &&
+                                        memcmp(r.data.data + offsetof(entry_header, nonce),
+                                               at->nonce, NONCE_BYTES) == 0;
+    buffer_free(&r.data);
+    return status;
+}
+
+/* ---- Catching up ---- */
+
+typedef struct window {
+    place after;
+    unsigned generation;
+    backend_read entries[WINDOW_MAX];
+    size_t size;
+    size_t found; /* from the first on */
+} window;
+
+static tw_status read_keys(shared *sh, catalog *c, tw_error *error)
+{
+    int64_t version = 0;
+    TRY(catalog_fact(c, FACT_KEYS, &version, NULL, error));
+    pthread_mutex_lock(&sh->mutex);
+    tw_status status = TW_OK;
+    if (version > sh->keys_version) {
+        status = catalog_fact(c, FACT_KEYS, &version, &sh->keys, error);
+        sh->keys_version = status == TW_OK ? version : 0;
+    }
+    pthread_mutex_unlock(&sh->mutex);
+    return status;
+}
+
+static tw_status start_window(tw_store *store, window *w, tw_error *error)
+{
+    catalog *c = NULL;
+    TRY(shared_attach(store, error));
+    TRY(store_begin_unsynced(store, false, &c, error));
+    w->generation = catalog_generation(c);
+    tw_status status = read_place(c, &w->after, error);
+    return store_end(store, c, status == TW_OK ? read_keys(store->shared, c, error) : status,
+                     error);
+}
+
+static tw_status apply_entries(shared *sh, catalog *c, const window *w, tw_error *error)
+{
+    place at;
+    TRY(read_place(c, &at, error));
+    /* Another process that shares the folder may have applied some, or wiped it. */
+    for (int64_t i = at.position - w->after.position; i >= 0 && (size_t)i < w->found; i++) {
+        const backend_read *r = &w->entries[i];
+        entry_header header;
+        TRY(parse_entry(sh, r, w->after.position + i + 1, &header, error));
+        tw_status status =
+            catalog_replay(c, slice_from(buffer_slice(&r->data), sizeof header), error);
+        if (status != TW_OK) {
+            error_prefix(error, "%s/%s", sh->backend.address, r->name);
+            return status;
+        }
+        TRY(move_place(c, &header, r->data.size, error));
+    }
+    return read_keys(sh, c, error);
+}
+
+/* Sets `*done` once it has reached the log's end. */
+static tw_status run_window(tw_store *store, window *w, bool *done, tw_error *error)
+{
+    shared *sh = store->shared;
+    TRY(start_window(store, w, error));
+    for (size_t i = 0; i < w->size; i++) {
+        log_name(w->after.position + (int64_t)i + 1, w->entries[i].name);
+    }
+    TRY(backend_get(&sh->backend, w->entries, w->size, error));
+    int64_t latest_s = 0;
+    w->found = w->size;
+    for (size_t i = w->size; i-- > 0;) {
+        w->found = w->entries[i].found ? w->found : i;
+        latest_s = MAX(latest_s, w->entries[i].date_s);
+    }
+    bool anchored = false;
+    TRY(check_anchor(sh, &w->after, latest_s, &anchored, error));
+    if (!anchored) {
+        return snapshot_restore(store, w->after.position, error);
+    }
+    if (w->found > 0) {
+        catalog *c = NULL;
+        TRY(store_begin_unsynced(store, true, &c, error));
+        TRY(store_end(store, c, apply_entries(sh, c, w, error), error));
+    }
+    *done = w->found < w->size && w->generation == sh->generation;
+    if (*done) {
+        sh->synced_generation = w->generation;
+        note_head(sh, w->after.position + (int64_t)w->found, w->entries[w->found].date_s);
+    }
+    w->size = MIN(2 * w->size, WINDOW_MAX);
+    return TW_OK;
+}
+
+static tw_status catch_up(tw_store *store, size_t expected, tw_error *error)
+{
+    window w = {.size = expected + 1};
+    tw_status status = TW_OK;
+    for (bool done = false, forgiven = false; status == TW_OK && !done;) {
+        status = run_window(store, &w, &done, error);
+        /* A damaged catalog has been thrown away by now. */
+        if (status == TW_CORRUPT && !forgiven) {
+            forgiven = true;
+            status = TW_OK;
+        }
+    }
+    for (size_t i = 0; i < WINDOW_MAX; i++) {
+        buffer_free(&w.entries[i].data);
+    }
+    return status;
+}
+
+bool log_is_synced(const shared *sh, int64_t since_ns)
+{
+    return sh->synced_ns >= since_ns && sh->synced_generation == sh->generation;
+}
+
+static tw_status sync_expecting(tw_store *store, int64_t since_ns, size_t expected, tw_error *error)
+{
+    shared *sh = store->shared;
+    int64_t asked_ns = since_ns > LOG_ANY_TIME ? since_ns : monotonic_ns();
+    pthread_mutex_lock(&sh->sync_mutex);
+    /* Those who waited through a failure share it, or each would wait as long again. */
+    tw_status status = log_is_synced(sh, since_ns) ? TW_OK
+                       : sh->failed_ns >= asked_ns ? sh->failure.status
+                                                   : TW_WOULD_WAIT;
+    if (status == TW_WOULD_WAIT) {
+        int64_t start_ns = monotonic_ns();
+        status = sh->failure.status = catch_up(store, expected, &sh->failure);
+        sh->synced_ns = status == TW_OK ? start_ns : sh->synced_ns;
+        sh->failed_ns = status == TW_OK || status == TW_CANCELLED ? 0 : monotonic_ns();
+    }
+    status = status == TW_OK ? TW_OK : error_copy(error, &sh->failure);
+    pthread_mutex_unlock(&sh->sync_mutex);
+    return status;
+}
+
+tw_status log_sync(tw_store *store, int64_t since_ns, tw_error *error)
+{
+    return log_is_synced(store->shared, since_ns) ? TW_OK
+                                                  : sync_expecting(store, since_ns, 0, error);
+}
+
+/* ---- Committing ---- */
+
+tw_status log_prepare(tw_store *store, attempts *tries, tw_error *error)
+{
+    int64_t now_ns = monotonic_ns();
+    tries->started_ns = tries->started_ns ? tries->started_ns : now_ns;
+    tries->again = false;
+    TRY(shared_attach(store, error));
+    /* A commit from far behind could not tell whether it has counted. */
+    int64_t recently_ns = MAX(now_ns - store->shared->grace_s * NS_PER_S / 4, LOG_ANY_TIME);
+    return log_is_synced(store->shared, recently_ns) ? TW_OK : log_sync(store, now_ns, error);
+}
+
+/* After any doubt, the entry itself tells who won. */
+static tw_status create_entry(shared *sh, int64_t position, slice entry, bool *won, int64_t *date_s,
+                              tw_error *error)
+{
+    backend_read r = {.size = sizeof(entry_header)};
+    log_name(position, r.name);
+    for (int64_t deadline_ns = 0;; sleep_ns(CONFLICT_PAUSE_NS)) {
+        tw_status status = backend_create(&sh->backend, r.name, entry, date_s, error);
+        *won = status == TW_OK;
+        if (*won || status == TW_DENIED || status == TW_NO_SPACE) {
+            return status;
+        }
+        tw_error cause;
+        bool read = status != TW_CANCELLED && backend_get(&sh->backend, &r, 1, &cause) == TW_OK;
+        /* From the first answer on, since that may have waited through an outage. */
+        if (deadline_ns == 0) {
+            deadline_ns = monotonic_ns() + backend_patience_ns(&sh->backend);
+        }
+        *won = read && r.data.size == sizeof(entry_header) &&
+               slice_starts_with(entry, buffer_slice(&r.data));
+        *date_s = r.date_s;
+        buffer_free(&r.data);
+        if (read && r.found) {
+            return TW_OK;
+        }
+        if (!read || status != TW_CHANGED || monotonic_ns() > deadline_ns) {
+            if (status == TW_CHANGED) {
+                error_set(error, TW_IO, "%s",
+                          read ? "the engine reports a conflict that never ends" : cause.message);
+            }
+            error_prefix(error, "the commit may or may not take effect");
+            return status == TW_CHANGED ? TW_IO : status;
+        }
+    }
+}
+
+static tw_status append_entry(shared *sh, catalog *c, slice changes, bool *won, tw_error *error)
+{
+    if (changes.size > ENTRY_MAX_BYTES) {
+        return fail(error, TW_INVALID,
+                    "a commit's keys and records may take 1 GiB; commit more often");
+    }
+    place at;
+    TRY(read_place(c, &at, error));
+    entry_header header = {ENTRY_MAGIC, SHARED_VERSION, .position = at.position + 1};
+    memcpy(header.store, sh->id, sizeof sh->id);
+    TRY(shared_random(header.nonce, sizeof header.nonce, error));
+    TRY(move_place(c, &header, sizeof header + changes.size, error));
+    buffer entry = {0};
+    buffer_append(&entry, &header, sizeof header);
+    buffer_add(&entry, changes);
+    int64_t date_s = 0;
+    tw_status status = entry.failed ? fail_memory(error) : TW_OK;
+    if (status == TW_OK) {
+        BUFFER_ITEMS(entry, entry_header)->crc = entry_crc(buffer_slice(&entry));
+        status = create_entry(sh, header.position, buffer_slice(&entry), won, &date_s, error);
+    }
+    buffer_free(&entry);
+    bool anchored = true;
+    status = status == TW_OK ? check_anchor(sh, &at, date_s, &anchored, error) : status;
+    if (status == TW_OK && !anchored) {
+        sh->synced_ns = 0;
+        return fail(error, TW_IO,
+                    "%s: this node was paused while the log moved on, so the commit may or may not "
+                    "have taken effect",
+                    sh->backend.address);
+    }
+    sh->has_committed = true;
+    return status;
+}
+
+tw_status log_commit(tw_store *store, catalog *c, tw_status status, attempts *tries,
+                     tw_error *error)
+{
+    shared *sh = store->shared;
+    slice changes = {0};
+    bool won = false;
+    tw_status recorded = catalog_stop_recording(c, &changes, status == TW_OK ? error : NULL);
+    status = status == TW_OK ? recorded : status;
+    status =
+        status == TW_OK && changes.size > 0 ? append_entry(sh, c, changes, &won, error) : status;
+    won &= status == TW_OK;
+    /* The log has it, so if this copy cannot take it now, it will when it next catches up. */
+    if (catalog_end(c, won ? read_keys(sh, c, NULL) : TW_CANCELLED, NULL) != TW_OK && won) {
+        sh->synced_ns = 0;
+    }
+    /* Changing nothing is a decision too, which must rest on a state no older than the request. */
+    if (status != TW_OK || won || (changes.size == 0 && tries->fresh)) {
+        return status;
+    }
+    int64_t now_ns = monotonic_ns();
+    int64_t patience_ns = backend_patience_ns(&sh->backend);
+    /* A try that took longer has waited for the engine, not for other nodes. */
+    tries->lost_ns += MIN(now_ns - tries->started_ns, patience_ns / 2);
+    tries->started_ns = now_ns;
+    if (tries->lost_ns > 2 * patience_ns) {
+        return fail(error, TW_IO, "%s: other nodes have won every commit for %.3g s; try again",
+                    sh->backend.address, (double)tries->lost_ns / NS_PER_S);
+    }
+    TRY(sync_expecting(store, now_ns, changes.size > 0, error));
+    tries->again = tries->fresh = true;
+    return TW_OK;
+}

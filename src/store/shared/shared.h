@@ -1,0 +1,71 @@
+/* A store that an S3 engine keeps for many nodes. docs/shared-store.md has the design.
+ *
+ * The store's folder is then a cache, laid out as a local store is: a copy of the catalog, which
+ * log.c keeps up to date, and parts of the segments, which cached.c fetches. So all that reads a
+ * local store reads this one too. */
+#pragma once
+
+#include "store/catalog/replica.h"
+#include "store/shared/backend.h"
+#include "store/store.h"
+
+#define SHARED_VERSION 1
+#define SHARED_SEGMENT_BYTES (64 * MIB)
+#define SHARED_ID_BYTES 16
+
+struct shared {
+    /* Set at open. */
+    backend backend;
+    uint8_t id[SHARED_ID_BYTES];
+    int64_t grace_s; /* for which what is dead stays readable */
+    uint64_t cache_bytes;
+    _Atomic uint64_t *cached_bytes;  /* about; the processes that use the folder share it */
+    _Atomic int64_t paused_until_ns; /* the cache is not filled before this, as its disk is full */
+
+    /* These change, under `folder_mutex`, when the folder has been wiped and is made anew. */
+    pthread_mutex_t folder_mutex;
+    int catalog_fd;
+    atomic_uint generation;
+
+    /* Under `sync_mutex`, which is held while catching up. */
+    pthread_mutex_t sync_mutex;
+    _Atomic int64_t synced_ns; /* all commits before this moment have been applied */
+    atomic_uint synced_generation;
+    int64_t failed_ns; /* when the latest failure ended */
+    tw_error failure;
+
+    /* Under `mutex`. */
+    pthread_mutex_t mutex;
+    int64_t head;   /* this was the log's last entry... */
+    int64_t head_s; /* ...at this time, by the engine's clock; 0 if that is not known */
+    buffer keys;
+    _Atomic int64_t keys_version;
+
+    /* Under `ids_mutex`: the segment ids that this process has reserved. */
+    pthread_mutex_t ids_mutex;
+    uint32_t next_id;
+    uint32_t ids_left;
+    uint32_t ids_block;
+
+    atomic_bool has_committed; /* or has tried to */
+};
+
+/* Fills in a store, and brings its catalog up to date. */
+tw_status shared_open(tw_store *store, const char *address, const tw_store_options *options,
+                      tw_error *error);
+void shared_close(tw_store *store);
+
+/* In the child of a fork, before it reads. */
+tw_status shared_after_fork(const tw_store *store, tw_error *error);
+
+/* Makes the folder anew if it has been wiped. */
+tw_status shared_attach(const tw_store *store, tw_error *error);
+
+/* Throws this node's catalog away, unless that has happened since `generation`. */
+void shared_discard_catalog(const tw_store *store, unsigned generation);
+
+/* For ids and nonces. */
+tw_status shared_random(void *bytes, size_t size, tw_error *error);
+
+/* An id that no other segment has had or will have. */
+tw_status shared_next_segment(tw_store *store, uint32_t *id, tw_error *error);
