@@ -1,4 +1,4 @@
-"""Saving from a GPU: the pause, the steps that follow, and the disk. See docs/benchmarks.md."""
+"""Saving from a GPU: the pause, the steps that follow, and the disk. See docs/reference/benchmarks.md."""
 
 import os
 import shutil

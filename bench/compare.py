@@ -1,4 +1,4 @@
-"""Runs the benchmarks' work with two builds, in turns. See docs/internals/benchmarks.md.
+"""Runs the benchmarks' work with two builds, in turns. See docs/reference/benchmarks.md.
 
 A build is a folder that holds the package `tensorwell`: a checkout's `python/` after `make`, or
 the target of `pip install --target`.

@@ -1,4 +1,4 @@
-"""Import and the loader on the CPU, beside cp and plain reads. See docs/benchmarks.md."""
+"""Import and the loader on the CPU, beside cp and plain reads. See docs/reference/benchmarks.md."""
 
 import os
 import random

@@ -1,4 +1,4 @@
-"""The loader on a GPU, beside PyTorch's DataLoader and the disk. See docs/benchmarks.md."""
+"""The loader on a GPU, beside PyTorch's DataLoader and the disk. See docs/reference/benchmarks.md."""
 
 import os
 import time

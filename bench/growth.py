@@ -1,4 +1,4 @@
-"""What each object costs in a store of one million, and of ten. See docs/benchmarks.md."""
+"""What each object costs in a store of one million, and of ten. See docs/reference/benchmarks.md."""
 
 import os
 import statistics

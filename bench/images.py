@@ -1,4 +1,4 @@
-"""Pictures to a GPU, beside PyTorch's DataLoader and bare nvJPEG. See docs/benchmarks.md."""
+"""Pictures to a GPU, beside PyTorch's DataLoader and bare nvJPEG. See docs/reference/benchmarks.md."""
 
 import os
 import statistics

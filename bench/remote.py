@@ -1,6 +1,6 @@
 """2 KiB samples from S3 on the CPU, beside s3torchconnector, WebDataset and LitData.
 
-The server has one core and the client the other. See docs/benchmarks.md.
+The server has one core and the client the other. See docs/reference/benchmarks.md.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Time and memory with many objects. See docs/benchmarks.md."""
+"""Time and memory with many objects. See docs/reference/benchmarks.md."""
 
 import itertools
 import os

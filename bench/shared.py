@@ -1,6 +1,6 @@
 """A store in an S3 engine, beside one object for each sample in the same engine.
 
-The engine has one core and its clients the other. See docs/benchmarks.md.
+The engine has one core and its clients the other. See docs/reference/benchmarks.md.
 """
 
 import os

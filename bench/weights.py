@@ -1,4 +1,4 @@
-"""tw.load on a GPU, beside other loaders and the disk. See docs/benchmarks.md."""
+"""tw.load on a GPU, beside other loaders and the disk. See docs/reference/benchmarks.md."""
 
 import importlib.util
 import json

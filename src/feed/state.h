@@ -1,4 +1,4 @@
-/* A loader's place in an epoch, as JSON. docs/formats.md has its fields. */
+/* A loader's place in an epoch, as JSON. docs/internals/formats.md has its fields. */
 #pragma once
 
 #include "feed/formats/samples.h"

@@ -1,4 +1,4 @@
-/* The record of one measurement, as docs/records.md describes it. */
+/* The record of one measurement, as docs/reference/records.md describes it. */
 #pragma once
 
 #include "base/error.h"

@@ -4,7 +4,7 @@
  * new ones would gain no hit. Whole datasets give way to others, the longest unused first.
  *
  * Nothing is synced or locked. Each hit is verified instead, so whatever a race, a crash or a disk
- * has spoiled is a miss, and is written anew. docs/formats.md has the bytes. */
+ * has spoiled is a miss, and is written anew. docs/internals/formats.md has the bytes. */
 #pragma once
 
 #include "base/io_queue.h"

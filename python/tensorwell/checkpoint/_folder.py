@@ -1,5 +1,5 @@
 """A checkpoint's folder, and those beside it. Writing its index commits a checkpoint, and removing
-that withdraws it. See docs/formats.md."""
+that withdraws it. See docs/internals/formats.md."""
 
 import contextlib
 import os

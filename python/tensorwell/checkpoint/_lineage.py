@@ -1,4 +1,4 @@
-"""The order of checkpoints, and which run each belongs to. docs/checkpoints.md states the rules.
+"""The order of checkpoints, and which run each belongs to. docs/guides/checkpoints.md states the rules.
 
 saved_ns  The time of a commit, raised if need be above that of every commit that its writer has
           seen in the same root. So a wrong clock cannot put a new checkpoint before an old one.

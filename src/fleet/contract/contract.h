@@ -1,4 +1,4 @@
-/* What a fleet must deliver, as docs/contracts.md describes it. */
+/* What a fleet must deliver, as docs/guides/contracts.md describes it. */
 #pragma once
 
 #include "fleet/fleet.h"

@@ -1,4 +1,5 @@
-/* The results as docs/fleet.md and docs/contracts.md describe them. NULL if memory runs out. */
+/* The results as docs/guides/fleet.md and docs/guides/contracts.md describe them. NULL if memory
+ * runs out. */
 #pragma once
 
 #include "fleet/contract/verdict.h"

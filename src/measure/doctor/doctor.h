@@ -1,4 +1,4 @@
-/* Says whether data can reach the GPU directly, as docs/doctor.md describes. */
+/* Says whether data can reach the GPU directly, as docs/guides/doctor.md describes. */
 #pragma once
 
 #include "base/task.h"

@@ -1,4 +1,4 @@
-/* Measures a GPU, as docs/mark.md describes. */
+/* Measures a GPU, as docs/guides/mark.md describes. */
 #pragma once
 
 #include "base/task.h"

@@ -1,4 +1,4 @@
-/* Loads an OpenAI-compatible server, and makes a record of each run. See docs/replay.md. */
+/* Loads an OpenAI-compatible server, and makes a record of each run. See docs/guides/replay.md. */
 #pragma once
 
 #include "base/task.h"

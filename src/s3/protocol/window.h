@@ -1,4 +1,5 @@
-/* What Tensorwell's client and server say to each other about RDMA. docs/rdma.md has the exchange.
+/* What Tensorwell's client and server say to each other about RDMA. docs/guides/rdma.md has the
+ * exchange.
  *
  * A window is registered memory of the client's. A request names a part of it, and moves its bytes
  * through that, from its start on. */

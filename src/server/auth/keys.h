@@ -1,4 +1,5 @@
-/* Access keys, and what each may do. They are kept in the store's folder; see docs/formats.md. */
+/* Access keys, and what each may do. They are kept in the store's folder; see
+ * docs/internals/formats.md. */
 #pragma once
 
 #include "s3/protocol/sigv4.h"

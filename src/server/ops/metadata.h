@@ -1,4 +1,4 @@
-/* What a record holds beside the bytes: a list of entries. See docs/formats.md. */
+/* What a record holds beside the bytes: a list of entries. See docs/internals/formats.md. */
 #pragma once
 
 #include "server/http/request.h"

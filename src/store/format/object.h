@@ -1,4 +1,5 @@
-/* An object's record. The catalog and the segments hold the same bytes; see docs/formats.md. */
+/* An object's record. The catalog and the segments hold the same bytes; see
+ * docs/internals/formats.md. */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,4 +1,4 @@
-/* The segment format, and appending to a segment. See docs/formats.md.
+/* The segment format, and appending to a segment. See docs/internals/formats.md.
  *
  *     header | frame | frame | ...        frame = frame header | objects' bytes | directory
  *

@@ -1,4 +1,4 @@
-/* A store that an S3 engine keeps for many nodes. docs/shared-store.md has the design.
+/* A store that an S3 engine keeps for many nodes. docs/guides/shared-store.md has the design.
  *
  * The store's folder is then a cache, laid out as a local store is: a copy of the catalog, which
  * log.c keeps up to date, and parts of the segments, which cached.c fetches. So all that reads a

@@ -5,6 +5,7 @@ header, or links to one of its symbols.
 """
 
 import graphlib
+import itertools
 import re
 import subprocess
 from collections import defaultdict
@@ -103,7 +104,7 @@ def test_no_modules_use_each_other_in_a_circle(uses):
             break
         except graphlib.CycleError as error:
             circle = error.args[1][::-1]
-            steps = zip(circle, circle[1:], strict=False)
+            steps = itertools.pairwise(circle)
             circles.append(", ".join(f"{one} {uses[one][other]}" for one, other in steps))
             graph[circle[-2]].remove(circle[-1])
     assert not circles, "\n".join(circles)

@@ -44,7 +44,7 @@ def test_the_commands_have_the_options_that_the_examples_use(store):
 
 
 def test_the_packages_to_install_are_those_that_make_installs():
-    listed = re.search(r"recommends (.*?)```", PAGES[ROOT / "docs/install.md"], re.DOTALL)[1]
+    listed = re.search(r"recommends (.*?)```", PAGES[ROOT / "docs/guides/install.md"], re.DOTALL)[1]
     script = (ROOT / "tools/setup.sh").read_text()
     installed = re.search(r"build\)\s+system\+=\((.*?)\)", script, re.DOTALL)[1]
     assert listed.replace("\\", "").split() == installed.split()
@@ -57,7 +57,8 @@ def test_each_link_leads_somewhere():
             headings = re.findall(r"^#+ (.*)", PAGES.get(path, ""), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
             assert path.exists() and (not anchor or anchor in anchors), (page.name, target, anchor)
-    assert all(f"docs/{p.name}" in PAGES[ROOT / "README.md"] for p in (ROOT / "docs").iterdir())
+    pages = (page.relative_to(ROOT) for page in (ROOT / "docs").rglob("*.*"))
+    assert all(str(page) in PAGES[ROOT / "README.md"] for page in pages)
 
 
 def test_the_simulated_records_are_what_their_script_writes(tmp_path):
