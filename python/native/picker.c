@@ -2,7 +2,6 @@
 
 #include "feed/random_access.h"
 #include "feed/state.h"
-#include "source/remote.h"
 
 /* The package lets one thread in at a time. */
 typedef struct picker_object {
@@ -136,7 +135,7 @@ static PyObject *picker_listing(picker_object *self, PyObject *unused)
 {
     buffer listing = {0};
     tw_error error;
-    PyObject *bytes = remote_save_listing(self->picker.samples.dataset, &listing, &error) == TW_OK
+    PyObject *bytes = dataset_save_listing(self->picker.samples.dataset, &listing, &error) == TW_OK
                           ? PyBytes_FromStringAndSize(listing.data, (Py_ssize_t)listing.size)
                           : raise_error(&error);
     buffer_free(&listing);

@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/threads.h"
 #include "copy/read_ahead.h"
+#include "source/source.h"
 #include "source/stored.h"
 #include "source/walk.h"
 
@@ -37,7 +38,7 @@ typedef struct output {
 static tw_status read_object(source *s, bytes_fn *take, void *context, tw_error *error)
 {
     const dataset *d = s->drain.dataset;
-    if (!d->ops->fetch) {
+    if (!d->ops->is_remote) {
         return stored_read(d, *s->drain.objects, &s->reader, take, context, error);
     }
     uint64_t size = dataset_sample_bytes(d, *s->drain.objects);

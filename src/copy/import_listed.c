@@ -5,7 +5,7 @@
 #include "copy/claims.h"
 #include "copy/import_object.h"
 #include "copy/unpack.h"
-#include "source/remote.h"
+#include "source/source.h"
 #include "source/walk.h"
 #include "store/read/list.h"
 
@@ -188,21 +188,6 @@ static tw_status read_listed(void *context, uint64_t offset, size_t size, slice 
     return status;
 }
 
-/* Stands for the version of an S3 object, so that a later import need not fetch it. Or 0. */
-static tw_status origin_of(const listed_job *job, uint32_t number, uint64_t *origin,
-                           tw_error *error)
-{
-    char text[TW_KEY_BYTES];
-    s3_object o = {0};
-    TRY(remote_client(job->dataset) ? remote_describe(job->dataset, number, text, &o, error)
-                                    : TW_OK);
-    *origin = o.etag.size > 0 ? mix64(o.size + 1) : 0;
-    for (size_t i = 0; i < o.etag.size; i++) {
-        *origin = mix64(*origin + (uint8_t)o.etag.data[i]);
-    }
-    return TW_OK;
-}
-
 typedef struct wanted {
     uint32_t numbers[RUN_OBJECTS_MAX];
     uint64_t origins[RUN_OBJECTS_MAX];
@@ -215,7 +200,7 @@ static tw_status choose(listed_job *job, worker *w, uint32_t number, wanted *run
     char text[TW_KEY_BYTES];
     slice name;
     TRY(name_of(job, number, text, &name, error));
-    TRY(origin_of(job, number, &run->origins[run->count], error));
+    TRY(dataset_origin(job->dataset, number, &run->origins[run->count], error));
     existing *old = &run->old[run->count];
     url target = target_of(job, w, slice_of(""), name);
     /* The marker of the source's own folder has no name within it. */

@@ -53,7 +53,7 @@ static tw_status refill(drain *d, uint64_t offset, tw_error *error)
                                               (interrupter){task_is_cancelled, d->task}, error)
                            : fail_memory(error));
     }
-    uint64_t step = d->dataset->ops->fetch ? REMOTE_STEP_BYTES : DRAIN_READ_MAX_BYTES;
+    uint64_t step = d->dataset->ops->is_remote ? REMOTE_STEP_BYTES : DRAIN_READ_MAX_BYTES;
     TRY(buffer_reserve(&d->data, step) ? TW_OK : fail_memory(error));
     uint64_t size = MIN(size_of(d, 0) - offset, step);
     d->at = d->first = d->end = d->ahead = 0;

@@ -36,7 +36,7 @@ tw_status drain_read(drain *d, uint64_t offset, size_t size, slice *bytes, tw_er
 static inline bool drain_may_go_on(const drain *d, tw_status status)
 {
     return status != TW_CANCELLED && status != TW_NO_MEMORY &&
-           !(d->dataset->ops->fetch && status == TW_IO);
+           !(d->dataset->ops->is_remote && status == TW_IO);
 }
 
 void drain_close(drain *d);

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "feed/prefetch.h"
 #include "feed/state.h"
+#include "source/source.h"
 #include "store/format/url.h"
 
 #include <inttypes.h>
@@ -126,12 +127,13 @@ static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t
                     batch_bytes / MIB);
     }
     uint64_t job_samples = d->reads_in_bulk ? JOB_SAMPLES : SINGLY_JOB_SAMPLES;
-    bool singly = d->ops->fetch && !f->samples.arrays.is_cut && !d->wants_long_runs;
+    bool singly = d->ops->is_remote && !f->samples.arrays.is_cut && !d->wants_long_runs;
     f->load_samples = singly ? job_samples : UINT64_MAX;
     /* A load leaves room in the lane's slot for the padding of direct reads. */
     f->load_bytes = (d->wants_long_runs ? REMOTE_SLOT_BYTES : e->slot_bytes) * 3 / 4;
     job_samples = options->shuffle == TW_SHUFFLE_BLOCKS ? JOB_SAMPLES : job_samples;
-    uint64_t job_batches = (e->gpu || d->ops->fetch ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
+    uint64_t job_batches =
+        (e->gpu || d->ops->is_remote ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
     job_batches = f->images ? 1 : MIN(job_batches, job_samples / options->batch_size);
     uint64_t most = MAX(prefetch_bytes / batch_bytes, 2);
     job_batches = clamp(job_batches, 1, MIN(most / 2, JOB_BATCHES_MAX));
@@ -170,7 +172,8 @@ static tw_status start_feed(tw_loader *loader, const tw_loader_options *options,
         MIN(e->budget_bytes / 16 * 5, MAX(window_bytes, mean_bytes * options->batch_size) / 2 * 3);
     f->window_bytes_max = window_share / 8 * 9;
     window_bytes = MIN(window_bytes, window_share);
-    e->slot_bytes = s->dataset->ops->fetch ? MIN(e->lane_bytes, REMOTE_SLOT_BYTES) : e->slot_bytes;
+    e->slot_bytes =
+        s->dataset->ops->is_remote ? MIN(e->lane_bytes, REMOTE_SLOT_BYTES) : e->slot_bytes;
     TRY(route_open(&f->route, e, s->dataset, blocks ? ACCESS_STREAMED : ACCESS_REPEATED,
                    engine_spare_bytes(e) - prefetch_bytes - 2 * window_bytes, error));
     f->route.shared_by_ranks = options->world_size > 1;
@@ -201,7 +204,7 @@ static tw_status open_loader(tw_loader *loader, const char *address, const tw_lo
     tw_transfer_options transfer;
     TRY(read_options(given, &options, &transfer, error));
     TRY(options.images ? open_for_images(f, &transfer, error) : TW_OK);
-    bool is_folder = !url_is_stored(address) && !s3_is_address(address);
+    bool is_folder = source_of(address)->is_file_tree;
     TRY(engine_open(&f->engine, &transfer, is_folder ? FOLDER_LANES : STORE_LANES, error));
     f->gpu = options.images ? f->gpu : f->engine.gpu;
     f->engine.stages_for_gpu = f->gpu;

@@ -12,14 +12,10 @@ tw_status picker_open(picker *p, const samples_request *request, tw_error *error
     p->fork_generation = fork_generation();
     TRY(samples_open(&p->samples, request, error));
     dataset *d = p->samples.dataset;
-    if (d->ops->share_with_children) {
-        d->ops->share_with_children(d);
-    }
+    dataset_share_with_children(d);
     /* A loader's caller finds this in its statistics, and a picker has none. */
     tw_transfer_stats stats = {0};
-    if (d->ops->add_stats) {
-        d->ops->add_stats(d, &stats);
-    }
+    dataset_add_stats(d, &stats);
     if (stats.fallbacks > 0) {
         warning_print("%s", stats.fallback_reason);
     }
@@ -49,8 +45,7 @@ static tw_status find_puller(picker *p, tw_error *error)
     if (p->fork_generation != fork_generation()) {
         p->host_reader = NULL;
         p->fork_generation = fork_generation();
-        dataset *d = p->samples.dataset;
-        TRY(d->ops->after_fork ? d->ops->after_fork(d, error) : TW_OK);
+        TRY(dataset_after_fork(p->samples.dataset, error));
     }
     if (p->host_reader) {
         return TW_OK;

@@ -231,7 +231,7 @@ void cache_close(cache *c)
 
 /* ---- Entries ---- */
 
-static entry *find(const cache *c, const s3_read *r, bool claim)
+static entry *find(const cache *c, const object_read *r, bool claim)
 {
     uint64_t hash = mix64(mix64((uint64_t)r->object << 32 | r->size) + r->offset);
     uint32_t tag = (uint32_t)mix64(hash) | 1;
@@ -249,7 +249,7 @@ static entry *find(const cache *c, const s3_read *r, bool claim)
 }
 
 /* It covers what was read too, so that another read's entry is a miss. */
-static uint32_t sum_of(const s3_read *r)
+static uint32_t sum_of(const object_read *r)
 {
     const uint64_t identity[] = {r->object, r->offset, r->size};
     return ~crc32c_feed(crc32c_feed(CRC32C_START, identity, sizeof identity), r->to, r->size);
@@ -260,7 +260,7 @@ static bool is_within(const cache *c, uint64_t place, uint32_t size)
     return place >= data_start(c->slots) && place <= c->size && size <= c->size - place;
 }
 
-size_t cache_serve(cache *c, cache_reader *r, s3_read *reads, size_t count)
+size_t cache_serve(cache *c, cache_reader *r, object_read *reads, size_t count)
 {
     buffer_clear(&r->requests);
     buffer_clear(&r->sums);
@@ -270,7 +270,7 @@ size_t cache_serve(cache *c, cache_reader *r, s3_read *reads, size_t count)
         return count;
     }
     size_t found = 0;
-    for (const s3_read *wanted = reads; wanted < reads + count; wanted++) {
+    for (const object_read *wanted = reads; wanted < reads + count; wanted++) {
         const entry *e = find(c, wanted, false);
         uint64_t place = e ? e->place : 0;
         if (e && is_within(c, place, wanted->size)) {
@@ -316,9 +316,9 @@ static uint64_t take_place(cache *c, uint32_t size)
     return 0;
 }
 
-int cache_put(cache *c, const s3_read *reads, size_t count)
+int cache_put(cache *c, const object_read *reads, size_t count)
 {
-    for (const s3_read *r = reads; r < reads + count && !c->broken; r++) {
+    for (const object_read *r = reads; r < reads + count && !c->broken; r++) {
         entry *e = find(c, r, is_within(c, c->header->end, r->size));
         uint64_t place = e ? e->place : 0;
         if (!e || (!is_within(c, place, r->size) && !(place = take_place(c, r->size)))) {

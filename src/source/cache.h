@@ -36,7 +36,7 @@ void cache_reader_close(cache_reader *r);
 
 /* Serves what it can, moves the other reads to the front in their order, and returns how many
  * those are. A read is served only if the very same one was put. */
-size_t cache_serve(cache *c, cache_reader *r, s3_read *reads, size_t count);
+size_t cache_serve(cache *c, cache_reader *r, object_read *reads, size_t count);
 
 /* Returns an errno value after the write that fails, and keeps nothing more from then on. */
-int cache_put(cache *c, const s3_read *reads, size_t count);
+int cache_put(cache *c, const object_read *reads, size_t count);

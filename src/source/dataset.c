@@ -1,77 +1,22 @@
 #include "source/dataset.h"
 
 #include "base/crc32c.h"
-#include "source/files.h"
 #include "source/glob.h"
-#include "source/remote.h"
-#include "source/stored.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #define SAMPLES_PER_POLL 4096
 #define LOCATION_BYTES GIB
 #define KEYS_MEMORY_BYTES (16 * MIB)
 
-static tw_status list(dataset *d, const dataset_request *request, tw_error *error)
+dataset *dataset_new(void)
 {
-    const char *address = request->address;
-    TRY(request->glob ? glob_compile(request->glob, &d->patterns, error) : TW_OK);
-    tw_status status = url_is_stored(address)   ? stored_list(d, request, error)
-                       : s3_is_address(address) ? remote_list(d, request, error)
-                                                : files_list(d, request, error);
-    if (status == TW_NOT_FOUND && d->count == 0 && d->passed_over > 0) {
-        return fail(error, TW_NOT_FOUND, "%s: none of the %" PRIu64 " names here is a sample%s%s",
-                    address, d->passed_over, request->glob ? " that matches " : "",
-                    request->glob ? request->glob : "");
-    }
-    d->names_digest = mix64(d->names_digest + d->bytes - d->extra_bytes);
-    return status;
-}
-
-/* `*empty` tells an address that names nothing from a listing that has failed midway. */
-static tw_status open_address(const dataset_request *request, dataset **opened, bool *empty,
-                              tw_error *error)
-{
-    *opened = NULL;
     dataset *d = calloc(1, sizeof *d);
-    if (!d || !(d->keys = keys_new(KEYS_MEMORY_BYTES))) {
+    if (d && !(d->keys = keys_new(KEYS_MEMORY_BYTES))) {
         free(d);
-        return fail_memory(error);
+        return NULL;
     }
-    tw_status status = list(d, request, error);
-    *empty = status == TW_NOT_FOUND && d->count == 0;
-    if (status != TW_OK) {
-        dataset_close(d);
-        return status;
-    }
-    *opened = d;
-    return TW_OK;
-}
-
-tw_status dataset_open(const dataset_request *request, dataset **opened, tw_error *error)
-{
-    bool empty = false;
-    tw_status status = open_address(request, opened, &empty, error);
-    const char *address = request->address;
-    size_t plain = strcspn(address, GLOB_CHARACTERS);
-    const char *slash = memrchr(address, '/', plain);
-    bool in_bucket_name = slash && slash > address + 1 && slash[-1] == '/' && slash[-2] == ':';
-    if (!empty || !address[plain] || in_bucket_name || request->one_object || request->glob) {
-        return status;
-    }
-    buffer folder = {0};
-    buffer glob = {0};
-    buffer_add(&folder, slash ? (slice){address, (size_t)(slash + 1 - address)} : slice_of("./"));
-    buffer_printf(&glob, "/%s", slash ? slash + 1 : address);
-    dataset_request split = *request;
-    split.address = buffer_text(&folder);
-    split.glob = buffer_text(&glob);
-    status = folder.failed || glob.failed ? fail_memory(error)
-                                          : open_address(&split, opened, &empty, error);
-    buffer_free(&folder);
-    buffer_free(&glob);
-    return status;
+    return d;
 }
 
 void dataset_close(dataset *d)
@@ -87,6 +32,42 @@ void dataset_close(dataset *d)
         keys_release(d->keys);
         free(d);
     }
+}
+
+void dataset_add_stats(const dataset *d, tw_transfer_stats *stats)
+{
+    if (d->ops->add_stats) {
+        d->ops->add_stats(d, stats);
+    }
+}
+
+void dataset_share_with_children(dataset *d)
+{
+    if (d->ops->share_with_children) {
+        d->ops->share_with_children(d);
+    }
+}
+
+tw_status dataset_after_fork(dataset *d, tw_error *error)
+{
+    return d->ops->after_fork ? d->ops->after_fork(d, error) : TW_OK;
+}
+
+tw_status dataset_use_cache(dataset *d, const char *folder, uint64_t limit_bytes, uint64_t pieces,
+                            tw_error *error)
+{
+    return d->ops->use_cache ? d->ops->use_cache(d, folder, limit_bytes, pieces, error) : TW_OK;
+}
+
+tw_status dataset_save_listing(const dataset *d, buffer *listing, tw_error *error)
+{
+    return d->ops->save_listing ? d->ops->save_listing(d, listing, error) : TW_OK;
+}
+
+tw_status dataset_origin(const dataset *d, uint64_t sample, uint64_t *origin, tw_error *error)
+{
+    *origin = 0;
+    return d->ops->origin ? d->ops->origin(d, sample, origin, error) : TW_OK;
 }
 
 void dataset_count_extras(dataset *d)
@@ -155,7 +136,9 @@ tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice k
         return fail(error, TW_INVALID, "%s: a dataset holds at most %u samples", request->address,
                     DATASET_SAMPLES_MAX);
     }
-    TRY(++d->count % SAMPLES_PER_POLL == 0 ? interrupter_check(request->stop, error) : TW_OK);
+    if (++d->count % SAMPLES_PER_POLL == 0) {
+        TRY(interrupter_check(request->stop, error));
+    }
     TRY(keys_add(d->keys, key, error));
     slice name = slice_from(key, d->base_size);
     d->latest_is_extra = d->has_extras && !is_selected(d, request, name, &(bool){0});

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/object_read.h"
 #include "base/task.h"
-#include "s3/client/call.h"
 #include "source/keys.h"
 #include "store/shared/cached.h"
 
@@ -34,46 +34,51 @@ typedef struct source_link {
 } source_link;
 
 /* It may reorder the reads. It sets `*failed` if a failure is one object's. */
-typedef tw_status fetch_fn(const dataset *d, source_link *link, s3_read *reads, size_t count,
-                           const s3_read **failed, tw_error *error);
+typedef tw_status fetch_fn(const dataset *d, source_link *link, object_read *reads, size_t count,
+                           const object_read **failed, tw_error *error);
 
-/* What a source supplies. Errors name no sample; dataset_name_sample adds that. */
-typedef struct source_ops {
-    const char *name;
+/* How an open dataset is read. Errors name no sample; dataset_name_sample adds that. */
+typedef struct dataset_ops {
+    const char *name; /* saved loader states hold it */
 
-    /* A remote source has these two, in place of the next five. */
+    /* Capabilities. */
+    bool is_remote;       /* it has no local files, and all bytes come from `fetch` */
+    bool files_are_cache; /* its files hold only what `fill` has put there, and zeros elsewhere */
+    bool is_checksummed;  /* each location has a CRC, and `block_sums` has one for each block */
+    bool caches_by_range; /* its cache serves a read only if the same range was read before */
+    bool offers_rdma;     /* its files are S3 objects that the RDMA path can ask for; see s3.h */
+
+    /* If it is remote, or its files are a cache and `fill` has given TW_NO_SPACE. */
     fetch_fn *fetch;
     void (*close_link)(source_link *link);
 
+    /* Unless it is remote. */
     tw_status (*open_file)(const dataset *d, uint32_t file, int *fd, tw_error *error);
-
-    /* For files that are a cache, and else NULL: as in cached.h, with a descriptor from open_file.
-     * Bytes that it lacks read as zeros. */
-    tw_status (*fill)(const dataset *d, uint32_t file, int fd, const file_span *ranges,
-                      size_t count, tw_error *error);
-
-    fetch_fn *fetch_past_cache; /* with `close_link`, for when `fill` gives TW_NO_SPACE */
-
-    /* After reading: were those the bytes that the listing saw? NULL if they cannot change. */
-    tw_status (*check_file)(const dataset *d, uint32_t file, int fd, tw_error *error);
-
-    /* Replaces `sums` with the checksum of each block of a location. NULL if there are none. */
-    tw_status (*block_sums)(const dataset *d, const location *l, buffer *sums, tw_error *error);
 
     /* The error for a file that ends too early, or whose bytes fail their checksum. */
     tw_status (*fail_file)(const dataset *d, uint32_t file, bool cut_short, tw_error *error);
 
+    /* If its files are a cache: as cached_fill, with a descriptor from `open_file`. */
+    tw_status (*fill)(const dataset *d, uint32_t file, int fd, const file_span *ranges,
+                      size_t count, tw_error *error);
+
+    /* If it is checksummed: replaces `sums` with the checksum of each block of a location. */
+    tw_status (*block_sums)(const dataset *d, const location *l, buffer *sums, tw_error *error);
+
     void (*name_key)(const dataset *d, const char *key, tw_error *error);
     void (*close)(dataset *d);
 
-    /* For a source that talks to S3, and else NULL. */
+    /* The rest are NULL where there is nothing to do. Call them through the functions of the same
+     * names below, which describe them. */
+    tw_status (*check_file)(const dataset *d, uint32_t file, int fd, tw_error *error);
     void (*add_stats)(const dataset *d, tw_transfer_stats *stats);
-    tw_status (*after_fork)(dataset *d, tw_error *error);
-
-    /* For a source that holds locks, and else NULL: children will read it too, and must keep them.
-     */
     void (*share_with_children)(dataset *d);
-} source_ops;
+    tw_status (*after_fork)(dataset *d, tw_error *error);
+    tw_status (*use_cache)(dataset *d, const char *folder, uint64_t limit_bytes, uint64_t pieces,
+                           tw_error *error);
+    tw_status (*save_listing)(const dataset *d, buffer *listing, tw_error *error);
+    tw_status (*origin)(const dataset *d, uint64_t sample, uint64_t *origin, tw_error *error);
+} dataset_ops;
 
 typedef struct dataset_request {
     const char *address;
@@ -101,11 +106,11 @@ typedef struct dataset_request {
     uint64_t cache_bytes;
 
     interrupter stop;
-    slice listing; /* from remote_save_listing, to be taken instead of asking the server */
+    slice listing; /* from dataset_save_listing, to be taken instead of asking the server */
 } dataset_request;
 
 struct dataset {
-    const source_ops *ops;
+    const dataset_ops *ops;
     void *state;
     uint64_t count;
     uint64_t bytes;
@@ -115,7 +120,8 @@ struct dataset {
     size_t base_size; /* of the keys' common part, which names the dataset's folder */
     uint32_t file_count;
     bool reads_in_bulk;   /* a sample costs no open and no request of its own */
-    bool wants_long_runs; /* but a run of neighbours may cost a request */
+    bool has_cache;       /* dataset_use_cache has given it one */
+    bool wants_long_runs; /* a run of neighbours may cost a request */
 
     /* Digests: of the names and sizes, and of the versions as this kind of source tells them. */
     uint64_t names_digest;
@@ -138,9 +144,32 @@ struct dataset {
     buffer uses;
 };
 
-/* An address with no sample under it is TW_NOT_FOUND. */
-tw_status dataset_open(const dataset_request *request, dataset **opened, tw_error *error);
+/* dataset_open is in source.h. */
 void dataset_close(dataset *d);
+
+/* After reading a file: fails unless those were the bytes that the listing saw. */
+static inline tw_status dataset_check_file(const dataset *d, uint32_t file, int fd, tw_error *error)
+{
+    return d->ops->check_file ? d->ops->check_file(d, file, fd, error) : TW_OK;
+}
+
+/* Adds the counts of requests, and of a cache. */
+void dataset_add_stats(const dataset *d, tw_transfer_stats *stats);
+
+/* Forked children will read it too, and must keep its locks. Each calls dataset_after_fork. */
+void dataset_share_with_children(dataset *d);
+tw_status dataset_after_fork(dataset *d, tw_error *error);
+
+/* Keeps what is fetched from now on in a folder. NULL means $TENSORWELL_CACHE_DIR, if it is set.
+ * `pieces` is how many distinct ranges will be read. */
+tw_status dataset_use_cache(dataset *d, const char *folder, uint64_t limit_bytes, uint64_t pieces,
+                            tw_error *error);
+
+/* Appends the listing for another process's dataset_request, if listing again is costly. */
+tw_status dataset_save_listing(const dataset *d, buffer *listing, tw_error *error);
+
+/* A number that stands for the version of a sample at its source, or 0 if there is none. */
+tw_status dataset_origin(const dataset *d, uint64_t sample, uint64_t *origin, tw_error *error);
 
 /* Makes the extras count as the other objects do. */
 void dataset_count_extras(dataset *d);
@@ -185,6 +214,9 @@ static inline uint64_t dataset_sample_bytes(const dataset *d, uint64_t sample)
 }
 
 /* ---- For sources ---- */
+
+/* It is empty, and has no `ops` yet. NULL if memory runs out. */
+dataset *dataset_new(void);
 
 /* The address has turned out to name one object, with this key. */
 void dataset_take_one(dataset *d, slice key);

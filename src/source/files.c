@@ -54,7 +54,7 @@ static void close_files(dataset *d)
     free(d->state);
 }
 
-static const source_ops files_ops = {
+static const dataset_ops files_ops = {
     .name = "files",
     .open_file = open_file,
     .check_file = check_file,
@@ -98,7 +98,7 @@ static void show_folder(void *context, slice path)
     request->unselected(request->context, path, false);
 }
 
-tw_status files_list(dataset *d, const dataset_request *request, tw_error *error)
+static tw_status open_dataset(dataset *d, const dataset_request *request, tw_error *error)
 {
     const char *address = request->address;
     files *state = malloc(sizeof *state);
@@ -122,3 +122,9 @@ tw_status files_list(dataset *d, const dataset_request *request, tw_error *error
     TRY(walk_folder(&w, state->folder_fd, error));
     return d->count > 0 ? TW_OK : fail(error, TW_NOT_FOUND, "%s: the folder has no files", address);
 }
+
+const source_ops files_source = {
+    .prefix = "",
+    .is_file_tree = true,
+    .open = open_dataset,
+};

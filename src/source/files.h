@@ -1,6 +1,6 @@
 /* Plain files as a source: each sample is a file of its own, with no checksum. */
 #pragma once
 
-#include "source/dataset.h"
+#include "source/kind.h"
 
-tw_status files_list(dataset *d, const dataset_request *request, tw_error *error);
+extern const source_ops files_source;

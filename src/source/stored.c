@@ -77,8 +77,9 @@ static void share_with_children(dataset *d)
     }
 }
 
-static const source_ops stored_ops = {
+static const dataset_ops stored_ops = {
     .name = "store",
+    .is_checksummed = true,
     .open_file = open_file,
     .block_sums = block_sums,
     .fail_file = fail_file,
@@ -134,8 +135,8 @@ static tw_status describe_segment(void *context, uint32_t file, s3_object *o, tw
     return who->key.failed ? fail_memory(error) : TW_OK;
 }
 
-static tw_status fetch(const dataset *d, source_link *link, s3_read *reads, size_t count,
-                       const s3_read **failed, tw_error *error)
+static tw_status fetch(const dataset *d, source_link *link, object_read *reads, size_t count,
+                       const object_read **failed, tw_error *error)
 {
     s3_client *client = ((const stored *)d->state)->store->shared->backend.client;
     s3_session *session = link->state;
@@ -170,15 +171,15 @@ static tw_status after_fork(dataset *d, tw_error *error)
 }
 
 #define SHARED_OPS                                                                                 \
-    .name = "store", .open_file = open_file, .fill = fill, .block_sums = block_sums,               \
-    .fail_file = fail_file, .name_key = name_key, .close = close_stored, .add_stats = add_stats,   \
-    .after_fork = after_fork, .share_with_children = share_with_children
+    .name = "store", .is_checksummed = true, .fetch = fetch, .close_link = close_link,             \
+    .open_file = open_file, .block_sums = block_sums, .fail_file = fail_file,                      \
+    .name_key = name_key, .close = close_stored, .add_stats = add_stats, .after_fork = after_fork, \
+    .share_with_children = share_with_children
 
-static const source_ops cached_ops = {SHARED_OPS, .fetch_past_cache = fetch,
-                                      .close_link = close_link};
+static const dataset_ops cached_ops = {SHARED_OPS, .files_are_cache = true, .fill = fill};
 
 /* A dataset that the cache cannot hold would only push itself out of it, so it passes it by. */
-static const source_ops streamed_ops = {SHARED_OPS, .fetch = fetch, .close_link = close_link};
+static const dataset_ops streamed_ops = {SHARED_OPS, .is_remote = true};
 
 /* Stops at a segment that compaction has replaced since the listing. */
 static tw_status find_sizes(dataset *d, catalog *c, tw_error *error)
@@ -324,7 +325,7 @@ static tw_status take_snapshot(lister *l, stored *state, url name, tw_error *err
     return TW_OK;
 }
 
-tw_status stored_list(dataset *d, const dataset_request *request, tw_error *error)
+static tw_status open_dataset(dataset *d, const dataset_request *request, tw_error *error)
 {
     url name;
     TRY((request->one_object ? url_parse_object : url_parse)(request->address, &name, error));
@@ -342,3 +343,8 @@ tw_status stored_list(dataset *d, const dataset_request *request, tw_error *erro
     buffer_free(&l.known);
     return status;
 }
+
+const source_ops stored_source = {
+    .prefix = "tw://",
+    .open = open_dataset,
+};

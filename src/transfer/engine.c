@@ -171,8 +171,8 @@ void engine_get_stats(engine *e, const dataset *d, tw_transfer_stats *stats)
     snprintf(now.fallback_reason, sizeof now.fallback_reason, "%.*s",
              (int)sizeof now.fallback_reason - 1, e->fallback.message);
     pthread_mutex_unlock(&e->mutex);
-    if (d && d->ops->add_stats) {
-        d->ops->add_stats(d, &now);
+    if (d) {
+        dataset_add_stats(d, &now);
     }
     stats_write(stats, &now);
 }

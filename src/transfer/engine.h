@@ -148,7 +148,7 @@ tw_status engine_read(engine *e, unsigned lane_index, route *via, range *ranges,
 static inline void ranges_add_sample(buffer *ranges, const dataset *d, uint64_t sample,
                                      uint64_t target)
 {
-    range_check check = d->ops->block_sums ? CHECK_VERIFY : CHECK_NONE;
+    range_check check = d->ops->is_checksummed ? CHECK_VERIFY : CHECK_NONE;
     uint64_t size = 0;
     for (const location *l = dataset_first(d, sample); l; l = dataset_next(d, l)) {
         range *r = BUFFER_PUSH(ranges, range);

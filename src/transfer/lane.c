@@ -120,8 +120,8 @@ static tw_status close_files(lane *l, tw_status status, tw_error *error)
 {
     for (open_file *f = l->files; f < l->files + l->file_count; f++) {
         const dataset *d = l->route->dataset;
-        if (status == TW_OK && d->ops->check_file) {
-            status = lane_blame(l, f->range, d->ops->check_file(d, f->file, f->fd, error), error);
+        if (status == TW_OK) {
+            status = lane_blame(l, f->range, dataset_check_file(d, f->file, f->fd, error), error);
         }
         direct_close(f->cufile);
         io_close(&f->fd);
@@ -254,13 +254,13 @@ static tw_status fetch_past_cache(lane *l, open_file *f, const part *parts, size
 
 static tw_status fetch_file(lane *l, const part *parts, size_t count, tw_error *error)
 {
-    const source_ops *ops = l->route->dataset->ops;
-    if (ops->fetch) {
+    const dataset_ops *ops = l->route->dataset->ops;
+    if (ops->is_remote) {
         return fetch_by(l, l->by_rdma ? &rdma_path : &remote_path, NULL, parts, count, error);
     }
     open_file *f = NULL;
     TRY(open_next_file(l, parts, &f, error));
-    tw_status status = ops->fill ? fill_file(l, f, parts, count, error) : TW_OK;
+    tw_status status = ops->files_are_cache ? fill_file(l, f, parts, count, error) : TW_OK;
     if (status == TW_NO_SPACE) {
         return fetch_past_cache(l, f, parts, count, error);
     }
@@ -402,10 +402,14 @@ static tw_status run_and_mend(lane *l, size_t count, tw_error *error)
 {
     l->mismatched = false;
     tw_status status = run(l, count, error);
-    if (!l->mismatched || !l->route->dataset->ops->fill) {
+    if (!l->mismatched) {
         return status;
     }
-    if (!l->route->dataset->ops->fetch) {
+    const dataset_ops *ops = l->route->dataset->ops;
+    if (!ops->is_remote) {
+        if (!ops->files_are_cache) {
+            return status;
+        }
         /* In two passes, so that ranges which share a piece of the cache fetch it once. */
         TRY(verify(l, count, FORGET, error));
         TRY(verify(l, count, REFILL, error));

@@ -1,6 +1,7 @@
 /* The bytes of an object that is to be written, as they lie in host and GPU memory. */
 #pragma once
 
+#include "s3/client/client.h"
 #include "transfer/transfer.h"
 
 /* Starts as zeros. Free `runs` afterwards. */

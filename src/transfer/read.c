@@ -1,6 +1,7 @@
 #include "transfer/read.h"
 
 #include "base/threads.h"
+#include "source/source.h"
 #include "store/format/object.h"
 
 #include <inttypes.h>

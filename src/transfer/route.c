@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/memory.h"
-#include "source/remote.h"
+#include "source/s3.h"
 
 #include <stdlib.h>
 
@@ -51,13 +51,14 @@ tw_status route_open(route *r, engine *e, const dataset *d, access_pattern patte
     *r = (route){.engine = e, .dataset = d, .pattern = pattern, .keep_bytes = keep_bytes};
     r->fills_cache = pattern == ACCESS_BUFFERED ||
                      (pattern == ACCESS_REPEATED && d->bytes <= host_keep_bytes(r));
-    if (d->ops->fetch && (e->path == TW_PATH_MAPPED || e->path == TW_PATH_GDS)) {
+    if (d->ops->is_remote && (e->path == TW_PATH_MAPPED || e->path == TW_PATH_GDS)) {
         return fail(error, TW_UNSUPPORTED,
                     "the paths `mapped` and `gds` need local files; S3's bytes take `staged`");
     }
     /* A cache needs the bytes in host memory, and saves more than RDMA does. */
-    bool suits = e->path == TW_PATH_RDMA || (pattern != ACCESS_BUFFERED && !remote_has_cache(d));
-    TRY(rdma_plan_make(&r->rdma, e, suits ? remote_client(d) : NULL, d->bytes, error));
+    bool suits = e->path == TW_PATH_RDMA || (pattern != ACCESS_BUFFERED && !d->has_cache);
+    TRY(rdma_plan_make(&r->rdma, e, suits && d->ops->offers_rdma ? s3_dataset_client(d) : NULL,
+                       d->bytes, error));
     for (unsigned i = 0; d->ops->close_link && i < e->lane_count; i++) {
         r->links[i] = (source_link){session_share(e->lane_count), {engine_is_cancelled, e}};
     }
@@ -107,7 +108,7 @@ static void *map_chunk(const route *r, uint32_t file, file_span used, bool load,
     void *mapping = NULL;
     struct stat info;
     bool opened = d->ops->open_file(d, file, &fd, NULL) == TW_OK;
-    *absent = opened && d->ops->fill && !cached_has(fd, used, false) &&
+    *absent = opened && d->ops->files_are_cache && !cached_has(fd, used, false) &&
               (!load || d->ops->fill(d, file, fd, &used, 1, NULL) != TW_OK);
     uint64_t start = align_down(used.offset, HUGE_PAGE_BYTES);
     uint64_t end = used.offset + used.size;

@@ -13,7 +13,7 @@ typedef struct object_extent {
 
 static tw_status load_sums(const dataset *d, object_extent *x, tw_error *error)
 {
-    if (!d->ops->block_sums || x->sums.size > 0) {
+    if (!d->ops->is_checksummed || x->sums.size > 0) {
         return TW_OK;
     }
     tw_status status = d->ops->block_sums(d, x->location, &x->sums, error);

@@ -3,7 +3,6 @@
 #include "base/interrupt.h"
 #include "base/options.h"
 #include "feed/formats/selection.h"
-#include "source/remote.h"
 
 /* Their folders only sort the files, and nobody trains on those labels. */
 static bool are_tokens(const arrays *a)
@@ -36,7 +35,7 @@ static tw_status open_samples(samples *s, const samples_request *request, tw_err
     }
     TRY(notes_write(&s->notes, &s->warning, error));
     uint64_t pieces = s->count * s->columns + s->bytes / (s->arrays.is_cut ? SLICE_BYTES : MIB);
-    return remote_use_cache(s->dataset, options->cache_dir, options->cache_bytes, pieces, error);
+    return dataset_use_cache(s->dataset, options->cache_dir, options->cache_bytes, pieces, error);
 }
 
 tw_status samples_open(samples *s, const samples_request *request, tw_error *error)
@@ -64,7 +63,7 @@ static tw_status add_records(samples *s, const uint32_t *numbers, const uint64_t
                              size_t count, uint64_t base, buffer *ranges, tw_error *error)
 {
     arrays *a = &s->arrays;
-    bool joins = !remote_client(s->dataset);
+    bool joins = !s->dataset->ops->caches_by_range;
     for (size_t i = 0, run = 0; i < count; i += run) {
         uint64_t offset = 0;
         uint64_t following = 0;
@@ -123,7 +122,7 @@ tw_status samples_add_ranges(samples *s, unsigned column, const uint32_t *number
         uint64_t size = dataset_sample_bytes(d, object);
         uint64_t header_bytes = size - s->arrays.sample_bytes;
         add_part(d, object, column == 0 ? header_bytes : 0, column == 0 ? size : header_bytes,
-                 column == 0 && d->ops->block_sums, base + places[i], ranges);
+                 column == 0 && d->ops->is_checksummed, base + places[i], ranges);
     }
     return TW_OK;
 }

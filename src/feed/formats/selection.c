@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "feed/formats/classes.h"
 #include "feed/formats/names.h"
+#include "source/source.h"
 
 #define LABEL_MAX_BYTES 64
 

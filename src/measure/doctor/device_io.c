@@ -59,7 +59,7 @@ static tw_status read_range(plain_reader *r, object_range e, char *to, tw_error 
             TRY(d->ops->open_file(d, l->file, &r->fd, error));
         }
         file_span needed = {l->offset + e.offset, size};
-        if (size > 0 && d->ops->fill) {
+        if (size > 0 && d->ops->files_are_cache) {
             TRY(d->ops->fill(d, l->file, r->fd, &needed, 1, error));
         }
         int code = size > 0 ? io_read_all(r->fd, to, size, l->offset + e.offset) : 0;

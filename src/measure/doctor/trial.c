@@ -31,7 +31,7 @@ static tw_status read_some(diagnosis *x, device_io *m, const char *address,
     TRY(device_io_read(m, &e, 1, error));
     tw_transfer_get_stats(m->transfer, stats);
     /* A remote source has no file to compare with, and checks what arrives itself. */
-    return d->ops->fetch ? TW_OK : device_io_verify_read(m, &e, 1, error);
+    return d->ops->is_remote ? TW_OK : device_io_verify_read(m, &e, 1, error);
 }
 
 tw_status doctor_try_path(diagnosis *x, const char *device, tw_path path, const char *address,

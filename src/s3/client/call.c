@@ -56,7 +56,7 @@ void call_rewind(s3_call *c)
     c->expected.kind = CHECKSUM_NONE;
     hasher_start(&c->hasher, c->kind == CALL_BATCH ? CHECKSUM_CRC32C : CHECKSUM_NONE);
     if (c->kind == CALL_READ) {
-        const s3_read *last = &c->reads[c->read_count - 1];
+        const object_read *last = &c->reads[c->read_count - 1];
         c->position = c->reads->offset;
         c->end = last->offset + last->size;
     }
@@ -137,7 +137,7 @@ static void scatter(s3_call *c, slice bytes)
     c->client->counts.bytes += bytes.size;
     bool far = c->kind == CALL_READ && c->end - c->reads->offset >= FAR_MIN_BYTES;
     while (bytes.size > 0) {
-        const s3_read *r = c->next_read;
+        const object_read *r = c->next_read;
         uint64_t gap =
             c->kind == CALL_READ && c->position < r->offset ? r->offset - c->position : 0;
         size_t size = MIN(bytes.size, gap ? gap : r->size - c->next_filled);

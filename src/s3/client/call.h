@@ -1,21 +1,13 @@
 /* One request to S3, one attempt at a time: sending it, taking its reply, judging the outcome. */
 #pragma once
 
+#include "base/object_read.h"
 #include "s3/client/client.h"
 #include "s3/client/poller.h"
 #include "s3/protocol/window.h"
 
 /* User metadata by which a multipart upload knows its own object. */
 #define UPLOAD_MARK_HEADER "x-amz-meta-tensorwell-upload"
-
-/* Bytes of an object, and where they go. */
-typedef struct s3_read {
-    uint64_t offset;
-    char *to;
-    uint32_t size;
-    uint32_t object; /* the caller's number for it */
-    uint32_t tag;    /* the caller's own */
-} s3_read;
 
 typedef enum call_kind {
     CALL_DOCUMENT, /* the reply goes to `document` */
@@ -60,13 +52,13 @@ typedef struct s3_call {
     slice mark;      /* for UPLOAD_MARK_HEADER, or empty */
     char header[64]; /* one more line, or empty */
     uint64_t document_max;
-    const s3_read *reads; /* none is empty */
+    const object_read *reads; /* none is empty */
     size_t read_count;
     s3_windowed *windowed; /* or NULL */
     buffer window_name;
 
     /* What has arrived. A CALL_READ goes on from there after a failure. */
-    const s3_read *next_read;
+    const object_read *next_read;
     uint32_t next_filled;
     uint64_t position; /* in the object, or in a batch's reply */
     uint64_t end;

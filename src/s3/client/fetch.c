@@ -16,7 +16,7 @@
 
 /* The reads of one request. */
 typedef struct group {
-    const s3_read *reads;
+    const object_read *reads;
     size_t count;
     bool batched;
 } group;
@@ -29,10 +29,10 @@ typedef struct fetcher {
 } fetcher;
 
 /* How many reads one range can cover, from the first on. */
-static size_t run_length(const s3_read *reads, const s3_read *end, uint64_t gap_bytes,
+static size_t run_length(const object_read *reads, const object_read *end, uint64_t gap_bytes,
                          uint64_t range_bytes)
 {
-    const s3_read *r = reads + 1;
+    const object_read *r = reads + 1;
     for (; r < end && r->object == reads->object; r++) {
         uint64_t reached = r[-1].offset + r[-1].size;
         if (r->offset < reached || r->offset > reached + gap_bytes ||
@@ -43,13 +43,13 @@ static size_t run_length(const s3_read *reads, const s3_read *end, uint64_t gap_
     return (size_t)(r - reads);
 }
 
-static uint64_t run_bytes(const s3_read *reads, size_t count)
+static uint64_t run_bytes(const object_read *reads, size_t count)
 {
     return reads[count - 1].offset + reads[count - 1].size - reads->offset;
 }
 
-static void add_groups(buffer *groups, const s3_read *reads, const s3_read *end, bool batches,
-                       uint64_t range_bytes)
+static void add_groups(buffer *groups, const object_read *reads, const object_read *end,
+                       bool batches, uint64_t range_bytes)
 {
     while (reads < end) {
         group g = {reads, 0, true};
@@ -85,7 +85,7 @@ static tw_status prepare(void *context, s3_call *c, tw_error *error)
         c->object_size = o.size;
         return TW_OK;
     }
-    for (const s3_read *r = g->reads, *end = r + g->count; r < end;) {
+    for (const object_read *r = g->reads, *end = r + g->count; r < end;) {
         size_t count = run_length(r, end, 0, RANGE_BYTES);
         TRY(f->fetch->describe(f->fetch->context, r->object, &o, error));
         packed_put(&c->body, &(packed_item){o.key, o.etag, r->offset, run_bytes(r, count)});

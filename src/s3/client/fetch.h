@@ -12,15 +12,15 @@ typedef struct s3_object {
 } s3_object;
 
 typedef struct s3_fetch {
-    const s3_read *reads; /* none is empty; neighbours in one object can share a request */
+    const object_read *reads; /* none is empty; neighbours in one object can share a request */
     size_t count;
 
     /* The result holds until the next call. */
     tw_status (*describe)(void *context, uint32_t object, s3_object *o, tw_error *error);
     void *context;
 
-    bool long_ranges;      /* there are enough of them to keep the connections busy */
-    const s3_read *failed; /* set if a failure is one object's */
+    bool long_ranges;          /* there are enough of them to keep the connections busy */
+    const object_read *failed; /* set if a failure is one object's */
 } s3_fetch;
 
 tw_status s3_fetch_all(s3_session *s, s3_fetch *f, tw_error *error);

@@ -1,7 +1,7 @@
 /* The path `rdma`: a Tensorwell server puts the spans into the lane's window, back to back. */
 #include "base/crc32c.h"
 #include "s3/protocol/packed.h"
-#include "source/remote.h"
+#include "source/s3.h"
 #include "transfer/lane.h"
 
 /* With the longest keys, a request of so many stays within the server's limit. */
@@ -39,7 +39,7 @@ const path_ops rdma_path = {TW_PATH_RDMA, 0, span_bytes, fetch};
 
 static tw_status open_session(lane *l, s3_session **s, tw_error *error)
 {
-    return remote_session(l->route->dataset, &l->route->links[l - l->engine->lanes], s, error);
+    return s3_dataset_session(l->route->dataset, &l->route->links[l - l->engine->lanes], s, error);
 }
 
 tw_status rdma_begin_job(lane *l, tw_error *error)
@@ -92,7 +92,7 @@ static tw_status prepare(void *context, s3_call *c, tw_error *error)
     for (const wanted_span *s = g->first; s < g->end; s++) {
         char text[TW_KEY_BYTES];
         s3_object o;
-        TRY(remote_describe(b->lane->route->dataset, s->file, text, &o, error));
+        TRY(s3_dataset_describe(b->lane->route->dataset, s->file, text, &o, error));
         packed_put(&c->body, &(packed_item){o.key, o.etag, s->offset, s->size});
     }
     call_as_batch(c);

@@ -13,7 +13,7 @@ static tw_status fetch(lane *l, const span *s, uint64_t *address, counter *count
     const range *r = &l->ranges[s->last_range];
     *address = r->target + (s->offset - r->offset);
     *counted = l->engine->gpu ? COUNT_STAGED : COUNT_HOST;
-    s3_read read = {s->offset, pointer_to(*address), (uint32_t)s->size, r->file, s->last_range};
+    object_read read = {s->offset, pointer_to(*address), (uint32_t)s->size, r->file, s->last_range};
     if (l->engine->gpu || r->trim_front || r->trim_back) {
         size_t at = 0;
         TRY(staged_take_slot(l, s->size, 1, &at, error));
@@ -32,10 +32,9 @@ tw_status remote_finish_reads(lane *l, tw_error *error)
         return TW_OK;
     }
     const dataset *d = l->route->dataset;
-    const s3_read *failed = NULL;
-    fetch_fn *fetch_reads = d->ops->fetch ? d->ops->fetch : d->ops->fetch_past_cache;
-    tw_status status = fetch_reads(d, &l->route->links[l - l->engine->lanes],
-                                   BUFFER_ITEMS(l->remote_reads, s3_read),
-                                   BUFFER_COUNT(l->remote_reads, s3_read), &failed, error);
+    const object_read *failed = NULL;
+    tw_status status = d->ops->fetch(d, &l->route->links[l - l->engine->lanes],
+                                     BUFFER_ITEMS(l->remote_reads, object_read),
+                                     BUFFER_COUNT(l->remote_reads, object_read), &failed, error);
     return failed ? lane_blame(l, failed->tag, status, error) : status;
 }

@@ -1,4 +1,4 @@
-#include "source/remote.h"
+#include "source/s3.h"
 
 #include "base/crc32c.h"
 #include "base/text.h"
@@ -59,10 +59,15 @@ static tw_status get_entry(const remote *state, uint64_t number, char text[TW_KE
     return TW_OK;
 }
 
-tw_status remote_describe(const dataset *d, uint64_t sample, char text[TW_KEY_BYTES], s3_object *o,
-                          tw_error *error)
+tw_status s3_dataset_describe(const dataset *d, uint64_t sample, char text[TW_KEY_BYTES],
+                              s3_object *o, tw_error *error)
 {
     return get_entry(d->state, dataset_first(d, sample)->crc, text, o, error);
+}
+
+s3_client *s3_dataset_client(const dataset *d)
+{
+    return ((const remote *)d->state)->client;
 }
 
 /* ---- Reading ---- */
@@ -70,10 +75,10 @@ tw_status remote_describe(const dataset *d, uint64_t sample, char text[TW_KEY_BY
 static tw_status describe(void *context, uint32_t object, s3_object *o, tw_error *error)
 {
     remote_link *link = context;
-    return remote_describe(link->dataset, object, link->text, o, error);
+    return s3_dataset_describe(link->dataset, object, link->text, o, error);
 }
 
-static uint64_t bytes_of(const s3_read *reads, size_t count)
+static uint64_t bytes_of(const object_read *reads, size_t count)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
@@ -82,24 +87,24 @@ static uint64_t bytes_of(const s3_read *reads, size_t count)
     return bytes;
 }
 
-tw_status remote_session(const dataset *d, source_link *given, s3_session **session,
-                         tw_error *error)
+tw_status s3_dataset_session(const dataset *d, source_link *given, s3_session **session,
+                             tw_error *error)
 {
     remote_link *link = given->state = given->state ? given->state : calloc(1, sizeof *link);
     TRY(link ? TW_OK : fail_memory(error));
     TRY(link->session ? TW_OK
-                      : session_open(remote_client(d), given->connections, given->stop,
+                      : session_open(s3_dataset_client(d), given->connections, given->stop,
                                      &link->session, error));
     *session = link->session;
     return TW_OK;
 }
 
-static tw_status fetch(const dataset *d, source_link *given, s3_read *reads, size_t count,
-                       const s3_read **failed, tw_error *error)
+static tw_status fetch(const dataset *d, source_link *given, object_read *reads, size_t count,
+                       const object_read **failed, tw_error *error)
 {
     remote *state = d->state;
     s3_session *session = NULL;
-    TRY(remote_session(d, given, &session, error));
+    TRY(s3_dataset_session(d, given, &session, error));
     remote_link *link = given->state;
     link->dataset = d;
     if (state->cache) {
@@ -159,13 +164,60 @@ static void add_stats(const dataset *d, tw_transfer_stats *stats)
     }
 }
 
-static const source_ops remote_ops = {
+static tw_status use_cache(dataset *d, const char *folder, uint64_t limit_bytes, uint64_t pieces,
+                           tw_error *error)
+{
+    remote *state = d->state;
+    folder = folder ? folder : getenv("TENSORWELL_CACHE_DIR");
+    if (!folder || !folder[0]) {
+        return TW_OK;
+    }
+    TRY(cached_choose_limit(&limit_bytes, error));
+    cache_request request = {folder, limit_bytes, .bytes = d->bytes, .entries = pieces};
+    hasher_add(&state->identity, (slice){(const char *)&pieces, sizeof pieces});
+    TRY(hasher_finish(&state->identity, &request.identity) ? TW_OK : fail_memory(error));
+    TRY(cache_open(&request, &state->cache, error));
+    d->has_cache = state->cache != NULL;
+    state->cache_problem = state->cache ? 0 : ENOSPC;
+    return TW_OK;
+}
+
+static tw_status save_listing(const dataset *d, buffer *listing, tw_error *error)
+{
+    buffer_printf(listing, "%zu%c", d->base_size, 0);
+    for (uint64_t i = 0; i < d->count; i++) {
+        char text[TW_KEY_BYTES];
+        TRY(s3_dataset_describe(d, i, text, &(s3_object){0}, error));
+        buffer_append(listing, text, strlen(text) + 1);
+    }
+    return listing->failed ? fail_memory(error) : TW_OK;
+}
+
+static tw_status origin_of(const dataset *d, uint64_t sample, uint64_t *origin, tw_error *error)
+{
+    char text[TW_KEY_BYTES];
+    s3_object o;
+    TRY(s3_dataset_describe(d, sample, text, &o, error));
+    *origin = o.etag.size > 0 ? mix64(o.size + 1) : 0;
+    for (size_t i = 0; i < o.etag.size; i++) {
+        *origin = mix64(*origin + (uint8_t)o.etag.data[i]);
+    }
+    return TW_OK;
+}
+
+static const dataset_ops remote_ops = {
     .name = "s3",
+    .is_remote = true,
+    .caches_by_range = true,
+    .offers_rdma = true,
     .fetch = fetch,
     .close_link = close_link,
     .name_key = name_key,
     .close = close_remote,
     .add_stats = add_stats,
+    .use_cache = use_cache,
+    .save_listing = save_listing,
+    .origin = origin_of,
 };
 
 /* ---- Listing ---- */
@@ -231,7 +283,7 @@ static tw_status replay(lister *l, tw_error *error)
     text_number(text_cut(&rest, '\0'), &l->dataset->base_size);
     l->dataset->unfiltered = true;
     /* It has answered the process that saved the listing. */
-    outage_note_answer(remote_client(l->dataset)->endpoint);
+    outage_note_answer(s3_dataset_client(l->dataset)->endpoint);
     while (rest.size > 0) {
         s3_object o = parse_entry(text_cut(&rest, '\0'));
         TRY(note_object(l, &o, false, error));
@@ -316,7 +368,7 @@ static tw_status list(lister *l, remote *state, slice key, tw_error *error)
     return add_in_order(l, error);
 }
 
-tw_status remote_list(dataset *d, const dataset_request *request, tw_error *error)
+static tw_status open_dataset(dataset *d, const dataset_request *request, tw_error *error)
 {
     remote *state = calloc(1, sizeof *state);
     if (!state || !(state->listing = keys_new(LISTING_MEMORY_BYTES))) {
@@ -336,50 +388,8 @@ tw_status remote_list(dataset *d, const dataset_request *request, tw_error *erro
     return status;
 }
 
-/* ---- The rest ---- */
-
-static remote *state_of(const dataset *d)
-{
-    return d->ops == &remote_ops ? d->state : NULL;
-}
-
-s3_client *remote_client(const dataset *d)
-{
-    return state_of(d) ? state_of(d)->client : NULL;
-}
-
-bool remote_has_cache(const dataset *d)
-{
-    return state_of(d) && state_of(d)->cache;
-}
-
-tw_status remote_use_cache(dataset *d, const char *folder, uint64_t limit_bytes, uint64_t pieces,
-                           tw_error *error)
-{
-    remote *state = state_of(d);
-    folder = folder ? folder : getenv("TENSORWELL_CACHE_DIR");
-    if (!state || !folder || !folder[0]) {
-        return TW_OK;
-    }
-    TRY(cached_choose_limit(&limit_bytes, error));
-    cache_request request = {folder, limit_bytes, .bytes = d->bytes, .entries = pieces};
-    hasher_add(&state->identity, (slice){(const char *)&pieces, sizeof pieces});
-    TRY(hasher_finish(&state->identity, &request.identity) ? TW_OK : fail_memory(error));
-    TRY(cache_open(&request, &state->cache, error));
-    state->cache_problem = state->cache ? 0 : ENOSPC;
-    return TW_OK;
-}
-
-tw_status remote_save_listing(const dataset *d, buffer *listing, tw_error *error)
-{
-    if (!state_of(d)) {
-        return TW_OK;
-    }
-    buffer_printf(listing, "%zu%c", d->base_size, 0);
-    for (uint64_t i = 0; i < d->count; i++) {
-        char text[TW_KEY_BYTES];
-        TRY(remote_describe(d, i, text, &(s3_object){0}, error));
-        buffer_append(listing, text, strlen(text) + 1);
-    }
-    return listing->failed ? fail_memory(error) : TW_OK;
-}
+const source_ops s3_source = {
+    .prefix = "s3://",
+    .is_remote = true,
+    .open = open_dataset,
+};
