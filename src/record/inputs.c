@@ -1,8 +1,7 @@
 #include "record/inputs.h"
 
 #include "base/text.h"
-#include "s3/client/client.h"
-#include "store/format/url.h"
+#include "source/source.h"
 #include "transfer/read.h"
 
 #include <errno.h>
@@ -134,8 +133,7 @@ tw_status inputs_visit(const char *address, const char *store, const input_visit
     if (strcmp(address, "-") == 0) {
         return visitor->visit(visitor->context, stdin, "standard input", error);
     }
-    if (url_is_stored(address) || s3_is_address(address) ||
-        (stat(address, &info) == 0 && S_ISDIR(info.st_mode))) {
+    if (!source_of(address)->is_file_tree || (stat(address, &info) == 0 && S_ISDIR(info.st_mode))) {
         return visit_listed(address, store, visitor, error);
     }
     FILE *file = fopen(address, "re");

@@ -1,8 +1,7 @@
 #include "record/write.h"
 
 #include "base/io.h"
-#include "s3/client/client.h"
-#include "store/format/url.h"
+#include "source/source.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -145,7 +144,7 @@ static tw_status extend_object(const char *address, bool new, const char *store,
 static tw_status add_lines(const char *destination, const char *store, const json_t *first,
                            const char *lines, tw_error *error)
 {
-    if (!url_is_stored(destination) && !s3_is_address(destination)) {
+    if (source_of(destination)->is_file_tree) {
         tw_status status = append_to_file(destination, lines, error);
         if (status != TW_OK) {
             error_prefix(error, "%s", destination);

@@ -46,7 +46,7 @@ typedef struct dataset_ops {
     bool files_are_cache; /* its files hold only what `fill` has put there, and zeros elsewhere */
     bool is_checksummed;  /* each location has a CRC, and `block_sums` has one for each block */
     bool caches_by_range; /* its cache serves a read only if the same range was read before */
-    bool offers_rdma;     /* its files are S3 objects that the RDMA path can ask for; see s3.h */
+    bool offers_rdma;     /* the RDMA path can ask for its files; see s3_dataset.h */
 
     /* If it is remote, or its files are a cache and `fill` has given TW_NO_SPACE. */
     fetch_fn *fetch;

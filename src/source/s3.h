@@ -1,10 +1,10 @@
-/* An S3 bucket as a source. Each object is a file of the dataset, pinned to its listed ETag. */
+/* A dataset in an S3 bucket. Each object is a file of the dataset, pinned to its listed ETag. */
 #pragma once
 
 #include "s3/client/fetch.h"
-#include "source/kind.h"
+#include "source/dataset.h"
 
-extern const source_ops s3_source;
+tw_status s3_dataset_open(dataset *d, const dataset_request *request, tw_error *error);
 
 /* What follows is for a dataset that `offers_rdma`. */
 

@@ -1,14 +1,13 @@
 #include "source/source.h"
 
-#include "source/files.h"
 #include "source/glob.h"
-#include "source/s3.h"
-#include "source/stored.h"
 
 #include <inttypes.h>
 
+extern const source_ops store_source, s3_source, files_source;
+
 /* The first whose prefix starts the address is taken. That of files is empty, so it comes last. */
-static const source_ops *const sources[] = {&stored_source, &s3_source, &files_source};
+static const source_ops *const sources[] = {&store_source, &s3_source, &files_source};
 
 const source_ops *source_of(const char *address)
 {

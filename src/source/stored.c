@@ -325,7 +325,7 @@ static tw_status take_snapshot(lister *l, stored *state, url name, tw_error *err
     return TW_OK;
 }
 
-static tw_status open_dataset(dataset *d, const dataset_request *request, tw_error *error)
+tw_status stored_open(dataset *d, const dataset_request *request, tw_error *error)
 {
     url name;
     TRY((request->one_object ? url_parse_object : url_parse)(request->address, &name, error));
@@ -343,8 +343,3 @@ static tw_status open_dataset(dataset *d, const dataset_request *request, tw_err
     buffer_free(&l.known);
     return status;
 }
-
-const source_ops stored_source = {
-    .prefix = "tw://",
-    .open = open_dataset,
-};

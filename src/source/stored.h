@@ -1,10 +1,10 @@
-/* The store as a source. The dataset is a snapshot: it pins the segments that it uses. */
+/* A dataset in the store. Its listing stays valid, because it pins the segments that it uses. */
 #pragma once
 
-#include "source/kind.h"
+#include "source/dataset.h"
 #include "store/read/reader.h"
 
-extern const source_ops stored_source;
+tw_status stored_open(dataset *d, const dataset_request *request, tw_error *error);
 
 /* Passes on a sample's verified bytes. `r` starts as zeros; close it with reader_close. */
 tw_status stored_read(const dataset *d, uint64_t sample, reader *r, bytes_fn *take, void *context,

@@ -10,9 +10,8 @@
 #include "measure/doctor/software.h"
 #include "measure/doctor/storage.h"
 #include "measure/doctor/trial.h"
-#include "s3/client/client.h"
+#include "source/source.h"
 #include "source/walk.h"
-#include "store/format/url.h"
 #include "store/store.h"
 
 #include <errno.h>
@@ -22,16 +21,17 @@
 static tw_status locate(diagnosis *x, tw_error *error)
 {
     const char *address = x->options->address;
+    const source_ops *source = source_of(address);
     tw_store *store = NULL;
-    if (s3_is_address(address) && x->options->bench) {
+    if (source->is_remote && x->options->bench) {
         return fail(error, TW_INVALID, "%s: --bench is for files; `tensorwell feed` measures S3",
                     address);
     }
-    if (s3_is_address(address)) {
+    if (source->is_remote) {
         record_put(x->record, "details", "path", record_text(address));
         return TW_OK;
     }
-    if (url_is_stored(address)) {
+    if (!source->is_file_tree) {
         TRY(tw_store_open(x->options->store, NULL, &store, error));
     } else {
         TRY(path_check(address, error));
@@ -84,7 +84,7 @@ static void *diagnose(void *context)
     if (locate(x, &x->error) != TW_OK || find_gpus(x, &x->error) != TW_OK) {
         return NULL;
     }
-    if (s3_is_address(x->options->address)) {
+    if (source_of(x->options->address)->is_remote) {
         record_put(x->record, "details", "verdict", json_string(doctor_try_remote(x)));
         diagnosis_publish(x);
         return NULL;

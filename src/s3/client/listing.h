@@ -3,6 +3,9 @@
 
 #include "s3/client/fetch.h"
 
+/* A long listing can keep this many connections busy. */
+#define S3_LISTING_CONNECTIONS 16
+
 /* `is_folder` marks a common prefix, or a bucket. */
 typedef tw_status s3_visit_fn(void *context, const s3_object *o, bool is_folder, tw_error *error);
 

@@ -350,6 +350,22 @@ def test_wrong_endpoints(served, proxy, monkeypatch):
         cpu_loader(served.url)
 
 
+@pytest.mark.parametrize(
+    ("look", "kind", "message"),
+    [
+        (refusal(404, "NoSuchKey"), FileNotFoundError, "there are no objects"),
+        (refusal(403, "AccessDenied"), PermissionError, "access is denied"),
+        (refusal(400, "InvalidArgument"), OSError, "HTTP 400"),
+    ],
+)
+def test_only_a_look_that_is_answered_shows_that_an_object_is_absent(
+    served, proxy, look, kind, message
+):
+    proxy(answer=lambda r: look if "Range" in r.headers else r.forward(served.server.port))
+    with pytest.raises(kind, match=message):
+        cpu_loader("s3://data/one-object")
+
+
 def test_certificates(store, tls, monkeypatch):
     files = varied_files(200, largest=9 * 2**20)
     store.put({f"tw://data/{key}": data for key, data in files.items()})
