@@ -115,7 +115,7 @@ static bool take_run(worker *w, uint64_t last_run_bytes)
     }
     pthread_mutex_lock(&job->mutex);
     if (w->count > 0) {
-        size_t factor = job->store->shared ? SHARED_RUN_FACTOR : 1;
+        size_t factor = store_is_remote(job->store) ? SHARED_RUN_FACTOR : 1;
         job->run_files =
             clamp(factor * RUN_BYTES * w->count / (last_run_bytes + 1), 1, factor * RUN_FILES);
     }

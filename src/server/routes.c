@@ -211,8 +211,9 @@ s3_code route_check(request *r)
     }
     return !route_only_reads(r) && !r->server->store->writable
                ? refuse(r, S3_AccessDenied,
-                        r->server->store->shared ? "This node may only read the store"
-                                                 : "The store is on a read-only file system")
+                        store_is_remote(r->server->store)
+                            ? "This node may only read the store"
+                            : "The store is on a read-only file system")
                : S3_OK;
 }
 

@@ -128,7 +128,9 @@ static tw_status start_threads(server *s, tw_error *error)
     TRY(pool_start(&s->readers, s, MAX(2 * threads, READERS_MIN), pool_work, error));
     TRY(pool_start(&s->writers, s, MAX(2 * threads, WRITERS_MIN), pool_work, error));
     TRY(pool_start(&s->committer, s, 1, committer_work, error));
-    TRY(s->store->shared ? pool_start(&s->syncer, s, 1, pool_work, error) : TW_OK);
+    if (s->store->backend->replicated) {
+        TRY(pool_start(&s->syncer, s, 1, pool_work, error));
+    }
     TRY(s->movers ? movers_start(s, error) : TW_OK);
     for (unsigned i = 0; i < threads; i++) {
         TRY(loop_start(&s->loops[i], error));

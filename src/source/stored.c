@@ -1,10 +1,10 @@
 #include "source/stored.h"
 
 #include "base/io.h"
-#include "store/format/segment.h"
+#include "s3/client/fetch.h"
+#include "store/catalog/replica.h"
 #include "store/read/list.h"
-#include "store/shared/lease.h"
-#include "store/shared/shared.h"
+#include "store/segments.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ typedef struct stored {
 
     /* Of a shared store. */
     lease *lease;
-    buffer sizes; /* each file's `placed` */
+    buffer sizes; /* each file's `segment_row` */
 } stored;
 
 static uint32_t segment_of(const dataset *d, uint32_t file)
@@ -60,7 +60,9 @@ static void close_stored(dataset *d)
 {
     stored *state = d->state;
     io_close(&state->pin_fd);
-    lease_close(state->lease);
+    if (state->lease) {
+        state->store->backend->segments->close_lease(state->lease);
+    }
     tw_store_close(state->store);
     buffer_free(&state->sizes);
     buffer_free(&state->segments);
@@ -72,7 +74,7 @@ static void share_with_children(dataset *d)
 {
     const stored *state = d->state;
     io_share_with_children(state->pin_fd);
-    if (!state->store->shared) {
+    if (!store_is_remote(state->store)) {
         io_share_with_children(state->store->locks_fd);
     }
 }
@@ -104,8 +106,15 @@ tw_status stored_read(const dataset *d, uint64_t sample, reader *r, bytes_fn *ta
 static tw_status fill(const dataset *d, uint32_t file, int fd, const file_span *ranges,
                       size_t count, tw_error *error)
 {
-    return cached_fill(((const stored *)d->state)->store, segment_of(d, file), fd, ranges, count,
-                       false, error);
+    const tw_store *store = ((const stored *)d->state)->store;
+    return store->backend->segments->fetch(store, segment_of(d, file), fd, ranges, count,
+                                           FETCH_EXACT, error);
+}
+
+static remote_info remote_of(const dataset *d)
+{
+    const tw_store *store = ((const stored *)d->state)->store;
+    return store->backend->segments->describe(store);
 }
 
 typedef struct describer {
@@ -123,22 +132,22 @@ static tw_status describe_segment(void *context, uint32_t file, s3_object *o, tw
 {
     describer *who = context;
     const stored *state = who->dataset->state;
-    if (file >= BUFFER_COUNT(state->sizes, placed)) {
+    if (file >= BUFFER_COUNT(state->sizes, segment_row)) {
         return fail_overtaken(state, error);
     }
     char name[SEGMENT_PATH_BYTES];
     segment_path(segment_of(who->dataset, file), name);
     buffer_clear(&who->key);
-    buffer_printf(&who->key, "%s%s", state->store->shared->backend.prefix, name);
-    *o =
-        (s3_object){buffer_slice(&who->key), .size = BUFFER_ITEMS(state->sizes, placed)[file].size};
+    buffer_printf(&who->key, "%s%s", remote_of(who->dataset).prefix, name);
+    *o = (s3_object){buffer_slice(&who->key),
+                     .size = BUFFER_ITEMS(state->sizes, segment_row)[file].size};
     return who->key.failed ? fail_memory(error) : TW_OK;
 }
 
 static tw_status fetch(const dataset *d, source_link *link, object_read *reads, size_t count,
                        const object_read **failed, tw_error *error)
 {
-    s3_client *client = ((const stored *)d->state)->store->shared->backend.client;
+    s3_client *client = remote_of(d).client;
     s3_session *session = link->state;
     TRY(session ? TW_OK : session_open(client, link->connections, link->stop, &session, error));
     link->state = session;
@@ -157,7 +166,7 @@ static void close_link(source_link *link)
 
 static void add_stats(const dataset *d, tw_transfer_stats *stats)
 {
-    const s3_counts *counts = &((const stored *)d->state)->store->shared->backend.client->counts;
+    const s3_counts *counts = &remote_of(d).client->counts;
     stats->s3_requests = counts->requests;
     stats->s3_retries = counts->retries;
     stats->s3_bytes = counts->bytes;
@@ -166,8 +175,7 @@ static void add_stats(const dataset *d, tw_transfer_stats *stats)
 static tw_status after_fork(dataset *d, tw_error *error)
 {
     const stored *state = d->state;
-    TRY(shared_after_fork(state->store, error));
-    return lease_start(state->lease, error);
+    return state->store->backend->segments->after_fork(state->store, state->lease, error);
 }
 
 #define SHARED_OPS                                                                                 \
@@ -185,8 +193,8 @@ static const dataset_ops streamed_ops = {SHARED_OPS, .is_remote = true};
 static tw_status find_sizes(dataset *d, catalog *c, tw_error *error)
 {
     stored *state = d->state;
-    for (uint32_t i = 0; i < d->file_count && BUFFER_COUNT(state->sizes, placed) == i; i++) {
-        TRY(catalog_placed(c, segment_of(d, i), segment_of(d, i), &state->sizes, error));
+    for (uint32_t i = 0; i < d->file_count && BUFFER_COUNT(state->sizes, segment_row) == i; i++) {
+        TRY(catalog_remote_segments(c, segment_of(d, i), segment_of(d, i), &state->sizes, error));
     }
     return TW_OK;
 }
@@ -199,7 +207,7 @@ static tw_status choose_shared_way(dataset *d, tw_error *error)
         footprint +=
             BUFFER_ITEMS(d->uses, file_use)[i].end - BUFFER_ITEMS(d->uses, file_use)[i].first;
     }
-    bool fits = footprint <= state->store->shared->cache_bytes / 100 * CACHED_TRIM_PERCENT;
+    bool fits = footprint <= remote_of(d).cacheable_bytes;
     d->ops = fits ? &cached_ops : &streamed_ops;
     d->wants_long_runs = true;
     catalog *c = NULL;
@@ -207,11 +215,12 @@ static tw_status choose_shared_way(dataset *d, tw_error *error)
     TRY(store_end(state->store, c, find_sizes(d, c, error), error));
     if (!fits) {
         buffer_free(&d->uses);
-        if (BUFFER_COUNT(state->sizes, placed) < d->file_count) {
+        if (BUFFER_COUNT(state->sizes, segment_row) < d->file_count) {
             return fail_overtaken(state, error);
         }
     }
-    return lease_open(state->store, buffer_slice(&state->segments), &state->lease, error);
+    return state->store->backend->segments->open_lease(state->store, buffer_slice(&state->segments),
+                                                       &state->lease, error);
 }
 
 /* ---- Listing ---- */
@@ -311,7 +320,9 @@ static tw_status take_snapshot(lister *l, stored *state, url name, tw_error *err
     TRY(status);
     TRY(store_pin(state->store, &state->pin_fd, error));
     TRY(list_objects(l, state->store, name, error));
-    TRY(state->store->shared ? choose_shared_way(l->dataset, error) : TW_OK);
+    if (store_is_remote(state->store)) {
+        TRY(choose_shared_way(l->dataset, error));
+    }
     /* From here on the snapshot needs no catalog. */
     store_disconnect(state->store);
 

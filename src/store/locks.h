@@ -13,15 +13,15 @@
 
 #define LOCKS_NAME "locks"
 
-#define LOCK_OPEN 0     /* shared by all who have the store open; exclusive to rebuild it */
-#define LOCK_CREATE 1   /* exclusive to create the catalog */
-#define LOCK_COMPACT 2  /* exclusive to compact */
-#define LOCK_WAITING 3  /* shared by those who wait for their turn to commit */
-#define LOCK_KEYS 4     /* exclusive to change the access keys */
-#define LOCK_SNAPSHOT 5 /* in a shared store's cache: exclusive to make a snapshot, */
-#define LOCK_RESTORE 6  /* to restore one, */
-#define LOCK_TRIM 7     /* and to remove files */
-#define LOCK_RECOVER 8  /* exclusive while LOCK_OPEN is, for recovery.h; openers wait for it */
+#define LOCK_OPEN 0    /* shared by all who have the store open; exclusive to rebuild it */
+#define LOCK_CREATE 1  /* exclusive to create the catalog */
+#define LOCK_COMPACT 2 /* exclusive to compact */
+#define LOCK_WAITING 3 /* shared by those who wait for their turn to commit */
+#define LOCK_KEYS 4    /* exclusive to change the access keys */
+#define LOCK_DUMP 5    /* in a shared store's cache: exclusive to make a snapshot, */
+#define LOCK_RESTORE 6 /* to restore one, */
+#define LOCK_TRIM 7    /* and to remove files */
+#define LOCK_RECOVER 8 /* exclusive while LOCK_OPEN is, for recovery.h; openers wait for it */
 #define LOCK_SEGMENTS ((uint64_t)1 << 32)
 #define LOCK_PINNED(segment) (LOCK_SEGMENTS + (segment))      /* a reader may need it */
 #define LOCK_WRITING(segment) (2 * LOCK_SEGMENTS + (segment)) /* a commit may still point at it */

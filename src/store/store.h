@@ -1,19 +1,17 @@
 /* An open store: its folder, and the catalog connections that its threads share. */
 #pragma once
 
-#include "store/catalog/catalog.h"
+#include "store/backend.h"
 
 #include <limits.h>
 #include <pthread.h>
 
-#define SEGMENTS_NAME "segments"
 #define STORE_IDLE_CATALOGS 16
-
-typedef struct shared shared;
 
 struct tw_store {
     /* Set at open. */
-    shared *shared;   /* NULL for a local store. Otherwise the folder is a cache */
+    const store_backend *backend;
+    void *state;      /* the back end's own */
     const char *name; /* for messages: the folder, or the address */
     char folder[PATH_MAX];
     int folder_fd;
@@ -31,49 +29,61 @@ struct tw_store {
     bool committing;
 };
 
-/* Opens the folder but not the catalog, which may be missing or damaged. */
-tw_status store_open_folder(const char *folder, const tw_store_options *options, tw_store **opened,
-                            tw_error *error);
-
-/* Checks the catalog's version, and with `create` makes the catalog of a new store. */
-tw_status store_open_catalog(tw_store *store, bool create, tw_error *error);
-
 /* Refuses a store that the parent of this process opened. */
 tw_status store_check_process(const tw_store *store, tw_error *error);
 
 /* Closes the connections that are not in use. */
 void store_disconnect(tw_store *store);
 
+static inline bool store_is_remote(const tw_store *store)
+{
+    return store->backend->segments->remote;
+}
+
+/* Opens a descriptor for locks that may be exclusive. It makes a wiped cache again first. */
+tw_status store_open_locks(const tw_store *store, int *fd, tw_error *error);
+
 /* Makes the catalog show every commit that has been acknowledged so far, on any node. Opening the
  * store does so. */
 tw_status store_sync(tw_store *store, tw_error *error);
 
-/* A connection of the caller's own. It is stale once a shared store's cache has been wiped. */
-tw_status store_connect(const tw_store *store, catalog **c, tw_error *error);
-bool store_is_current(const tw_store *store, const catalog *c);
+/* The same for the commits before a time on the monotonic clock, and whether that has been done. */
+tw_status store_sync_since(tw_store *store, int64_t since_ns, tw_error *error);
+static inline bool store_is_synced(const tw_store *store, int64_t since_ns)
+{
+    return !store->backend->replicated || store->backend->is_synced(store, since_ns);
+}
 
-/* Starts a transaction on a connection that is the caller's until store_end. Only a local store may
- * be written this way. */
+/* Whether a connection shows the store. It does not after its replica has been replaced. */
+static inline bool store_is_filled(const tw_store *store, const catalog *c)
+{
+    return !store->backend->replicated || store->backend->is_current(store, c, true);
+}
+
+/* Opens a connection of the caller's own. */
+tw_status store_connect(const tw_store *store, catalog **c, tw_error *error);
+
+/* Starts a transaction on a connection that is the caller's until store_end. A replica may not be
+ * written this way. */
 tw_status store_begin(tw_store *store, bool write, catalog **c, tw_error *error);
 
-/* For log.c, which alone may see a catalog that has just been made anew, and write to it. */
+/* For the back end, which alone may see a replica that has just been made, and write to it. */
 tw_status store_begin_unsynced(tw_store *store, bool write, catalog **c, tw_error *error);
-
-/* The tries at one commit. Starts as zeros. */
-typedef struct attempts {
-    int64_t started_ns; /* the latest */
-    int64_t lost_ns;    /* in those that other nodes have won */
-    bool fresh;         /* the catalog has been synced since the change was asked for */
-    bool again;         /* another node has committed first, so the transaction must be run again */
-} attempts;
 
 typedef tw_status store_change_fn(void *context, catalog *c, tw_error *error);
 
 /* Runs `change` in a transaction, and commits. In a shared store it may run several times. */
 tw_status store_change(tw_store *store, store_change_fn *change, void *context, tw_error *error);
 
-/* Starts a transaction that writes, on a connection of the caller's own. */
-tw_status store_lock_catalog(int locks_fd, catalog *c, tw_error *error);
+/* One try at a commit, on a connection and a locks descriptor of the caller's own. Prepare it, and
+ * connect again unless `*usable`. Then begin it, and end it with the back end's `commit`. */
+tw_status store_prepare_commit(tw_store *store, const catalog *c, attempts *tries, bool *usable,
+                               tw_error *error);
+tw_status store_begin_commit(const tw_store *store, int locks_fd, catalog *c, tw_error *error);
+
+/* Takes a connection from the store's pool, and gives it back. */
+tw_status store_borrow(tw_store *store, catalog **c, tw_error *error);
+void store_return(tw_store *store, catalog *c);
 
 /* As catalog_end. */
 tw_status store_end(tw_store *store, catalog *c, tw_status status, tw_error *error);
@@ -90,9 +100,3 @@ tw_status store_check_room(const tw_store *store, uint64_t size, tw_error *error
 
 tw_status store_check_catalog(tw_store *store, task *t, tw_error *error);
 tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error);
-
-/* Appends the id of each segment file, ascending, to an array of uint32_t. */
-tw_status store_segment_files(const tw_store *store, buffer *ids, tw_error *error);
-
-/* For qsort and bsearch, over uint32_t or structs that start with one. */
-int segment_id_compare(const void *a, const void *b);

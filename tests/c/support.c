@@ -2,8 +2,8 @@
 
 #include "base/io.h"
 #include "gpu/gpu.h"
-#include "store/format/segment.h"
 #include "store/read/list.h"
+#include "store/segments.h"
 
 #include <ftw.h>
 #include <unistd.h>

@@ -4,9 +4,7 @@
 #include "base/io.h"
 #include "server/http/steps.h"
 #include "server/ops/uploads.h"
-#include "store/local/reserve.h"
-#include "store/shared/collect.h"
-#include "store/shared/dump.h"
+#include "store/maintenance/compact.h"
 
 #define POLL_NS (50 * NS_PER_MS)
 #define SWEEP_NS (2 * NS_PER_S)
@@ -81,9 +79,9 @@ static void report(const server *s, tw_status status, const char *work, tw_error
     }
 }
 
-static void tend_local(janitor *j)
+static void tend_alone(janitor *j)
 {
-    reserve_fill(j->server->store->folder);
+    j->server->store->backend->tend(j->server->store, &j->server->compaction, NULL);
     int64_t start_ns = monotonic_ns();
     if (start_ns < j->rested_at_ns || (start_ns < j->due_at_ns && !is_worthwhile(j->server))) {
         return;
@@ -100,8 +98,13 @@ static void tend_local(janitor *j)
     j->due_at_ns = now_ns + (unfinished ? j->retry_ns : RUN_EVERY_NS);
 }
 
+static int64_t turn_look_ns(const tw_store *store)
+{
+    return store->backend->segments->describe(store).grace_period_s * NS_PER_S / TURN_LOOKS;
+}
+
 /* What has died on other nodes is not counted here, so the nodes take turns by the clock. */
-static void tend_shared(janitor *j)
+static void tend_in_turns(janitor *j)
 {
     server *s = j->server;
     tw_error error;
@@ -109,14 +112,14 @@ static void tend_shared(janitor *j)
     if (now_ns < j->rested_at_ns) {
         return;
     }
-    tw_status status = snapshot_if_due(s->store, &s->compaction, &error);
-    report(s, status, "making a snapshot", &error);
+    tw_status status = s->store->backend->tend(s->store, &s->compaction, &error);
+    report(s, status, "making a catalog dump", &error);
     if (status == TW_OK && now_ns >= j->due_at_ns) {
         bool taken = false;
-        status = collect_take_turn(s->store, &taken, &error);
+        status = s->store->backend->take_turn(s->store, &taken, &error);
         status = taken ? compact(s, &(compact_result){0}, &error) : status;
         report(s, status, "compaction", &error);
-        j->due_at_ns = monotonic_ns() + s->store->shared->grace_s * NS_PER_S / TURN_LOOKS;
+        j->due_at_ns = monotonic_ns() + turn_look_ns(s->store);
     }
     j->rested_at_ns = status == TW_OK ? 0 : monotonic_ns() + RETRY_MIN_NS;
 }
@@ -124,9 +127,9 @@ static void tend_shared(janitor *j)
 void *janitor_work(void *argument)
 {
     server *s = argument;
-    const shared *sh = s->store->shared;
+    bool takes_turns = s->store->backend->replicated;
     janitor j = {s, .due_at_ns =
-                        monotonic_ns() + (sh ? sh->grace_s * NS_PER_S / TURN_LOOKS : FIRST_RUN_NS)};
+                        monotonic_ns() + (takes_turns ? turn_look_ns(s->store) : FIRST_RUN_NS)};
     int64_t expire_ns = MIN((int64_t)s->options.upload_expiry_s * NS_PER_S / 2, EXPIRE_MAX_NS);
     for (; !s->compaction.cancelled; sleep_ns(POLL_NS)) {
         int64_t now_ns = monotonic_ns();
@@ -141,7 +144,7 @@ void *janitor_work(void *argument)
             j.expire_at_ns = now_ns + expire_ns;
         }
         if (s->store->writable) {
-            (sh ? tend_shared : tend_local)(&j);
+            (takes_turns ? tend_in_turns : tend_alone)(&j);
         }
     }
     return NULL;

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "s3/client/client.h"
 #include "server/http/reply.h"
 #include "server/ops/operations.h"
 #include "server/routes.h"
-#include "store/shared/shared.h"
 
 #include <inttypes.h>
 
@@ -117,13 +117,13 @@ s3_code get_metrics(request *r)
         add_value(out, "ucx_connections", "Open now, or awaited.", s->totals.rdma_clients);
         add_value(out, "ucx_buffers", "Of 1 MiB, that requests hold now.", s->totals.rdma_turns);
     }
-    const shared *sh = s->store->shared;
-    if (sh) {
+    if (store_is_remote(s->store)) {
+        remote_info remote = s->store->backend->segments->describe(s->store);
         add_value(out, "lost_commits_total", "Tries at which another node was first.",
                   s->totals.lost_commits);
         add_value(out, "engine_requests_total", "To the shared store's engine.",
-                  sh->backend.client->counts.requests);
-        add_value(out, "cached_bytes", "Of the shared store, on this node.", *sh->cached_bytes);
+                  remote.client->counts.requests);
+        add_value(out, "cached_bytes", "Of the shared store, on this node.", remote.cached_bytes);
     }
     add_value(out, "compactions_total", "That have ended.", s->totals.compactions);
     add_value(out, "compaction_freed_bytes_total", "Of disk.", s->totals.freed_bytes);

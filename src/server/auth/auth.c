@@ -203,7 +203,8 @@ static s3_code check_signed_headers(request *r, slice names)
 static keyring *current_keys(loop *l)
 {
     const server *s = l->server;
-    if ((!l->keys_checked || s->store->shared) && !keyring_is_current(l->keys, s->store)) {
+    if ((!l->keys_checked || s->store->backend->replicated) &&
+        !keyring_is_current(l->keys, s->store)) {
         tw_error error;
         keyring *fresh = NULL;
         if (keyring_open(s->store, s->options.access_key, s->options.secret_key, &fresh, &error)) {

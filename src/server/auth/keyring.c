@@ -1,19 +1,7 @@
 /* The access keys as a running server holds them. */
 #include "server/auth/keys.h"
 
-#include "base/io.h"
-#include "store/shared/shared.h"
-
 #include <stdlib.h>
-
-static uint64_t stamp_of_keys(const tw_store *store)
-{
-    if (store->shared) {
-        return (uint64_t)store->shared->keys_version;
-    }
-    struct stat info;
-    return fstatat(store->folder_fd, KEYS_NAME, &info, 0) == 0 ? io_stamp(&info) : 0;
-}
 
 static int key_compare(const void *a, const void *b)
 {
@@ -51,7 +39,7 @@ tw_status keyring_open(const tw_store *store, const char *id, const char *secret
     }
     /* The stamp first: a change after it is then seen next time. */
     ring->holders = 1;
-    ring->stamp = stamp_of_keys(store);
+    ring->stamp = store->backend->keys_stamp(store);
     tw_status status = access_keys_read(store, &ring->document, error);
     ring->document = ring->document ? ring->document : json_array();
     if (id) {
@@ -71,7 +59,7 @@ tw_status keyring_open(const tw_store *store, const char *id, const char *secret
 
 bool keyring_is_current(const keyring *ring, const tw_store *store)
 {
-    return ring->stamp == stamp_of_keys(store);
+    return ring->stamp == store->backend->keys_stamp(store);
 }
 
 access_key *keyring_find(const keyring *ring, slice id)

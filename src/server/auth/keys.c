@@ -1,17 +1,10 @@
-/* The file of access keys. It is replaced whole, so a server never reads half of it. A shared store
- * keeps the same document in its catalog. */
+/* The document of access keys, which the store's back end keeps. */
 #include "server/auth/keys.h"
 
 #include "base/clock.h"
-#include "base/io.h"
 #include "base/text.h"
-#include "store/local/permissions.h"
-#include "store/locks.h"
-#include "store/shared/shared.h"
 
-#include <errno.h>
 #include <openssl/rand.h>
-#include <unistd.h>
 
 #define KEYS_VERSION 1
 #define KEYS_MAX 10000
@@ -61,26 +54,22 @@ static tw_status check_keys(json_t *document, json_t **keys, tw_error *error)
     return TW_OK;
 }
 
-/* `code` is the outcome of reading the text, which this frees. */
-static tw_status parse_keys(const tw_store *store, int code, buffer *text, json_t **keys,
+/* A store without a document, whose `text` is NULL, has no keys. */
+static tw_status parse_keys(const tw_store *store, const buffer *text, json_t **keys,
                             tw_error *error)
 {
-    json_error_t where;
-    code = code == 0 && store->shared && text->size == 0 ? ENOENT : code;
-    json_t *document = code ? NULL : json_loadb(text->data, text->size, 0, &where);
-    buffer_free(text);
-    *keys = NULL;
-    if (code == ENOENT) {
+    if (!text) {
         *keys = json_array();
         return *keys ? TW_OK : fail_memory(error);
     }
+    json_error_t where;
+    json_t *document = json_loadb(text->data, text->size, 0, &where);
     /* Jansson's own message may quote a secret. */
-    tw_status status = code       ? fail_errno(error, code, "cannot read it")
-                       : document ? check_keys(document, keys, error)
-                                  : fail(error, TW_CORRUPT, "line %d is not JSON", where.line);
+    tw_status status = document ? check_keys(document, keys, error)
+                                : fail(error, TW_CORRUPT, "line %d is not JSON", where.line);
     json_decref(document);
     if (status != TW_OK) {
-        error_prefix(error, store->shared ? "%s: the access keys" : "%s/" KEYS_NAME, store->name);
+        error_prefix(error, "%s%s", store->name, store->backend->keys_name);
     }
     return status;
 }
@@ -88,82 +77,43 @@ static tw_status parse_keys(const tw_store *store, int code, buffer *text, json_
 tw_status access_keys_read(const tw_store *store, json_t **keys, tw_error *error)
 {
     buffer text = {0};
-    shared *sh = store->shared;
-    if (!sh) {
-        int code = io_read_file(store->folder_fd, KEYS_NAME, &text);
-        /* The link may lead to a secret that is not mounted yet. New keys would replace it. */
-        if (code == ENOENT && readlinkat(store->folder_fd, KEYS_NAME, &(char){0}, 1) > 0) {
-            code = ENOLINK;
-        }
-        return parse_keys(store, code, &text, keys, error);
-    }
-    pthread_mutex_lock(&sh->mutex);
-    buffer_add(&text, buffer_slice(&sh->keys));
-    pthread_mutex_unlock(&sh->mutex);
-    return parse_keys(store, text.failed ? ENOMEM : 0, &text, keys, error);
+    bool found = false;
+    *keys = NULL;
+    tw_status status = store->backend->read_keys(store, &text, &found, error);
+    status = status == TW_OK ? parse_keys(store, found ? &text : NULL, keys, error) : status;
+    buffer_free(&text);
+    return status;
 }
 
-/* The caller frees it. */
-static char *keys_as_text(json_t *keys)
+static tw_status encode_keys(json_t *keys, buffer *to, tw_error *error)
 {
     json_t *document = json_pack("{si sO}", "version", KEYS_VERSION, "keys", keys);
     char *text = json_dumps(document, JSON_INDENT(2));
     json_decref(document);
-    return text;
-}
-
-static int write_private(const tw_store *store, const char *name, const char *text)
-{
-    io_unlink(store->folder_fd, name);
-    int fd = openat(store->folder_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    struct stat folder = {0};
-    int code = fd < 0 ? errno : io_stat(store->folder_fd, &folder);
-    /* So that a key that root adds reaches a server that runs as the store's owner. */
-    if (code == 0 && geteuid() == 0 && fchown(fd, folder.st_uid, folder.st_gid) != 0) {
-        code = errno;
+    if (!text) {
+        return fail_memory(error);
     }
-    store_grant_group(store, name);
-    code = code ? code : io_write(fd, text, strlen(text), 0);
-    code = code ? code : io_sync(fd);
-    io_close(&fd);
-    return code;
-}
-
-static tw_status keys_write(const tw_store *store, json_t *keys, tw_error *error)
-{
-    char *text = keys_as_text(keys);
-    int code = text ? write_private(store, KEYS_NAME ".new", text) : ENOMEM;
-    code = code ? code : io_rename(store->folder_fd, KEYS_NAME ".new", KEYS_NAME);
-    code = code ? code : io_sync_folder(store->folder_fd, ".");
+    buffer_add_text(to, text);
     free(text);
-    return code ? fail_errno(error, code, "cannot write %s/" KEYS_NAME, store->folder) : TW_OK;
+    return to->failed ? fail_memory(error) : TW_OK;
 }
 
 typedef tw_status change_fn(json_t *keys, const void *argument, tw_error *error);
 
-typedef struct shared_change {
+typedef struct keys_edit {
     const tw_store *store;
     change_fn *change;
     const void *argument;
-} shared_change;
+} keys_edit;
 
-static tw_status change_in_catalog(void *context, catalog *c, tw_error *error)
+static tw_status edit_document(void *context, const buffer *old, buffer *edited, tw_error *error)
 {
-    const shared_change *wanted = context;
-    buffer old = {0};
-    int64_t version = 0;
+    const keys_edit *edit = context;
     json_t *keys = NULL;
-    tw_status status = catalog_fact(c, FACT_KEYS, &version, &old, error);
-    status = status == TW_OK ? parse_keys(wanted->store, 0, &old, &keys, error) : status;
-    status = status == TW_OK ? wanted->change(keys, wanted->argument, error) : status;
-    char *text = status == TW_OK ? keys_as_text(keys) : NULL;
-    if (status == TW_OK) {
-        status = text ? catalog_set_fact(c, FACT_KEYS, version + 1, slice_of(text), error)
-                      : fail_memory(error);
-    }
-    free(text);
+    TRY(parse_keys(edit->store, old, &keys, error));
+    tw_status status = edit->change(keys, edit->argument, error);
+    status = status == TW_OK ? encode_keys(keys, edited, error) : status;
     json_decref(keys);
-    buffer_free(&old);
     return status;
 }
 
@@ -173,18 +123,8 @@ static tw_status keys_change(tw_store *store, change_fn *change, const void *arg
     if (!store->writable) {
         return fail(error, TW_DENIED, "%s: the store is read-only", store->name);
     }
-    if (store->shared) {
-        return store_change(store, change_in_catalog, &(shared_change){store, change, argument},
-                            error);
-    }
-    TRY(lock_exclusive(store->locks_fd, LOCK_KEYS, error));
-    json_t *keys = NULL;
-    tw_status status = access_keys_read(store, &keys, error);
-    status = status == TW_OK ? change(keys, argument, error) : status;
-    status = status == TW_OK ? keys_write(store, keys, error) : status;
-    json_decref(keys);
-    lock_release(store->locks_fd, LOCK_KEYS, 1);
-    return status;
+    return store->backend->edit_keys(store, edit_document, &(keys_edit){store, change, argument},
+                                     error);
 }
 
 static tw_status append_key(json_t *keys, const void *key, tw_error *error)

@@ -7,7 +7,6 @@
 
 #include <jansson.h>
 
-#define KEYS_NAME "keys.json"
 #define SCOPE_MAX_BYTES 96
 
 typedef enum right {

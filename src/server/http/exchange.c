@@ -9,7 +9,6 @@
 #include "server/ops/operations.h"
 #include "server/rdma/workers.h"
 #include "server/routes.h"
-#include "store/shared/log.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -34,12 +33,12 @@ static s3_code admit(request *r)
 static int64_t must_see_ns(const request *r)
 {
     double stale_s = route_only_reads(r) ? r->server->options.max_staleness_s : 0;
-    return MAX(r->started_ns - (int64_t)(stale_s * NS_PER_S), LOG_ANY_TIME);
+    return MAX(r->started_ns - (int64_t)(stale_s * NS_PER_S), SYNC_ANY_TIME);
 }
 
 static s3_code catch_up(request *r)
 {
-    STORE(log_sync(r->server->store, must_see_ns(r), &r->error));
+    STORE(store_sync_since(r->server->store, must_see_ns(r), &r->error));
     return request_then(r, ON_LOOP, admit);
 }
 
@@ -53,9 +52,9 @@ static s3_code begin(request *r, const char *method, const char *path)
     }
     r->operation = route_find(r);
     /* Before the signature, since the keys are in the log too. */
-    const shared *sh = r->server->store->shared;
-    bool behind = sh && r->operation && r->operation->run != get_metrics &&
-                  !log_is_synced(sh, must_see_ns(r));
+    const tw_store *store = r->server->store;
+    bool behind = store->backend->replicated && r->operation && r->operation->run != get_metrics &&
+                  !store_is_synced(store, must_see_ns(r));
     return behind ? request_then(r, ON_SYNCER, catch_up) : admit(r);
 }
 

@@ -162,7 +162,7 @@ s3_code request_failed(request *r, tw_status status)
         return refuse(r, S3_InternalError,
                       "The stored data is damaged. Run `tensorwell check` on the server.");
     }
-    if (r->server->store->shared && (status == TW_IO || status == TW_DENIED)) {
+    if (store_is_remote(r->server->store) && (status == TW_IO || status == TW_DENIED)) {
         return S3_ServiceUnavailable;
     }
     return status == TW_CHANGED     ? S3_MOVED

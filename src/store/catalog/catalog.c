@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/interrupt.h"
-#include "store/local/reserve.h"
+#include "store/catalog/reserve.h"
 #include "store/locks.h"
 
 #include <errno.h>

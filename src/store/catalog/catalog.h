@@ -102,6 +102,12 @@ tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *f
 tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,
                       tw_error *error);
 
+typedef struct segment_row {
+    uint32_t id;
+    uint64_t size;  /* of a remote segment, 0 means that it was never committed, and never can be */
+    int64_t died_s; /* when compaction found that no row needs it, or 0 */
+} segment_row;
+
 /* Registers the segment `*id`, or if that is 0 one whose id has never been used. */
 tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error);
 tw_status catalog_drop_segment(catalog *c, uint32_t id, tw_error *error);

@@ -66,39 +66,40 @@ tw_status catalog_set_fact(catalog *c, fact which, int64_t number, slice text, t
     return sql_run(c, SET_FACT, (arguments){which, {text}, number}, NULL, NULL, error);
 }
 
-tw_status catalog_place(catalog *c, uint32_t id, uint32_t size, bool *added, tw_error *error)
+tw_status catalog_add_remote(catalog *c, uint32_t id, uint32_t size, bool *added, tw_error *error)
 {
     TRY(sql_run(c, PLACE, (arguments){id, .value = size}, NULL, NULL, error));
     *added = sqlite3_changes(c->db) > 0;
     return TW_OK;
 }
 
-tw_status catalog_bury(catalog *c, uint32_t id, int64_t now_s, tw_error *error)
+tw_status catalog_mark_dead(catalog *c, uint32_t id, int64_t now_s, tw_error *error)
 {
     return sql_run(c, BURY, (arguments){id, .value = now_s}, NULL, NULL, error);
 }
 
-tw_status catalog_unplace(catalog *c, uint32_t id, tw_error *error)
+tw_status catalog_drop_remote(catalog *c, uint32_t id, tw_error *error)
 {
     return sql_run(c, UNPLACE, (arguments){.number = id}, NULL, NULL, error);
 }
 
 static tw_status read_placed(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
 {
-    placed p = {(uint32_t)sqlite3_column_int64(row, 0), (uint32_t)sqlite3_column_int64(row, 1),
+    segment_row p = {(uint32_t)sqlite3_column_int64(row, 0), (uint32_t)sqlite3_column_int64(row, 1),
                 sqlite3_column_int64(row, 2)};
     buffer_append(context, &p, sizeof p);
     return ((buffer *)context)->failed ? fail_memory(error) : TW_OK;
 }
 
-tw_status catalog_placed(catalog *c, uint32_t first, uint32_t last, buffer *found, tw_error *error)
+tw_status catalog_remote_segments(catalog *c, uint32_t first, uint32_t last, buffer *found,
+                                  tw_error *error)
 {
     return sql_run(c, PLACED, (arguments){first, .value = last}, read_placed, found, error);
 }
 
 void catalog_start_recording(catalog *c)
 {
-    c->recording = true;
+    c->recording = c->generation > 0;
     buffer_clear(&c->recorded);
 }
 

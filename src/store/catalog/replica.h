@@ -6,13 +6,13 @@
 
 /* Stored, so the numbers cannot change. */
 typedef enum fact {
-    FACT_POSITION,       /* the last entry applied, and its nonce */
-    FACT_LOG_BYTES,      /* in all entries up to that */
-    FACT_NEXT_SEGMENT,   /* the first id that no node has reserved, less one */
-    FACT_KEYS,           /* how often the access keys have changed, and their document */
-    FACT_SNAPSHOT_AT,    /* the position when a node last took on making a snapshot */
-    FACT_SNAPSHOT_BYTES, /* and the log's bytes then */
-    FACT_UPKEEP_S,       /* when a server last took on compacting */
+    FACT_POSITION,     /* the last entry applied, and its nonce */
+    FACT_LOG_BYTES,    /* in all entries up to that */
+    FACT_NEXT_SEGMENT, /* the first id that no node has reserved, less one */
+    FACT_KEYS,         /* how often the access keys have changed, and their document */
+    FACT_DUMP_AT,      /* the position when a node last took on making a snapshot */
+    FACT_DUMP_BYTES,   /* and the log's bytes then */
+    FACT_UPKEEP_S,     /* when a server last took on compacting */
 } fact;
 
 /* Makes the tables, unless they are there. */
@@ -28,22 +28,16 @@ bool catalog_is_damaged(const catalog *c);
 tw_status catalog_fact(catalog *c, fact which, int64_t *number, buffer *text, tw_error *error);
 tw_status catalog_set_fact(catalog *c, fact which, int64_t number, slice text, tw_error *error);
 
-/* A segment in the engine. */
-typedef struct placed {
-    uint32_t id;
-    uint32_t size;  /* 0: it was never committed, and never can be */
-    int64_t died_s; /* when compaction found that no row needs it, or 0 */
-} placed;
-
 /* Adds the row, unless the id has one. */
-tw_status catalog_place(catalog *c, uint32_t id, uint32_t size, bool *added, tw_error *error);
-tw_status catalog_bury(catalog *c, uint32_t id, int64_t now_s, tw_error *error);
-tw_status catalog_unplace(catalog *c, uint32_t id, tw_error *error);
+tw_status catalog_add_remote(catalog *c, uint32_t id, uint32_t size, bool *added, tw_error *error);
+tw_status catalog_mark_dead(catalog *c, uint32_t id, int64_t now_s, tw_error *error);
+tw_status catalog_drop_remote(catalog *c, uint32_t id, tw_error *error);
 
 /* Appends those with ids from `first` to `last`, ascending. */
-tw_status catalog_placed(catalog *c, uint32_t first, uint32_t last, buffer *found, tw_error *error);
+tw_status catalog_remote_segments(catalog *c, uint32_t first, uint32_t last, buffer *found,
+                                  tw_error *error);
 
-/* From now on, changes are noted in the form that catalog_replay takes. */
+/* From now on, a replica's changes are noted in the form that catalog_replay takes. */
 void catalog_start_recording(catalog *c);
 
 /* Gives the changes, which hold until the next start. */

@@ -1,7 +1,7 @@
 #include "store/local/permissions.h"
 
 #include "base/io.h"
-#include "store/local/reserve.h"
+#include "store/catalog/reserve.h"
 #include "store/locks.h"
 
 #include <unistd.h>
@@ -14,7 +14,7 @@ void store_grant_group(const tw_store *store, const char *path)
     int fd = -1;
     /* In a sticky folder, such as /tmp, users may not replace each other's files. Another user may
      * have left a link to one of our files that is not the store's. */
-    if (!store->shared && io_stat(store->folder_fd, &folder) == 0 &&
+    if (io_stat(store->folder_fd, &folder) == 0 &&
         (folder.st_mode & (S_IWGRP | S_ISVTX)) == S_IWGRP &&
         io_open(store->folder_fd, path, O_PATH | O_NOFOLLOW, &fd) == 0 && io_stat(fd, &own) == 0 &&
         own.st_uid == geteuid() &&

@@ -2,13 +2,13 @@
 
 #include "base/io.h"
 #include "base/threads.h"
-#include "store/format/segment.h"
 #include "store/locks.h"
 #include "store/maintenance/quarantine.h"
 #include "store/maintenance/salvage.h"
+#include "store/open.h"
 #include "store/read/list.h"
 #include "store/read/reader.h"
-#include "store/shared/shared.h"
+#include "store/segments.h"
 
 #define CHECK_THREADS 8
 
@@ -50,7 +50,7 @@ static tw_status read_object(checker *job, reader *r, url name, const object *o,
 static bool is_objects_own(const checker *job, tw_status status)
 {
     return status == TW_CORRUPT ||
-           ((status == TW_IO || status == TW_DENIED) && !job->store->shared);
+           ((status == TW_IO || status == TW_DENIED) && !store_is_remote(job->store));
 }
 
 static tw_status check_quarantined(checker *job, reader *r, size_t index, tw_error *error)
@@ -124,12 +124,8 @@ static tw_status move_objects(void *context, catalog *c, tw_error *error)
 static tw_status require_segments(const checker *job, tw_error *error)
 {
     tw_store *store = job->store;
-    buffer found = {0};
-    tw_status status =
-        store->shared ? backend_list(&store->shared->backend, SEGMENTS_NAME "/", 1, &found, error)
-                      : store_segment_files(store, &found, error);
-    bool any = found.size > 0;
-    buffer_free(&found);
+    bool any = false;
+    tw_status status = store->backend->segments->find_any(store, &any, error);
     if (status == TW_OK && !any && job->mode != CHECK_DISCARD) {
         return fail(error, TW_IO,
                     "%s/" SEGMENTS_NAME " has no segments at all, so nothing was repaired. Is its "
@@ -187,7 +183,7 @@ static tw_status ignore_page(void *context, page *p, tw_error *error)
 
 static tw_status check_catalog(checker *job, tw_error *error)
 {
-    TRY(store_open_catalog(job->store, false, error));
+    TRY(job->store->backend->open_catalog(job->store, false, error));
     TRY(store_check_catalog(job->store, job->task, error));
     return list_all_pages(job->store, ignore_page, job->task, error);
 }
@@ -227,7 +223,7 @@ static tw_status check_local_catalog(checker *job, tw_error *error)
 static tw_status check_shared_catalog(checker *job, tw_error *error)
 {
     tw_status status = check_catalog(job, error);
-    cached_trim(job->store, 0);
+    job->store->backend->segments->trim(job->store, 0);
     return status == TW_CORRUPT ? check_catalog(job, error) : status;
 }
 
@@ -240,7 +236,7 @@ static tw_status count_row(void *context, const object *row, tw_error *error)
 static tw_status check(checker *job, int *pin_fd, tw_error *error)
 {
     tw_store *store = job->store;
-    TRY((store->shared ? check_shared_catalog : check_local_catalog)(job, error));
+    TRY((store->backend->replicated ? check_shared_catalog : check_local_catalog)(job, error));
     if (job->mode != CHECK_ONLY) {
         TRY(quarantine_drop_obsolete(store, error));
     }
@@ -250,7 +246,7 @@ static tw_status check(checker *job, int *pin_fd, tw_error *error)
         TRY(quarantine_drop_all(store, error));
     }
     TRY(quarantine_list(store, count_row, &job->result->quarantined, error));
-    return job->result->rebuilt || store->shared ? TW_OK : check_descriptions(job, error);
+    return job->result->rebuilt || store_is_remote(store) ? TW_OK : check_descriptions(job, error);
 }
 
 tw_status store_check(const char *folder, check_mode mode, task *t, check_result *result,

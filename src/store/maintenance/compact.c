@@ -14,15 +14,13 @@
 #include "store/maintenance/compact.h"
 
 #include "base/io.h"
-#include "store/format/segment.h"
-#include "store/local/reserve.h"
+#include "store/catalog/reserve.h"
 #include "store/locks.h"
 #include "store/maintenance/punch.h"
 #include "store/maintenance/quarantine.h"
 #include "store/read/list.h"
 #include "store/read/reader.h"
-#include "store/shared/collect.h"
-#include "store/shared/shared.h"
+#include "store/segments.h"
 #include "store/write/writer.h"
 
 #include <errno.h>
@@ -66,60 +64,25 @@ static candidate *find_candidate(const compaction *job, uint32_t id)
                    sizeof(candidate), segment_id_compare);
 }
 
-static tw_status add_candidate(compaction *job, uint32_t id, tw_error *error)
-{
-    if (lock_is_held(job->locks_fd, LOCK_WRITING(id))) {
-        job->result->segments_in_use++;
-        return TW_OK;
-    }
-    struct stat info;
-    tw_error cause;
-    tw_status status = segment_stat(job->store, id, &info, &cause);
-    if (status != TW_OK) {
-        return status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
-    }
-    candidate c = {.id = id, .file_bytes = (uint64_t)info.st_size};
-    buffer_append(&job->candidates, &c, sizeof c);
-    return job->candidates.failed ? fail_memory(error) : TW_OK;
-}
-
-static tw_status add_local(compaction *job, catalog *c, tw_error *error)
-{
-    buffer ids = {0};
-    tw_status status = catalog_segments(c, &ids, error);
-    for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(ids, uint32_t); i++) {
-        status = add_candidate(job, BUFFER_ITEMS(ids, uint32_t)[i], error);
-    }
-    buffer_free(&ids);
-    return status;
-}
-
-/* These have no writer: each got its row in the one commit that pointed new objects at it. */
-static tw_status add_placed(compaction *job, catalog *c, tw_error *error)
-{
-    buffer found = {0};
-    tw_status status = catalog_placed(c, 0, UINT32_MAX, &found, error);
-    for (size_t i = 0; i < BUFFER_COUNT(found, placed); i++) {
-        const placed *row = &BUFFER_ITEMS(found, placed)[i];
-        if (row->size > 0 && row->died_s == 0) {
-            buffer_append(&job->candidates, &(candidate){row->id, row->size}, sizeof(candidate));
-        }
-    }
-    buffer_free(&found);
-    return job->candidates.failed ? fail_memory(error) : status;
-}
-
 static tw_status list_candidates(compaction *job, tw_error *error)
 {
-    if (!buffer_reserve(&job->candidates, 0)) {
-        return fail_memory(error);
-    }
     catalog *c = NULL;
     TRY(store_begin(job->store, false, &c, error));
-    tw_status status = (job->store->shared ? add_placed : add_local)(job, c, error);
+    buffer found = {0};
+    tw_status status = job->store->backend->segments->list(job->store, c, &found,
+                                                           &job->result->segments_in_use, error);
+    for (size_t i = 0; i < BUFFER_COUNT(found, segment_row); i++) {
+        const segment_row *row = &BUFFER_ITEMS(found, segment_row)[i];
+        buffer_append(&job->candidates, &(candidate){row->id, row->size}, sizeof(candidate));
+    }
+    buffer_free(&found);
+    TRY(store_end(job->store, c, status, error));
+    if (!buffer_reserve(&job->candidates, 0) || job->candidates.failed) {
+        return fail_memory(error);
+    }
     job->first = BUFFER_ITEMS(job->candidates, candidate);
     job->end = job->first + BUFFER_COUNT(job->candidates, candidate);
-    return store_end(job->store, c, status, error);
+    return TW_OK;
 }
 
 static tw_status measure_page(void *context, page *p, tw_error *error)
@@ -186,18 +149,7 @@ static tw_status unlink_segment(compaction *job, const candidate *c, tw_error *e
 static tw_status drop_rows(void *context, catalog *c, tw_error *error)
 {
     const compaction *job = context;
-    const shared *sh = job->store->shared;
-    /* The rows go only once the files are gone for good, so that no file is ever forgotten. */
-    int code = sh ? 0 : io_sync_folder(job->store->folder_fd, SEGMENTS_NAME);
-    if (code != 0) {
-        return fail_errno(error, code, "cannot sync %s/" SEGMENTS_NAME, job->store->folder);
-    }
-    for (size_t i = 0; i < BUFFER_COUNT(job->removed, uint32_t); i++) {
-        uint32_t id = BUFFER_ITEMS(job->removed, uint32_t)[i];
-        TRY(sh ? catalog_bury(c, id, sh->backend.now_s, error)
-               : catalog_drop_segment(c, id, error));
-    }
-    return TW_OK;
+    return job->store->backend->segments->retire(job->store, c, buffer_slice(&job->removed), error);
 }
 
 /* Measures each candidate afresh, and removes those that no row and no reader needs. */
@@ -207,10 +159,11 @@ static tw_status remove_unused(compaction *job, tw_error *error)
     buffer_clear(&job->removed);
     for (candidate *c = job->first; c < job->end; c++) {
         bool unused = status == TW_OK && !c->finished && c->live_bytes == 0;
-        if (unused && !job->store->shared && lock_is_held(job->locks_fd, LOCK_PINNED(c->id))) {
+        if (unused && !store_is_remote(job->store) &&
+            lock_is_held(job->locks_fd, LOCK_PINNED(c->id))) {
             job->result->segments_in_use++;
         } else if (unused) {
-            status = job->store->shared ? TW_OK : unlink_segment(job, c, error);
+            status = store_is_remote(job->store) ? TW_OK : unlink_segment(job, c, error);
             buffer_append(&job->removed, &c->id, sizeof c->id);
         }
         job->result->segments_in_quarantine += c->quarantined && !c->finished;
@@ -239,7 +192,7 @@ static uint64_t measure_room(const tw_store *store)
 {
     uint64_t free_bytes = 0;
     uint64_t total_bytes = 0;
-    if (store->shared || io_space(store->folder_fd, &free_bytes, &total_bytes) != 0 ||
+    if (store_is_remote(store) || io_space(store->folder_fd, &free_bytes, &total_bytes) != 0 ||
         total_bytes == 0) {
         return UINT64_MAX;
     }
@@ -253,7 +206,7 @@ static uint64_t measure_room(const tw_store *store)
 static bool choose_round(compaction *job)
 {
     uint64_t room = measure_room(job->store);
-    uint64_t segments = job->store->shared ? SHARED_ROUND_SEGMENTS : ROUND_SEGMENTS;
+    uint64_t segments = store_is_remote(job->store) ? SHARED_ROUND_SEGMENTS : ROUND_SEGMENTS;
     uint64_t bytes = 0;
     size_t worthwhile = 0;
     for (candidate *c = job->first; c < job->end; c++) {
@@ -377,8 +330,15 @@ static tw_status compact(compaction *job, tw_error *error)
         reader_close(&job->reader);
         TRY(remove_unused(job, error));
     }
-    return job->store->shared ? collect_garbage(job->store, job->task, job->result, error)
-                              : free_in_place(job, error);
+    if (!store_is_remote(job->store)) {
+        return free_in_place(job, error);
+    }
+    garbage_totals totals = {0};
+    status = job->store->backend->segments->collect(job->store, job->task, &totals, error);
+    job->result->segments_removed += totals.segments_removed;
+    job->result->segments_in_use += totals.segments_in_use;
+    job->result->freed_bytes += totals.freed_bytes;
+    return status;
 }
 
 tw_status store_compact(tw_store *store, unsigned dead_percent, task *t, compact_result *result,

@@ -1,10 +1,9 @@
 #include "store/maintenance/punch.h"
 
 #include "base/io.h"
-#include "store/format/segment.h"
 #include "store/locks.h"
 #include "store/read/list.h"
-#include "store/shared/cached.h"
+#include "store/segments.h"
 
 #include <stdlib.h>
 

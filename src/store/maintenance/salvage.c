@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/io.h"
-#include "store/format/segment.h"
 #include "store/locks.h"
 #include "store/maintenance/quarantine.h"
+#include "store/segments.h"
 
 #include <errno.h>
 #include <inttypes.h>

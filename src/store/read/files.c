@@ -1,8 +1,7 @@
 #include "store/read/files.h"
 
 #include "base/io.h"
-#include "store/format/segment.h"
-#include "store/shared/cached.h"
+#include "store/segments.h"
 
 #include <stdlib.h>
 
@@ -91,7 +90,8 @@ void segment_files_sweep(segment_files *set)
     size_t kept = 0;
     for (size_t i = 0; i < BUFFER_COUNT(set->open, entry); i++) {
         segment_file *file = entries[i].file;
-        file->used = file->used && (!set->store->shared || cached_touch(file->fd));
+        file->used = file->used && (!store_is_remote(set->store) ||
+                                    set->store->backend->segments->touch(file->fd));
         entry *place = file->used || file->holders > 0 ? NULL : BUFFER_PUSH(&idle, entry);
         *(place ? place : &entries[kept++]) = entries[i];
         file->used = false;

@@ -2,13 +2,14 @@
 
 #include "base/crc32c.h"
 #include "base/io.h"
-#include "store/format/segment.h"
+#include "store/segments.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #define READ_BYTES (2 * MIB)
+#define PAST_LEAST_BYTES (256 * KIB)
 #define PAST_AHEAD_BYTES (4 * MIB)
 
 tw_status fail_mismatch(uint32_t id, tw_error *error)
@@ -54,19 +55,19 @@ tw_status reader_prepare(reader *r, uint32_t id, file_span range, tw_error *erro
         TRY(segment_open(r->store, id, &r->fd, error));
         r->segment = id;
     }
-    if (!r->store->shared) {
+    if (!store_is_remote(r->store)) {
         return TW_OK;
     }
-    return !r->no_wait ? cached_fill(r->store, id, r->fd, &range, 1, true, error)
-           : cached_has(r->fd, range, true) ? TW_OK
-                                            : TW_WOULD_WAIT;
+    fetch_mode mode = r->no_wait ? FETCH_NO_WAIT : FETCH_AHEAD;
+    return r->store->backend->segments->fetch(r->store, id, r->fd, &range, 1, mode, error);
 }
 
 bool reader_distrust(reader *r, tw_status status, file_span range)
 {
-    bool suspect = status == TW_CORRUPT && r->store->shared && !r->no_wait && r->segment != 0;
+    bool suspect =
+        status == TW_CORRUPT && store_is_remote(r->store) && !r->no_wait && r->segment != 0;
     if (suspect) {
-        cached_forget(r->fd, range);
+        r->store->backend->segments->invalidate(r->fd, range);
         r->past_segment = 0;
     }
     return suspect;
@@ -78,12 +79,12 @@ static tw_status read_past_cache(reader *r, uint32_t id, uint64_t offset, void *
 {
     uint64_t end = r->past_offset + r->past.size;
     bool goes_on =
-        r->past_segment == id && offset >= r->past_offset && offset <= end + CACHED_PIECE_BYTES;
+        r->past_segment == id && offset >= r->past_offset && offset <= end + PAST_LEAST_BYTES;
     if (!goes_on || offset + size > end) {
-        uint64_t least =
-            goes_on ? clamp(2 * r->past.size, CACHED_PIECE_BYTES, PAST_AHEAD_BYTES) : 0;
+        uint64_t least = goes_on ? clamp(2 * r->past.size, PAST_LEAST_BYTES, PAST_AHEAD_BYTES) : 0;
         r->past_segment = 0;
-        TRY(cached_read_past(r->store, id, (file_span){offset, MAX(size, least)}, &r->past, error));
+        TRY(r->store->backend->segments->download(
+            r->store, id, (file_span){offset, MAX(size, least)}, &r->past, error));
         if (r->past.size < size) {
             return fail_cut_short(id, error);
         }
@@ -98,7 +99,7 @@ tw_status reader_read_raw(reader *r, uint32_t id, uint64_t offset, void *to, siz
                           tw_error *error)
 {
     tw_status status = reader_prepare(r, id, (file_span){offset, size}, error);
-    if (status == TW_NO_SPACE && r->store->shared) {
+    if (status == TW_NO_SPACE && store_is_remote(r->store)) {
         return read_past_cache(r, id, offset, to, size, error);
     }
     TRY(status);

@@ -1,7 +1,6 @@
 /* Verified reads on the CPU. The caller keeps the segments pinned. */
 #pragma once
 
-#include "store/shared/cached.h"
 #include "store/store.h"
 
 /* For one thread. Start it as {.store = store}. */

@@ -1,7 +1,6 @@
 #include "store/read/view.h"
 
 #include "base/io.h"
-#include "store/shared/log.h"
 
 #include <errno.h>
 #include <sqlite3.h>
@@ -47,12 +46,12 @@ tw_status view_open(view *v, const tw_store *store, tw_error *error)
 static tw_status follow_wipe(view *v)
 {
     const tw_store *store = v->store;
-    if (v->catalog && log_has_filled(store->shared, v->catalog)) {
+    if (v->catalog && store_is_filled(store, v->catalog)) {
         return TW_OK;
     }
     view_close(v);
     must_not_wait = false;
-    if (view_open(v, store, NULL) != TW_OK || !log_has_filled(store->shared, v->catalog)) {
+    if (view_open(v, store, NULL) != TW_OK || !store_is_filled(store, v->catalog)) {
         view_close(v);
     }
     must_not_wait = true;
@@ -61,7 +60,7 @@ static tw_status follow_wipe(view *v)
 
 tw_status view_catalog(view *v, catalog **c)
 {
-    TRY(v->store->shared ? follow_wipe(v) : TW_OK);
+    TRY(follow_wipe(v));
     *c = v->catalog;
     view_rest_if_stale(v);
     if (v->open) {

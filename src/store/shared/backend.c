@@ -1,392 +1,272 @@
 #include "store/shared/backend.h"
 
 #include "base/clock.h"
-#include "base/crc32c.h"
+#include "base/io.h"
+#include "base/mounts.h"
 #include "base/text.h"
-#include "s3/client/change.h"
-#include "store/shared/lease.h"
-#include "store/shared/shared.h"
+#include "store/shared/cached.h"
+#include "store/shared/collect.h"
+#include "store/shared/dump.h"
+#include "store/shared/log.h"
+#include "store/shared/marker.h"
+#include "store/shared/objects.h"
 
-#include <inttypes.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#define CONNECTIONS 16
-#define IDLE_MAX 32
-#define ATTEMPTS_MAX 8 /* about 5 s of pauses, so that the cause is known before the deadline */
-#define PATIENCE_TIMEOUTS 4
-#define SLOWEST_BYTES_PER_TIMEOUT (5 * MIB)
-#define OBJECT_MAX_BYTES (2 * GIB)
-#define ONE_PUT_MAX_BYTES (256 * MIB)
-#define BY_CRC_MIN_BYTES (4 * MIB)
-#define PROBE_NONCE_BYTES 16
+#define FULL_BYTES MIB /* a disk with less than this free counts as full */
 
-typedef struct line {
-    const s3_client *client;
-    s3_session *session;
-    int64_t allowed_ns;
-    int64_t deadline_ns;
-} line;
+/* ---- Opening ---- */
 
-tw_status backend_open(backend *b, const char *address, tw_error *error)
+static tw_status choose_folder(tw_store *store, const char *given, tw_error *error)
 {
-    slice key;
-    pthread_mutex_init(&b->mutex, NULL);
-    TRY(s3_open(address, &b->client, &key, error));
-    while (slice_ends_with(key, slice_of("/"))) {
-        key.size--;
+    const char *base = given && given[0] ? given : text_variable("TENSORWELL_CACHE_DIR");
+    const char *rest = base                              ? ""
+                       : text_variable("XDG_CACHE_HOME") ? "/tensorwell"
+                                                         : "/.cache/tensorwell";
+    base = base                              ? base
+           : text_variable("XDG_CACHE_HOME") ? text_variable("XDG_CACHE_HOME")
+                                             : text_variable("HOME");
+    if (!base) {
+        return fail(error, TW_INVALID, "a shared store needs a cache; set TENSORWELL_CACHE_DIR");
     }
-    if (!b->client->bucket[0] || strlen(address) >= sizeof b->address - BACKEND_NAME_BYTES) {
-        return fail(error, TW_INVALID,
-                    "expected a store like s3://bucket/prefix, of up to %zu bytes",
-                    sizeof b->address - BACKEND_NAME_BYTES - 1);
+    char path[PATH_MAX];
+    char real[PATH_MAX];
+    char type[64];
+    snprintf(path, sizeof path, "%s%s", base, rest);
+    int code = io_make_folders(path);
+    code = code ? code : realpath(path, real) ? 0 : errno;
+    if (code != 0) {
+        memcpy(store->folder, path, sizeof path);
+        return fail_errno(error, code, "cannot use %s as a cache", path);
     }
-    TRY(key_check(key, error));
-    snprintf(b->prefix, sizeof b->prefix, "%.*s%s", SLICE_ARG(key), key.size ? "/" : "");
-    snprintf(b->address, sizeof b->address, "s3://%s%s%.*s", b->client->bucket, key.size ? "/" : "",
-             SLICE_ARG(key));
-    b->client->attempts = MIN(b->client->attempts, ATTEMPTS_MAX);
-    b->client->notes_dates = true;
-    b->now_s = time(NULL);
+    if (mount_is_network("/proc/self/mounts", real, type, sizeof type)) {
+        return fail(error, TW_UNSUPPORTED,
+                    "%s: a cache cannot be on a network file system (%s); set TENSORWELL_CACHE_DIR "
+                    "to a local folder",
+                    path, type);
+    }
+    char digits[2 * SHARED_ID_BYTES + 1] = "";
+    hex_encode(shared_of(store)->id, SHARED_ID_BYTES, digits);
+    /* Each user has their own, as it holds the access keys. */
+    int size = snprintf(store->folder, PATH_MAX - PREFIX_NAME_BYTES, "%s/store-%s-%u", real, digits,
+                        geteuid());
+    return size < PATH_MAX - PREFIX_NAME_BYTES ? TW_OK
+                                               : fail_errno(error, ENAMETOOLONG, "%s", path);
+}
+
+static tw_status choose_limit(tw_store *store, uint64_t given, tw_error *error)
+{
+    shared *sh = shared_of(store);
+    TRY(cached_choose_limit(&given, error));
+    uint64_t free_bytes = 0;
+    io_space(store->folder_fd, &free_bytes, &(uint64_t){0});
+    sh->cache_bytes = given ? given : (free_bytes + *sh->cached_bytes) / 2;
     return TW_OK;
 }
 
-static void close_line(line *l)
+/* To a store's callers, TW_NOT_FOUND means that it has not been made, not that some file is gone.
+ */
+static tw_status not_as_absence(tw_status status, tw_error *error)
 {
-    session_close(l->session);
-    free(l);
-}
-
-void backend_close(backend *b)
-{
-    for (size_t i = 0; i < BUFFER_COUNT(b->idle, line *); i++) {
-        close_line(BUFFER_ITEMS(b->idle, line *)[i]);
+    if (status != TW_NOT_FOUND) {
+        return status;
     }
-    buffer_free(&b->idle);
-    s3_close(b->client);
+    if (error) {
+        error->status = TW_IO;
+    }
+    return TW_IO;
 }
 
-tw_status backend_after_fork(backend *b, tw_error *error)
+static tw_status use_folder(tw_store *store, const char *folder, uint64_t cache_bytes,
+                            tw_error *error)
 {
-    /* The connections are the parent's, and closing them would end its TLS sessions. */
-    pthread_mutex_init(&b->mutex, NULL);
-    b->idle = (buffer){0};
+    TRY(choose_folder(store, folder, error));
+    TRY(shared_attach(store, error));
+    TRY(choose_limit(store, cache_bytes, error));
+    return store_sync(store, error);
+}
+
+/* SQLite reports some failures on a full disk as plain I/O errors. */
+static bool found_disk_full(const tw_store *store, tw_status status)
+{
+    uint64_t free_bytes = 0;
+    return status == TW_NO_SPACE ||
+           (status == TW_IO && io_space(store->folder_fd, &free_bytes, &(uint64_t){0}) == 0 &&
+            free_bytes < FULL_BYTES);
+}
+
+/* Keeps only the catalog, in a folder under `parent`. Others can write there, and the catalog holds
+ * the access keys, so the folder must be this user's alone. */
+static bool use_spare_folder(tw_store *store, const char *parent)
+{
+    char folder[PATH_MAX];
+    struct stat info;
+    snprintf(folder, sizeof folder, "%s/tensorwell-%u", parent, geteuid());
+    mkdir(folder, S_IRWXU);
+    if (lstat(folder, &info) != 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid() ||
+        (info.st_mode & (S_IRWXG | S_IRWXO))) {
+        return false;
+    }
+    store_disconnect(store);
+    io_close(&shared_of(store)->catalog_fd);
+    return use_folder(store, folder, 1, NULL) == TW_OK;
+}
+
+static tw_status open_cache(tw_store *store, const tw_store_options *options, tw_error *error)
+{
+    /* Numbers for replace_fd. */
+    int code = io_open(AT_FDCWD, "/", O_PATH, &store->folder_fd);
+    code = code ? code : io_open(AT_FDCWD, "/", O_PATH, &store->locks_fd);
+    if (code != 0) {
+        return fail_errno(error, code, "%s", store->name);
+    }
+    tw_status status = use_folder(store, options->cache_dir, options->cache_bytes, error);
+    if (!found_disk_full(store, status)) {
+        return status;
+    }
+    char full[PATH_MAX];
+    snprintf(full, sizeof full, "%s", store->folder);
+    const char *temporary = text_variable("TMPDIR");
+    if (!use_spare_folder(store, temporary ? temporary : "/tmp") &&
+        !use_spare_folder(store, "/dev/shm")) {
+        return status;
+    }
+    cached_pause(store, INT64_MAX, full, ENOSPC);
     return TW_OK;
 }
 
-int64_t backend_patience_ns(const backend *b)
+static tw_status shared_open(tw_store *store, const char *address, const tw_store_options *options,
+                             tw_error *error)
 {
-    return PATIENCE_TIMEOUTS * b->client->stall_ns;
-}
-
-static bool is_late(void *context)
-{
-    const line *l = context;
-    return monotonic_ns() > l->deadline_ns + (s3_waits_out(l->client) ? l->client->outage_ns : 0);
-}
-
-static void allow(const backend *b, line *l, uint64_t bytes)
-{
-    l->allowed_ns =
-        backend_patience_ns(b) + (int64_t)(bytes / SLOWEST_BYTES_PER_TIMEOUT) * b->client->stall_ns;
-    l->deadline_ns = monotonic_ns() + l->allowed_ns;
-}
-
-static tw_status borrow(backend *b, uint64_t bytes, line **borrowed, tw_error *error)
-{
-    line *l = NULL;
-    pthread_mutex_lock(&b->mutex);
-    if (b->idle.size > 0) {
-        b->idle.size -= sizeof(line *);
-        l = BUFFER_ITEMS(b->idle, line *)[BUFFER_COUNT(b->idle, line *)];
+    shared *sh = store->state = calloc(1, sizeof *sh);
+    if (!sh) {
+        return fail_memory(error);
     }
-    pthread_mutex_unlock(&b->mutex);
-    if (!l) {
-        l = calloc(1, sizeof *l);
-        tw_status status =
-            l ? session_open(b->client, CONNECTIONS, (interrupter){is_late, l}, &l->session, error)
-              : fail_memory(error);
-        if (status != TW_OK) {
-            free(l);
-            return status;
-        }
-        l->client = b->client;
+    shared_init_mutexes(sh);
+    sh->catalog_fd = -1;
+    TRY(not_as_absence(prefix_open(&sh->s3, address, error), error));
+    store->name = sh->s3.address;
+    TRY(marker_open(sh, options->create, store->writable, error));
+    return not_as_absence(open_cache(store, options, error), error);
+}
+
+static void shared_close(tw_store *store)
+{
+    shared *sh = shared_of(store);
+    if (!sh) {
+        return;
     }
-    allow(b, l, bytes);
-    *borrowed = l;
+    if (sh->has_committed) {
+        dump_if_due(store, &(task){0}, NULL);
+    }
+    store_disconnect(store);
+    if (sh->cached_bytes) {
+        munmap((void *)sh->cached_bytes, sizeof *sh->cached_bytes);
+    }
+    io_close(&sh->catalog_fd);
+    prefix_close(&sh->s3);
+    buffer_free(&sh->keys);
+    free(sh);
+}
+
+/* Opening the store has brought the replica up to date. */
+static tw_status open_catalog(tw_store *store, bool create, tw_error *error)
+{
     return TW_OK;
 }
 
-/* Passes the status on, with the engine's address in the message. */
-static tw_status give_back(backend *b, line *l, const char *name, tw_status status, tw_error *error)
+/* ---- The replica ---- */
+
+static tw_status connect_to_replica(const tw_store *store, catalog **c, tw_error *error)
 {
-    if (status == TW_CANCELLED && is_late(l)) {
-        status = fail(error, TW_IO,
-                      "the engine has not answered within %.3g s; check it, or raise "
-                      "TENSORWELL_S3_TIMEOUT",
-                      (double)(l->allowed_ns + monotonic_ns() - l->deadline_ns) / NS_PER_S);
-    }
-    /* To the store's callers, TW_NOT_FOUND means that one of its own buckets is missing. */
-    if (status == TW_NOT_FOUND) {
-        status = TW_IO;
-        if (error) {
-            error->status = status;
-        }
-    }
+    const shared *sh = shared_of(store);
+    TRY(shared_attach(store, error));
+    unsigned generation = sh->generation;
+    TRY(catalog_open(store->folder, false, c, error));
+    /* A commit holds the catalog's lock while it waits out an outage. */
+    catalog_set_timeout(*c, CATALOG_TIMEOUT_MS + (int)(sh->s3.client->outage_ns / NS_PER_MS));
+    tw_status status = catalog_use_as_copy(*c, generation, error);
     if (status != TW_OK) {
-        error_prefix(error, "%s/%s", b->address, name);
-    }
-    pthread_mutex_lock(&b->mutex);
-    bool kept =
-        BUFFER_COUNT(b->idle, line *) < IDLE_MAX && buffer_reserve(&b->idle, sizeof(line *));
-    if (kept) {
-        buffer_append(&b->idle, (void *)&l, sizeof(line *));
-    }
-    pthread_mutex_unlock(&b->mutex);
-    if (!kept) {
-        close_line(l);
+        catalog_close(*c);
+        *c = NULL;
     }
     return status;
 }
 
-static slice key_of(const backend *b, const char *name,
-                    char key[KEY_MAX_BYTES + BACKEND_NAME_BYTES])
+static bool is_current(const tw_store *store, const catalog *c, bool filled)
 {
-    snprintf(key, KEY_MAX_BYTES + BACKEND_NAME_BYTES, "%s%s", b->prefix, name);
-    return slice_of(key);
+    const shared *sh = shared_of(store);
+    return catalog_generation(c) == (filled ? sh->synced_generation : sh->generation);
 }
 
-static int64_t note_date(backend *b, const s3_call *c)
+/* ---- The access keys, which are a fact in the catalog ---- */
+
+static tw_status read_keys(const tw_store *store, buffer *text, bool *found, tw_error *error)
 {
-    b->now_s = c->date_s ? c->date_s : time(NULL);
-    return c->date_s;
+    shared *sh = shared_of(store);
+    pthread_mutex_lock(&sh->mutex);
+    buffer_add(text, buffer_slice(&sh->keys));
+    pthread_mutex_unlock(&sh->mutex);
+    *found = text->size > 0;
+    return text->failed ? fail_memory(error) : TW_OK;
 }
 
-typedef struct getting {
-    backend *backend;
-    line *line;
-    backend_read *reads;
-    const char *failed;
-} getting;
+typedef struct keys_edit {
+    keys_edit_fn *run;
+    void *context;
+} keys_edit;
 
-static tw_status prepare_get(void *context, s3_call *c, tw_error *error)
+static tw_status edit_fact(void *context, catalog *c, tw_error *error)
 {
-    const getting *g = context;
-    const backend_read *r = &g->reads[c->number];
-    buffer_printf(&c->key, "%s%s", g->backend->prefix, r->name);
-    c->document_max = OBJECT_MAX_BYTES;
-    if (r->size > 0) {
-        snprintf(c->header, sizeof c->header, "Range: bytes=%" PRIu64 "-%" PRIu64, r->first,
-                 r->first + r->size - 1);
+    const keys_edit *edit = context;
+    buffer old = {0};
+    buffer edited = {0};
+    int64_t version = 0;
+    tw_status status = catalog_fact(c, FACT_KEYS, &version, &old, error);
+    if (status == TW_OK) {
+        status = edit->run(edit->context, old.size > 0 ? &old : NULL, &edited, error);
     }
-    return TW_OK;
-}
-
-static tw_status finish_get(void *context, s3_call *c, tw_status outcome, tw_error *error)
-{
-    getting *g = context;
-    backend_read *r = &g->reads[c->number];
-    g->failed = r->name;
-    r->date_s = note_date(g->backend, c);
-    r->found = outcome == TW_OK || c->status == 416;
-    buffer_clear(&r->data);
-    if (outcome != TW_OK) {
-        bool absent = outcome == TW_NOT_FOUND && strstr(buffer_text(&c->document), "NoSuchKey");
-        return absent || r->found ? TW_OK : outcome;
+    if (status == TW_OK) {
+        status = catalog_set_fact(c, FACT_KEYS, version + 1, buffer_slice(&edited), error);
     }
-    if (r->size > 0 && (c->range_first != r->first || c->document.size > r->size)) {
-        return fail(error, TW_IO, "the engine does not send the range that it is asked for");
-    }
-    buffer_free(&r->data);
-    r->data = c->document;
-    c->document = (buffer){0};
-    return TW_OK;
-}
-
-tw_status backend_get(backend *b, backend_read *reads, size_t count, tw_error *error)
-{
-    getting g = {b, .reads = reads, .failed = reads->name};
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < count; i++) {
-        bytes += reads[i].size;
-    }
-    TRY(borrow(b, bytes, &g.line, error));
-    tw_status status =
-        session_run(g.line->session, &(s3_work){count, prepare_get, finish_get, &g}, error);
-    return give_back(b, g.line, g.failed, status, error);
-}
-
-#define fail_taken(error) fail(error, TW_CHANGED, "another node has taken this name")
-
-typedef struct creating {
-    backend *backend;
-    const char *name;
-    slice data;
-    bool impatient;
-    int64_t date_s;
-} creating;
-
-static tw_status prepare_create(void *context, s3_call *c, tw_error *error)
-{
-    const creating *wanted = context;
-    c->kind = CALL_CHANGE;
-    c->method = "PUT";
-    c->payload = wanted->data;
-    buffer_printf(&c->key, "%s%s", wanted->backend->prefix, wanted->name);
-    c->only_new = true;
-    c->impatient = wanted->impatient;
-    return TW_OK;
-}
-
-static tw_status finish_create(void *context, s3_call *c, tw_status outcome, tw_error *error)
-{
-    creating *wanted = context;
-    wanted->date_s = note_date(wanted->backend, c);
-    /* AWS answers 409 while a rival's request is still under way. */
-    if (c->status == 412 || c->status == 409) {
-        return fail_taken(error);
-    }
-    if (c->status == 429 && wanted->impatient) {
-        return fail(error, TW_TIMEOUT, "the engine limits the writes to this name");
-    }
-    if (c->status == 501) {
-        return fail(error, TW_UNSUPPORTED, "the engine does not implement `If-None-Match: *`");
-    }
-    return outcome == TW_OK && c->reply_etag.size == 0
-               ? fail(error, TW_IO, "the engine does not confirm the write; check the endpoint")
-               : outcome;
-}
-
-static tw_status send_create(creating *wanted, tw_error *error)
-{
-    line *l = NULL;
-    TRY(borrow(wanted->backend, wanted->data.size, &l, error));
-    tw_status status =
-        session_run(l->session, &(s3_work){1, prepare_create, finish_create, wanted}, error);
-    return give_back(wanted->backend, l, wanted->name, status, error);
-}
-
-/* Where a key takes one write a second, all but the winner of a race get a 429. A look tells them
- * at once, whereas their retries would be let in one a second. */
-tw_status backend_create(backend *b, const char *name, slice data, int64_t *date_s, tw_error *error)
-{
-    creating wanted = {b, name, data, .impatient = true};
-    tw_status status = send_create(&wanted, error);
-    if (status == TW_TIMEOUT) {
-        backend_read r = {.size = 1};
-        snprintf(r.name, sizeof r.name, "%s", name);
-        status = backend_get(b, &r, 1, error);
-        buffer_free(&r.data);
-        wanted.impatient = false;
-        if (status == TW_OK) {
-            status = r.found ? fail_taken(error) : send_create(&wanted, error);
-        }
-    }
-    *date_s = wanted.date_s;
+    buffer_free(&old);
+    buffer_free(&edited);
     return status;
 }
 
-tw_status backend_try_condition(backend *b, const char *name, slice data, bool impatient,
-                                tw_error *error)
+static tw_status edit_keys(tw_store *store, keys_edit_fn *edit, void *context, tw_error *error)
 {
-    return send_create(&(creating){b, name, data, impatient}, error);
+    return store_change(store, edit_fact, &(keys_edit){edit, context}, error);
 }
 
-tw_status backend_name_probe(const char *ending, char name[BACKEND_NAME_BYTES], tw_error *error)
+static uint64_t keys_stamp(const tw_store *store)
 {
-    uint8_t nonce[PROBE_NONCE_BYTES];
-    char digits[2 * sizeof nonce];
-    TRY(shared_random(nonce, sizeof nonce, error));
-    hex_encode(nonce, sizeof nonce, digits);
-    snprintf(name, BACKEND_NAME_BYTES, LEASE_FOLDER "%.*s/%s", (int)sizeof digits, digits, ending);
-    return TW_OK;
+    return (uint64_t)shared_of(store)->keys_version;
 }
 
-bool backend_is_probe(const char *name)
-{
-    return slice_starts_with(slice_of(name), slice_of(LEASE_FOLDER)) &&
-           strchr(name + strlen(LEASE_FOLDER), '/');
-}
-
-static tw_status put_in_parts(s3_session *s, slice key, slice data, tw_error *error)
-{
-    s3_upload u = {key, data.size, divide_up(data.size, ONE_PUT_MAX_BYTES)};
-    tw_status status = upload_begin(s, &u, error);
-    for (size_t i = 0; status == TW_OK && i < u.part_count; i++) {
-        slice part = slice_from(data, i * ONE_PUT_MAX_BYTES);
-        part.size = MIN(part.size, ONE_PUT_MAX_BYTES);
-        status = upload_part(s, &u, i, (s3_bytes){part}, error);
-    }
-    return upload_end(s, &u, status, error);
-}
-
-tw_status backend_put(backend *b, const char *name, slice data, tw_error *error)
-{
-    line *l = NULL;
-    char key[KEY_MAX_BYTES + BACKEND_NAME_BYTES];
-    TRY(borrow(b, data.size, &l, error));
-    bool large = data.size >= BY_CRC_MIN_BYTES;
-    if (large && b->checks_crc == 0) {
-        char probe[BACKEND_NAME_BYTES];
-        bool checks = backend_name_probe("probe", probe, NULL) == TW_OK &&
-                      s3_checks_crc(l->session, key_of(b, probe, key));
-        b->checks_crc = checks ? 1 : -1;
-    }
-    slice whole_key = key_of(b, name, key);
-    s3_bytes bytes = {data, large && b->checks_crc > 0 && data.size <= ONE_PUT_MAX_BYTES};
-    bytes.crc = bytes.by_crc ? crc32c(data.data, data.size) : 0;
-    tw_status status = data.size > ONE_PUT_MAX_BYTES
-                           ? put_in_parts(l->session, whole_key, data, error)
-                           : s3_put(l->session, whole_key, bytes, error);
-    return give_back(b, l, name, status, error);
-}
-
-tw_status backend_delete(backend *b, const char *name, tw_error *error)
-{
-    line *l = NULL;
-    char key[KEY_MAX_BYTES + BACKEND_NAME_BYTES];
-    TRY(borrow(b, 0, &l, error));
-    tw_status status = s3_delete(l->session, key_of(b, name, key), error);
-    return give_back(b, l, name, status, error);
-}
-
-typedef struct listing {
-    backend *backend;
-    line *line;
-    size_t left;
-    buffer *found;
-} listing;
-
-static tw_status note_object(void *context, const s3_object *o, bool is_folder, tw_error *error)
-{
-    listing *l = context;
-    size_t prefix_size = strlen(l->backend->prefix);
-    allow(l->backend, l->line, 0);
-    /* Consoles make such markers for folders. */
-    if (o->key.size <= prefix_size || slice_ends_with(o->key, slice_of("/"))) {
-        return TW_OK;
-    }
-    backend_object entry = {.size = o->size, .modified_s = o->modified_s};
-    snprintf(entry.name, sizeof entry.name, "%.*s", SLICE_ARG(slice_from(o->key, prefix_size)));
-    buffer_append(l->found, &entry, sizeof entry);
-    return l->found->failed ? fail_memory(error) : --l->left == 0 ? TW_CANCELLED : TW_OK;
-}
-
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
-tw_status backend_list(backend *b, const char *folder, size_t limit, buffer *found, tw_error *error)
-{
-    listing l = {b, .left = limit ? limit : SIZE_MAX, .found = found};
-    char key[KEY_MAX_BYTES + BACKEND_NAME_BYTES];
-    TRY(borrow(b, 0, &l.line, error));
-    tw_status status =
-        s3_list(l.line->session, key_of(b, folder, key), false, note_object, &l, error);
-    if (found->size > 0) {
-        qsort(found->data, BUFFER_COUNT(*found, backend_object), sizeof(backend_object),
-              compare_names);
-    }
-    return give_back(b, l.line, folder, l.left == 0 ? TW_OK : status, error);
-}
+const store_backend shared_backend = {
+    .segments = &s3_segments,
+    .replicated = true,
+    .keys_name = ": the access keys",
+    .accepts = s3_is_address,
+    .open = shared_open,
+    .open_catalog = open_catalog,
+    .close = shared_close,
+    .connect = connect_to_replica,
+    .commit = log_commit,
+    .tend = dump_if_due,
+    .read_keys = read_keys,
+    .edit_keys = edit_keys,
+    .keys_stamp = keys_stamp,
+    .attach = shared_attach,
+    .sync = log_sync,
+    .is_synced = log_is_synced,
+    .is_current = is_current,
+    .discard = shared_discard_catalog,
+    .prepare = log_prepare,
+    .take_turn = collect_take_turn,
+};

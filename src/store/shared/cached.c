@@ -5,8 +5,8 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/warning.h"
-#include "store/format/segment.h"
 #include "store/locks.h"
+#include "store/segments.h"
 #include "store/shared/shared.h"
 
 #include <errno.h>
@@ -43,7 +43,7 @@ tw_status cached_choose_limit(uint64_t *bytes, tw_error *error)
 void cached_pause(const tw_store *store, int64_t until_ns, const char *folder, int code)
 {
     static atomic_bool warned;
-    store->shared->paused_until_ns = until_ns;
+    shared_of(store)->paused_until_ns = until_ns;
     if (!atomic_exchange(&warned, true)) {
         warning_print(
             "cannot write to the cache in %s: %s; what it lacks is downloaded for every read. "
@@ -150,7 +150,7 @@ void cached_forget(int fd, file_span range)
 
 static void count_bytes(const tw_store *store, uint64_t bytes)
 {
-    shared *sh = store->shared;
+    shared *sh = shared_of(store);
     if (atomic_fetch_add(sh->cached_bytes, bytes) + bytes > sh->cache_bytes) {
         cached_trim(store, sh->cache_bytes / 100 * CACHED_TRIM_PERCENT);
     }
@@ -170,7 +170,7 @@ typedef struct filling {
     int fd;
     char present[PIECES];
     char wanted[PIECES];
-    backend_read runs[RUNS_AT_ONCE];
+    prefix_read runs[RUNS_AT_ONCE];
     size_t run_count;
 } filling;
 
@@ -190,35 +190,35 @@ static size_t run_at(const filling *f, size_t piece)
     return end - piece;
 }
 
-static tw_status note_arrival(const tw_store *store, uint32_t id, const backend_read *r,
+static tw_status note_arrival(const tw_store *store, uint32_t id, const prefix_read *r,
                               tw_error *error)
 {
     if (!r->found) {
         return fail(error, TW_CORRUPT,
                     "segment %" PRIu32 " is missing from %s, as after a pause of this reader of "
                     "over %" PRId64 " s",
-                    id, store->name, store->shared->grace_s);
+                    id, store->name, shared_of(store)->grace_period_s);
     }
-    store->shared->backend.client->counts.bytes += r->data.size;
+    shared_of(store)->s3.client->counts.bytes += r->data.size;
     return TW_OK;
 }
 
 tw_status cached_read_past(const tw_store *store, uint32_t id, file_span range, buffer *data,
                            tw_error *error)
 {
-    backend_read r = {.first = range.offset, .size = range.size, .data = *data};
+    prefix_read r = {.first = range.offset, .size = range.size, .data = *data};
     segment_path(id, r.name);
-    tw_status status = backend_get(&store->shared->backend, &r, 1, error);
+    tw_status status = prefix_get(&shared_of(store)->s3, &r, 1, error);
     *data = r.data;
     return status == TW_OK ? note_arrival(store, id, &r, error) : status;
 }
 
-static tw_status keep_run(const filling *f, const backend_read *r, tw_error *error)
+static tw_status keep_run(const filling *f, const prefix_read *r, tw_error *error)
 {
     TRY(note_arrival(f->store, f->id, r, error));
     int code = io_write(f->fd, r->data.data, r->data.size, r->first);
     if (code == ENOSPC || code == EDQUOT) {
-        cached_trim(f->store, *f->store->shared->cached_bytes / 2);
+        cached_trim(f->store, *shared_of(f->store)->cached_bytes / 2);
         code = io_write(f->fd, r->data.data, r->data.size, r->first);
     }
     code = code ? code : mark(f->fd, (file_span){r->first, r->size}, 1);
@@ -230,7 +230,7 @@ static tw_status fetch_runs(filling *f, tw_error *error)
 {
     size_t count = f->run_count;
     f->run_count = 0;
-    TRY(count > 0 ? backend_get(&f->store->shared->backend, f->runs, count, error) : TW_OK);
+    TRY(count > 0 ? prefix_get(&shared_of(f->store)->s3, f->runs, count, error) : TW_OK);
     for (size_t i = 0; i < count; i++) {
         TRY(keep_run(f, &f->runs[i], error));
     }
@@ -253,7 +253,7 @@ static tw_status fetch_missing(filling *f, tw_error *error)
     for (size_t piece = 0, length = 0; piece < PIECES; piece += MAX(length, 1)) {
         length = run_at(f, piece);
         if (length > 0) {
-            backend_read *r = &f->runs[f->run_count++];
+            prefix_read *r = &f->runs[f->run_count++];
             segment_path(f->id, r->name);
             r->first = piece * PIECE_BYTES;
             r->size = length * PIECE_BYTES;
@@ -283,7 +283,7 @@ tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_spa
     if (!lacks) {
         return TW_OK;
     }
-    if (monotonic_ns() < store->shared->paused_until_ns) {
+    if (monotonic_ns() < shared_of(store)->paused_until_ns) {
         return fail_paused(store, error);
     }
     /* As much again as lies before it without a gap, so a reader in order doubles its requests. */
@@ -353,7 +353,7 @@ void cached_trim(const tw_store *store, uint64_t bytes)
         io_close(&locks_fd);
         return;
     }
-    uint64_t counted = *store->shared->cached_bytes;
+    uint64_t counted = *shared_of(store)->cached_bytes;
     buffer tenants = {0};
     uint64_t total = find_tenants(store, locks_fd, &tenants);
     size_t count = BUFFER_COUNT(tenants, tenant);
@@ -367,7 +367,7 @@ void cached_trim(const tw_store *store, uint64_t bytes)
         total -= BUFFER_ITEMS(tenants, tenant)[i].bytes;
     }
     /* What others have added meanwhile stays counted. */
-    *store->shared->cached_bytes += total - counted;
+    *shared_of(store)->cached_bytes += total - counted;
     buffer_free(&tenants);
     io_close(&locks_fd);
 }

@@ -5,19 +5,14 @@
  * When the disk takes no more, filling gives TW_NO_SPACE, and readers go past the cache. */
 #pragma once
 
-#include "base/buffer.h"
 #include "base/error.h"
+#include "store/format/segment.h"
 
 /* Past its limit, the cache is trimmed to this share of it. */
 #define CACHED_TRIM_PERCENT 80
 
 /* The least that is fetched. */
 #define CACHED_PIECE_BYTES (256 * KIB)
-
-typedef struct file_span {
-    uint64_t offset;
-    uint64_t size;
-} file_span;
 
 /* Replaces 0 with $TENSORWELL_CACHE_SIZE, if that is set. */
 tw_status cached_choose_limit(uint64_t *bytes, tw_error *error);

@@ -2,7 +2,7 @@
 
 #include "base/io.h"
 #include "base/threads.h"
-#include "store/format/segment.h"
+#include "store/segments.h"
 #include "store/shared/dump.h"
 #include "store/shared/lease.h"
 #include "store/shared/log.h"
@@ -13,23 +13,23 @@
 
 typedef struct collection {
     tw_store *store;
-    backend *backend;
+    s3_prefix *s3;
     task *task;
-    compact_result *result;
+    garbage_totals *result;
     int64_t old_s; /* what happened before this time is past the grace */
-    buffer listed; /* of backend_object */
-    buffer rows;   /* of placed */
+    buffer listed; /* of prefix_object */
+    buffer rows;   /* of segment_row */
     buffer leased; /* ids, ascending */
-    buffer doomed; /* of placed */
+    buffer doomed; /* of segment_row */
 } collection;
 
 static tw_status list(collection *job, const char *folder, size_t limit, tw_error *error)
 {
     buffer_clear(&job->listed);
     TRY(task_check(job->task, error));
-    TRY(backend_list(job->backend, folder, limit, &job->listed, error));
-    for (size_t i = 0; i < BUFFER_COUNT(job->listed, backend_object); i++) {
-        const backend_object *o = &BUFFER_ITEMS(job->listed, backend_object)[i];
+    TRY(prefix_list(job->s3, folder, limit, &job->listed, error));
+    for (size_t i = 0; i < BUFFER_COUNT(job->listed, prefix_object); i++) {
+        const prefix_object *o = &BUFFER_ITEMS(job->listed, prefix_object)[i];
         if (o->modified_s <= 0) {
             return fail(
                 error, TW_UNSUPPORTED,
@@ -40,24 +40,24 @@ static tw_status list(collection *job, const char *folder, size_t limit, tw_erro
     return TW_OK;
 }
 
-static const backend_object *listed_at(const collection *job, size_t index)
+static const prefix_object *listed_at(const collection *job, size_t index)
 {
-    return index < BUFFER_COUNT(job->listed, backend_object)
-               ? &BUFFER_ITEMS(job->listed, backend_object)[index]
+    return index < BUFFER_COUNT(job->listed, prefix_object)
+               ? &BUFFER_ITEMS(job->listed, prefix_object)[index]
                : NULL;
 }
 
 static tw_status read_leases(collection *job, tw_error *error)
 {
     TRY(list(job, LEASE_FOLDER, 0, error));
-    const backend_object *o = NULL;
+    const prefix_object *o = NULL;
     for (size_t i = 0; (o = listed_at(job, i)); i++) {
-        backend_read r = {0};
+        prefix_read r = {0};
         memcpy(r.name, o->name, sizeof r.name);
         /* Deleting a lease that is being renewed would leave a gap, so only long dead ones go. */
-        tw_status status = o->modified_s >= job->old_s ? backend_get(job->backend, &r, 1, error)
-                           : o->modified_s < job->old_s - job->store->shared->grace_s
-                               ? backend_delete(job->backend, o->name, error)
+        tw_status status = o->modified_s >= job->old_s ? prefix_get(job->s3, &r, 1, error)
+                           : o->modified_s < job->old_s - shared_of(job->store)->grace_period_s
+                               ? prefix_delete(job->s3, o->name, error)
                                : TW_OK;
         buffer_append(&job->leased, r.data.data, align_down(r.data.size, sizeof(uint32_t)));
         buffer_free(&r.data);
@@ -75,7 +75,7 @@ static tw_status read_rows(collection *job, catalog *c, tw_error *error)
 {
     buffer_clear(&job->rows);
     TRY(buffer_reserve(&job->rows, 0) ? TW_OK : fail_memory(error));
-    return catalog_placed(c, 0, UINT32_MAX, &job->rows, error);
+    return catalog_remote_segments(c, 0, UINT32_MAX, &job->rows, error);
 }
 
 /* Bars the listed segments that no commit has named for the whole grace, and dooms the barred. */
@@ -84,14 +84,15 @@ static tw_status bar_orphans(void *context, catalog *c, tw_error *error)
     collection *job = context;
     buffer_clear(&job->doomed);
     TRY(read_rows(job, c, error));
-    const backend_object *o = NULL;
+    const prefix_object *o = NULL;
     for (size_t i = 0; (o = listed_at(job, i)); i++) {
-        placed orphan = {segment_id_of_name(o->name + sizeof SEGMENTS_NAME), (uint32_t)o->size};
-        const placed *row = bsearch(&orphan.id, job->rows.data, BUFFER_COUNT(job->rows, placed),
-                                    sizeof(placed), segment_id_compare);
+        segment_row orphan = {segment_id_of_name(o->name + sizeof SEGMENTS_NAME), o->size};
+        const segment_row *row =
+            bsearch(&orphan.id, job->rows.data, BUFFER_COUNT(job->rows, segment_row),
+                    sizeof(segment_row), segment_id_compare);
         bool barred = row && row->size == 0;
         if (!row && orphan.id != 0 && o->modified_s < job->old_s) {
-            TRY(catalog_place(c, orphan.id, 0, &barred, error));
+            TRY(catalog_add_remote(c, orphan.id, 0, &barred, error));
         }
         if (barred) {
             buffer_append(&job->doomed, &orphan, sizeof orphan);
@@ -102,8 +103,8 @@ static tw_status bar_orphans(void *context, catalog *c, tw_error *error)
 
 static void doom_dead(collection *job)
 {
-    for (size_t i = 0; i < BUFFER_COUNT(job->rows, placed); i++) {
-        const placed *row = &BUFFER_ITEMS(job->rows, placed)[i];
+    for (size_t i = 0; i < BUFFER_COUNT(job->rows, segment_row); i++) {
+        const segment_row *row = &BUFFER_ITEMS(job->rows, segment_row)[i];
         if (row->died_s == 0) {
             continue;
         }
@@ -117,23 +118,28 @@ static void doom_dead(collection *job)
     }
 }
 
+tw_status collect_segment(const tw_store *store, uint32_t id, tw_error *error)
+{
+    char name[SEGMENT_PATH_BYTES];
+    segment_path(id, name);
+    io_unlink(store->folder_fd, name);
+    return prefix_delete(&shared_of(store)->s3, name, error);
+}
+
 static tw_status delete_segment(void *context, unsigned worker, size_t item, tw_error *error)
 {
     collection *job = context;
-    char name[SEGMENT_PATH_BYTES];
-    segment_path(BUFFER_ITEMS(job->doomed, placed)[item].id, name);
     TRY(task_check(job->task, error));
-    io_unlink(job->store->folder_fd, name);
-    return backend_delete(job->backend, name, error);
+    return collect_segment(job->store, BUFFER_ITEMS(job->doomed, segment_row)[item].id, error);
 }
 
 /* A barred segment's row stays for good, as its writer may wake at any time. */
 static tw_status drop_rows(void *context, catalog *c, tw_error *error)
 {
     const collection *job = context;
-    for (size_t i = 0; i < BUFFER_COUNT(job->doomed, placed); i++) {
-        const placed *row = &BUFFER_ITEMS(job->doomed, placed)[i];
-        TRY(row->died_s ? catalog_unplace(c, row->id, error) : TW_OK);
+    for (size_t i = 0; i < BUFFER_COUNT(job->doomed, segment_row); i++) {
+        const segment_row *row = &BUFFER_ITEMS(job->doomed, segment_row)[i];
+        TRY(row->died_s ? catalog_drop_remote(c, row->id, error) : TW_OK);
     }
     return TW_OK;
 }
@@ -144,23 +150,23 @@ static tw_status collect_segments(collection *job, tw_error *error)
     TRY(list(job, SEGMENTS_NAME "/", 0, error));
     TRY(store_change(job->store, bar_orphans, job, error));
     doom_dead(job);
-    size_t count = BUFFER_COUNT(job->doomed, placed);
+    size_t count = BUFFER_COUNT(job->doomed, segment_row);
     TRY(parallel_for(count, THREADS_MAX, delete_segment, job, error));
     for (size_t i = 0; i < count; i++) {
         job->result->segments_removed++;
-        job->result->freed_bytes += BUFFER_ITEMS(job->doomed, placed)[i].size;
+        job->result->freed_bytes += BUFFER_ITEMS(job->doomed, segment_row)[i].size;
     }
     return count > 0 ? store_change(job->store, drop_rows, job, error) : TW_OK;
 }
 
 static tw_status delete_listed_before(collection *job, const char *end, bool *all, tw_error *error)
 {
-    const backend_object *o = NULL;
+    const prefix_object *o = NULL;
     size_t i = 0;
     /* One by one: log.h relies on the order. */
     for (; (o = listed_at(job, i)) && strcmp(o->name, end) < 0; i++) {
         TRY(task_check(job->task, error));
-        TRY(backend_delete(job->backend, o->name, error));
+        TRY(prefix_delete(job->s3, o->name, error));
     }
     *all = i > 0 && !o;
     return TW_OK;
@@ -169,20 +175,20 @@ static tw_status delete_listed_before(collection *job, const char *end, bool *al
 /* The snapshot before the newest stays, with the log from it on, in case the newest is damaged. */
 static tw_status collect_log(collection *job, tw_error *error)
 {
-    TRY(list(job, SNAPSHOT_FOLDER, 0, error));
-    backend_object kept = {0};
+    TRY(list(job, DUMP_FOLDER, 0, error));
+    prefix_object kept = {0};
     for (size_t i = 0; listed_at(job, i + 1); i++) {
-        const backend_object *o = listed_at(job, i);
-        bool fits = o->modified_s < job->old_s && snapshot_position(o->name) > 0 &&
-                    snapshot_position(listed_at(job, i + 1)->name) > snapshot_position(o->name);
+        const prefix_object *o = listed_at(job, i);
+        bool fits = o->modified_s < job->old_s && dump_position(o->name) > 0 &&
+                    dump_position(listed_at(job, i + 1)->name) > dump_position(o->name);
         kept = fits ? *o : kept;
     }
     if (!kept.name[0]) {
         return TW_OK;
     }
     bool more = true;
-    char end[BACKEND_NAME_BYTES];
-    log_name(snapshot_position(kept.name), end);
+    char end[PREFIX_NAME_BYTES];
+    log_name(dump_position(kept.name), end);
     TRY(delete_listed_before(job, kept.name, &(bool){false}, error));
     while (more) {
         TRY(list(job, LOG_FOLDER, LISTED_AT_ONCE, error));
@@ -191,12 +197,12 @@ static tw_status collect_log(collection *job, tw_error *error)
     return TW_OK;
 }
 
-tw_status collect_garbage(tw_store *store, task *t, compact_result *result, tw_error *error)
+tw_status collect_garbage(tw_store *store, task *t, garbage_totals *result, tw_error *error)
 {
-    shared *sh = store->shared;
-    TRY(snapshot_if_due(store, t, error));
+    shared *sh = shared_of(store);
+    TRY(dump_if_due(store, t, error));
     TRY(store_sync(store, error));
-    collection job = {store, &sh->backend, t, result, sh->backend.now_s - sh->grace_s};
+    collection job = {store, &sh->s3, t, result, sh->s3.now_s - sh->grace_period_s};
     tw_status status = collect_segments(&job, error);
     status = status == TW_OK ? collect_log(&job, error) : status;
     buffer *lists[] = {&job.listed, &job.rows, &job.leased, &job.doomed};
@@ -215,15 +221,15 @@ static tw_status take_turn(void *context, catalog *c, tw_error *error)
 {
     turn *wanted = context;
     int64_t last_s = 0;
-    int64_t now_s = wanted->shared->backend.now_s;
+    int64_t now_s = wanted->shared->s3.now_s;
     TRY(catalog_fact(c, FACT_UPKEEP_S, &last_s, NULL, error));
-    wanted->taken = llabs(now_s - last_s) >= wanted->shared->grace_s;
+    wanted->taken = llabs(now_s - last_s) >= wanted->shared->grace_period_s;
     return wanted->taken ? catalog_set_fact(c, FACT_UPKEEP_S, now_s, (slice){0}, error) : TW_OK;
 }
 
 tw_status collect_take_turn(tw_store *store, bool *taken, tw_error *error)
 {
-    turn wanted = {store->shared};
+    turn wanted = {shared_of(store)};
     tw_status status = store_change(store, take_turn, &wanted, error);
     *taken = status == TW_OK && wanted.taken;
     return status;

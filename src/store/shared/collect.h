@@ -6,10 +6,12 @@
  *     Log entries  lie before a snapshot that is older than the grace, and not the newest */
 #pragma once
 
-#include "store/maintenance/compact.h"
 #include "store/store.h"
 
-tw_status collect_garbage(tw_store *store, task *t, compact_result *result, tw_error *error);
+tw_status collect_garbage(tw_store *store, task *t, garbage_totals *result, tw_error *error);
+
+/* Deletes one segment now, from the cache too. */
+tw_status collect_segment(const tw_store *store, uint32_t id, tw_error *error);
 
 /* Whether this server's turn to compact has come. Of all nodes, one gets it in each grace. */
 tw_status collect_take_turn(tw_store *store, bool *taken, tw_error *error);

@@ -25,16 +25,16 @@
 #define RANGE_BYTES (8 * MIB)
 #define RANGES_AT_ONCE 8
 
-static void name_snapshot(int64_t position, uint32_t crc, char name[BACKEND_NAME_BYTES])
+static void name_snapshot(int64_t position, uint32_t crc, char name[PREFIX_NAME_BYTES])
 {
-    snprintf(name, BACKEND_NAME_BYTES, SNAPSHOT_FOLDER "%020" PRId64 "-%08" PRIx32, position, crc);
+    snprintf(name, PREFIX_NAME_BYTES, DUMP_FOLDER "%020" PRId64 "-%08" PRIx32, position, crc);
 }
 
-int64_t snapshot_position(const char *name)
+int64_t dump_position(const char *name)
 {
     char *end = NULL;
-    char expected[BACKEND_NAME_BYTES];
-    int64_t position = strtoll(name + strlen(SNAPSHOT_FOLDER), &end, 10);
+    char expected[PREFIX_NAME_BYTES];
+    int64_t position = strtoll(name + strlen(DUMP_FOLDER), &end, 10);
     name_snapshot(position, *end ? (uint32_t)strtoul(end + 1, NULL, 16) : 0, expected);
     return strcmp(name, expected) == 0 ? position : 0;
 }
@@ -72,7 +72,7 @@ static tw_status enter_workshop(const tw_store *store, workshop *w, bool making,
     snprintf(w->folder, sizeof w->folder, "%s/%s", store->folder, making ? "outgoing" : "incoming");
     snprintf(w->file, sizeof w->file, "%s/" CATALOG_NAME, w->folder);
     TRY(locks_open(store->folder_fd, true, &w->locks_fd, error));
-    tw_status status = wait_for_turn(w->locks_fd, making ? LOCK_SNAPSHOT : LOCK_RESTORE, error);
+    tw_status status = wait_for_turn(w->locks_fd, making ? LOCK_DUMP : LOCK_RESTORE, error);
     if (status == TW_OK) {
         clear_workshop(w);
         mkdir(w->folder, S_IRWXU);
@@ -104,8 +104,8 @@ static tw_status weigh(claim *wanted, catalog *c, tw_error *error)
     struct stat info = {0};
     TRY(catalog_fact(c, FACT_POSITION, &wanted->position, NULL, error));
     TRY(catalog_fact(c, FACT_LOG_BYTES, &wanted->bytes, NULL, error));
-    TRY(catalog_fact(c, FACT_SNAPSHOT_AT, &last_position, NULL, error));
-    TRY(catalog_fact(c, FACT_SNAPSHOT_BYTES, &last_bytes, NULL, error));
+    TRY(catalog_fact(c, FACT_DUMP_AT, &last_position, NULL, error));
+    TRY(catalog_fact(c, FACT_DUMP_BYTES, &last_bytes, NULL, error));
     fstatat(wanted->store->folder_fd, CATALOG_NAME, &info, 0);
     uint64_t cost = (uint64_t)(wanted->bytes - last_bytes) +
                     (uint64_t)(wanted->position - last_position) * ENTRY_COST_BYTES;
@@ -117,9 +117,9 @@ static tw_status take_on(void *context, catalog *c, tw_error *error)
 {
     claim *wanted = context;
     TRY(weigh(wanted, c, error));
-    TRY(wanted->due ? catalog_set_fact(c, FACT_SNAPSHOT_AT, wanted->position, (slice){0}, error)
+    TRY(wanted->due ? catalog_set_fact(c, FACT_DUMP_AT, wanted->position, (slice){0}, error)
                     : TW_OK);
-    return wanted->due ? catalog_set_fact(c, FACT_SNAPSHOT_BYTES, wanted->bytes, (slice){0}, error)
+    return wanted->due ? catalog_set_fact(c, FACT_DUMP_BYTES, wanted->bytes, (slice){0}, error)
                        : TW_OK;
 }
 
@@ -142,10 +142,10 @@ static tw_status upload_copy(tw_store *store, const workshop *w, tw_error *error
     if (code != 0) {
         return fail_errno(error, code, "cannot read %s", w->file);
     }
-    char name[BACKEND_NAME_BYTES];
+    char name[PREFIX_NAME_BYTES];
     name_snapshot(position, crc32c(bytes, size), name);
-    status = position > 0 ? backend_put(&store->shared->backend, name, (slice){bytes, size}, error)
-                          : TW_OK;
+    status =
+        position > 0 ? prefix_put(&shared_of(store)->s3, name, (slice){bytes, size}, error) : TW_OK;
     io_unmap(bytes, size);
     return status;
 }
@@ -155,7 +155,7 @@ static tw_status pass_page(void *context, page *p, tw_error *error)
     return task_check(context, error);
 }
 
-tw_status snapshot_if_due(tw_store *store, task *t, tw_error *error)
+tw_status dump_if_due(tw_store *store, task *t, tw_error *error)
 {
     claim wanted = {store};
     catalog *c = NULL;
@@ -180,9 +180,10 @@ tw_status snapshot_if_due(tw_store *store, task *t, tw_error *error)
 
 /* ---- Restoring one ---- */
 
-static tw_status download(backend *b, const backend_object *o, int fd, bool *sound, tw_error *error)
+static tw_status download(s3_prefix *b, const prefix_object *o, int fd, bool *sound,
+                          tw_error *error)
 {
-    backend_read ranges[RANGES_AT_ONCE] = {0};
+    prefix_read ranges[RANGES_AT_ONCE] = {0};
     uint32_t state = CRC32C_START;
     tw_status status = TW_OK;
     for (uint64_t at = 0; status == TW_OK && at < o->size;) {
@@ -192,8 +193,8 @@ static tw_status download(backend *b, const backend_object *o, int fd, bool *sou
             ranges[count].first = at;
             ranges[count].size = MIN(RANGE_BYTES, o->size - at);
         }
-        status = backend_get(b, ranges, count, error);
-        for (const backend_read *r = ranges; status == TW_OK && r < ranges + count; r++) {
+        status = prefix_get(b, ranges, count, error);
+        for (const prefix_read *r = ranges; status == TW_OK && r < ranges + count; r++) {
             state = crc32c_feed(state, r->data.data, r->data.size);
             int code = io_write(fd, r->data.data, r->data.size, r->first);
             status = code ? fail_errno(error, code, "cannot write a snapshot to the cache") : TW_OK;
@@ -202,14 +203,14 @@ static tw_status download(backend *b, const backend_object *o, int fd, bool *sou
     for (size_t i = 0; i < RANGES_AT_ONCE; i++) {
         buffer_free(&ranges[i].data);
     }
-    char name[BACKEND_NAME_BYTES];
-    name_snapshot(snapshot_position(o->name), ~state, name);
+    char name[PREFIX_NAME_BYTES];
+    name_snapshot(dump_position(o->name), ~state, name);
     *sound = strcmp(name, o->name) == 0;
     return status;
 }
 
 /* Sets `*done` unless the snapshot is damaged or gone. */
-static tw_status install(tw_store *store, const workshop *w, const backend_object *o, bool *done,
+static tw_status install(tw_store *store, const workshop *w, const prefix_object *o, bool *done,
                          tw_error *error)
 {
     catalog *connections[3] = {NULL};
@@ -218,11 +219,11 @@ static tw_status install(tw_store *store, const workshop *w, const backend_objec
     tw_status status = store_connect(store, &connections[0], error);
     status = status ? status : store_connect(store, &connections[1], error);
     status = status ? status : catalog_fact(connections[1], FACT_POSITION, &position, NULL, error);
-    *done = position >= snapshot_position(o->name); /* another process has been quicker */
+    *done = position >= dump_position(o->name); /* another process has been quicker */
     if (status == TW_OK && !*done) {
         int code = io_open(AT_FDCWD, w->file, O_WRONLY | O_CREAT | O_TRUNC, &fd);
         status = code ? fail_errno(error, code, "cannot create %s", w->file)
-                      : download(&store->shared->backend, o, fd, done, error);
+                      : download(&shared_of(store)->s3, o, fd, done, error);
         io_close(&fd);
         if (status == TW_OK && *done) {
             status = catalog_open(w->folder, false, &connections[2], error);
@@ -237,17 +238,16 @@ static tw_status install(tw_store *store, const workshop *w, const backend_objec
     return status;
 }
 
-tw_status snapshot_restore(tw_store *store, int64_t position, tw_error *error)
+tw_status dump_restore(tw_store *store, int64_t position, tw_error *error)
 {
     workshop w;
     TRY(enter_workshop(store, &w, false, error));
     buffer found = {0};
     bool done = false;
-    tw_status status = backend_list(&store->shared->backend, SNAPSHOT_FOLDER, 0, &found, error);
-    for (size_t i = BUFFER_COUNT(found, backend_object); status == TW_OK && !done && i-- > 0;) {
-        const backend_object *o = &BUFFER_ITEMS(found, backend_object)[i];
-        status =
-            snapshot_position(o->name) > position ? install(store, &w, o, &done, error) : TW_OK;
+    tw_status status = prefix_list(&shared_of(store)->s3, DUMP_FOLDER, 0, &found, error);
+    for (size_t i = BUFFER_COUNT(found, prefix_object); status == TW_OK && !done && i-- > 0;) {
+        const prefix_object *o = &BUFFER_ITEMS(found, prefix_object)[i];
+        status = dump_position(o->name) > position ? install(store, &w, o, &done, error) : TW_OK;
     }
     buffer_free(&found);
     leave_workshop(&w);

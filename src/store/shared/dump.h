@@ -3,13 +3,13 @@
 
 #include "store/shared/shared.h"
 
-#define SNAPSHOT_FOLDER "snapshots/"
+#define DUMP_FOLDER "snapshots/"
 
 /* The position in the log that a snapshot of this name holds; 0 if it is no snapshot's name. */
-int64_t snapshot_position(const char *name);
+int64_t dump_position(const char *name);
 
 /* Makes one if the log has grown enough, and no other node has taken that on. */
-tw_status snapshot_if_due(tw_store *store, task *t, tw_error *error);
+tw_status dump_if_due(tw_store *store, task *t, tw_error *error);
 
 /* Brings the catalog to the newest snapshot that is sound, which must lie past `position`. */
-tw_status snapshot_restore(tw_store *store, int64_t position, tw_error *error);
+tw_status dump_restore(tw_store *store, int64_t position, tw_error *error);

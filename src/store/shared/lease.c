@@ -12,7 +12,7 @@
 
 struct lease {
     shared *shared;
-    char name[BACKEND_NAME_BYTES];
+    char name[PREFIX_NAME_BYTES];
     buffer ids;
     int64_t first_due_ns;
     bool has_thread;
@@ -24,7 +24,7 @@ struct lease {
 
 static int64_t next_due_ns(const lease *l)
 {
-    return monotonic_ns() + l->shared->grace_s * NS_PER_S / 3;
+    return monotonic_ns() + l->shared->grace_period_s * NS_PER_S / 3;
 }
 
 static void *renew(void *context)
@@ -38,10 +38,10 @@ static void *renew(void *context)
             break;
         }
         /* Credentials that may only read leave the reader with the grace alone. */
-        written |= backend_put(&l->shared->backend, l->name, buffer_slice(&l->ids), NULL) == TW_OK;
+        written |= prefix_put(&l->shared->s3, l->name, buffer_slice(&l->ids), NULL) == TW_OK;
     }
     if (written) {
-        backend_delete(&l->shared->backend, l->name, NULL);
+        prefix_delete(&l->shared->s3, l->name, NULL);
     }
     return NULL;
 }
@@ -64,7 +64,7 @@ tw_status lease_open(const tw_store *store, slice ids, lease **opened, tw_error 
     if (!l) {
         return fail_memory(error);
     }
-    *l = (lease){store->shared, LEASE_FOLDER};
+    *l = (lease){shared_of(store), LEASE_FOLDER};
     l->first_due_ns = next_due_ns(l);
     buffer_add(&l->ids, ids);
     return l->ids.failed ? fail_memory(error) : lease_start(l, error);

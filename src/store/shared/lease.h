@@ -6,8 +6,6 @@
 
 #define LEASE_FOLDER "readers/"
 
-typedef struct lease lease;
-
 /* `ids` is an array of uint32_t. Close the lease after a failure too. */
 tw_status lease_open(const tw_store *store, slice ids, lease **opened, tw_error *error);
 

@@ -32,9 +32,9 @@ typedef struct place {
     uint8_t nonce[NONCE_BYTES];
 } place;
 
-void log_name(int64_t position, char name[BACKEND_NAME_BYTES])
+void log_name(int64_t position, char name[PREFIX_NAME_BYTES])
 {
-    snprintf(name, BACKEND_NAME_BYTES, LOG_FOLDER "%020" PRId64, position);
+    snprintf(name, PREFIX_NAME_BYTES, LOG_FOLDER "%020" PRId64, position);
 }
 
 static uint32_t entry_crc(slice entry)
@@ -43,7 +43,7 @@ static uint32_t entry_crc(slice entry)
     return crc32c(covered.data, covered.size);
 }
 
-static tw_status parse_entry(const shared *sh, const backend_read *r, int64_t position,
+static tw_status parse_entry(const shared *sh, const prefix_read *r, int64_t position,
                              entry_header *header, tw_error *error)
 {
     cursor from = {buffer_slice(&r->data), false};
@@ -53,13 +53,13 @@ static tw_status parse_entry(const shared *sh, const backend_read *r, int64_t po
         return fail(error, TW_UNSUPPORTED,
                     "%s/%s: a newer Tensorwell wrote this (format version %" PRIu32
                     "; this one reads up to %d); upgrade Tensorwell",
-                    sh->backend.address, r->name, header->version, SHARED_VERSION);
+                    sh->s3.address, r->name, header->version, SHARED_VERSION);
     }
     /* Not TW_CORRUPT, which would blame this node's catalog. */
     if (!is_entry || header->crc != entry_crc(buffer_slice(&r->data)) ||
         header->position != position || memcmp(header->store, sh->id, sizeof sh->id) != 0) {
-        return fail(error, TW_IO, "%s/%s is damaged, or belongs to another store",
-                    sh->backend.address, r->name);
+        return fail(error, TW_IO, "%s/%s is damaged, or belongs to another store", sh->s3.address,
+                    r->name);
     }
     return TW_OK;
 }
@@ -98,17 +98,16 @@ static tw_status check_anchor(shared *sh, const place *at, int64_t date_s, bool 
 {
     pthread_mutex_lock(&sh->mutex);
     *anchored = date_s && sh->head_s && at->position >= sh->head &&
-                2 * (date_s - sh->head_s + ROUNDING_S) <= sh->grace_s;
+                2 * (date_s - sh->head_s + ROUNDING_S) <= sh->grace_period_s;
     pthread_mutex_unlock(&sh->mutex);
     if (*anchored) {
         return TW_OK;
     }
-    backend_read r = {.size = sizeof(entry_header)};
+    prefix_read r = {.size = sizeof(entry_header)};
     log_name(at->position, r.name);
     /* Nothing is deleted before there is a snapshot. */
-    tw_status status = at->position > 0
-                           ? backend_get(&sh->backend, &r, 1, error)
-                           : backend_list(&sh->backend, SNAPSHOT_FOLDER, 1, &r.data, error);
+    tw_status status = at->position > 0 ? prefix_get(&sh->s3, &r, 1, error)
+                                        : prefix_list(&sh->s3, DUMP_FOLDER, 1, &r.data, error);
     *anchored = at->position == 0 ? r.data.size == 0
                                   : r.data.size == sizeof(entry_header) &&
                                         memcmp(r.data.data + offsetof(entry_header, nonce),
@@ -122,7 +121,7 @@ static tw_status check_anchor(shared *sh, const place *at, int64_t date_s, bool 
 typedef struct window {
     place after;
     unsigned generation;
-    backend_read entries[WINDOW_MAX];
+    prefix_read entries[WINDOW_MAX];
     size_t size;
     size_t found; /* from the first on */
 } window;
@@ -148,7 +147,7 @@ static tw_status start_window(tw_store *store, window *w, tw_error *error)
     TRY(store_begin_unsynced(store, false, &c, error));
     w->generation = catalog_generation(c);
     tw_status status = read_place(c, &w->after, error);
-    return store_end(store, c, status == TW_OK ? read_keys(store->shared, c, error) : status,
+    return store_end(store, c, status == TW_OK ? read_keys(shared_of(store), c, error) : status,
                      error);
 }
 
@@ -158,13 +157,13 @@ static tw_status apply_entries(shared *sh, catalog *c, const window *w, tw_error
     TRY(read_place(c, &at, error));
     /* Another process that shares the folder may have applied some, or wiped it. */
     for (int64_t i = at.position - w->after.position; i >= 0 && (size_t)i < w->found; i++) {
-        const backend_read *r = &w->entries[i];
+        const prefix_read *r = &w->entries[i];
         entry_header header;
         TRY(parse_entry(sh, r, w->after.position + i + 1, &header, error));
         tw_status status =
             catalog_replay(c, slice_from(buffer_slice(&r->data), sizeof header), error);
         if (status != TW_OK) {
-            error_prefix(error, "%s/%s", sh->backend.address, r->name);
+            error_prefix(error, "%s/%s", sh->s3.address, r->name);
             return status;
         }
         TRY(move_place(c, &header, r->data.size, error));
@@ -175,12 +174,12 @@ static tw_status apply_entries(shared *sh, catalog *c, const window *w, tw_error
 /* Sets `*done` once it has reached the log's end. */
 static tw_status run_window(tw_store *store, window *w, bool *done, tw_error *error)
 {
-    shared *sh = store->shared;
+    shared *sh = shared_of(store);
     TRY(start_window(store, w, error));
     for (size_t i = 0; i < w->size; i++) {
         log_name(w->after.position + (int64_t)i + 1, w->entries[i].name);
     }
-    TRY(backend_get(&sh->backend, w->entries, w->size, error));
+    TRY(prefix_get(&sh->s3, w->entries, w->size, error));
     int64_t latest_s = 0;
     w->found = w->size;
     for (size_t i = w->size; i-- > 0;) {
@@ -190,7 +189,7 @@ static tw_status run_window(tw_store *store, window *w, bool *done, tw_error *er
     bool anchored = false;
     TRY(check_anchor(sh, &w->after, latest_s, &anchored, error));
     if (!anchored) {
-        return snapshot_restore(store, w->after.position, error);
+        return dump_restore(store, w->after.position, error);
     }
     if (w->found > 0) {
         catalog *c = NULL;
@@ -224,20 +223,21 @@ static tw_status catch_up(tw_store *store, size_t expected, tw_error *error)
     return status;
 }
 
-bool log_is_synced(const shared *sh, int64_t since_ns)
+bool log_is_synced(const tw_store *store, int64_t since_ns)
 {
+    const shared *sh = shared_of(store);
     return sh->synced_ns >= since_ns && sh->synced_generation == sh->generation;
 }
 
 static tw_status sync_expecting(tw_store *store, int64_t since_ns, size_t expected, tw_error *error)
 {
-    shared *sh = store->shared;
-    int64_t asked_ns = since_ns > LOG_ANY_TIME ? since_ns : monotonic_ns();
+    shared *sh = shared_of(store);
+    int64_t asked_ns = since_ns > SYNC_ANY_TIME ? since_ns : monotonic_ns();
     pthread_mutex_lock(&sh->sync_mutex);
     /* Those who waited through a failure share it, or each would wait as long again. */
-    tw_status status = log_is_synced(sh, since_ns) ? TW_OK
-                       : sh->failed_ns >= asked_ns ? sh->failure.status
-                                                   : TW_WOULD_WAIT;
+    tw_status status = log_is_synced(store, since_ns) ? TW_OK
+                       : sh->failed_ns >= asked_ns    ? sh->failure.status
+                                                      : TW_WOULD_WAIT;
     if (status == TW_WOULD_WAIT) {
         int64_t start_ns = monotonic_ns();
         status = sh->failure.status = catch_up(store, expected, &sh->failure);
@@ -251,8 +251,7 @@ static tw_status sync_expecting(tw_store *store, int64_t since_ns, size_t expect
 
 tw_status log_sync(tw_store *store, int64_t since_ns, tw_error *error)
 {
-    return log_is_synced(store->shared, since_ns) ? TW_OK
-                                                  : sync_expecting(store, since_ns, 0, error);
+    return log_is_synced(store, since_ns) ? TW_OK : sync_expecting(store, since_ns, 0, error);
 }
 
 /* ---- Committing ---- */
@@ -264,27 +263,28 @@ tw_status log_prepare(tw_store *store, attempts *tries, tw_error *error)
     tries->again = false;
     TRY(shared_attach(store, error));
     /* A commit from far behind could not tell whether it has counted. */
-    int64_t recently_ns = MAX(now_ns - store->shared->grace_s * NS_PER_S / 4, LOG_ANY_TIME);
-    return log_is_synced(store->shared, recently_ns) ? TW_OK : log_sync(store, now_ns, error);
+    int64_t recently_ns =
+        MAX(now_ns - shared_of(store)->grace_period_s * NS_PER_S / 4, SYNC_ANY_TIME);
+    return log_is_synced(store, recently_ns) ? TW_OK : log_sync(store, now_ns, error);
 }
 
 /* After any doubt, the entry itself tells who won. */
 static tw_status create_entry(shared *sh, int64_t position, slice entry, bool *won, int64_t *date_s,
                               tw_error *error)
 {
-    backend_read r = {.size = sizeof(entry_header)};
+    prefix_read r = {.size = sizeof(entry_header)};
     log_name(position, r.name);
     for (int64_t deadline_ns = 0;; sleep_ns(CONFLICT_PAUSE_NS)) {
-        tw_status status = backend_create(&sh->backend, r.name, entry, date_s, error);
+        tw_status status = prefix_create(&sh->s3, r.name, entry, date_s, error);
         *won = status == TW_OK;
         if (*won || status == TW_DENIED || status == TW_NO_SPACE) {
             return status;
         }
         tw_error cause;
-        bool read = status != TW_CANCELLED && backend_get(&sh->backend, &r, 1, &cause) == TW_OK;
+        bool read = status != TW_CANCELLED && prefix_get(&sh->s3, &r, 1, &cause) == TW_OK;
         /* From the first answer on, since that may have waited through an outage. */
         if (deadline_ns == 0) {
-            deadline_ns = monotonic_ns() + backend_patience_ns(&sh->backend);
+            deadline_ns = monotonic_ns() + prefix_patience_ns(&sh->s3);
         }
         *won = read && r.data.size == sizeof(entry_header) &&
                slice_starts_with(entry, buffer_slice(&r.data));
@@ -333,7 +333,7 @@ static tw_status append_entry(shared *sh, catalog *c, slice changes, bool *won, 
         return fail(error, TW_IO,
                     "%s: this node was paused while the log moved on, so the commit may or may not "
                     "have taken effect",
-                    sh->backend.address);
+                    sh->s3.address);
     }
     sh->has_committed = true;
     return status;
@@ -342,7 +342,7 @@ static tw_status append_entry(shared *sh, catalog *c, slice changes, bool *won, 
 tw_status log_commit(tw_store *store, catalog *c, tw_status status, attempts *tries,
                      tw_error *error)
 {
-    shared *sh = store->shared;
+    shared *sh = shared_of(store);
     slice changes = {0};
     bool won = false;
     tw_status recorded = catalog_stop_recording(c, &changes, status == TW_OK ? error : NULL);
@@ -359,13 +359,13 @@ tw_status log_commit(tw_store *store, catalog *c, tw_status status, attempts *tr
         return status;
     }
     int64_t now_ns = monotonic_ns();
-    int64_t patience_ns = backend_patience_ns(&sh->backend);
+    int64_t patience_ns = prefix_patience_ns(&sh->s3);
     /* A try that took longer has waited for the engine, not for other nodes. */
     tries->lost_ns += MIN(now_ns - tries->started_ns, patience_ns / 2);
     tries->started_ns = now_ns;
     if (tries->lost_ns > 2 * patience_ns) {
         return fail(error, TW_IO, "%s: other nodes have won every commit for %.3g s; try again",
-                    sh->backend.address, (double)tries->lost_ns / NS_PER_S);
+                    sh->s3.address, (double)tries->lost_ns / NS_PER_S);
     }
     TRY(sync_expecting(store, now_ns, changes.size > 0, error));
     tries->again = tries->fresh = true;

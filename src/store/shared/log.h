@@ -9,22 +9,15 @@
 #include "store/shared/shared.h"
 
 #define LOG_FOLDER "log/"
-#define LOG_ANY_TIME 1
 
-void log_name(int64_t position, char name[BACKEND_NAME_BYTES]);
+void log_name(int64_t position, char name[PREFIX_NAME_BYTES]);
 
 /* Returns once every commit that was acknowledged before `since_ns`, by the monotonic clock, has
  * been applied. Threads that ask at once share the requests. */
 tw_status log_sync(tw_store *store, int64_t since_ns, tw_error *error);
 
 /* Whether that would return at once. */
-bool log_is_synced(const shared *sh, int64_t since_ns);
-
-/* Whether it has done so for this connection's catalog, which is empty at first after a wipe. */
-static inline bool log_has_filled(const shared *sh, const catalog *c)
-{
-    return catalog_generation(c) == sh->synced_generation;
-}
+bool log_is_synced(const tw_store *store, int64_t since_ns);
 
 /* Before a transaction that writes. */
 tw_status log_prepare(tw_store *store, attempts *tries, tw_error *error);

@@ -6,18 +6,17 @@
 #pragma once
 
 #include "store/catalog/replica.h"
-#include "store/shared/backend.h"
+#include "store/shared/prefix.h"
 #include "store/store.h"
 
 #define SHARED_VERSION 1
-#define SHARED_SEGMENT_BYTES (64 * MIB)
 #define SHARED_ID_BYTES 16
 
-struct shared {
+typedef struct shared {
     /* Set at open. */
-    backend backend;
+    s3_prefix s3;
     uint8_t id[SHARED_ID_BYTES];
-    int64_t grace_s; /* for which what is dead stays readable */
+    int64_t grace_period_s; /* for which what is dead stays readable */
     uint64_t cache_bytes;
     _Atomic uint64_t *cached_bytes;  /* about; the processes that use the folder share it */
     _Atomic int64_t paused_until_ns; /* the cache is not filled before this, as its disk is full */
@@ -48,24 +47,21 @@ struct shared {
     uint32_t ids_block;
 
     atomic_bool has_committed; /* or has tried to */
-};
+} shared;
 
-/* Fills in a store, and brings its catalog up to date. */
-tw_status shared_open(tw_store *store, const char *address, const tw_store_options *options,
-                      tw_error *error);
-void shared_close(tw_store *store);
+static inline shared *shared_of(const tw_store *store)
+{
+    return store->state;
+}
 
-/* In the child of a fork, before it reads. */
-tw_status shared_after_fork(const tw_store *store, tw_error *error);
+/* Also in the child of a fork, where a thread that is gone may hold one. */
+void shared_init_mutexes(shared *sh);
 
 /* Makes the folder anew if it has been wiped. */
 tw_status shared_attach(const tw_store *store, tw_error *error);
 
-/* Throws this node's catalog away, unless that has happened since `generation`. */
-void shared_discard_catalog(const tw_store *store, unsigned generation);
+/* Throws this node's catalog away, unless that has happened since `c` was opened. */
+void shared_discard_catalog(const tw_store *store, const catalog *c);
 
 /* For ids and nonces. */
 tw_status shared_random(void *bytes, size_t size, tw_error *error);
-
-/* An id that no other segment has had or will have. */
-tw_status shared_next_segment(tw_store *store, uint32_t *id, tw_error *error);

@@ -1,7 +1,7 @@
 #include "store/write/commit.h"
 
 #include "store/maintenance/quarantine.h"
-#include "store/shared/uploads.h"
+#include "store/write/uploads.h"
 
 /* Lives on the stack of the thread that waits for it. */
 typedef struct commit_request {
@@ -42,7 +42,7 @@ static tw_status apply_change(catalog *c, const change *next, known_bucket *buck
 {
     slice name = next->name.bucket;
     if (next->kind == CHANGE_PLACE) {
-        return placing_commit(c, next->record, error);
+        return uploads_register(c, next->record, error);
     }
     if (next->kind == CHANGE_DROP_BUCKET) {
         bucket->id = 0;

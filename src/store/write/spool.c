@@ -3,8 +3,7 @@
 #include "base/crc32c.h"
 #include "base/io.h"
 #include "store/locks.h"
-#include "store/shared/shared.h"
-#include "store/shared/uploads.h"
+#include "store/write/uploads.h"
 
 #include <stdlib.h>
 
@@ -48,8 +47,7 @@ void spool_seal(spool *s)
 
 static tw_status start_segment(spool_segment *home, tw_store *store, tw_error *error)
 {
-    TRY(store->shared ? shared_attach(store, error) : TW_OK);
-    TRY(locks_open(store->folder_fd, true, &home->locks_fd, error));
+    TRY(store_open_locks(store, &home->locks_fd, error));
     TRY(segment_start(&home->segment, store, home->locks_fd, error));
     /* One empty frame makes the header and the name durable. The blank after it ends the frames. */
     TRY(segment_align(&home->segment, 0, error));
@@ -111,7 +109,7 @@ static tw_status begin_run(spooled *o, tw_error *error)
     }
     TRY(store_check_room(s->store, o->left, error));
     spool own = {s->store, PTHREAD_MUTEX_INITIALIZER};
-    spool *from = s->store->shared ? &own : s;
+    spool *from = store_is_remote(s->store) ? &own : s;
     pthread_mutex_lock(&from->mutex);
     tw_status status = take_run(from, &r, error);
     pthread_mutex_unlock(&from->mutex);
@@ -135,15 +133,15 @@ static tw_status end_run(spooled *o, run *r, tw_error *error)
     }
     e->crc = block_sums_join(BUFFER_ITEMS(o->sums, uint32_t), e->size);
     int code = io_write(r->fd, o->sums.data, extent_table_bytes(e->size), e->offset + e->size);
-    bool is_shared = o->spool->store->shared;
-    code = code || is_shared ? code : io_sync(r->fd);
+    bool is_remote = store_is_remote(o->spool->store);
+    code = code || is_remote ? code : io_sync(r->fd);
     if (code != 0) {
         return fail_run(o, r, code, "sync", error);
     }
-    if (is_shared) {
+    if (is_remote) {
         io_close(&r->fd);
         io_close(&r->home->locks_fd);
-        TRY(placing_now(&o->arrived, &r->home->segment, error));
+        TRY(uploads_run_one(&o->arrived, &r->home->segment, error));
     }
     extent_encode(&o->extents, e);
     return o->extents.failed ? fail_memory(error) : TW_OK;
@@ -187,7 +185,7 @@ tw_status spooled_write(spooled *o, slice data, tw_error *error)
             return fail_run(o, r, code, "write", error);
         }
         if ((offset + size) / WRITEBACK_BYTES > offset / WRITEBACK_BYTES &&
-            !o->spool->store->shared) {
+            !store_is_remote(o->spool->store)) {
             uint64_t from = MAX(r->extent.offset, align_down(offset, WRITEBACK_BYTES));
             io_start_sync(r->fd, from, align_down(offset + size, WRITEBACK_BYTES) - from);
         }
@@ -211,7 +209,7 @@ void spooled_close(spooled *o, bool discard)
         release(r->home);
     }
     if (discard && o->arrived.size > 0) {
-        placing_withdraw(o->spool->store, buffer_slice(&o->arrived));
+        uploads_withdraw(o->spool->store, buffer_slice(&o->arrived));
     }
     buffer_free(&o->arrived);
     buffer_free(&o->runs);

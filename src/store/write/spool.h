@@ -5,7 +5,7 @@
  * segments have no directory: the transaction that commits an object describes it elsewhere. */
 #pragma once
 
-#include "store/format/segment.h"
+#include "store/write/append.h"
 
 /* Writes to one file take turns in the kernel, so there are a few. */
 #define SPOOL_SEGMENTS 4

@@ -4,8 +4,7 @@
 #include "base/io.h"
 #include "store/locks.h"
 #include "store/maintenance/quarantine.h"
-#include "store/shared/log.h"
-#include "store/shared/uploads.h"
+#include "store/write/uploads.h"
 
 /* Longer than SQLite sleeps between two tries for its lock. */
 #define YIELD_MS 150
@@ -58,39 +57,28 @@ static tw_status make_room(transaction *t, uint64_t bytes, tw_error *error)
     return status;
 }
 
-static tw_status prepare_shared(transaction *t, tw_error *error)
+static tw_status prepare(transaction *t, tw_error *error)
 {
     if (!t->tries.again) {
         /* A server syncs as each request arrives. */
         t->tries = (attempts){.fresh = true};
         buffer_clear(&t->arrived);
     }
-    if (t->catalog && catalog_is_damaged(t->catalog)) {
-        shared_discard_catalog(t->store, catalog_generation(t->catalog));
-    }
-    TRY(log_prepare(t->store, &t->tries, error));
-    return t->catalog && store_is_current(t->store, t->catalog) ? TW_OK
-                                                                : connect_to_store(t, error);
+    bool usable = false;
+    TRY(store_prepare_commit(t->store, t->catalog, &t->tries, &usable, error));
+    return usable ? TW_OK : connect_to_store(t, error);
 }
 
 tw_status transaction_begin(transaction *t, uint64_t bytes, tw_error *error)
 {
-    TRY(t->store->shared ? prepare_shared(t, error) : TW_OK);
+    TRY(prepare(t, error));
     t->failure.status = TW_OK;
     t->no_room.status = bytes > 0 ? make_room(t, bytes, &t->no_room)
                                   : fail(&t->no_room, TW_INVALID, "no bytes were announced");
     for (int i = 0; i < YIELD_MS && lock_is_held(t->locks_fd, LOCK_WAITING); i++) {
         sleep_ns(NS_PER_MS);
     }
-    TRY(store_lock_catalog(t->locks_fd, t->catalog, error));
-    if (t->store->shared && !log_has_filled(t->store->shared, t->catalog)) {
-        catalog_end(t->catalog, TW_CANCELLED, NULL);
-        return fail(error, TW_IO, "%s was wiped just now; try again", t->store->folder);
-    }
-    if (t->store->shared) {
-        catalog_start_recording(t->catalog);
-    }
-    return TW_OK;
+    return store_begin_commit(t->store, t->locks_fd, t->catalog, error);
 }
 
 tw_status transaction_guard(transaction *t, tw_status status, const tw_error *error)
@@ -126,7 +114,7 @@ tw_status transaction_append(transaction *t, slice data, buffer *extents, tw_err
 tw_status transaction_place(transaction *t, slice arrived, tw_error *error)
 {
     TRY(check_ready(t, false, error));
-    return transaction_guard(t, placing_commit(t->catalog, arrived, error), error);
+    return transaction_guard(t, uploads_register(t->catalog, arrived, error), error);
 }
 
 /* A rebuilt catalog finds an object only if the segment that describes it is still there. */
@@ -135,7 +123,7 @@ static tw_status anchor_extents(transaction *t, slice extents, bool described, t
     bool anchored = false;
     buffer_clear(&t->extents);
     for (extent e; extent_next(&extents, &e);) {
-        if (e.size > 0 || (t->store->shared && !anchored)) {
+        if (e.size > 0 || (t->store->backend->replicated && !anchored)) {
             extent_encode(&t->extents, &e);
             anchored |= !described || e.segment == t->segment.id;
         }
@@ -153,7 +141,7 @@ tw_status transaction_put(transaction *t, const bucket_info *bucket, slice key, 
                           const object_facts *facts, tw_error *error)
 {
     /* A shared store's catalog is never rebuilt from its segments. */
-    bool described = !t->store->shared && strcmp(bucket->name, SYSTEM_BUCKET) != 0;
+    bool described = !t->store->backend->replicated && strcmp(bucket->name, SYSTEM_BUCKET) != 0;
     TRY(check_ready(t, described, error));
     TRY(anchor_extents(t, extents, described, error));
     object_encode(&t->record, key, buffer_slice(&t->extents), facts);
@@ -199,22 +187,20 @@ static tw_status place_segment(transaction *t, tw_error *error)
     if (t->segment.frame != 0) {
         TRY(segment_sync(&t->segment, error));
         lock_release(t->locks_fd, LOCK_WRITING(t->segment.id), 1);
-        TRY(placing_now(&t->arrived, &t->segment, error));
+        TRY(uploads_run_one(&t->arrived, &t->segment, error));
     }
-    return placing_commit(t->catalog, buffer_slice(&t->arrived), error);
+    return uploads_register(t->catalog, buffer_slice(&t->arrived), error);
 }
 
 tw_status transaction_commit(transaction *t, tw_error *error)
 {
     /* Data first: a row must never point at bytes that a power cut can take. */
     tw_status status = check_ready(t, false, error);
-    if (t->store->shared) {
-        status = status == TW_OK ? place_segment(t, error) : status;
-        status = log_commit(t->store, t->catalog, status, &t->tries, error);
-    } else {
-        status = status == TW_OK ? segment_sync(&t->segment, error) : status;
-        status = catalog_end(t->catalog, status, error);
+    if (status == TW_OK) {
+        status =
+            store_is_remote(t->store) ? place_segment(t, error) : segment_sync(&t->segment, error);
     }
+    status = t->store->backend->commit(t->store, t->catalog, status, &t->tries, error);
     if (status != TW_OK) {
         /* A retried sync can falsely succeed. */
         transaction_seal(t);

@@ -5,7 +5,7 @@
  * Many such steps then share the two syncs of one commit. For one thread. */
 #pragma once
 
-#include "store/format/segment.h"
+#include "store/write/append.h"
 
 typedef struct transaction {
     tw_store *store;

@@ -4,8 +4,7 @@
 #include "base/io.h"
 #include "store/format/etag.h"
 #include "store/locks.h"
-#include "store/shared/shared.h"
-#include "store/shared/uploads.h"
+#include "store/write/uploads.h"
 
 #include <stdlib.h>
 
@@ -21,7 +20,7 @@ struct tw_writer {
     tw_store *store;
     int locks_fd;
     segment segment;
-    placing placing;
+    upload_queue uploads;
     tw_error failure; /* once set, the answer to every call */
 
     /* Staged for the next commit. */
@@ -60,9 +59,8 @@ tw_status tw_writer_open(tw_store *store, tw_writer **writer, tw_error *error)
     if (!store->writable) {
         return fail(error, TW_DENIED, "%s: the store was opened for reading only", store->name);
     }
-    TRY(store->shared ? shared_attach(store, error) : TW_OK);
     int locks_fd = -1;
-    TRY(locks_open(store->folder_fd, true, &locks_fd, error));
+    TRY(store_open_locks(store, &locks_fd, error));
     *writer = calloc(1, sizeof **writer);
     if (!*writer) {
         io_close(&locks_fd);
@@ -71,7 +69,7 @@ tw_status tw_writer_open(tw_store *store, tw_writer **writer, tw_error *error)
     (*writer)->store = store;
     (*writer)->locks_fd = locks_fd;
     static atomic_uint opened;
-    (*writer)->due_steps = store->shared ? 1 + opened++ % STAGGER_STEPS : STAGGER_STEPS;
+    (*writer)->due_steps = store_is_remote(store) ? 1 + opened++ % STAGGER_STEPS : STAGGER_STEPS;
     return TW_OK;
 }
 
@@ -79,7 +77,7 @@ void tw_writer_close(tw_writer *writer)
 {
     if (writer && store_check_process(writer->store, NULL) == TW_OK) {
         segment_close(&writer->segment);
-        placing_close(&writer->placing, writer->store);
+        uploads_close(&writer->uploads, writer->store);
         io_close(&writer->locks_fd);
         buffer_free(&writer->changes);
         buffer_free(&writer->extents);
@@ -93,9 +91,9 @@ static tw_status end_segment(tw_writer *writer, tw_error *error)
 {
     uint32_t id = writer->segment.id;
     TRY(segment_sync(&writer->segment, error));
-    if (writer->store->shared && id != 0) {
+    if (store_is_remote(writer->store) && id != 0) {
         lock_release(writer->locks_fd, LOCK_WRITING(id), 1);
-        TRY(placing_start(&writer->placing, &writer->segment, error));
+        TRY(uploads_start(&writer->uploads, &writer->segment, error));
     }
     segment_close(&writer->segment);
     return TW_OK;
@@ -183,7 +181,7 @@ static void discard_extent(const tw_writer *writer, const extent *e)
 
 void writer_discard_object(tw_writer *writer)
 {
-    if (writer->store->shared) {
+    if (store_is_remote(writer->store)) {
         return;
     }
     slice extents = buffer_slice(&writer->extents);
@@ -273,9 +271,9 @@ bool writer_is_due(const tw_writer *writer)
 /* A shared store's segment never changes, so each commit ends one. */
 static tw_status place_segments(tw_writer *writer, tw_error *error)
 {
-    buffer *arrived = &writer->placing.arrived;
+    buffer *arrived = &writer->uploads.arrived;
     TRY(end_segment(writer, error));
-    TRY(placing_wait(&writer->placing, error));
+    TRY(uploads_wait(&writer->uploads, error));
     change_encode(&writer->changes, &(change){CHANGE_PLACE, .record = buffer_slice(arrived)});
     buffer_clear(arrived);
     return writer->changes.failed ? fail_memory(error) : TW_OK;
@@ -288,8 +286,9 @@ tw_status tw_commit(tw_writer *writer, tw_error *error)
         return TW_OK;
     }
     /* Data first: a row must never point at bytes that a power cut can take. */
-    tw_status status = writer->store->shared ? place_segments(writer, &writer->failure)
-                                             : segment_sync(&writer->segment, &writer->failure);
+    tw_status status = store_is_remote(writer->store)
+                           ? place_segments(writer, &writer->failure)
+                           : segment_sync(&writer->segment, &writer->failure);
     if (status == TW_OK) {
         status = commit_changes(writer->store, buffer_slice(&writer->changes), &writer->failure);
     }

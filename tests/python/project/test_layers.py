@@ -31,7 +31,7 @@ ROWS = {
         ["cli"],
     ],
     "s3": [["protocol"], ["credentials"], ["client"]],
-    "store": [["format"], ["catalog"], ["read"], ["write"], ["maintenance"], ["local", "shared"]],
+    "store": [["format"], ["catalog"], ["local", "shared"], ["read"], ["write"], ["maintenance"]],
     "transfer": [["paths"]],
     "feed": [["order"], ["formats"], ["decoders"]],
     "server": [["auth"], ["admin"], ["rdma"], ["ops"], ["http"]],

@@ -1,4 +1,4 @@
-#include "store/local/reserve.h"
+#include "store/catalog/reserve.h"
 
 #include "base/io.h"
 #include "store/catalog/catalog.h"

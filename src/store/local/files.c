@@ -1,0 +1,108 @@
+#include "store/local/files.h"
+
+#include "base/io.h"
+#include "store/catalog/reserve.h"
+#include "store/local/permissions.h"
+#include "store/locks.h"
+#include "store/segments.h"
+
+/* A catalog from a backup does not know the latest files. A row would make one of them seem dead.
+ */
+static tw_status register_unused_id(const tw_store *store, catalog *c, uint32_t *id,
+                                    tw_error *error)
+{
+    for (;;) {
+        *id = 0;
+        TRY(catalog_add_segment(c, id, error));
+        tw_error cause;
+        tw_status status = segment_stat(store, *id, &(struct stat){0}, &cause);
+        if (status != TW_OK) {
+            return status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
+        }
+        TRY(catalog_drop_segment(c, *id, error));
+    }
+}
+
+static tw_status create(tw_store *store, int locks_fd, uint32_t *id, int *fd, tw_error *error)
+{
+    int code = reserve_fill(store->folder);
+    if (code != 0) {
+        return fail_errno(error, code, "%s", store->folder);
+    }
+    /* The lock comes before the commit, so compaction never sees the row without it. */
+    catalog *c = NULL;
+    TRY(store_begin(store, true, &c, error));
+    tw_status status = register_unused_id(store, c, id, error);
+    if (status == TW_OK) {
+        status = lock_shared(locks_fd, LOCK_WRITING(*id), 1, error);
+    }
+    TRY(store_end(store, c, status, error));
+    TRY(segment_create_file(store, *id, fd, error));
+    char path[SEGMENT_PATH_BYTES];
+    segment_path(*id, path);
+    store_grant_group(store, path);
+    store_grant_group(store, RESERVE_NAME);
+    return TW_OK;
+}
+
+/* A row whose file is missing is left out, since its drive may come back. */
+static tw_status add_file(const tw_store *store, uint32_t id, buffer *found, tw_error *error)
+{
+    struct stat info;
+    tw_error cause;
+    tw_status status = segment_stat(store, id, &info, &cause);
+    if (status != TW_OK) {
+        return status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
+    }
+    buffer_append(found, &(segment_row){id, (uint64_t)info.st_size}, sizeof(segment_row));
+    return found->failed ? fail_memory(error) : TW_OK;
+}
+
+static tw_status list(const tw_store *store, catalog *c, buffer *found, uint64_t *being_written,
+                      tw_error *error)
+{
+    buffer ids = {0};
+    tw_status status = catalog_segments(c, &ids, error);
+    for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(ids, uint32_t); i++) {
+        uint32_t id = BUFFER_ITEMS(ids, uint32_t)[i];
+        if (lock_is_held(store->locks_fd, LOCK_WRITING(id))) {
+            ++*being_written;
+        } else {
+            status = add_file(store, id, found, error);
+        }
+    }
+    buffer_free(&ids);
+    return status;
+}
+
+static tw_status find_any(const tw_store *store, bool *any, tw_error *error)
+{
+    buffer ids = {0};
+    tw_status status = store_segment_files(store, &ids, error);
+    *any = ids.size > 0;
+    buffer_free(&ids);
+    return status;
+}
+
+/* The caller has removed the files. The rows go only once that is durable, so that no file is ever
+ * forgotten. */
+static tw_status retire(const tw_store *store, catalog *c, slice ids, tw_error *error)
+{
+    int code = io_sync_folder(store->folder_fd, SEGMENTS_NAME);
+    if (code != 0) {
+        return fail_errno(error, code, "cannot sync %s/" SEGMENTS_NAME, store->folder);
+    }
+    for (size_t i = 0; i < BUFFER_COUNT(ids, uint32_t); i++) {
+        TRY(catalog_drop_segment(c, BUFFER_ITEMS(ids, const uint32_t)[i], error));
+    }
+    return TW_OK;
+}
+
+const segment_ops local_segments = {
+    .max_bytes = GIB,
+    .create = create,
+    .open = segment_open_whole,
+    .list = list,
+    .find_any = find_any,
+    .retire = retire,
+};
