@@ -89,6 +89,6 @@ const command accept_command = {
             "  tensorwell accept contract.ini records/ --machine new.jsonl",
     .words_min = 1,
     .words_max = SIZE_MAX,
-    .option_table = &(const option_table){option_list, .shared = &fleet_input_options},
+    .options = {option_list, .shared = &fleet_input_options},
     .run = run_accept,
 };

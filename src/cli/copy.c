@@ -4,11 +4,7 @@
 #include "copy/import.h"
 #include "s3/client/client.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
 #include <unistd.h>
-
-#define OPTION_UNPACK 0x200
 
 static unpacking unpack;
 
@@ -48,30 +44,25 @@ static int run_import(const arguments *given)
         return cli_fail(&error);
     }
     if (t->objects + t->unchanged + t->problems == 0) {
-        error_set(&error, TW_OK, "%s: %s", source,
-                  unpack ? "the archives hold no files" : "the folder has no files");
-        cli_say(error.message);
+        cli_note("%s: %s", source,
+                 unpack ? "the archives hold no files" : "the folder has no files");
     }
     return report(given, "imported", t, seconds);
 }
 
-static error_t parse_import(int key, char *text, struct argp_state *state)
+static void parse_unpack(struct argp_state *state, char *text, const cli_option *o)
 {
-    if (key != OPTION_UNPACK) {
-        return ARGP_ERR_UNKNOWN;
-    }
     if (text && strcmp(text, "folders") != 0) {
         argp_error(state, "expected --unpack or --unpack=folders");
     }
     unpack = text ? UNPACK_INTO_FOLDERS : UNPACK_IN_PLACE;
-    return 0;
 }
 
-static const struct argp_option import_options[] = {
-    {"unpack", OPTION_UNPACK, "folders", OPTION_ARG_OPTIONAL,
+static const cli_option import_options[] = {
+    {"unpack", "folders",
      "Import the members of tar and zip archives, such as WebDataset's shards; with =folders, each "
      "archive's into a folder of its name",
-     0},
+     parse_unpack, .value_is_optional = true},
     {0},
 };
 
@@ -85,8 +76,8 @@ const command import_command = {
     "  tensorwell import --unpack s3://data/shards/ tw://photos/train/",
     2,
     2,
-    &(const struct argp){import_options, .parser = parse_import},
     run_import,
+    {import_options},
 };
 
 static int run_export(const arguments *given)

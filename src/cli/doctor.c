@@ -1,10 +1,8 @@
 #include "measure/doctor/doctor.h"
 #include "cli/doctor_report.h"
-#include "cli/parse.h"
 #include "cli/recording.h"
 
 #include <limits.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #define SECONDS_MAX 600
@@ -114,5 +112,5 @@ const command doctor_command = {
     0,
     1,
     .run = run_doctor,
-    .option_table = &(const option_table){option_list, settle, &recording_options},
+    .options = {option_list, settle, &recording_options},
 };

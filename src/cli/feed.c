@@ -1,95 +1,50 @@
 #include "base/clock.h"
 #include "cli/feed_report.h"
-#include "cli/parse.h"
 #include "transfer/engine.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 #define POLL_MS 100
 #define STEP_MAX_S 3600
 #define IMAGE_SIDE_MAX 8192
 
-enum {
-    OPTION_DEVICE = 0x200,
-    OPTION_BATCH_SIZE,
-    OPTION_PATH,
-    OPTION_SHUFFLE,
-    OPTION_SEED,
-    OPTION_EPOCHS,
-    OPTION_STEP_TIME,
-    OPTION_MEMORY_BUDGET,
-    OPTION_PRICE,
-    OPTION_GLOB,
-    OPTION_IMAGES,
-};
-
 static tw_transfer_options transfer = {.struct_size = sizeof transfer};
 static tw_loader_options options = {.struct_size = sizeof options, .transfer = &transfer};
-static uint64_t epochs = 1;
+static unsigned epochs = 1;
 static tw_images_options images = {.struct_size = sizeof images, .train = true};
 static double step_s;
 static double price_per_hour = -1;
 
-static tw_shuffle parse_shuffle(struct argp_state *state, const char *text)
+static void parse_shuffle(struct argp_state *state, char *text, const cli_option *o)
 {
     static const char *const names[] = {"exact", "blocks", "none"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (strcasecmp(text, names[i]) == 0) {
-            return (tw_shuffle)i;
+            options.shuffle = (tw_shuffle)i;
+            return;
         }
     }
     argp_error(state, "the shuffle is \"%s\"; expected exact, blocks or none", text);
-    return TW_SHUFFLE_EXACT;
 }
 
-static error_t parse_feed(int key, char *text, struct argp_state *state)
+static void parse_path(struct argp_state *state, char *text, const cli_option *o)
 {
     tw_error error;
-    switch (key) {
-    case OPTION_DEVICE:
-        transfer.device = text;
-        return 0;
-    case OPTION_BATCH_SIZE:
-        options.batch_size = (uint32_t)parse_count(state, text, 1, UINT32_MAX);
-        return 0;
-    case OPTION_PATH:
-        if (path_parse(text, &transfer.path, &error) != TW_OK) {
-            argp_error(state, "%s", error.message);
-        }
-        return 0;
-    case OPTION_SHUFFLE:
-        options.shuffle = parse_shuffle(state, text);
-        return 0;
-    case OPTION_SEED:
-        options.seed = parse_count(state, text, 0, UINT64_MAX);
-        return 0;
-    case OPTION_EPOCHS:
-        epochs = parse_count(state, text, 1, UINT32_MAX);
-        return 0;
-    case OPTION_STEP_TIME:
-        step_s = parse_amount(state, text, "seconds", STEP_MAX_S);
-        return 0;
-    case OPTION_PRICE:
-        price_per_hour = parse_dollars(state, text);
-        return 0;
-    case OPTION_MEMORY_BUDGET:
-        transfer.memory_budget_bytes = parse_size(state, text);
-        return 0;
-    case OPTION_GLOB:
-        options.glob = text;
-        return 0;
-    case OPTION_IMAGES:
-        images.height = (uint32_t)parse_count(state, text, 1, IMAGE_SIDE_MAX);
-        options.images = &images;
-        return 0;
-    case ARGP_KEY_SUCCESS:
-        if (price_per_hour >= 0 && step_s == 0) {
-            argp_error(state, "a price needs a --step-time, which tells work from waiting");
-        }
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
+    if (path_parse(text, &transfer.path, &error) != TW_OK) {
+        argp_error(state, "%s", error.message);
+    }
+}
+
+static void parse_seed(struct argp_state *state, char *text, const cli_option *o)
+{
+    options.seed = parse_count(state, text, o);
+}
+
+static void settle(struct argp_state *state)
+{
+    options.images = images.height > 0 ? &images : NULL;
+    if (price_per_hour >= 0 && step_s == 0) {
+        argp_error(state, "a price needs a --step-time, which tells work from waiting");
     }
 }
 
@@ -168,23 +123,28 @@ static int run_feed(const arguments *given)
     return exit_status;
 }
 
-static const struct argp_option feed_options[] = {
-    {"device", OPTION_DEVICE, "DEVICE", 0, "cuda, cuda:N or cpu (default: a GPU if there is one)",
-     0},
-    {"batch-size", OPTION_BATCH_SIZE, "N", 0, "Samples in a batch (default: 256)", 0},
-    {"path", OPTION_PATH, "PATH", 0, "auto (the default), mapped, staged, gds, rdma or host", 0},
-    {"shuffle", OPTION_SHUFFLE, "HOW", 0,
-     "exact (the default), blocks for data that is cold or larger than memory, or none", 0},
-    {"seed", OPTION_SEED, "N", 0, "The shuffle's seed (default: 0)", 0},
-    {"epochs", OPTION_EPOCHS, "N", 0, "Passes over the data (default: 1)", 0},
-    {"step-time", OPTION_STEP_TIME, "SECONDS", 0,
-     "Hold each batch this long, as a training step would, and report the utilisation", 0},
-    {"price-per-hour", OPTION_PRICE, "USD", 0, "The GPU's price, to report what waiting costs", 0},
-    {"glob", OPTION_GLOB, "PATTERN", 0, "Take only the keys that match, like '*.jpg'", 0},
-    {"images", OPTION_IMAGES, "SIZE", 0, "Decode pictures, and crop them at random to this size",
-     0},
-    {"memory-budget", OPTION_MEMORY_BUDGET, "SIZE", 0,
-     "The most to pin and buffer, like 8GiB (default: half of this rank's share of the memory)", 0},
+static const cli_option feed_options[] = {
+    {"device", "DEVICE", "cuda, cuda:N or cpu (default: a GPU if there is one)", option_text,
+     &transfer.device},
+    {"batch-size", "N", "Samples in a batch (default: 256)", option_count, &options.batch_size, 1,
+     UINT32_MAX},
+    {"path", "PATH", "auto (the default), mapped, staged, gds, rdma or host", parse_path},
+    {"shuffle", "HOW",
+     "exact (the default), blocks for data that is cold or larger than memory, or none",
+     parse_shuffle},
+    {"seed", "N", "The shuffle's seed (default: 0)", parse_seed, .high = UINT64_MAX},
+    {"epochs", "N", "Passes over the data (default: 1)", option_count, &epochs, 1, UINT32_MAX},
+    {"step-time", "SECONDS",
+     "Hold each batch this long, as a training step would, and report the utilisation",
+     option_delay, &step_s, .high = STEP_MAX_S},
+    {"price-per-hour", "USD", "The GPU's price, to report what waiting costs", option_dollars,
+     &price_per_hour},
+    {"glob", "PATTERN", "Take only the keys that match, like '*.jpg'", option_text, &options.glob},
+    {"images", "SIZE", "Decode images, and crop them at random to this size", option_count,
+     &images.height, 1, IMAGE_SIDE_MAX},
+    {"memory-budget", "SIZE",
+     "The most to pin and buffer, like 8GiB (default: half of this rank's share of the memory)",
+     option_size, &transfer.memory_budget_bytes},
     {0},
 };
 
@@ -197,6 +157,6 @@ const command feed_command = {
     "  tensorwell feed s3://data/train/ --images 224 --step-time 0.065 --price-per-hour 2.50",
     1,
     1,
-    &(const struct argp){feed_options, .parser = parse_feed},
     run_feed,
+    {feed_options, settle},
 };

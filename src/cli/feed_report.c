@@ -2,15 +2,9 @@
 
 #include "base/clock.h"
 #include "feed/stats.h"
-
-#include <inttypes.h>
+#include "record/record.h"
 
 #define S_PER_HOUR 3600
-
-static double number(const json_t *object, const char *name)
-{
-    return json_number_value(json_object_get(object, name));
-}
 
 static uint64_t count(const json_t *object, const char *name)
 {
@@ -45,48 +39,50 @@ static void print_sources(json_t *result)
     }
     const json_t *ucx = json_object_get(result, "ucx");
     if (json_is_object(ucx)) {
-        printf("UCX         %s, with %s memory\n",
-               json_string_value(json_object_get(ucx, "transport")),
-               json_string_value(json_object_get(ucx, "memory")));
+        printf("UCX         %s, with %s memory\n", member_text(ucx, "transport"),
+               member_text(ucx, "memory"));
     }
     const json_t *s3 = json_object_get(result, "s3");
     if (count(s3, "requests") > 0) {
-        printf("S3          %" PRIu64 " requests, %" PRIu64 " retries, %s; %s from the cache\n",
-               count(s3, "requests"), count(s3, "retries"), cli_size(count(s3, "bytes"), size),
-               cli_size(count(s3, "cached_bytes"), cached));
+        printf("S3          %" PRIu64 " %s, %" PRIu64 " %s, %s; %s from the cache\n",
+               COUNTED(count(s3, "requests"), "request", "requests"),
+               COUNTED(count(s3, "retries"), "retry", "retries"),
+               cli_size(count(s3, "bytes"), size), cli_size(count(s3, "cached_bytes"), cached));
     }
     json_object_foreach (json_object_get(result, "decoders"), name, value) {
         if (json_integer_value(value) > 0) {
-            printf("decoder     %s, %lld pictures\n", name, json_integer_value(value));
+            printf("decoder     %s, %" PRIu64 " %s\n", name,
+                   COUNTED(json_integer_value(value), "image", "images"));
         }
     }
     if (count(result, "fallbacks") > 0) {
         printf("fallbacks   %" PRIu64 ", the latest: %s\n", count(result, "fallbacks"),
-               json_string_value(json_object_get(result, "fallback_reason")));
+               member_text(result, "fallback_reason"));
     }
 }
 
 static void print_text(json_t *result, const char *device)
 {
     char size[SIZE_TEXT_BYTES];
-    double seconds = number(result, "seconds");
+    double seconds = member_number(result, "seconds");
     printf("device      %s\n", device);
-    printf("samples     %" PRIu64 " in %" PRIu64 " batches, %s\n", count(result, "samples"),
-           count(result, "batches"), cli_size(count(result, "bytes"), size));
-    printf("rate        %.0f samples/s, %.2f GB/s\n", number(result, "samples_per_second"),
-           seconds > 0 ? number(result, "bytes") / seconds / 1e9 : 0);
+    printf("samples     %" PRIu64 " in %" PRIu64 " %s, %s\n", count(result, "samples"),
+           COUNTED(count(result, "batches"), "batch", "batches"),
+           cli_size(count(result, "bytes"), size));
+    printf("rate        %.0f samples/s, %.2f GB/s\n", member_number(result, "samples_per_second"),
+           seconds > 0 ? member_number(result, "bytes") / seconds / 1e9 : 0);
     printf("time        %.3f s, %.1f%% of it waiting\n", seconds,
-           100 * number(result, "wait_share"));
-    printf("CPU         %.3f s\n", number(result, "cpu_seconds"));
+           100 * member_number(result, "wait_share"));
+    printf("CPU         %.3f s\n", member_number(result, "cpu_seconds"));
     print_sources(result);
     if (json_object_get(result, "accelerator_utilization")) {
         printf("utilisation %.1f%%: steps took %.3f s of %.3f s\n",
-               100 * number(result, "accelerator_utilization"), number(result, "compute_seconds"),
-               number(result, "total_seconds"));
+               100 * member_number(result, "accelerator_utilization"),
+               member_number(result, "compute_seconds"), member_number(result, "total_seconds"));
     }
     if (json_object_get(result, "lost_usd")) {
         printf("lost        $%.2f an hour to waiting, $%.4f in this run\n",
-               number(result, "lost_usd_per_hour"), number(result, "lost_usd"));
+               member_number(result, "lost_usd_per_hour"), member_number(result, "lost_usd"));
     }
 }
 

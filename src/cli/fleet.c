@@ -6,7 +6,6 @@
 #include "fleet/report/json.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 static tw_status write_draft(FILE *out, const analysis *a, tw_error *error)
@@ -132,6 +131,6 @@ const command fleet_command = {
             "  tensorwell fleet runs.csv --metric tflops --gpu-column serial",
     .words_min = 1,
     .words_max = SIZE_MAX,
-    .option_table = &(const option_table){option_list, .shared = &fleet_input_options},
+    .options = {option_list, .shared = &fleet_input_options},
     .run = run_fleet,
 };

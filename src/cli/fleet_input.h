@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "cli/options.h"
 #include "fleet/fleet.h"
 
 extern const option_table fleet_input_options;

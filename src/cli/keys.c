@@ -1,47 +1,20 @@
 #include "server/auth/keys.h"
 #include "base/text.h"
 #include "cli/cli.h"
-
-#include <stdlib.h>
-
-enum {
-    OPTION_READ = 0x200,
-    OPTION_WRITE,
-    OPTION_NAME,
-};
+#include "record/record.h"
 
 static json_t *grants[2]; /* by right */
 static const char *name;
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
+static void parse_grant(struct argp_state *state, char *text, const cli_option *o)
 {
-    if (key == OPTION_NAME) {
-        name = text;
-        return 0;
-    }
-    if (key != OPTION_READ && key != OPTION_WRITE) {
-        return ARGP_ERR_UNKNOWN;
-    }
     tw_error error;
     if (grant_parse(text, &(url){0}, &error) != TW_OK) {
         exit(cli_fail(&error));
     }
-    json_t **list = &grants[key == OPTION_READ ? RIGHT_READ : RIGHT_WRITE];
+    json_t **list = o->target;
     *list = *list ? *list : json_array();
     json_array_append_new(*list, json_string(text));
-    return 0;
-}
-
-static const char *field_of(const json_t *key, const char *field_name)
-{
-    const char *value = json_string_value(json_object_get(key, field_name));
-    return value ? value : "";
-}
-
-void cli_print_key(const json_t *key)
-{
-    printf("export AWS_ACCESS_KEY_ID=%s\nexport AWS_SECRET_ACCESS_KEY=%s\n",
-           field_of(key, "access_key"), field_of(key, "secret_key"));
 }
 
 static tw_status add(tw_store *store, bool json, tw_error *error)
@@ -65,9 +38,9 @@ static tw_status add(tw_store *store, bool json, tw_error *error)
 static void print_row(const json_t *key)
 {
     char shown[4 * (KEY_MAX_BYTES + 80)];
-    printf("%s  ", text_printable(slice_of(field_of(key, "access_key")), shown, sizeof shown));
-    printf("%s  ", text_printable(slice_of(field_of(key, "created")), shown, sizeof shown));
-    printf("%-12s", text_printable(slice_of(field_of(key, "name")), shown, sizeof shown));
+    printf("%s  ", text_printable(slice_of(member_text(key, "access_key")), shown, sizeof shown));
+    printf("%s  ", text_printable(slice_of(member_text(key, "created")), shown, sizeof shown));
+    printf("%-12s", text_printable(slice_of(member_text(key, "name")), shown, sizeof shown));
     const char *const rights[] = {"read", "write"};
     for (size_t i = 0; i < COUNT_OF(rights); i++) {
         const json_t *addresses = json_object_get(key, rights[i]);
@@ -129,10 +102,11 @@ static int run_keys(const arguments *given)
     return status == TW_OK ? EXIT_SUCCESS : cli_fail(&error);
 }
 
-static const struct argp_option keys_options[] = {
-    {"read", OPTION_READ, "URL", 0, "It may read and list this bucket, folder or object", 0},
-    {"write", OPTION_WRITE, "URL", 0, "It may write and delete there", 0},
-    {"name", OPTION_NAME, "TEXT", 0, "What `keys list` calls it", 0},
+static const cli_option option_list[] = {
+    {"read", "URL", "It may read and list this bucket, folder or object", parse_grant,
+     &grants[RIGHT_READ]},
+    {"write", "URL", "It may write and delete there", parse_grant, &grants[RIGHT_WRITE]},
+    {"name", "TEXT", "What `keys list` calls it", option_text, &name},
     {0},
 };
 
@@ -141,11 +115,10 @@ const command keys_command = {
     "Add, list or remove the S3 server's access keys",
     "add | list | remove ACCESS_KEY",
     "--read and --write may be repeated, and tw:// means every bucket. With neither, the key may "
-    "do "
-    "everything. A running server heeds a change at once.\n\nExample:\n"
+    "do everything. A running server heeds a change at once.\n\nExample:\n"
     "  tensorwell keys add --name trainer --read tw://photos/ --write tw://runs/42/",
     1,
     2,
-    &(const struct argp){keys_options, .parser = parse_option},
     run_keys,
+    {option_list},
 };

@@ -5,10 +5,6 @@
 #include "store/format/etag.h"
 #include "store/read/list.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-
-#define OPTION_FOLDERS 0x200
 #define TIME_TEXT_BYTES 24
 #define CONNECTIONS 16
 
@@ -116,7 +112,9 @@ static tw_status list_store(const arguments *given, printer *out, tw_error *erro
     bool all_buckets = !address || strcmp(address, "tw://") == 0;
     tw_store *store = NULL;
     url prefix = {0};
-    TRY(all_buckets ? TW_OK : url_parse(address, &prefix, error));
+    if (!all_buckets) {
+        TRY(url_parse(address, &prefix, error));
+    }
     TRY(cli_open_store(given, false, &store, error));
     out->bucket = prefix.bucket;
     out->prefix_size = prefix.key.size;
@@ -158,14 +156,8 @@ static int run_ls(const arguments *given)
     return EXIT_SUCCESS;
 }
 
-static error_t parse_ls(int key, char *text, struct argp_state *state)
-{
-    by_folder |= key == OPTION_FOLDERS;
-    return key == OPTION_FOLDERS ? 0 : ARGP_ERR_UNKNOWN;
-}
-
-static const struct argp_option ls_options[] = {
-    {"folders", OPTION_FOLDERS, NULL, 0, "Show each folder under the prefix as one row", 0},
+static const cli_option ls_options[] = {
+    {"folders", NULL, "Show each folder under the prefix as one row", option_flag, &by_folder},
     {0},
 };
 
@@ -177,6 +169,6 @@ const command ls_command = {
     "Example:\n  tensorwell ls --folders tw://photos/train/",
     0,
     1,
-    &(const struct argp){ls_options, .parser = parse_ls},
     run_ls,
+    {ls_options},
 };

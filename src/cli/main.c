@@ -1,9 +1,7 @@
-#include "cli/options.h"
-#include "cli/parse.h"
+#include "cli/cli.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 
 enum {
     OPTION_STORE = 0x100,
@@ -80,8 +78,7 @@ static void parse_command(invocation *call, int count, char **words)
     snprintf(name, sizeof name, "tensorwell %s", c->name);
     snprintf(help, sizeof help, "%s.\v%s", c->summary, c->help);
     words[0] = name;
-    const struct argp *own = c->option_table ? option_table_parser(c->option_table) : c->options;
-    const struct argp_child children[] = {{.argp = own}, {0}};
+    const struct argp_child children[] = {{.argp = option_table_parser(&c->options)}, {0}};
     const struct argp parser = {common_options, parse_after_command, c->usage, help,
                                 .children = children};
     argp_parse(&parser, count, words, 0, NULL, call);
@@ -108,16 +105,6 @@ static error_t parse_before_command(int key, char *text, struct argp_state *stat
     }
     argp_error(state, "there is no command \"%s\"", text);
     return EINVAL;
-}
-
-tw_status cli_open_store(const arguments *given, bool write, tw_store **store, tw_error *error)
-{
-    tw_store_options options = {.struct_size = sizeof options, .write = write};
-    tw_status status = tw_store_open(given->store, &options, store, error);
-    if (status == TW_NOT_FOUND && given->word_count > 0) {
-        error_prefix(error, "%s", given->words[0]);
-    }
-    return status;
 }
 
 static void describe_program(char *help, size_t size)

@@ -1,10 +1,7 @@
 #include "measure/mark/mark.h"
-#include "cli/parse.h"
 #include "cli/recording.h"
 #include "measure/gpus.h"
 #include "measure/mark/tests.h"
-
-#include <stdlib.h>
 
 #define SECONDS_MAX 600
 #define TIMEOUT_MAX_S 10000000
@@ -99,10 +96,12 @@ static int judge(const json_t *record, const gpu_identity *identity)
         return EXIT_SUCCESS;
     }
     bool failed = strcmp(status, "failed") == 0;
-    tw_error message;
-    error_set(&message, TW_GPU, "cuda:%u %s; its notes say why", identity->ordinal,
-              failed ? "gives wrong results" : "was not measured in full");
-    cli_say(record ? message.message : "out of memory");
+    if (record) {
+        cli_note("cuda:%u %s; its notes say why", identity->ordinal,
+                 failed ? "gives wrong results" : "was not measured in full");
+    } else {
+        cli_say("out of memory");
+    }
     return failed ? EXIT_FAILURE : EXIT_UNDECIDED;
 }
 
@@ -122,8 +121,7 @@ static int run_mark(const arguments *given)
     json_t *records = json_array();
     for (const gpu_identity *identity = found.items;
          identity < found.items + found.count && !t->cancelled; identity++) {
-        error_set(&error, TW_OK, "measuring cuda:%u, %s", identity->ordinal, identity->model);
-        cli_say(error.message);
+        cli_note("measuring cuda:%u, %s", identity->ordinal, identity->model);
         json_t *record = mark_gpu(identity, &options, recording_origin(), t);
         if (record && !given->json) {
             print_gpu(record, identity);
@@ -163,5 +161,5 @@ const command mark_command = {
     0,
     0,
     .run = run_mark,
-    .option_table = &(const option_table){option_list, settle, &recording_options},
+    .options = {option_list, settle, &recording_options},
 };

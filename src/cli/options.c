@@ -1,15 +1,50 @@
 #include "cli/options.h"
 
-#include "cli/parse.h"
+#include "base/text.h"
 
 #include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
 
 #define OPTIONS_MAX 64
 #define FIRST_KEY 0x200
+#define PRICE_MAX 1000000
 
 static const option_table *tables;
 static const cli_option *entries[OPTIONS_MAX];
 static struct argp_option described[OPTIONS_MAX + 1];
+
+uint64_t parse_count(struct argp_state *state, const char *text, const cli_option *o)
+{
+    char *end = NULL;
+    errno = 0;
+    uint64_t value = strtoull(text, &end, 10);
+    if (errno || end == text || *end || strchr(text, '-') || value < o->low || value > o->high) {
+        argp_error(state, "--%s: \"%s\" is not a whole number from %" PRIu64 " to %" PRIu64,
+                   o->name, text, o->low, o->high);
+    }
+    return value;
+}
+
+uint64_t parse_size(struct argp_state *state, const char *text)
+{
+    uint64_t bytes = 0;
+    if (!text_size(text, &bytes)) {
+        argp_error(state, "\"%s\" is not a size like 512MiB or 8GB", text);
+    }
+    return bytes;
+}
+
+double parse_amount(struct argp_state *state, const char *text, const char *unit, uint64_t high)
+{
+    char *end = NULL;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= 0 && value <= (double)high)) {
+        argp_error(state, "\"%s\" is not a number of %s up to %" PRIu64, text, unit, high);
+    }
+    return value;
+}
 
 void option_flag(struct argp_state *state, char *text, const cli_option *o)
 {
@@ -23,13 +58,30 @@ void option_text(struct argp_state *state, char *text, const cli_option *o)
 
 void option_count(struct argp_state *state, char *text, const cli_option *o)
 {
-    *(unsigned *)o->target =
-        (unsigned)parse_count(state, text, (uint64_t)o->low, (uint64_t)o->high);
+    *(unsigned *)o->target = (unsigned)parse_count(state, text, o);
+}
+
+void option_delay(struct argp_state *state, char *text, const cli_option *o)
+{
+    *(double *)o->target = parse_amount(state, text, "seconds", o->high);
 }
 
 void option_seconds(struct argp_state *state, char *text, const cli_option *o)
 {
-    *(double *)o->target = parse_seconds(state, text, o->high);
+    option_delay(state, text, o);
+    if (*(double *)o->target == 0) {
+        argp_error(state, "a time must be above 0 seconds");
+    }
+}
+
+void option_size(struct argp_state *state, char *text, const cli_option *o)
+{
+    *(uint64_t *)o->target = parse_size(state, text);
+}
+
+void option_dollars(struct argp_state *state, char *text, const cli_option *o)
+{
+    *(double *)o->target = parse_amount(state, text + (*text == '$'), "dollars", PRICE_MAX);
 }
 
 static void settle(const option_table *table, struct argp_state *state)
@@ -61,11 +113,12 @@ const struct argp *option_table_parser(const option_table *table)
     static const struct argp parser = {described, parse_option};
     int count = 0;
     for (tables = table; table; table = table->shared) {
-        for (const cli_option *o = table->options; o->help; o++, count++) {
+        for (const cli_option *o = table->options; o && o->help; o++, count++) {
             assert(count < OPTIONS_MAX);
             int key = o->letter ? o->letter : FIRST_KEY + count;
             described[count] =
-                (struct argp_option){o->name, o->name ? key : 0, o->value_name, .doc = o->help};
+                (struct argp_option){o->name, o->name ? key : 0, o->value_name,
+                                     o->value_is_optional ? OPTION_ARG_OPTIONAL : 0, o->help};
             entries[count] = o;
         }
     }

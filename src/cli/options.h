@@ -17,12 +17,13 @@ struct cli_option {
     const char *help;
     option_fn *parse;
     void *target;
-    int low, high;
+    uint64_t low, high;
     char letter;
+    bool value_is_optional; /* if it is left out, `parse` gets NULL */
 };
 
 typedef struct option_table {
-    const cli_option *options;                /* up to an entry of zeros */
+    const cli_option *options;                /* up to an entry of zeros; or NULL */
     void (*settle)(struct argp_state *state); /* checks them together at the end; or NULL */
     const struct option_table *shared;        /* more options, which are settled first; or NULL */
 } option_table;
@@ -31,6 +32,14 @@ option_fn option_flag;    /* to a bool */
 option_fn option_text;    /* to a const char * */
 option_fn option_count;   /* to an unsigned, from `low` to `high` */
 option_fn option_seconds; /* to a double, above 0 and up to `high` */
+option_fn option_delay;   /* the same, but it may be 0 */
+option_fn option_size;    /* to a uint64_t, from a text like 512MiB */
+option_fn option_dollars; /* to a double */
+
+/* Parts for other options' parsers. Each ends the program with a message if the text is wrong. */
+uint64_t parse_count(struct argp_state *state, const char *text, const cli_option *o);
+uint64_t parse_size(struct argp_state *state, const char *text);
+double parse_amount(struct argp_state *state, const char *text, const char *unit, uint64_t high);
 
 /* Call it once, for the command that runs. */
 const struct argp *option_table_parser(const option_table *table);

@@ -1,8 +1,9 @@
-#include "cli/cli.h"
+#include "cli/output.h"
 
 #include "base/text.h"
+#include "record/record.h"
 
-#include <stdlib.h>
+#include <stdarg.h>
 #include <unistd.h>
 
 void cli_say(const char *message)
@@ -13,13 +14,20 @@ void cli_say(const char *message)
             text_printable(slice_of(message), shown, sizeof shown));
 }
 
-int cli_fail(const tw_error *error)
+void cli_note(const char *format, ...)
 {
-    cli_say(error->message);
-    if (error->status == TW_CANCELLED) {
-        progress_die();
-    }
-    return error->status == TW_INVALID ? EXIT_USAGE : EXIT_FAILURE;
+    char text[sizeof(tw_error)];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    cli_say(text);
+}
+
+void cli_print_key(const json_t *key)
+{
+    printf("export AWS_ACCESS_KEY_ID=%s\nexport AWS_SECRET_ACCESS_KEY=%s\n",
+           member_text(key, "access_key"), member_text(key, "secret_key"));
 }
 
 void cli_print_json(json_t *result)

@@ -1,8 +1,9 @@
-#include "cli/cli.h"
+#include "cli/progress.h"
 
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
+#include "cli/output.h"
 
 #include <inttypes.h>
 #include <semaphore.h>

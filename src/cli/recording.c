@@ -2,11 +2,9 @@
 
 #include "base/date.h"
 #include "base/text.h"
-#include "cli/parse.h"
 #include "measure/deadline.h"
 #include "record/write.h"
 
-#include <stdlib.h>
 #include <time.h>
 
 #define NAME_MAX_BYTES 256
@@ -25,7 +23,7 @@ static void parse_name(struct argp_state *state, char *text, const cli_option *o
 static void parse_price(struct argp_state *state, char *text, const cli_option *o)
 {
     origin.priced = true;
-    origin.price_per_hour = parse_dollars(state, text);
+    option_dollars(state, text, o);
 }
 
 static void parse_date(struct argp_state *state, char *text, const cli_option *o)
@@ -60,7 +58,7 @@ static const cli_option option_list[] = {
     {"instance-type", "NAME", "What it is sold as", parse_name, &origin.instance_type},
     {"allocation", "ID", "This rental of it (default: the boot id)", parse_name,
      &origin.allocation},
-    {"price-per-hour", "USD", "The price of one GPU", parse_price},
+    {"price-per-hour", "USD", "The price of one GPU", parse_price, &origin.price_per_hour},
     {"price-date", "DATE", "When that was quoted (default: today)", parse_date},
     {"price-terms", "TEXT", "Such as on-demand, spot or 1-year", parse_name, &origin.price_terms},
     {0},

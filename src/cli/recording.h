@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "cli/options.h"
 #include "record/record.h"
 
 extern const option_table recording_options;

@@ -1,11 +1,9 @@
 #include "measure/replay/replay.h"
 
 #include "base/text.h"
-#include "cli/parse.h"
 #include "cli/recording.h"
 #include "cli/replay_report.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 #define NAME_MAX_BYTES 1024
@@ -43,7 +41,7 @@ static void parse_gpu_model(struct argp_state *state, char *text, const cli_opti
 
 static void parse_gpus(struct argp_state *state, char *text, const cli_option *o)
 {
-    options.gpu_count = parse_count(state, text, 0, REPLAY_GPUS_MAX);
+    options.gpu_count = parse_count(state, text, o);
     gpus_counted = true;
 }
 
@@ -145,8 +143,7 @@ static void parse_concurrencies(struct argp_state *state, char *text, const cli_
             argp_error(state, "--concurrency takes up to %d numbers", REPLAY_RUNS_MAX);
             return;
         }
-        options.concurrencies[options.run_count++] =
-            (unsigned)parse_count(state, item, 1, REPLAY_CONCURRENCY_MAX);
+        options.concurrencies[options.run_count++] = (unsigned)parse_count(state, item, o);
     }
 }
 
@@ -251,7 +248,7 @@ static const cli_option option_list[] = {
     {"speed", "TIMES", "Replay the trace this many times as fast", parse_speed},
     {"concurrency", "N,...",
      "Requests in flight, a run for each (default: 1,25,50,100; for a trace, no limit)",
-     parse_concurrencies},
+     parse_concurrencies, .low = 1, .high = REPLAY_CONCURRENCY_MAX},
     {"requests", "N",
      "Requests in a run (default: 4 times the concurrency, and at least 16; or the whole trace)",
      option_count, &options.requests, 1, REPLAY_REQUESTS_MAX},
@@ -263,7 +260,8 @@ static const cli_option option_list[] = {
     {"gpu-model", "NAME",
      "The server's GPUs (default: this machine's, if the server is on loopback)", parse_gpu_model},
     {"gpu-uuid", "UUID,...", "Which ones they are", parse_uuids},
-    {"gpus", "N", "How many they are; 0 for a server on the CPU", parse_gpus},
+    {"gpus", "N", "How many they are; 0 for a server on the CPU", parse_gpus,
+     .high = REPLAY_GPUS_MAX},
     {0},
 };
 
@@ -277,5 +275,5 @@ const command replay_command = {
     1,
     1,
     .run = run_replay,
-    .option_table = &(const option_table){option_list, settle, &recording_options},
+    .options = {option_list, settle, &recording_options},
 };

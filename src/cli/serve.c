@@ -1,94 +1,31 @@
 #include "base/text.h"
 #include "base/threads.h"
-#include "cli/parse.h"
+#include "cli/cli.h"
 #include "s3/client/outage.h"
 #include "server/auth/keys.h"
 #include "server/server.h"
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #define CONNECTIONS_MAX 1000000
 #define STALENESS_MAX_S 600
-#define SECONDS_MAX (3650 * 86400)
-
-enum {
-    OPTION_LISTEN = 0x200,
-    OPTION_TLS_CERT,
-    OPTION_TLS_KEY,
-    OPTION_THREADS,
-    OPTION_DOMAIN,
-    OPTION_ACCESS_LOG,
-    OPTION_MAX_CONNECTIONS,
-    OPTION_TIMEOUT,
-    OPTION_UPLOAD_EXPIRY,
-    OPTION_MAX_STALENESS,
-    OPTION_RDMA,
-};
+#define DAY_S UINT64_C(86400)
 
 static server_options options = {
     .listen = "127.0.0.1:9000",
     .max_connections = 8192,
     .timeout_s = 60,
-    .upload_expiry_s = 7 * 86400,
+    .upload_expiry_s = 7 * DAY_S,
     .report = cli_say,
 };
 
-static unsigned parse_limit(struct argp_state *state, const char *name, const char *text,
-                            unsigned most)
+static void settle(struct argp_state *state)
 {
-    uint64_t number = 0;
-    if (!text_number(slice_of(text), &number) || number < 1 || number > most) {
-        argp_error(state, "%s takes a whole number from 1 to %u, not \"%s\"", name, most, text);
-    }
-    return (unsigned)number;
-}
-
-static error_t parse_option(int key, char *text, struct argp_state *state)
-{
-    const char **texts[] = {
-        [OPTION_LISTEN - OPTION_LISTEN] = &options.listen,
-        [OPTION_TLS_CERT - OPTION_LISTEN] = &options.tls_cert,
-        [OPTION_TLS_KEY - OPTION_LISTEN] = &options.tls_key,
-        [OPTION_DOMAIN - OPTION_LISTEN] = &options.domain,
-        [OPTION_ACCESS_LOG - OPTION_LISTEN] = &options.access_log,
-    };
-    switch (key) {
-    case OPTION_LISTEN:
-    case OPTION_TLS_CERT:
-    case OPTION_TLS_KEY:
-    case OPTION_DOMAIN:
-    case OPTION_ACCESS_LOG:
-        *texts[key - OPTION_LISTEN] = text;
-        return 0;
-    case OPTION_THREADS:
-        options.threads = parse_limit(state, "--threads", text, SERVER_THREADS_MAX);
-        return 0;
-    case OPTION_MAX_CONNECTIONS:
-        options.max_connections = parse_limit(state, "--max-connections", text, CONNECTIONS_MAX);
-        return 0;
-    case OPTION_TIMEOUT:
-        options.timeout_s = parse_limit(state, "--timeout", text, 86400);
-        return 0;
-    case OPTION_UPLOAD_EXPIRY:
-        options.upload_expiry_s = parse_limit(state, "--upload-expiry", text, SECONDS_MAX);
-        return 0;
-    case OPTION_MAX_STALENESS:
-        options.max_staleness_s = parse_amount(state, text, "seconds", STALENESS_MAX_S);
-        return 0;
-    case OPTION_RDMA:
-        options.rdma = true;
-        return 0;
-    case ARGP_KEY_END:
-        if (!options.tls_cert != !options.tls_key) {
-            argp_error(state, "--tls-cert and --tls-key go together");
-        }
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
+    if (!options.tls_cert != !options.tls_key) {
+        argp_error(state, "--tls-cert and --tls-key go together");
     }
 }
 
@@ -179,25 +116,31 @@ static int run_serve(const arguments *given)
     return status == TW_OK ? EXIT_SUCCESS : cli_fail(&error);
 }
 
-static const struct argp_option serve_options[] = {
-    {"listen", OPTION_LISTEN, "HOST:PORT", 0,
-     "Where to listen (default: 127.0.0.1:9000); 0.0.0.0:9000 lets other machines in", 0},
-    {"tls-cert", OPTION_TLS_CERT, "FILE", 0, "Serve HTTPS, with this certificate chain in PEM", 0},
-    {"tls-key", OPTION_TLS_KEY, "FILE", 0, "The certificate's private key", 0},
-    {"threads", OPTION_THREADS, "N", 0, "Network threads (default: one for each core)", 0},
-    {"rdma", OPTION_RDMA, NULL, 0,
-     "Also move bytes through UCX, unencrypted; only for a network that you trust", 0},
-    {"domain", OPTION_DOMAIN, "NAME", 0, "Take BUCKET.NAME in a host's name for a bucket", 0},
-    {"access-log", OPTION_ACCESS_LOG, "FILE", 0,
-     "Append a line of JSON for each request; - prints them", 0},
-    {"max-connections", OPTION_MAX_CONNECTIONS, "N", 0, "Refuse more than these (default: 8192)",
-     0},
-    {"timeout", OPTION_TIMEOUT, "SECONDS", 0,
-     "Close a connection that is idle this long (default: 60)", 0},
-    {"upload-expiry", OPTION_UPLOAD_EXPIRY, "SECONDS", 0,
-     "Remove a multipart upload that gets no part for this long (default: 604800, a week)", 0},
-    {"max-staleness", OPTION_MAX_STALENESS, "SECONDS", 0,
-     "With a store on S3, let reads miss other nodes' writes for this long (default: 0)", 0},
+static const cli_option serve_options[] = {
+    {"listen", "HOST:PORT",
+     "Where to listen (default: 127.0.0.1:9000); 0.0.0.0:9000 lets other machines in", option_text,
+     &options.listen},
+    {"tls-cert", "FILE", "Serve HTTPS, with this certificate chain in PEM", option_text,
+     &options.tls_cert},
+    {"tls-key", "FILE", "The certificate's private key", option_text, &options.tls_key},
+    {"threads", "N", "Network threads (default: one for each core)", option_count, &options.threads,
+     1, SERVER_THREADS_MAX},
+    {"rdma", NULL, "Also move bytes through UCX, unencrypted; only for a network that you trust",
+     option_flag, &options.rdma},
+    {"domain", "NAME", "Take BUCKET.NAME in a host's name for a bucket", option_text,
+     &options.domain},
+    {"access-log", "FILE", "Append a line of JSON for each request; - prints them", option_text,
+     &options.access_log},
+    {"max-connections", "N", "Refuse more than these (default: 8192)", option_count,
+     &options.max_connections, 1, CONNECTIONS_MAX},
+    {"timeout", "SECONDS", "Close a connection that is idle this long (default: 60)", option_count,
+     &options.timeout_s, 1, DAY_S},
+    {"upload-expiry", "SECONDS",
+     "Remove a multipart upload that gets no part for this long (default: 604800, a week)",
+     option_count, &options.upload_expiry_s, 1, 3650 * DAY_S},
+    {"max-staleness", "SECONDS",
+     "With a store on S3, let reads miss other nodes' writes for this long (default: 0)",
+     option_delay, &options.max_staleness_s, .high = STALENESS_MAX_S},
     {0},
 };
 
@@ -206,12 +149,10 @@ const command serve_command = {
     "Serve the store through the S3 API",
     NULL,
     "It takes a key from TENSORWELL_ACCESS_KEY and TENSORWELL_SECRET_KEY. Without those, and "
-    "without "
-    "any from `tensorwell keys`, it makes one and shows it. Ctrl-C lets requests in flight finish; "
-    "a "
-    "second one does not.\n\nExample:\n  tensorwell serve --listen 127.0.0.1:9000",
+    "without any from `tensorwell keys`, it makes one and shows it. Ctrl-C lets requests in flight "
+    "finish; a second one does not.\n\nExample:\n  tensorwell serve --listen 127.0.0.1:9000",
     0,
     0,
-    &(const struct argp){serve_options, .parser = parse_option},
     run_serve,
+    {serve_options, settle},
 };

@@ -4,38 +4,14 @@
 #include "store/maintenance/compact.h"
 #include "store/write/remove.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-
-#define OPTION_REPAIR 0x200
-#define OPTION_DISCARD 0x201
-
 static bool recursive;
-static check_mode mode;
-
-static error_t parse_flag(int key, char *text, struct argp_state *state)
-{
-    switch (key) {
-    case 'r':
-        recursive = true;
-        return 0;
-    case OPTION_REPAIR:
-        mode = MAX(mode, CHECK_REPAIR);
-        return 0;
-    case OPTION_DISCARD:
-        mode = CHECK_DISCARD;
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
+static bool repair;
+static bool discard;
 
 static void say_if_any(uint64_t count, const char *what)
 {
     if (count > 0) {
-        tw_error note;
-        error_set(&note, TW_OK, "%" PRIu64 " %s", count, what);
-        cli_say(note.message);
+        cli_note("%" PRIu64 " %s", count, what);
     }
 }
 
@@ -64,8 +40,9 @@ static int run_rm(const arguments *given)
     return EXIT_SUCCESS;
 }
 
-static const struct argp_option rm_options[] = {
-    {"recursive", 'r', NULL, 0, "Remove a folder, or a bucket, and all in it", 0},
+static const cli_option rm_options[] = {
+    {"recursive", NULL, "Remove a folder, or a bucket, and all in it", option_flag, &recursive,
+     .letter = 'r'},
     {0},
 };
 
@@ -76,14 +53,15 @@ const command rm_command = {
     "Loaders that are open keep seeing them.\n\nExample:\n  tensorwell rm -r tw://photos/train/",
     1,
     1,
-    &(const struct argp){rm_options, .parser = parse_flag},
     run_rm,
+    {rm_options},
 };
 
 static int run_check(const arguments *given)
 {
     tw_error error;
     check_result result;
+    check_mode mode = discard ? CHECK_DISCARD : repair ? CHECK_REPAIR : CHECK_ONLY;
     task *t = progress_start("checked");
     tw_status status = store_check(given->store, mode, t, &result, &error);
     progress_stop();
@@ -123,13 +101,14 @@ static int run_check(const arguments *given)
     return t->problems > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static const struct argp_option check_options[] = {
-    {"repair", OPTION_REPAIR, NULL, 0,
+static const cli_option check_options[] = {
+    {"repair", NULL,
      "Rebuild a lost or damaged catalog from the segments, move damaged objects to the "
      "quarantine, and restore those whose bytes are back",
-     0},
-    {"discard", OPTION_DISCARD, NULL, 0,
-     "Repair, and then give up all that is in the quarantine. This cannot be undone", 0},
+     option_flag, &repair},
+    {"discard", NULL,
+     "Repair, and then give up all that is in the quarantine. This cannot be undone", option_flag,
+     &discard},
     {0},
 };
 
@@ -140,8 +119,8 @@ const command check_command = {
     "It names each damaged key, and exits with 1 if it finds any.\n\nExample:\n  tensorwell check",
     0,
     0,
-    &(const struct argp){check_options, .parser = parse_flag},
     run_check,
+    {check_options},
 };
 
 static int run_compact(const arguments *given)
@@ -173,8 +152,9 @@ static int run_compact(const arguments *given)
                                  (json_int_t)result.segments_in_use, "damaged",
                                  (json_int_t)t->problems));
     } else {
-        printf("%s freed, %" PRIu64 " objects moved, %" PRIu64 " segments removed",
-               cli_size(result.freed_bytes, size), (uint64_t)t->objects, result.segments_removed);
+        printf("%s freed, %" PRIu64 " %s moved, %" PRIu64 " %s removed",
+               cli_size(result.freed_bytes, size), COUNTED(t->objects, "object", "objects"),
+               COUNTED(result.segments_removed, "segment", "segments"));
         printf(result.segments_in_use ? ", %" PRIu64 " left to their readers and writers\n" : "\n",
                result.segments_in_use);
     }

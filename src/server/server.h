@@ -21,7 +21,7 @@ typedef struct server_options {
     unsigned threads;
     unsigned max_connections;
     unsigned timeout_s;
-    uint64_t upload_expiry_s;
+    unsigned upload_expiry_s;
     double max_staleness_s;              /* of a read from a shared store */
     void (*report)(const char *message); /* hears of failures, on any thread */
 } server_options;
