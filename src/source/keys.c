@@ -73,7 +73,9 @@ static tw_status spill(keys *k, tw_error *error)
 tw_status keys_add(keys *k, slice key, tw_error *error)
 {
     if (k->count++ % GROUP_KEYS == 0) {
-        TRY(k->tail.size >= k->memory_bytes ? spill(k, error) : TW_OK);
+        if (k->tail.size >= k->memory_bytes) {
+            TRY(spill(k, error));
+        }
         uint64_t start = k->spilled + k->tail.size;
         buffer_append(&k->starts, &start, sizeof start);
         k->last_size = 0;

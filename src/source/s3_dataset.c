@@ -88,11 +88,14 @@ static uint64_t bytes_of(const object_read *reads, size_t count)
 tw_status s3_dataset_session(const dataset *d, source_link *given, s3_session **session,
                              tw_error *error)
 {
-    remote_link *link = given->state = given->state ? given->state : calloc(1, sizeof *link);
-    TRY(link ? TW_OK : fail_memory(error));
-    TRY(link->session ? TW_OK
-                      : session_open(s3_dataset_client(d), given->connections, given->stop,
-                                     &link->session, error));
+    if (!given->state && !(given->state = calloc(1, sizeof(remote_link)))) {
+        return fail_memory(error);
+    }
+    remote_link *link = given->state;
+    if (!link->session) {
+        TRY(session_open(s3_dataset_client(d), given->connections, given->stop, &link->session,
+                         error));
+    }
     *session = link->session;
     return TW_OK;
 }
@@ -173,7 +176,9 @@ static tw_status use_cache(dataset *d, const char *folder, uint64_t limit_bytes,
     TRY(cached_choose_limit(&limit_bytes, error));
     cache_request request = {folder, limit_bytes, .bytes = d->bytes, .entries = pieces};
     hasher_add(&state->identity, (slice){(const char *)&pieces, sizeof pieces});
-    TRY(hasher_finish(&state->identity, &request.identity) ? TW_OK : fail_memory(error));
+    if (!hasher_finish(&state->identity, &request.identity)) {
+        return fail_memory(error);
+    }
     TRY(cache_open(&request, &state->cache, error));
     d->has_cache = state->cache != NULL;
     state->cache_problem = state->cache ? 0 : ENOSPC;
@@ -244,7 +249,9 @@ static tw_status note_object(void *context, const s3_object *o, bool is_folder, 
     buffer_clear(&l->entry);
     buffer_printf(&l->entry, "%.*s\n%.*s\n%" PRIu64, SLICE_ARG(o->key), SLICE_ARG(o->etag),
                   o->size);
-    TRY(l->entry.failed || l->entry.size >= TW_KEY_BYTES ? fail_memory(error) : TW_OK);
+    if (l->entry.failed || l->entry.size >= TW_KEY_BYTES) {
+        return fail_memory(error);
+    }
     return keys_add(((remote *)l->dataset->state)->listing, buffer_slice(&l->entry), error);
 }
 
@@ -331,7 +338,9 @@ static tw_status add_object(lister *l, uint32_t number, tw_error *error)
 static tw_status add_in_order(lister *l, tw_error *error)
 {
     uint32_t *order = l->unsorted ? calloc(l->count, sizeof *order) : NULL;
-    TRY(l->unsorted && !order ? fail_memory(error) : TW_OK);
+    if (l->unsorted && !order) {
+        return fail_memory(error);
+    }
     for (uint32_t i = 0; order && i < l->count; i++) {
         order[i] = i;
     }

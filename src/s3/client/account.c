@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "s3/client/outage.h"
+#include "s3/protocol/http.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -137,8 +138,9 @@ static void adopt(s3_account *a, settings *s, credentials *fresh)
     unlock();
 }
 
-/* Sets `*may_pass` for a failure that looks like an outage of the credentials' source. */
-static tw_status find_credentials(s3_account *a, interrupter stop, bool *may_pass, tw_error *error)
+/* Sets `*is_transient` for a failure that looks like an outage of the credentials' source. */
+static tw_status find_credentials(s3_account *a, interrupter stop, bool *is_transient,
+                                  tw_error *error)
 {
     settings s = {0};
     credentials fresh = {0};
@@ -149,11 +151,11 @@ static tw_status find_credentials(s3_account *a, interrupter stop, bool *may_pas
         status = providers_find(&(provider){&s, stop, &fresh}, error);
     }
     /* A command does not say why it has failed. */
-    *may_pass =
+    *is_transient =
         status == TW_IO || (status == TW_DENIED && settings_get(&s, NULL, "credential_process"));
     if (status == TW_OK && credentials_exist(&a->credentials) && !credentials_exist(&fresh)) {
         /* So a metadata service that is down appears. */
-        *may_pass = true;
+        *is_transient = true;
         status = fail(error, TW_DENIED, "the credentials from %s cannot be renewed",
                       a->credentials.origin);
     }
@@ -166,7 +168,7 @@ static tw_status find_credentials(s3_account *a, interrupter stop, bool *may_pas
     return TW_OK;
 }
 
-/* A failure is let pass while the credentials in hand still hold. */
+/* A failure is ignored while the current credentials are still valid. */
 static bool postpone(s3_account *a)
 {
     lock();
@@ -178,16 +180,15 @@ static bool postpone(s3_account *a)
     return hold;
 }
 
-static tw_status pause_until(int64_t until_ns, const s3_service *source, interrupter stop,
-                             tw_error *error)
+typedef struct waiter {
+    const s3_service *source;
+    interrupter stop;
+} waiter;
+
+static bool stops_waiting(void *context)
 {
-    for (; monotonic_ns() < until_ns; sleep_ns(10 * POLL_NS)) {
-        TRY(interrupter_check(stop, error));
-        if (outage_is_abandoned(source)) {
-            return fail_cancelled(error);
-        }
-    }
-    return TW_OK;
+    const waiter *w = context;
+    return interrupter_check(w->stop, NULL) != TW_OK || outage_is_abandoned(w->source);
 }
 
 static tw_status renew(s3_account *a, int64_t outage_ns, interrupter stop, tw_error *error)
@@ -198,8 +199,8 @@ static tw_status renew(s3_account *a, int64_t outage_ns, interrupter stop, tw_er
     }
     int64_t since_ns = monotonic_ns();
     for (unsigned failures = 1;; failures++) {
-        bool may_pass = false;
-        tw_status status = find_credentials(a, stop, &may_pass, error);
+        bool is_transient = false;
+        tw_status status = find_credentials(a, stop, &is_transient, error);
         if (status == TW_OK) {
             outage_note_answer(source);
         }
@@ -209,12 +210,14 @@ static tw_status renew(s3_account *a, int64_t outage_ns, interrupter stop, tw_er
         if (postpone(a)) {
             return TW_OK;
         }
-        if (!may_pass || !credentials_exist(&a->credentials) ||
+        if (!is_transient || !credentials_exist(&a->credentials) ||
             !outage_note_failure(source, since_ns, outage_ns, error->message)) {
             return status;
         }
-        int64_t now_ns = monotonic_ns();
-        TRY(pause_until(now_ns + outage_pause_ns(failures, (uint64_t)now_ns), source, stop, error));
+        interrupter either = {stops_waiting, &(waiter){source, stop}};
+        if (!http_back_off(OUTAGE_PAUSE_NS, failures, either)) {
+            return fail_cancelled(error);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
  * thread may use it, and the child of a fork inherits it. */
 #pragma once
 
-#include "s3/credentials/providers.h"
+#include "s3/credentials/chain.h"
 #include "s3/protocol/endpoint.h"
 
 typedef struct s3_account s3_account;

@@ -19,7 +19,7 @@ void call_reset(s3_call *c, size_t number)
     c->kind = CALL_DOCUMENT;
     c->method = "GET";
     c->payload = c->crc32c = c->mark = (slice){0};
-    c->trial = c->only_new = c->impatient = false;
+    c->tests_checksum = c->only_new = c->impatient = false;
     c->windowed = NULL;
     c->header[0] = '\0';
     c->document_max = DOCUMENT_MAX_BYTES;
@@ -66,6 +66,40 @@ void call_rewind(s3_call *c)
 }
 
 /* ---- The reply ---- */
+
+/* If-Match pins the version; this is for the servers and proxies that ignore it. */
+static tw_status check_version(const s3_call *c, tw_error *error)
+{
+    if (c->etag.size > 0 && c->reply_etag.size > 0 &&
+        !slice_equal(buffer_slice(&c->etag), buffer_slice(&c->reply_etag))) {
+        return call_fail_changed(error);
+    }
+    if (c->range_total != UINT64_MAX && c->range_total != c->object_size) {
+        return call_fail_changed(error);
+    }
+    bool whole = c->end - c->position == c->object_size;
+    if (c->status == 206 ? c->range_first != c->position : c->status != 200 || !whole) {
+        return fail(error, TW_IO, "the server does not send the range that it is asked for");
+    }
+    return TW_OK;
+}
+
+/* Whether a reply's headers promise the bytes that were asked for. If not, it may set `fault`. */
+static bool accept_reply(s3_call *c)
+{
+    if (c->read_count > 0 || c->reply_etag.size > 0) {
+        c->client->answered = true;
+    }
+    if (c->kind == CALL_BATCH && !c->is_packed) {
+        error_set(&c->fault, TW_UNSUPPORTED, "the reply is no batch");
+    }
+    if (c->kind == CALL_READ && check_version(c, &c->fault) == TW_OK && c->status == 200 &&
+        c->client->checks_replies) {
+        c->expected = c->announced;
+        hasher_start(&c->hasher, c->expected.kind);
+    }
+    return c->read_count > 0 && c->fault.status == TW_OK;
+}
 
 static void take_range(s3_call *c, slice value)
 {
@@ -115,7 +149,7 @@ static size_t take_header(char *data, size_t one, size_t size, void *context)
     s3_call *c = context;
     slice line = {data, size};
     line = text_cut(&line, size > 1 && data[size - 2] == '\r' ? '\r' : '\n');
-    c->heard_bytes += size;
+    c->received_bytes += size;
     if (text_skip(&line, "HTTP/")) {
         uint64_t status = 0;
         text_cut(&line, ' ');
@@ -125,7 +159,7 @@ static size_t take_header(char *data, size_t one, size_t size, void *context)
         slice name = text_cut(&line, ':');
         take_field(c, name, text_trim(line));
     } else if (c->status / 100 == 2 && !c->accepted) {
-        c->accepted = call_accept(c);
+        c->accepted = accept_reply(c);
     }
     return c->fault.status == TW_OK ? size : 0;
 }
@@ -160,7 +194,7 @@ static size_t take_body(char *data, size_t one, size_t size, void *context)
 {
     s3_call *c = context;
     size_t wanted = c->accepted ? MIN(size, c->end - c->position) : 0;
-    c->heard_bytes += size;
+    c->received_bytes += size;
     scatter(c, (slice){data, wanted});
     buffer_append(&c->document, data + wanted, size - wanted);
     if (c->document.failed || c->document.size > c->document_max) {
@@ -190,7 +224,7 @@ static tw_status open_handle(s3_call *c, tw_error *error)
 
 static void clear_attempt(s3_call *c)
 {
-    c->heard_bytes = c->range_first = 0;
+    c->received_bytes = c->range_first = 0;
     c->range_total = UINT64_MAX;
     c->status = c->date_s = 0;
     c->accepted = c->is_packed = false;
@@ -298,7 +332,9 @@ static void write_headers(s3_call *c, s3_target *t, slice path)
 
 tw_status call_begin(s3_call *c, s3_target *t, tw_error *error)
 {
-    TRY(c->handle ? TW_OK : open_handle(c, error));
+    if (!c->handle) {
+        TRY(open_handle(c, error));
+    }
     clear_attempt(c);
     if (c->kind != CALL_READ || c->position == c->end) {
         call_rewind(c);
@@ -329,7 +365,7 @@ uint64_t call_progress(const s3_call *c)
 {
     curl_off_t sent = 0;
     curl_easy_getinfo(c->handle, CURLINFO_SIZE_UPLOAD_T, &sent);
-    return c->heard_bytes + (uint64_t)sent;
+    return c->received_bytes + (uint64_t)sent;
 }
 
 void call_close(s3_call *c)

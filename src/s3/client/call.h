@@ -1,4 +1,4 @@
-/* One request to S3, one attempt at a time: sending it, taking its reply, judging the outcome. */
+/* One request to S3, one attempt at a time: sending it, and taking its reply. */
 #pragma once
 
 #include "base/object_read.h"
@@ -16,14 +16,6 @@ typedef enum call_kind {
     CALL_BATCH,    /* `body` names `reads`, as in packed.h */
     CALL_CHANGE,   /* `method`, with `payload`; the reply goes to `document` */
 } call_kind;
-
-typedef enum verdict {
-    VERDICT_FINAL,     /* success, or a failure that would only repeat */
-    VERDICT_RETRY,     /* after a pause */
-    VERDICT_THROTTLED, /* after a pause, and with fewer calls at once */
-    VERDICT_STALLED,
-    VERDICT_ADJUSTED, /* at once: the region or the credentials have changed */
-} verdict;
 
 /* For calls whose bytes move by RDMA. Each gets one attempt, as the server may still be at work on
  * that when another starts. */
@@ -45,12 +37,12 @@ typedef struct s3_call {
     buffer body;
     const char *method;
     slice payload;
-    slice crc32c;    /* in base64; if given, it vouches for the payload in place of a SHA-256 */
-    bool trial;      /* a wrong checksum is no reason to try again */
-    bool only_new;   /* the write must fail if the key exists */
-    bool impatient;  /* a 429 is final */
-    slice mark;      /* for UPLOAD_MARK_HEADER, or empty */
-    char header[64]; /* one more line, or empty */
+    slice crc32c;        /* in base64; if given, it vouches for the payload in place of a SHA-256 */
+    bool tests_checksum; /* a wrong checksum is no reason to try again */
+    bool only_new;       /* the write must fail if the key exists */
+    bool impatient;      /* a 429 is final */
+    slice mark;          /* for UPLOAD_MARK_HEADER, or empty */
+    char header[64];     /* one more line, or empty */
     uint64_t document_max;
     const object_read *reads; /* none is empty */
     size_t read_count;
@@ -65,12 +57,12 @@ typedef struct s3_call {
     hasher hasher;
     checksum expected; /* CHECKSUM_NONE if the server gave none */
 
-    /* The attempt in hand. */
+    /* The current attempt. */
     s3_client *client;
     CURL *handle;
     struct curl_slist *headers;
     uint64_t generation;
-    uint64_t heard_bytes;
+    uint64_t received_bytes;
     long status;
     int64_t date_s; /* or 0 */
     bool accepted;  /* the body is the objects' bytes */
@@ -111,10 +103,7 @@ static inline slice call_document(s3_call *c)
 /* The bytes that the attempt has moved, either way. */
 uint64_t call_progress(const s3_call *c);
 
-/* verdict.c. Sets the outcome's status, also on success. */
-verdict call_judge(s3_call *c, const s3_target *t, CURLcode result, tw_error *outcome);
-
-/* Whether a reply's headers promise the bytes that were asked for. If not, it may set `fault`. */
-bool call_accept(s3_call *c);
+#define call_fail_changed(error)                                                                   \
+    fail(error, TW_CHANGED, "the object has changed since it was listed")
 
 void call_close(s3_call *c);

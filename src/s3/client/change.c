@@ -15,119 +15,112 @@
 /* The save has failed already, perhaps because the server is gone. */
 #define ABORT_NS (5 * NS_PER_S)
 
-typedef struct change {
-    const char *method;
-    slice key;
-    field query[2];
-    size_t query_count;
-    slice payload;
-
-    /* What proves success, if anything does: this element of this document, or else the ETag. */
-    buffer *proof;
+/* What confirms a change: this element of this document, or with no `root` the reply's ETag. */
+typedef struct proof {
+    buffer *text;
     const char *root;
     const char *element;
+} proof;
 
-    slice crc32c;
-    slice mark;
-    bool *refused; /* for a trial: whether the server found the checksum wrong */
-    s3_windowed *windowed;
-} change;
-
-static tw_status prepare(void *context, s3_call *c, tw_error *error)
+static s3_call *begin_change(s3_session *s, const char *method, slice key)
 {
-    const change *wanted = context;
-    c->kind = CALL_CHANGE;
-    c->method = wanted->method;
-    c->payload = wanted->payload;
-    c->crc32c = wanted->crc32c;
-    c->mark = wanted->mark;
-    c->trial = wanted->refused;
-    c->query_count = wanted->query_count;
-    memcpy(c->query, wanted->query, sizeof wanted->query);
-    buffer_set(&c->key, wanted->key);
-    if (wanted->windowed) {
-        call_through_window(c, wanted->windowed, 0, wanted->windowed->whole.size);
-    }
-    return TW_OK;
+    s3_call *c = session_begin(s, CALL_CHANGE, key);
+    c->method = method;
+    return c;
+}
+
+static s3_call *begin_upload_change(s3_session *s, const char *method, const s3_upload *u)
+{
+    s3_call *c = begin_change(s, method, u->key);
+    c->query[c->query_count++] = (field){SLICE("uploadId"), buffer_slice(&u->id)};
+    return c;
 }
 
 static bool take_proof(void *context, slice path, slice text)
 {
-    const change *wanted = context;
-    if (slice_is(path, wanted->element)) {
-        buffer_set(wanted->proof, text);
+    const proof *p = context;
+    if (slice_is(path, p->element)) {
+        buffer_set(p->text, text);
     }
     return true;
 }
 
-static tw_status finish(void *context, s3_call *c, tw_status outcome, tw_error *error)
+static tw_status finish_with_proof(void *context, s3_call *c, tw_status outcome, tw_error *error)
 {
-    const change *wanted = context;
-    if (wanted->refused && c->status == 400) {
-        const char *text = buffer_text(&c->document);
-        *wanted->refused = strstr(text, ">BadDigest<") || strstr(text, "ChecksumMismatch<");
+    TRY(outcome);
+    const proof *p = context;
+    if (!p->root) {
+        buffer_set(p->text, buffer_slice(&c->reply_etag));
+    } else if (!xml_parse(call_document(c), p->root, take_proof, context)) {
+        buffer_clear(p->text);
     }
-    /* AWS answers 204 for a key that is not there, and Google Cloud Storage 404. */
-    if (outcome == TW_NOT_FOUND && strcmp(wanted->method, "DELETE") == 0 &&
-        strstr(buffer_text(&c->document), ">NoSuchKey<")) {
-        return TW_OK;
-    }
-    if (outcome != TW_OK || !wanted->proof) {
-        return outcome;
-    }
-    if (!wanted->root) {
-        buffer_set(wanted->proof, buffer_slice(&c->reply_etag));
-    } else if (!xml_parse(call_document(c), wanted->root, take_proof, context)) {
-        buffer_clear(wanted->proof);
-    }
-    return wanted->proof->size > 0
+    return p->text->size > 0
                ? TW_OK
                : fail(error, TW_IO, "the server does not confirm the write; check the endpoint");
 }
 
-static tw_status send_change(s3_session *s, change c, tw_error *error)
+static tw_status send_bytes(s3_session *s, s3_call *c, s3_bytes bytes, buffer *etag,
+                            tw_error *error)
 {
-    guest g = c.windowed ? c.windowed->guest : (guest){0};
-    return session_run(s, &(s3_work){1, prepare, finish, &c, g}, error);
-}
-
-static tw_status send_bytes(s3_session *s, change c, s3_bytes bytes, tw_error *error)
-{
-    buffer etag = {0};
     buffer text = {0};
     if (bytes.by_crc) {
         checksum sum = checksum_of_crc(CHECKSUM_CRC32C, bytes.crc);
         base64_encode(&text, checksum_bytes(&sum));
     }
-    c.payload = bytes.data;
-    c.crc32c = buffer_slice(&text);
-    c.windowed = bytes.windowed;
-    c.proof = c.proof ? c.proof : &etag;
-    tw_status status = text.failed ? fail_memory(error) : send_change(s, c, error);
-    buffer_free(&etag);
+    if (text.failed) {
+        buffer_free(&text);
+        return fail_memory(error);
+    }
+    c->payload = bytes.data;
+    c->crc32c = buffer_slice(&text);
+    if (bytes.windowed) {
+        call_through_window(c, bytes.windowed, 0, bytes.windowed->whole.size);
+    }
+    tw_status status = session_send(s, finish_with_proof, &(proof){etag}, error);
     buffer_free(&text);
     return status;
 }
 
 tw_status s3_put(s3_session *s, slice key, s3_bytes bytes, tw_error *error)
 {
-    return send_bytes(s, (change){"PUT", key}, bytes, error);
+    buffer etag = {0};
+    tw_status status = send_bytes(s, begin_change(s, "PUT", key), bytes, &etag, error);
+    buffer_free(&etag);
+    return status;
+}
+
+static tw_status finish_crc_test(void *refused, s3_call *c, tw_status outcome, tw_error *error)
+{
+    const char *text = buffer_text(&c->document);
+    *(bool *)refused =
+        c->status == 400 && (strstr(text, ">BadDigest<") || strstr(text, "ChecksumMismatch<"));
+    return outcome;
 }
 
 bool s3_checks_crc(s3_session *s, slice key)
 {
+    s3_call *c = begin_change(s, "PUT", key);
+    c->payload = slice_of("?");
+    c->crc32c = slice_of("AAAAAQ==");
+    c->tests_checksum = true;
     bool refused = false;
-    change c = {"PUT", key, .payload = SLICE("?"), .crc32c = SLICE("AAAAAQ=="),
-                .refused = &refused};
-    if (send_change(s, c, &(tw_error){0}) == TW_OK) {
+    if (session_send(s, finish_crc_test, &refused, &(tw_error){0}) == TW_OK) {
         s3_delete(s, key, &(tw_error){0});
     }
     return refused;
 }
 
+/* AWS answers 204 for a key that is not there, and Google Cloud Storage 404. */
+static tw_status finish_delete(void *context, s3_call *c, tw_status outcome, tw_error *error)
+{
+    bool absent = outcome == TW_NOT_FOUND && strstr(buffer_text(&c->document), ">NoSuchKey<");
+    return absent ? TW_OK : outcome;
+}
+
 tw_status s3_delete(s3_session *s, slice key, tw_error *error)
 {
-    return send_change(s, (change){"DELETE", key}, error);
+    begin_change(s, "DELETE", key);
+    return session_send(s, finish_delete, NULL, error);
 }
 
 tw_status upload_begin(s3_session *s, s3_upload *u, tw_error *error)
@@ -138,32 +131,24 @@ tw_status upload_begin(s3_session *s, s3_upload *u, tw_error *error)
     }
     hex_encode(nonce, sizeof nonce, u->mark);
     u->etags = calloc(u->part_count, sizeof *u->etags);
-    change c = {"POST",
-                u->key,
-                {{SLICE("uploads"), SLICE("")}},
-                1,
-                .proof = &u->id,
-                .root = "InitiateMultipartUploadResult",
-                .element = "UploadId",
-                .mark = {u->mark, sizeof u->mark}};
-    return u->etags ? send_change(s, c, error) : fail_memory(error);
-}
-
-static field id_of(const s3_upload *u)
-{
-    return (field){SLICE("uploadId"), buffer_slice(&u->id)};
+    if (!u->etags) {
+        return fail_memory(error);
+    }
+    s3_call *c = begin_change(s, "POST", u->key);
+    c->query[c->query_count++] = (field){SLICE("uploads"), SLICE("")};
+    c->mark = (slice){u->mark, sizeof u->mark};
+    proof id = {&u->id, "InitiateMultipartUploadResult", "UploadId"};
+    return session_send(s, finish_with_proof, &id, error);
 }
 
 tw_status upload_part(s3_session *s, s3_upload *u, size_t part, s3_bytes bytes, tw_error *error)
 {
     char number[24];
     snprintf(number, sizeof number, "%zu", part + 1);
-    change c = {"PUT",
-                u->key,
-                {{SLICE("partNumber"), slice_of(number)}, id_of(u)},
-                2,
-                .proof = &u->etags[part]};
-    return send_bytes(s, c, bytes, error);
+    s3_call *c = begin_change(s, "PUT", u->key);
+    c->query[c->query_count++] = (field){SLICE("partNumber"), slice_of(number)};
+    c->query[c->query_count++] = (field){SLICE("uploadId"), buffer_slice(&u->id)};
+    return send_bytes(s, c, bytes, &u->etags[part], error);
 }
 
 /* Whether an ETag is the MD5 of the parts' ETags, and their number. */
@@ -182,13 +167,6 @@ static bool joins_etags(const s3_upload *u, slice etag)
                 memcmp(digest, sum.bytes, sizeof digest) == 0;
     hasher_close(&md5);
     return same;
-}
-
-static tw_status prepare_look(void *context, s3_call *c, tw_error *error)
-{
-    c->kind = CALL_PROBE;
-    buffer_set(&c->key, ((const s3_upload *)context)->key);
-    return TW_OK;
 }
 
 /* With SSE-KMS, DSSE-KMS or SSE-C no ETag is an MD5, so the mark tells whose the object is. The
@@ -217,15 +195,10 @@ static tw_status complete(s3_session *s, s3_upload *u, tw_error *error)
         xml_close(&document, "Part");
     }
     xml_close(&document, "CompleteMultipartUpload");
-    change c = {"POST",
-                u->key,
-                {id_of(u)},
-                1,
-                buffer_slice(&document),
-                &etag,
-                "CompleteMultipartUploadResult",
-                "ETag"};
-    tw_status status = document.failed ? fail_memory(error) : send_change(s, c, error);
+    begin_upload_change(s, "POST", u)->payload = buffer_slice(&document);
+    proof done = {&etag, "CompleteMultipartUploadResult", "ETag"};
+    tw_status status =
+        document.failed ? fail_memory(error) : session_send(s, finish_with_proof, &done, error);
     buffer_free(&document);
     buffer_free(&etag);
     /* An attempt whose reply was lost may have completed it, so that the next found no upload. */
@@ -233,7 +206,8 @@ static tw_status complete(s3_session *s, s3_upload *u, tw_error *error)
         return status;
     }
     tw_error cause;
-    tw_status found = session_run(s, &(s3_work){1, prepare_look, match_upload, u}, &cause);
+    session_begin(s, CALL_PROBE, u->key);
+    tw_status found = session_send(s, match_upload, u, &cause);
     if (found == TW_OK || found == TW_CHANGED || found == TW_NOT_FOUND) {
         return found == TW_OK ? TW_OK : status;
     }
@@ -251,7 +225,8 @@ static void abort_upload(s3_client *client, const s3_upload *u)
     int64_t deadline_ns = monotonic_ns() + ABORT_NS;
     s3_session *s = NULL;
     if (session_open(client, 1, (interrupter){is_past, &deadline_ns}, &s, NULL) == TW_OK) {
-        send_change(s, (change){"DELETE", u->key, {id_of(u)}, 1}, NULL);
+        begin_upload_change(s, "DELETE", u);
+        session_send(s, finish_delete, NULL, NULL);
     }
     session_close(s);
 }

@@ -68,7 +68,9 @@ static tw_status configure(s3_client *c, tw_error *error)
         return fail_memory(error);
     }
     endpoint e;
-    TRY(c->url ? endpoint_parse(c->url, &e, error) : TW_OK);
+    if (c->url) {
+        TRY(endpoint_parse(c->url, &e, error));
+    }
     const char *style = settings_get(s, "AWS_S3_ADDRESSING_STYLE", "s3.addressing_style");
     bool asked = style && strcasecmp(style, "virtual") == 0;
     bool usual = !c->url && !(style && strcasecmp(style, "path") == 0);
@@ -145,7 +147,9 @@ static tw_status copy_target(const s3_client *c, s3_target *t, tw_error *error)
     snprintf(t->region, sizeof t->region, "%s", settings_region(&c->settings));
     uint64_t generation = account_copy(c->account, c->bucket, &t->credentials, t->region);
     endpoint e = {"https://"};
-    TRY(c->url ? endpoint_parse(c->url, &e, error) : TW_OK);
+    if (c->url) {
+        TRY(endpoint_parse(c->url, &e, error));
+    }
     t->scheme = e.scheme;
     buffer_clear(&t->host);
     buffer_set(&t->path, e.path);
@@ -161,7 +165,9 @@ static tw_status copy_target(const s3_client *c, s3_target *t, tw_error *error)
     if (credentials_exist(&t->credentials) || t->credentials.access_key.failed) {
         TRY(credentials_check(&t->credentials, error));
     }
-    TRY(t->host.failed || t->path.failed ? fail_memory(error) : TW_OK);
+    if (t->host.failed || t->path.failed) {
+        return fail_memory(error);
+    }
     t->signer.scope[0] = '\0';
     t->generation = generation;
     return TW_OK;
@@ -179,14 +185,4 @@ void s3_target_free(s3_target *t)
     buffer_free(&t->host);
     buffer_free(&t->path);
     signer_close(&t->signer.signer);
-}
-
-void s3_move_region(s3_client *c, slice region)
-{
-    account_move_region(c->account, c->bucket, region);
-}
-
-void s3_expire_credentials(s3_client *c, uint64_t generation)
-{
-    account_expire(c->account, generation);
 }

@@ -71,7 +71,3 @@ static inline bool s3_waits_out(const s3_client *c)
 /* Brings a target up to date. It gets credentials that are missing or about to expire. */
 tw_status s3_update_target(s3_client *c, s3_target *t, interrupter stop, tw_error *error);
 void s3_target_free(s3_target *t);
-
-/* What a reply to a request of that generation has taught. */
-void s3_move_region(s3_client *c, slice region);
-void s3_expire_credentials(s3_client *c, uint64_t generation);

@@ -1,36 +1,36 @@
 /* A page of a listing needs the one before it, and takes AWS a tenth of a second. So a long listing
- * runs as several strands, which start at some of its folders.
+ * is split into key ranges, which start at some of its folders and are listed at once.
  *
- * A strand ends where it meets the very key that the next one began with. That is right in whatever
- * order a server lists: at worst a strand meets none, and lists the rest itself. */
+ * A range ends where it meets the very key that the next one began with. That is right in whatever
+ * order a server lists: at worst a range meets none, and lists the rest itself. */
 #include "s3/client/listing.h"
 
 #include "base/text.h"
 #include "s3/protocol/xml.h"
 
-#define STRANDS_MAX 16
+#define RANGES_MAX 16
 #define KEY_BYTES 1024
 #define ETAG_BYTES 256
 #define OBJECT_BYTES (MIB * GIB)
 
-/* A strand that is this far ahead of its turn pauses. */
+/* A range that is this far ahead of its turn pauses. */
 #define AHEAD_BYTES (8 * MIB)
 
-typedef struct strand {
+typedef struct key_range {
     buffer after; /* the key to start after */
     buffer token; /* or the server's mark for that */
     buffer first; /* its first key, once it has a page */
     buffer found; /* what it has not handed on yet, as put_entry writes it */
     bool ended;
-    bool met; /* it ended at the next strand */
-} strand;
+    bool met; /* it ended at the next range */
+} key_range;
 
 typedef struct lister {
     slice prefix;
     bool by_folder;
-    strand strands[STRANDS_MAX];
+    key_range ranges[RANGES_MAX];
     size_t count;
-    strand *asking[STRANDS_MAX];
+    key_range *asking[RANGES_MAX];
 } lister;
 
 typedef struct list_page {
@@ -39,7 +39,7 @@ typedef struct list_page {
     buffer etag;
     s3_object object;
     buffer token;
-    bool sized; /* the object in hand has had its Size */
+    bool sized; /* the current object has had its Size */
     bool truncated;
     bool last; /* the server says so */
     bool encoded;
@@ -108,7 +108,7 @@ static tw_status fail_malformed(const s3_call *c, tw_error *error)
                 c->client->url ? c->client->url : "AWS");
 }
 
-static tw_status add_page(strand *s, const s3_call *c, list_page *p, tw_error *error)
+static tw_status add_page(key_range *s, const s3_call *c, list_page *p, tw_error *error)
 {
     /* A server that ignores where it is told to go on would keep us here for ever. */
     bool moved =
@@ -160,7 +160,7 @@ static tw_status finish_page(void *context, s3_call *c, tw_status outcome, tw_er
 static tw_status prepare_page(void *context, s3_call *c, tw_error *error)
 {
     const lister *l = context;
-    const strand *s = l->asking[c->number];
+    const key_range *s = l->asking[c->number];
     const field query[] = {
         {SLICE("list-type"), SLICE("2")},
         {SLICE("encoding-type"), SLICE("url")},
@@ -177,11 +177,11 @@ static tw_status prepare_page(void *context, s3_call *c, tw_error *error)
     return TW_OK;
 }
 
-/* Gets the next page of each strand from `head` on that may go ahead. */
+/* Gets the next page of each range from `head` on that may go ahead. */
 static tw_status advance(s3_session *session, lister *l, size_t head, tw_error *error)
 {
     s3_work work = {0, prepare_page, finish_page, l};
-    for (strand *s = l->strands + head; s < l->strands + l->count; s++) {
+    for (key_range *s = l->ranges + head; s < l->ranges + l->count; s++) {
         if (!s->ended && s->found.size < AHEAD_BYTES) {
             l->asking[work.count++] = s;
         }
@@ -189,8 +189,8 @@ static tw_status advance(s3_session *session, lister *l, size_t head, tw_error *
     return session_run(session, &work, error);
 }
 
-/* Cuts a strand's latest entries at the first key of the next. */
-static void look_for_next(strand *s, size_t from)
+/* Cuts a range's latest entries at the first key of the next. */
+static void look_for_next(key_range *s, size_t from)
 {
     s3_object o;
     bool is_folder = false;
@@ -205,9 +205,9 @@ static void look_for_next(strand *s, size_t from)
     }
 }
 
-static void free_strands(lister *l)
+static void free_ranges(lister *l)
 {
-    for (strand *s = l->strands; s < l->strands + l->count; s++) {
+    for (key_range *s = l->ranges; s < l->ranges + l->count; s++) {
         buffer_free(&s->after);
         buffer_free(&s->token);
         buffer_free(&s->first);
@@ -215,43 +215,45 @@ static void free_strands(lister *l)
     }
 }
 
-/* Starts a strand at each of some folders that the first strand has not reached. */
-static tw_status add_strands(s3_session *session, lister *l, slice reached, tw_error *error)
+/* Starts a range at each of some folders that the first range has not reached. */
+static tw_status add_ranges(s3_session *session, lister *l, slice reached, tw_error *error)
 {
     lister folders = {l->prefix, true, .count = 1};
     tw_status status = advance(session, &folders, 0, error);
     buffer names = {0};
     s3_object o;
     bool is_folder = false;
-    for (cursor c = {buffer_slice(&folders.strands->found)}; take_entry(&c, &o, &is_folder);) {
+    for (cursor c = {buffer_slice(&folders.ranges->found)}; take_entry(&c, &o, &is_folder);) {
         if (is_folder && slice_compare(o.key, reached) > 0) {
             buffer_append(&names, &o.key, sizeof o.key);
         }
     }
     size_t count = BUFFER_COUNT(names, slice);
-    size_t strands = MIN(count + 1, STRANDS_MAX);
-    for (; names.data && l->count < strands; l->count++) {
-        buffer_set(&l->strands[l->count].after,
-                   BUFFER_ITEMS(names, slice)[l->count * (count + 1) / strands - 1]);
+    size_t ranges = MIN(count + 1, RANGES_MAX);
+    for (; names.data && l->count < ranges; l->count++) {
+        buffer_set(&l->ranges[l->count].after,
+                   BUFFER_ITEMS(names, slice)[l->count * (count + 1) / ranges - 1]);
     }
     buffer_free(&names);
-    free_strands(&folders);
+    free_ranges(&folders);
     return status == TW_CANCELLED ? status : TW_OK;
 }
 
-static tw_status run_strands(s3_session *session, lister *l, s3_visit_fn *visit, void *context,
-                             tw_error *error)
+static tw_status run_ranges(s3_session *session, lister *l, s3_visit_fn *visit, void *context,
+                            tw_error *error)
 {
     for (size_t head = 0, round = 0;; round++) {
-        size_t sizes[STRANDS_MAX] = {0};
+        size_t sizes[RANGES_MAX] = {0};
         for (size_t i = head; i < l->count; i++) {
-            sizes[i] = l->strands[i].found.size;
+            sizes[i] = l->ranges[i].found.size;
         }
-        TRY(l->strands[head].ended ? TW_OK : advance(session, l, head, error));
+        if (!l->ranges[head].ended) {
+            TRY(advance(session, l, head, error));
+        }
         for (size_t i = head; i + 1 < l->count; i++) {
-            look_for_next(&l->strands[i], sizes[i]);
+            look_for_next(&l->ranges[i], sizes[i]);
         }
-        strand *s = &l->strands[head];
+        key_range *s = &l->ranges[head];
         s3_object o;
         slice reached = {0};
         bool is_folder = false;
@@ -263,10 +265,10 @@ static tw_status run_strands(s3_session *session, lister *l, s3_visit_fn *visit,
             return TW_OK;
         }
         /* A Tensorwell server lists faster than its pages are read. MinIO would walk to the end of
-         * the prefix for each strand. */
+         * the prefix for each range. */
         const s3_client *client = session_client(session);
         if (round == 0 && !l->by_folder && !client->is_tensorwell && !client->is_minio) {
-            TRY(add_strands(session, l, reached, error));
+            TRY(add_ranges(session, l, reached, error));
         }
         buffer_clear(&s->found);
         head += s->ended;
@@ -277,8 +279,8 @@ tw_status s3_list(s3_session *s, slice prefix, bool by_folder, s3_visit_fn *visi
                   tw_error *error)
 {
     lister l = {prefix, by_folder, .count = 1};
-    tw_status status = run_strands(s, &l, visit, context, error);
-    free_strands(&l);
+    tw_status status = run_ranges(s, &l, visit, context, error);
+    free_ranges(&l);
     return status;
 }
 
@@ -287,13 +289,6 @@ typedef struct finder {
     s3_visit_fn *visit;
     void *context;
 } finder;
-
-static tw_status prepare_probe(void *context, s3_call *c, tw_error *error)
-{
-    c->kind = CALL_PROBE;
-    buffer_set(&c->key, ((const finder *)context)->key);
-    return TW_OK;
-}
 
 static tw_status finish_probe(void *context, s3_call *c, tw_status outcome, tw_error *error)
 {
@@ -308,6 +303,6 @@ static tw_status finish_probe(void *context, s3_call *c, tw_status outcome, tw_e
 
 tw_status s3_find(s3_session *s, slice key, s3_visit_fn *visit, void *context, tw_error *error)
 {
-    return session_run(
-        s, &(s3_work){1, prepare_probe, finish_probe, &(finder){key, visit, context}}, error);
+    session_begin(s, CALL_PROBE, key);
+    return session_send(s, finish_probe, &(finder){key, visit, context}, error);
 }

@@ -7,9 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define PAUSE_FIRST_NS (50 * NS_PER_MS)
-#define PAUSE_MAX_NS (8 * NS_PER_S)
-
 /* What passes sooner is no outage. */
 #define GLITCH_NS (700 * NS_PER_MS)
 #define WARN_EVERY_NS (60 * NS_PER_S)
@@ -70,12 +67,6 @@ bool outage_note_failure(s3_service *s, int64_t since_ns, int64_t limit_ns, cons
                       cause, divide_up((uint64_t)(limit_ns - lasted_ns), NS_PER_S));
     }
     return true;
-}
-
-int64_t outage_pause_ns(unsigned failures, uint64_t random)
-{
-    int64_t pause_ns = MIN(PAUSE_FIRST_NS << MIN(failures - 1, 16), PAUSE_MAX_NS);
-    return pause_ns / 2 + (int64_t)(mix64(random) % (uint64_t)(pause_ns / 2));
 }
 
 void outage_never_wait(void)

@@ -11,6 +11,9 @@
 
 #include <stdatomic.h>
 
+/* The pause after a first failure. */
+#define OUTAGE_PAUSE_NS (50 * NS_PER_MS)
+
 typedef struct s3_service {
     struct s3_service *next;
     atomic_bool answered;
@@ -28,9 +31,6 @@ void outage_note_answer(s3_service *s);
 /* Notes that a request has been failing since `since_ns`, and returns whether that is to be waited
  * for, given a limit. If so, it warns now and then. */
 bool outage_note_failure(s3_service *s, int64_t since_ns, int64_t limit_ns, const char *cause);
-
-/* How long to pause after so many failures in a row. `random` spreads the requests out. */
-int64_t outage_pause_ns(unsigned failures, uint64_t random);
 
 /* For a server, whose clients have deadlines of their own. It holds for clients opened later. */
 void outage_never_wait(void);

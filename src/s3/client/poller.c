@@ -57,7 +57,9 @@ static int64_t time_left_ns(const poller *p)
 tw_status poller_open(poller *p, unsigned connections, tw_error *error)
 {
     *p = (poller){http_multi(), -1};
-    TRY(p->multi ? TW_OK : fail_memory(error));
+    if (!p->multi) {
+        return fail_memory(error);
+    }
     if ((p->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0) {
         return fail_errno(error, errno, "cannot watch connections");
     }
@@ -151,15 +153,15 @@ void poller_host(poller *p, guest g)
     }
 }
 
-tw_status poller_turn(poller *p, int64_t until_ns, int64_t nap_ns, tw_error *error)
+tw_status poller_turn(poller *p, int64_t until_ns, int64_t coalesce_ns, tw_error *error)
 {
     int64_t wait_ns = MIN(until_ns - monotonic_ns(), time_left_ns(p));
     if (p->guest.attend && !p->guest.attend(p->guest.context)) {
         wait_ns = 0;
     }
-    if (MIN(wait_ns, nap_ns) > 0) {
-        sleep_ns(MIN(wait_ns, nap_ns));
-        wait_ns -= nap_ns;
+    if (MIN(wait_ns, coalesce_ns) > 0) {
+        sleep_ns(MIN(wait_ns, coalesce_ns));
+        wait_ns -= coalesce_ns;
     }
     struct epoll_event events[EVENTS_MAX];
     int count = epoll_wait(p->epoll_fd, events, EVENTS_MAX,

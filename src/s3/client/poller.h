@@ -37,5 +37,5 @@ void poller_give_back(poller *p);
 void poller_host(poller *p, guest g);
 
 /* Waits, at most until `until_ns`, for transfers that can go on, and lets them. It sleeps through
- * the first `nap_ns` of a wait. */
-tw_status poller_turn(poller *p, int64_t until_ns, int64_t nap_ns, tw_error *error);
+ * the first `coalesce_ns` of a wait. */
+tw_status poller_turn(poller *p, int64_t until_ns, int64_t coalesce_ns, tw_error *error);

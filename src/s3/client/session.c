@@ -1,8 +1,15 @@
+/* A call is one request, with all its attempts. Each has a slot from its first attempt to its last.
+ *
+ * The loop fills free slots with the next calls of the work, starts the attempts that are due, and
+ * waits for replies. A verdict on each reply either ends the call or plans another attempt. The
+ * concurrency is how many calls may have slots at once: throttling halves it, and each success
+ * gives a little back. */
 #include "s3/client/session.h"
 
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/interrupt.h"
+#include "s3/client/verdict.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -28,22 +35,22 @@
 
 /* Waking up costs as much as a small reply does. So while many small reads are in flight, a thread
  * sleeps for a part of the time that one takes, and then sees to all that have come. */
-#define NAP_FLYING_MIN 8
-#define NAP_READ_MAX_BYTES (32 * KIB)
-#define NAP_DIVISOR 8
-#define NAP_SMOOTHING 32
-#define NAP_MAX_NS (10 * NS_PER_MS)
+#define COALESCE_MIN_CALLS 8
+#define COALESCE_READ_MAX_BYTES (32 * KIB)
+#define COALESCE_DIVISOR 8
+#define COALESCE_SMOOTHING 32
+#define COALESCE_MAX_NS (10 * NS_PER_MS)
 
 typedef enum slot_state {
     SLOT_FREE,
     SLOT_WAITING,
-    SLOT_FLYING,
+    SLOT_IN_FLIGHT,
 } slot_state;
 
 typedef struct slot {
     s3_call call; /* first, as libcurl hands this back */
     slot_state state;
-    int64_t due_ns; /* to start, or to have heard more */
+    int64_t due_ns; /* to start, or to have received more */
     uint64_t moved_bytes;
     uint64_t start_position;
     int64_t start_ns;
@@ -62,16 +69,15 @@ struct s3_session {
     s3_target target;
     uint64_t random;
 
-    /* The calls in flight: halved by throttling, and regained one success at a time. */
-    double window;
+    double concurrency;
     int64_t halved_ns;
-    int64_t nap_ns;
+    int64_t coalesce_ns;
 
-    /* The work in hand. */
+    /* The current work. */
     const s3_work *work;
     int64_t began_ns;
     size_t next;
-    unsigned flying;
+    unsigned in_flight;
     unsigned taken;
 
     unsigned slot_count;
@@ -102,7 +108,7 @@ tw_status session_open(s3_client *client, unsigned connections, interrupter stop
     s->client = client;
     s->stop = stop;
     s->random = (uint64_t)monotonic_ns() ^ (uintptr_t)s;
-    s->window = s->slot_count = connections;
+    s->concurrency = s->slot_count = connections;
     for (unsigned i = 0; i < connections; i++) {
         s->slots[i].call.client = client;
     }
@@ -136,8 +142,8 @@ static bool has_answered(const s3_client *client)
 
 static int64_t timeout_ns(const s3_session *s, const slot *place)
 {
-    bool patient = place->call.kind == CALL_CHANGE && has_answered(s->client);
-    return (patient ? CHANGE_TIMEOUTS : 1) * s->client->stall_ns << MIN(place->stalls, 4);
+    bool is_slow = place->call.kind == CALL_CHANGE && has_answered(s->client);
+    return (is_slow ? CHANGE_TIMEOUTS : 1) * s->client->stall_ns << MIN(place->stalls, 4);
 }
 
 static bool is_stopped(void *context)
@@ -147,7 +153,7 @@ static bool is_stopped(void *context)
            (monotonic_ns() - s->began_ns > INTERRUPT_GRACE_NS && interrupt_is_asked());
 }
 
-static tw_status launch(s3_session *s, slot *place, tw_error *error)
+static tw_status start_attempt(s3_session *s, slot *place, tw_error *error)
 {
     TRY(s3_update_target(s->client, &s->target, (interrupter){is_stopped, s}, error));
     TRY(call_begin(&place->call, &s->target, error));
@@ -157,40 +163,45 @@ static tw_status launch(s3_session *s, slot *place, tw_error *error)
     if (code != CURLM_OK) {
         return fail_memory(error);
     }
-    place->state = SLOT_FLYING;
+    place->state = SLOT_IN_FLIGHT;
     place->start_ns = place->moved_ns = monotonic_ns();
     place->due_ns = place->start_ns + timeout_ns(s, place);
     place->moved_bytes = 0;
     place->start_position = place->call.position;
-    s->flying++;
-    s->poller->peak = MAX(s->poller->peak, s->flying);
+    s->in_flight++;
+    s->poller->peak = MAX(s->poller->peak, s->in_flight);
     s->client->counts.requests++;
     return TW_OK;
 }
 
-static void land(s3_session *s, slot *place)
+static void detach(s3_session *s, slot *place)
 {
     fork_guard_enter();
     curl_multi_remove_handle(s->poller->multi, place->call.handle);
     fork_guard_leave();
     place->state = SLOT_WAITING;
-    s->flying--;
+    s->in_flight--;
 }
 
 /* Starts what is due. Lowers `*wake_ns` to when more will be. */
 static tw_status start_calls(s3_session *s, int64_t now_ns, int64_t *wake_ns, tw_error *error)
 {
     for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
-        if (place->state == SLOT_FREE && s->next < s->work->count && s->taken < s->window) {
-            call_reset(&place->call, s->next++);
-            TRY(s->work->prepare(s->work->context, &place->call, error));
+        if (place->state == SLOT_FREE && s->next < s->work->count && s->taken < s->concurrency) {
+            if (s->work->prepare) {
+                call_reset(&place->call, s->next);
+                TRY(s->work->prepare(s->work->context, &place->call, error));
+            }
+            s->next++;
             call_rewind(&place->call);
             place->state = SLOT_WAITING;
             place->due_ns = place->failures = place->stalls = place->adjustments = 0;
             s->taken++;
         }
-        if (place->state == SLOT_WAITING && s->flying < s->window) {
-            TRY(place->due_ns <= now_ns ? launch(s, place, error) : TW_OK);
+        if (place->state == SLOT_WAITING && s->in_flight < s->concurrency) {
+            if (place->due_ns <= now_ns) {
+                TRY(start_attempt(s, place, error));
+            }
             *wake_ns = MIN(*wake_ns, place->due_ns);
         }
     }
@@ -235,7 +246,7 @@ static bool plan_retry(s3_session *s, slot *place, verdict judged, const tw_erro
         return ++place->adjustments <= ADJUSTMENTS_MAX;
     }
     if (judged == VERDICT_THROTTLED && now_ns - s->halved_ns > HALVE_EVERY_NS) {
-        s->window = MAX(s->window / 2, 1);
+        s->concurrency = MAX(s->concurrency / 2, 1);
         s->halved_ns = now_ns;
     }
     /* A read that gets well ahead each time will end. */
@@ -249,7 +260,7 @@ static bool plan_retry(s3_session *s, slot *place, verdict judged, const tw_erro
     }
     place->failures++;
     place->stalls += judged == VERDICT_STALLED;
-    place->due_ns += outage_pause_ns(place->failures, s->random++);
+    place->due_ns += http_backoff_ns(OUTAGE_PAUSE_NS, place->failures, s->random++);
     /* R2 and Google's storage take one write a second to a key. */
     if (c->kind == CALL_CHANGE && c->status == 429) {
         place->due_ns += NS_PER_S;
@@ -260,12 +271,12 @@ static bool plan_retry(s3_session *s, slot *place, verdict judged, const tw_erro
 /* Hands a call's outcome to the work, and learns from it. */
 static tw_status finish_call(s3_session *s, slot *place, tw_error *outcome)
 {
-    tw_status heard = outcome->status;
-    tw_status status = s->work->finish(s->work->context, &place->call, heard, outcome);
+    tw_status result = outcome->status;
+    tw_status status = s->work->finish(s->work->context, &place->call, result, outcome);
     /* Any web server can send a 200 or a 403. */
-    if ((heard == TW_OK && status == TW_OK) || heard == TW_NOT_FOUND) {
+    if ((result == TW_OK && status == TW_OK) || result == TW_NOT_FOUND) {
         outage_note_answer(s->client->endpoint);
-    } else if (heard == TW_DENIED) {
+    } else if (result == TW_DENIED) {
         account_doubt(s->client->account);
     }
     return status;
@@ -273,10 +284,14 @@ static tw_status finish_call(s3_session *s, slot *place, tw_error *outcome)
 
 static tw_status end_attempt(s3_session *s, slot *place, CURLcode result, tw_error *error)
 {
-    land(s, place);
-    bool small = place->call.kind == CALL_READ && place->call.heard_bytes <= NAP_READ_MAX_BYTES;
-    int64_t nap_ns = (monotonic_ns() - place->start_ns) / NAP_DIVISOR;
-    s->nap_ns = small ? MIN(s->nap_ns + (nap_ns - s->nap_ns) / NAP_SMOOTHING, NAP_MAX_NS) : 0;
+    detach(s, place);
+    bool small =
+        place->call.kind == CALL_READ && place->call.received_bytes <= COALESCE_READ_MAX_BYTES;
+    int64_t coalesce_ns = (monotonic_ns() - place->start_ns) / COALESCE_DIVISOR;
+    s->coalesce_ns = small
+                         ? MIN(s->coalesce_ns + (coalesce_ns - s->coalesce_ns) / COALESCE_SMOOTHING,
+                               COALESCE_MAX_NS)
+                         : 0;
     tw_error outcome;
     verdict judged = call_judge(&place->call, &s->target, result, &outcome);
     if (place->call.windowed) {
@@ -289,7 +304,7 @@ static tw_status end_attempt(s3_session *s, slot *place, CURLcode result, tw_err
     place->state = SLOT_FREE;
     s->taken--;
     if (outcome.status == TW_OK) {
-        s->window = MIN(s->window + 1 / s->window, s->slot_count);
+        s->concurrency = MIN(s->concurrency + 1 / s->concurrency, s->slot_count);
     } else if (judged != VERDICT_FINAL && place->failures > 1) {
         error_prefix(&outcome, "gave up after %u attempts", place->failures);
     }
@@ -317,7 +332,7 @@ static bool has_stalled(const s3_session *s, const slot *place, int64_t now_ns)
 static tw_status end_stalled(s3_session *s, int64_t now_ns, tw_error *error)
 {
     for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
-        if (place->state != SLOT_FLYING) {
+        if (place->state != SLOT_IN_FLIGHT) {
             continue;
         }
         uint64_t moved_bytes = call_progress(&place->call);
@@ -339,7 +354,8 @@ static tw_status drive(s3_session *s, tw_error *error)
         int64_t now_ns = monotonic_ns();
         int64_t wake_ns = look_ns;
         TRY(start_calls(s, now_ns, &wake_ns, error));
-        TRY(poller_turn(s->poller, wake_ns, s->flying >= NAP_FLYING_MIN ? s->nap_ns : 0, error));
+        TRY(poller_turn(s->poller, wake_ns, s->in_flight >= COALESCE_MIN_CALLS ? s->coalesce_ns : 0,
+                        error));
         int unused = 0;
         for (const CURLMsg *done = NULL;
              (done = curl_multi_info_read(s->poller->multi, &unused));) {
@@ -361,16 +377,32 @@ tw_status session_run(s3_session *s, const s3_work *work, tw_error *error)
     s->work = work;
     s->began_ns = monotonic_ns();
     s->next = s->taken = 0;
-    s->nap_ns = 0;
+    s->coalesce_ns = 0;
     poller_host(s->poller, work->guest);
     tw_status status = drive(s, error);
     poller_host(s->poller, (guest){0});
     for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
-        if (place->state == SLOT_FLYING) {
-            land(s, place);
+        if (place->state == SLOT_IN_FLIGHT) {
+            detach(s, place);
         }
         place->state = SLOT_FREE;
     }
     s->work = NULL;
     return status;
+}
+
+s3_call *session_begin(s3_session *s, call_kind kind, slice key)
+{
+    s3_call *c = &s->slots->call;
+    call_reset(c, 0);
+    c->kind = kind;
+    buffer_set(&c->key, key);
+    return c;
+}
+
+tw_status session_send(s3_session *s, s3_finish_fn *finish, void *context, tw_error *error)
+{
+    const s3_windowed *windowed = s->slots->call.windowed;
+    s3_work work = {1, NULL, finish, context, windowed ? windowed->guest : (guest){0}};
+    return session_run(s, &work, error);
 }

@@ -1,45 +1,9 @@
-/* What a reply means: whether its bytes are the right ones, whether to ask again, what to say. */
-#include "s3/client/call.h"
+#include "s3/client/verdict.h"
 
 #include "base/text.h"
 #include "s3/protocol/xml.h"
 
 #include <strings.h>
-
-#define fail_changed(error) fail(error, TW_CHANGED, "the object has changed since it was listed")
-
-/* If-Match pins the version; this is for the servers and proxies that ignore it. */
-static tw_status check_version(const s3_call *c, tw_error *error)
-{
-    if (c->etag.size > 0 && c->reply_etag.size > 0 &&
-        !slice_equal(buffer_slice(&c->etag), buffer_slice(&c->reply_etag))) {
-        return fail_changed(error);
-    }
-    if (c->range_total != UINT64_MAX && c->range_total != c->object_size) {
-        return fail_changed(error);
-    }
-    bool whole = c->end - c->position == c->object_size;
-    if (c->status == 206 ? c->range_first != c->position : c->status != 200 || !whole) {
-        return fail(error, TW_IO, "the server does not send the range that it is asked for");
-    }
-    return TW_OK;
-}
-
-bool call_accept(s3_call *c)
-{
-    if (c->read_count > 0 || c->reply_etag.size > 0) {
-        c->client->answered = true;
-    }
-    if (c->kind == CALL_BATCH && !c->is_packed) {
-        error_set(&c->fault, TW_UNSUPPORTED, "the reply is no batch");
-    }
-    if (c->kind == CALL_READ && check_version(c, &c->fault) == TW_OK && c->status == 200 &&
-        c->client->checks_replies) {
-        c->expected = c->announced;
-        hasher_start(&c->hasher, c->expected.kind);
-    }
-    return c->read_count > 0 && c->fault.status == TW_OK;
-}
 
 static verdict judge_bytes(s3_call *c, tw_error *outcome)
 {
@@ -99,15 +63,15 @@ static verdict judge_connection(const s3_call *c, const s3_target *t, CURLcode r
 }
 
 /* The other elements of an error can quote the request, and so its token. */
-typedef struct complaint {
+typedef struct refusal {
     buffer code;
     buffer message;
     buffer *region;
-} complaint;
+} refusal;
 
 static bool take_element(void *context, slice path, slice text)
 {
-    complaint *said = context;
+    refusal *said = context;
     buffer *place = slice_is(path, "Code")      ? &said->code
                     : slice_is(path, "Message") ? &said->message
                     : slice_is(path, "Region")  ? said->region
@@ -145,7 +109,7 @@ static void describe(const s3_call *c, const s3_target *t, const char *code, con
     slice host = buffer_slice(&t->host);
     bool reads = c->read_count > 0;
     if (reads && (c->status == 412 || c->status == 416)) {
-        (void)fail_changed(outcome);
+        (void)call_fail_changed(outcome);
     } else if (c->key.size > 0 && is_among(code, "NoSuchKey")) {
         error_set(outcome, reads ? TW_CHANGED : TW_NOT_FOUND, "%s",
                   reads ? "the object has been removed since it was listed" : "no such object");
@@ -177,17 +141,17 @@ static verdict choose(s3_call *c, const s3_target *t, const char *code)
     slice region = buffer_slice(&c->reply_region);
     if (c->status < 404 && region_is_valid(region) &&
         (!slice_is(region, t->region) || c->generation != t->generation)) {
-        s3_move_region(c->client, region);
+        account_move_region(c->client->account, c->client->bucket, region);
         return VERDICT_ADJUSTED;
     }
     /* Some servers forget a temporary key that has expired. */
     if (t->credentials.token.size > 0 &&
         is_among(code, "ExpiredToken TokenRefreshRequired InvalidToken InvalidAccessKeyId")) {
-        s3_expire_credentials(c->client, c->generation);
+        account_expire(c->client->account, c->generation);
         return VERDICT_ADJUSTED;
     }
     /* So a bucket with Object Lock refuses a write that has no checksum besides the signed one. */
-    if (c->kind == CALL_CHANGE && !c->sent_md5 && !c->trial && !c->windowed &&
+    if (c->kind == CALL_CHANGE && !c->sent_md5 && !c->tests_checksum && !c->windowed &&
         is_among(code, "InvalidRequest MissingContentMD5")) {
         account_require_md5(c->client->account, c->client->bucket);
         return VERDICT_ADJUSTED;
@@ -198,17 +162,17 @@ static verdict choose(s3_call *c, const s3_target *t, const char *code)
     if (c->status == 429 || c->status == 503 || xml_code_is_throttling(slice_of(code))) {
         return VERDICT_THROTTLED;
     }
-    bool passing =
+    bool transient =
         (c->status >= 500 && c->status != 501 && c->status != 507) || c->status == 408 ||
         is_among(code, "RequestTimeout InternalError") ||
-        (!c->trial &&
+        (!c->tests_checksum &&
          is_among(code, "BadDigest XAmzContentChecksumMismatch XAmzContentSHA256Mismatch"));
-    return passing ? VERDICT_RETRY : VERDICT_FINAL;
+    return transient ? VERDICT_RETRY : VERDICT_FINAL;
 }
 
 static verdict judge_refusal(s3_call *c, const s3_target *t, tw_error *outcome)
 {
-    complaint said = {.region = &c->reply_region};
+    refusal said = {.region = &c->reply_region};
     xml_parse(call_document(c), "Error", take_element, &said);
     credentials_redact(&t->credentials, &said.message);
     const char *code = buffer_text(&said.code);

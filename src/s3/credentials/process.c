@@ -1,5 +1,5 @@
 /* `credential_process`. Its arguments and both its outputs may hold secrets, so none is shown. */
-#include "s3/credentials/providers.h"
+#include "s3/credentials/provider.h"
 
 #include "base/clock.h"
 #include "base/io.h"

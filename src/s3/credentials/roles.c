@@ -1,5 +1,5 @@
 /* Roles' credentials: from STS, from a container's agent, and from the instance's metadata. */
-#include "s3/credentials/providers.h"
+#include "s3/credentials/provider.h"
 
 #include "base/io.h"
 #include "base/text.h"
@@ -33,7 +33,7 @@ static tw_status read_token(const char *path, buffer *token, tw_error *error)
 typedef struct sts_reply {
     credentials given;
     buffer expiry;
-    buffer complaint;
+    buffer refusal;
 } sts_reply;
 
 static bool take_element(void *context, slice path, slice text)
@@ -46,8 +46,8 @@ static bool take_element(void *context, slice path, slice text)
                    {"Credentials/SecretAccessKey", &reply->given.secret_key},
                    {"Credentials/SessionToken", &reply->given.token},
                    {"Credentials/Expiration", &reply->expiry},
-                   {"Error/Code", &reply->complaint},
-                   {"Error/Message", &reply->complaint}};
+                   {"Error/Code", &reply->refusal},
+                   {"Error/Message", &reply->refusal}};
     for (size_t i = 0; i < COUNT_OF(members); i++) {
         if (slice_ends_with(path, slice_of(members[i].name))) {
             buffer_add_text(members[i].place, members[i].place->size ? ": " : "");
@@ -67,24 +67,24 @@ static bool take_code(void *context, slice path, slice text)
 
 /* STS throttles with a 400, and tells so too that it could not reach the identity provider. A 200
  * without the credentials' end holds an error, or was cut short. */
-static bool sts_may_pass(long code, slice document)
+static bool sts_is_transient(long code, slice document)
 {
     if (code == 200) {
         return document.size == 0 ||
                !memmem(document.data, document.size, "</Credentials>", strlen("</Credentials>"));
     }
-    bool passing = http_may_pass(code);
-    if (!passing) {
-        xml_parse(document, "ErrorResponse", take_code, &passing);
+    bool transient = http_is_transient(code);
+    if (!transient) {
+        xml_parse(document, "ErrorResponse", take_code, &transient);
     }
-    return passing;
+    return transient;
 }
 
 static tw_status read_sts_reply(credentials *c, const char *action, long code, slice document,
                                 tw_error *error)
 {
-    bool passing = sts_may_pass(code, document);
-    bool granted = code == 200 && !passing;
+    bool transient = sts_is_transient(code, document);
+    bool granted = code == 200 && !transient;
     char root[64];
     snprintf(root, sizeof root, "%sResponse", granted ? action : "Error");
     sts_reply reply = {0};
@@ -93,13 +93,13 @@ static tw_status read_sts_reply(credentials *c, const char *action, long code, s
         credentials_copy(c, &reply.given);
         status = credentials_set_expiry(c, slice_of(buffer_text(&reply.expiry)), error);
     } else {
-        credentials_redact(c, &reply.complaint);
-        status = fail(error, passing ? TW_IO : TW_DENIED, "STS answered %s with HTTP %ld %s",
-                      action, code, buffer_text(&reply.complaint));
+        credentials_redact(c, &reply.refusal);
+        status = fail(error, transient ? TW_IO : TW_DENIED, "STS answered %s with HTTP %ld %s",
+                      action, code, buffer_text(&reply.refusal));
     }
     credentials_free(&reply.given);
     buffer_free(&reply.expiry);
-    buffer_free(&reply.complaint);
+    buffer_free(&reply.refusal);
     return status;
 }
 
@@ -131,14 +131,14 @@ static tw_status ask_sts(const provider *p, const endpoint *e, const char *actio
         .header_count = 2,
         .dialect = &sigv4_aws};
     const char *attempts = settings_get(p->settings, "AWS_MAX_ATTEMPTS", "max_attempts");
-    http_question q = {"POST",
-                       url,
-                       .body = form,
-                       .ca_bundle = settings_get(p->settings, "AWS_CA_BUNDLE", "ca_bundle"),
-                       .timeout_ms = STS_TIMEOUT_MS,
-                       .stop = p->stop,
-                       .attempts = attempts ? (unsigned)strtoul(attempts, NULL, 10) : STS_ATTEMPTS,
-                       .may_pass = sts_may_pass};
+    http_request q = {"POST",
+                      url,
+                      .body = form,
+                      .ca_bundle = settings_get(p->settings, "AWS_CA_BUNDLE", "ca_bundle"),
+                      .timeout_ms = STS_TIMEOUT_MS,
+                      .stop = p->stop,
+                      .attempts = attempts ? (unsigned)strtoul(attempts, NULL, 10) : STS_ATTEMPTS,
+                      .is_transient = sts_is_transient};
     request_signer s = {0};
     credentials_sign(p->found, &s, &request, &q.headers);
     signer_close(&s.signer);
@@ -206,14 +206,14 @@ tw_status provide_by_assuming(const provider *p, const char *profile, tw_error *
 
 /* ---- Containers and instances ---- */
 
-static tw_status ask_for_json(const provider *p, const http_question *q, tw_error *error)
+static tw_status ask_for_json(const provider *p, const http_request *q, tw_error *error)
 {
     long code = 0;
     buffer answer = {0};
     tw_status status = http_ask(q, &code, &answer, error);
     if (status == TW_OK) {
         status = code == 200 ? credentials_from_json(p->found, buffer_slice(&answer), error)
-                             : fail(error, http_may_pass(code) ? TW_IO : TW_DENIED,
+                             : fail(error, http_is_transient(code) ? TW_IO : TW_DENIED,
                                     "the answer was HTTP %ld", code);
     }
     buffer_free(&answer);
@@ -252,8 +252,8 @@ tw_status provide_from_container(const provider *p, tw_error *error)
         return fail(error, TW_INVALID, "%.*s is neither loopback nor an agent, so it needs https",
                     SLICE_ARG(e.host));
     }
-    http_question q = {"GET", url, .no_proxy = !secure, .timeout_ms = CONTAINER_TIMEOUT_MS,
-                       .stop = p->stop};
+    http_request q = {"GET", url, .no_proxy = !secure, .timeout_ms = CONTAINER_TIMEOUT_MS,
+                      .stop = p->stop};
     const char *file = settings_variable(s, "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     const char *token = settings_variable(s, "AWS_CONTAINER_AUTHORIZATION_TOKEN");
     buffer_add_text(&q.headers, "Authorization: ");
@@ -268,7 +268,7 @@ tw_status provide_from_container(const provider *p, tw_error *error)
     return status;
 }
 
-static tw_status ask_instance(const provider *p, slice base, http_question *q, buffer *answer,
+static tw_status ask_instance(const provider *p, slice base, http_request *q, buffer *answer,
                               tw_error *error)
 {
     char url[URL_BYTES];
@@ -277,11 +277,13 @@ static tw_status ask_instance(const provider *p, slice base, http_question *q, b
     snprintf(url, sizeof url, "%.*s/latest/api/token", SLICE_ARG(base));
     buffer_printf(&q->headers, "X-aws-ec2-metadata-token-ttl-seconds: 300%c", 0);
     tw_status status = http_ask(q, &code, answer, error);
-    TRY(status == TW_CANCELLED ? status : TW_OK);
+    if (status == TW_CANCELLED) {
+        return status;
+    }
     /* Without a token the first version of the service may still answer, as in a container. */
     buffer_clear(&q->headers);
     bool has_token = status == TW_OK && code == 200 && http_is_printable(buffer_slice(answer));
-    bool is_there = has_token || (status == TW_OK && http_may_pass(code));
+    bool is_there = has_token || (status == TW_OK && http_is_transient(code));
     if (has_token) {
         buffer_printf(&q->headers, "X-aws-ec2-metadata-token: %s%c", buffer_text(answer), 0);
     }
@@ -289,9 +291,11 @@ static tw_status ask_instance(const provider *p, slice base, http_question *q, b
     q->body = (slice){0};
     snprintf(url, sizeof url, "%.*s/latest/meta-data/iam/security-credentials/", SLICE_ARG(base));
     status = http_ask(q, &code, answer, error);
-    TRY(status == TW_CANCELLED ? status : TW_OK);
+    if (status == TW_CANCELLED) {
+        return status;
+    }
     /* A service that is there and fails has not said that the instance has no role. */
-    if (status == TW_OK ? http_may_pass(code) || (is_there && code == 401) : is_there) {
+    if (status == TW_OK ? http_is_transient(code) || (is_there && code == 401) : is_there) {
         return fail(error, TW_IO,
                     "the metadata service is failing; try again, or for a public bucket set "
                     "AWS_NO_SIGN_REQUEST=YES");
@@ -316,8 +320,8 @@ tw_status provide_from_instance(const provider *p, tw_error *error)
     }
     endpoint e;
     TRY(endpoint_parse(url, &e, error));
-    http_question q = {"PUT", .body = SLICE(""), .no_proxy = true,
-                       .timeout_ms = INSTANCE_TIMEOUT_MS, .stop = p->stop};
+    http_request q = {"PUT", .body = SLICE(""), .no_proxy = true, .timeout_ms = INSTANCE_TIMEOUT_MS,
+                      .stop = p->stop};
     buffer answer = {0};
     slice base = {url, (size_t)(e.path.data + e.path.size - url)};
     tw_status status = ask_instance(p, base, &q, &answer, error);

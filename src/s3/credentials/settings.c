@@ -172,12 +172,16 @@ tw_status settings_load(settings *s, tw_error *error)
     if (s->variables.size == 0) {
         copy_variables(s);
     }
-    TRY(s->variables.failed ? fail_memory(error) : TW_OK);
+    if (s->variables.failed) {
+        return fail_memory(error);
+    }
     buffer_clear(&s->entries);
     buffer_clear(&s->skipped);
     TRY(read_file(s, "AWS_CONFIG_FILE", "~/.aws/config", false, error));
     TRY(read_file(s, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", true, error));
-    TRY(s->entries.failed ? fail_memory(error) : TW_OK);
+    if (s->entries.failed) {
+        return fail_memory(error);
+    }
     const char *profile = settings_profile(s);
     if (strcmp(profile, "default") != 0 && !settings_value(s, "profile", profile, "")) {
         return fail(error, TW_INVALID,

@@ -105,13 +105,16 @@ static CURLcode transfer(CURL *handle, interrupter stop)
     return code;
 }
 
-/* The ranks of a job start together, and the jitter spreads them out. False if interrupted. */
-static bool back_off(unsigned attempt, interrupter stop)
+int64_t http_backoff_ns(int64_t first_ns, unsigned failures, uint64_t random)
 {
-    int64_t pause_ns = MIN(PAUSE_FIRST_NS << MIN(attempt - 1, 16), PAUSE_MAX_NS);
+    int64_t pause_ns = MIN(first_ns << MIN(failures - 1, 16), PAUSE_MAX_NS);
+    return pause_ns / 2 + (int64_t)(mix64(random) % (uint64_t)(pause_ns / 2));
+}
+
+bool http_back_off(int64_t first_ns, unsigned failures, interrupter stop)
+{
     int64_t now_ns = monotonic_ns();
-    int64_t end_ns =
-        now_ns + pause_ns / 2 + (int64_t)(mix64((uint64_t)now_ns) % (uint64_t)(pause_ns / 2));
+    int64_t end_ns = now_ns + http_backoff_ns(first_ns, failures, (uint64_t)now_ns);
     for (; now_ns < end_ns; now_ns = monotonic_ns()) {
         if (interrupter_check(stop, NULL) != TW_OK) {
             return false;
@@ -121,7 +124,7 @@ static bool back_off(unsigned attempt, interrupter stop)
     return true;
 }
 
-static CURLcode perform(CURL *handle, const http_question *q, long *status, buffer *answer)
+static CURLcode perform(CURL *handle, const http_request *q, long *status, buffer *answer)
 {
     curl_easy_setopt(handle, CURLOPT_URL, q->url);
     curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, q->method);
@@ -137,22 +140,22 @@ static CURLcode perform(CURL *handle, const http_question *q, long *status, buff
         buffer_clear(answer);
         CURLcode code = transfer(handle, q->stop);
         curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, status);
-        bool passing =
+        bool transient =
             code == CURLE_RECV_ERROR || code == CURLE_GOT_NOTHING || code == CURLE_PARTIAL_FILE;
         if (code == CURLE_OK) {
-            passing = http_may_pass(*status) ||
-                      (q->may_pass && q->may_pass(*status, buffer_slice(answer)));
+            transient = http_is_transient(*status) ||
+                        (q->is_transient && q->is_transient(*status, buffer_slice(answer)));
         }
-        if (!passing || attempt >= (q->attempts ? q->attempts : ATTEMPTS)) {
+        if (!transient || attempt >= (q->attempts ? q->attempts : ATTEMPTS)) {
             return code;
         }
-        if (!back_off(attempt, q->stop)) {
+        if (!http_back_off(PAUSE_FIRST_NS, attempt, q->stop)) {
             return CURLE_ABORTED_BY_CALLBACK;
         }
     }
 }
 
-tw_status http_ask(const http_question *q, long *status, buffer *answer, tw_error *error)
+tw_status http_ask(const http_request *q, long *status, buffer *answer, tw_error *error)
 {
     char problem[CURL_ERROR_SIZE] = "";
     CURL *handle = http_handle(q->ca_bundle, problem);

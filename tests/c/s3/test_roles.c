@@ -1,7 +1,7 @@
 /* The instance's role, from a mock of the metadata service on loopback. */
 #include "support.h"
 
-#include "s3/credentials/providers.h"
+#include "s3/credentials/provider.h"
 
 #include <arpa/inet.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "s3/credentials/providers.h"
+#include "s3/credentials/chain.h"
 
 #include <stdio.h>
 #include <strings.h>
@@ -120,8 +120,11 @@ static tw_status from_role_chain(const provider *p, const char *profile, tw_erro
         chain[count++] = profile;
         profile = value(p, profile, "source_profile");
     } while (profile && assumes_role(p, profile) && !value(p, profile, "aws_access_key_id"));
-    TRY(profile ? from_profile_alone(p, profile, error)
-                : from_named_source(p, chain[count - 1], error));
+    if (profile) {
+        TRY(from_profile_alone(p, profile, error));
+    } else {
+        TRY(from_named_source(p, chain[count - 1], error));
+    }
     if (!credentials_exist(p->found)) {
         return fail(error, TW_DENIED, "the source_profile \"%s\" has no credentials%.*s", profile,
                     SLICE_ARG(buffer_slice(&p->settings->skipped)));

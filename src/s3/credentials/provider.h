@@ -1,5 +1,4 @@
-/* Where credentials come from, in the order of AWS's tools: variables, a profile's role, web
- * identity, a profile's keys, `credential_process`, a container's role, the instance's role. */
+/* The providers of credentials that run a command or ask a service. chain.h chooses among them. */
 #pragma once
 
 #include "base/task.h"
@@ -11,10 +10,6 @@ typedef struct provider {
     interrupter stop;
     credentials *found; /* zeros at first */
 } provider;
-
-/* Finding none is no error: a public bucket needs none. A provider that is configured and fails is
- * one: TW_IO if that may pass. */
-tw_status providers_find(const provider *p, tw_error *error);
 
 /* process.c */
 tw_status provide_from_process(const provider *p, const char *command, tw_error *error);
