@@ -1,8 +1,8 @@
 /* The CUDA driver's functions. Only this folder includes NVIDIA's headers. */
 #pragma once
 
+#include "base/base.h"
 #include "base/library.h"
-#include "gpu/gpu.h"
 
 #include <cuda.h>
 
@@ -70,6 +70,3 @@ tw_status driver_check(CUresult result, const char *action, tw_error *error);
  * and else 12. */
 tw_status driver_load_library(const char *name, const library_symbol *symbols, size_t count,
                               void *table, tw_error *error);
-
-/* Loads the kernels into the current context. */
-tw_status gather_load(gpu *g, int major, tw_error *error);

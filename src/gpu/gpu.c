@@ -1,8 +1,11 @@
-#include "gpu/driver.h"
+#include "gpu/gpu.h"
 
 #include "base/clock.h"
+#include "base/crc32c.h"
 #include "base/memory.h"
 #include "base/threads.h"
+#include "gpu/driver.h"
+#include "gpu/piece.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -12,6 +15,9 @@
 
 #define TOUCH_BYTES (64 * MIB)
 #define OLDEST_MAJOR 8 /* Ampere */
+
+/* From tools/compile_kernels.py: machine code for two generations, and PTX for the later ones. */
+extern const unsigned char kernels_sm_80[], kernels_sm_90[], kernels_ptx[];
 
 static pthread_mutex_t gpus_mutex = PTHREAD_MUTEX_INITIALIZER;
 static gpu gpus[GPUS_MAX];
@@ -33,6 +39,50 @@ tw_status gpu_parse_device(const char *device, long *ordinal, tw_error *error)
     return fail(error, TW_INVALID, "the device is \"%s\"; expected cpu, cuda or cuda:N", device);
 }
 
+static void fill_tables(gather_tables *tables)
+{
+    for (unsigned place = 0; place < 4; place++) {
+        for (unsigned byte = 0; byte < 256; byte++) {
+            tables->by_word[place][byte] = crc32c_shift(byte << 8 * place, 4);
+            tables->by_row[place][byte] =
+                crc32c_shift(byte << 8 * place, 4 + 16 * (GATHER_WARP - 1));
+        }
+    }
+    for (uint64_t i = 0; i < GATHER_WARP; i++) {
+        tables->vectors[i] = crc32c_shift(CRC32C_ONE, 16 * i);
+        tables->doublings[i] = crc32c_shift(CRC32C_ONE, (uint64_t)1 << i);
+    }
+}
+
+static tw_status upload_tables(gpu *g, tw_error *error)
+{
+    gather_tables tables;
+    fill_tables(&tables);
+    void *stream = NULL;
+    TRY(gpu_allocate(sizeof tables, &g->gather_tables, error));
+    TRY(gpu_stream_open(&stream, error));
+    tw_status status = gpu_copy_to_device(g->gather_tables, &tables, sizeof tables, stream, error);
+    if (status == TW_OK) {
+        status = gpu_stream_wait(stream, error);
+    }
+    gpu_stream_close(stream);
+    return status;
+}
+
+/* Loads the kernels into the current context. */
+static tw_status load_kernels(gpu *g, int major, tw_error *error)
+{
+    const void *image = major == 8 ? kernels_sm_80 : major == 9 ? kernels_sm_90 : kernels_ptx;
+    CUmodule module = NULL;
+    TRY(upload_tables(g, error));
+    TRY(driver_check(driver.cuModuleLoadData(&module, image),
+                     "load the kernels, which need a driver for CUDA 12 or later", error));
+    TRY(driver_check(driver.cuModuleGetFunction(&g->resample, module, "resample"), "find a kernel",
+                     error));
+    return driver_check(driver.cuModuleGetFunction(&g->gather, module, "gather"), "find a kernel",
+                        error);
+}
+
 static tw_status start_gpu(gpu *g, tw_error *error)
 {
     CUdevice device = 0;
@@ -50,7 +100,7 @@ static tw_status start_gpu(gpu *g, tw_error *error)
                          error));
     }
     gpu_enter(g);
-    tw_status status = gather_load(g, major, error);
+    tw_status status = load_kernels(g, major, error);
     gpu_leave(g);
     return status;
 }

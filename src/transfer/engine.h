@@ -5,7 +5,9 @@
  * computes its checksum. So scattering, alignment and verification exist once, for all paths.
  *
  * A lane works for one thread, and synchronously. Overlap comes from running several lanes, each
- * with its own stream, I/O queue and slot; the slots together are the pinned ring. */
+ * with its own stream, I/O queue and slot; the slots together are the pinned ring.
+ *
+ * setup.c opens and closes an engine, and job.c reads with it. */
 #pragma once
 
 #include "gpu/gpu.h"
@@ -14,6 +16,7 @@
 #include <pthread.h>
 
 #define BUDGET_MIN_BYTES (16 * MIB)
+#define PATHS_MAX 8 /* every tw_path is below it */
 
 typedef enum counter {
     COUNT_MAPPED,
@@ -29,13 +32,15 @@ typedef enum counter {
 } counter;
 
 typedef struct lane lane;
+typedef struct path_ops path_ops;
 
 typedef struct engine {
     /* Set at open. */
     const gpu *gpu; /* NULL for host memory */
     unsigned fork_generation;
-    tw_path path; /* TW_PATH_AUTO only with a GPU */
-    bool chooses; /* `auto` was asked for */
+    const path_ops *paths[PATHS_MAX]; /* those that work on the device, and then NULL */
+    const path_ops *general;          /* the one of them that takes any bytes */
+    const path_ops *forced;           /* NULL for `auto` */
     uint64_t budget_bytes;
     uint64_t host_budget_bytes; /* the same, but a default is not divided among the host's ranks */
     uint64_t lane_bytes;        /* what one lane may pin */
@@ -50,24 +55,26 @@ typedef struct engine {
     int64_t stop_due_ns;
 
     /* Shared by the lanes. */
-    atomic_bool cancelled; /* makes reads in progress give up, until it is cleared */
-    atomic_bool try_gds;   /* for `auto` */
+    atomic_bool cancelled;          /* makes reads in progress give up, until it is cleared */
+    atomic_bool offered[PATHS_MAX]; /* by id: whether `auto` may take the path */
     _Atomic uint64_t moved_bytes[COUNTERS];
 
     /* Under `mutex`. */
     pthread_mutex_t mutex;
     uint64_t pinned_bytes;
-    uint64_t pinned_peak_bytes;
-    uint64_t fallbacks;
-    tw_error fallback;
-    char ucx_transport[64];
-    bool ucx_in_gpu;
+    tw_transfer_stats stats; /* all but the counts of bytes */
 } engine;
 
 /* Zeros may be closed too. `lanes` is a wish: a small budget allows fewer. */
 tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned lanes,
                       tw_error *error);
 void engine_close(engine *e);
+
+/* For engine_open. 0 stands for the default. */
+tw_status engine_set_budget(engine *e, uint64_t bytes, tw_error *error);
+
+/* Starts the paths that `auto` may take. engine_open has done so for the likely ones. */
+void engine_offer_paths(engine *e, bool unlikely_too);
 
 /* In the child of a fork, its rings, connections and pinned pages are the parent's. */
 bool engine_is_inherited(const engine *e);

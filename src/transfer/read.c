@@ -114,7 +114,9 @@ tw_status objects_queue(tw_object *o, uint64_t number, uint64_t offset, uint64_t
                         uint64_t target, tw_error *error)
 {
     TRY(engine_check_process(o->engine, error));
-    TRY(BUFFER_COUNT(o->ranges, range) >= QUEUED_RANGES_MAX ? run_queued(o, error) : TW_OK);
+    if (BUFFER_COUNT(o->ranges, range) >= QUEUED_RANGES_MAX) {
+        TRY(run_queued(o, error));
+    }
     return slicer_add_ranges(&o->slicer, number, offset, size, target, &o->ranges, error);
 }
 

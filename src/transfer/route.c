@@ -45,20 +45,47 @@ static tw_status make_chunks(route *r, tw_error *error)
     return r->chunks ? TW_OK : fail_memory(error);
 }
 
+tw_status server_plan_make(server_plan *plan, const engine *e, const s3_client *client,
+                           uint64_t bytes, tw_error *error)
+{
+    if (e->forced && e->forced->needs_server) {
+        plan->path = e->forced;
+        return client ? TW_OK
+                      : fail(error, TW_UNSUPPORTED,
+                             "the path `%s` needs an s3:// address at `tensorwell serve --rdma`",
+                             e->forced->name);
+    }
+    for (const path_ops *const *p = e->paths; client && *p && !plan->path; p++) {
+        if ((*p)->needs_server && e->offered[(*p)->id] && (*p)->suits_server(client, bytes)) {
+            plan->path = *p;
+        }
+    }
+    return TW_OK;
+}
+
+tw_status check_remote_path(const engine *e, tw_error *error)
+{
+    if (e->forced && e->forced->needs_files) {
+        return fail(error, TW_UNSUPPORTED,
+                    "paths such as `%s` need local files; S3's bytes take `%s`", e->forced->name,
+                    e->general->name);
+    }
+    return TW_OK;
+}
+
 tw_status route_open(route *r, engine *e, const dataset *d, access_pattern pattern,
                      uint64_t keep_bytes, tw_error *error)
 {
     *r = (route){.engine = e, .dataset = d, .pattern = pattern, .keep_bytes = keep_bytes};
     r->fills_cache = pattern == ACCESS_BUFFERED ||
                      (pattern == ACCESS_REPEATED && d->bytes <= host_keep_bytes(r));
-    if (d->ops->is_remote && (e->path == TW_PATH_MAPPED || e->path == TW_PATH_GDS)) {
-        return fail(error, TW_UNSUPPORTED,
-                    "the paths `mapped` and `gds` need local files; S3's bytes take `staged`");
+    if (d->ops->is_remote) {
+        TRY(check_remote_path(e, error));
     }
     /* A cache needs the bytes in host memory, and saves more than RDMA does. */
-    bool suits = e->path == TW_PATH_RDMA || (pattern != ACCESS_BUFFERED && !d->has_cache);
-    TRY(rdma_plan_make(&r->rdma, e, suits && d->ops->offers_rdma ? s3_dataset_client(d) : NULL,
-                       d->bytes, error));
+    bool suits = e->forced || (pattern != ACCESS_BUFFERED && !d->has_cache);
+    TRY(server_plan_make(&r->server, e, suits && d->ops->offers_rdma ? s3_dataset_client(d) : NULL,
+                         d->bytes, error));
     for (unsigned i = 0; d->ops->close_link && i < e->lane_count; i++) {
         r->links[i] = (source_link){session_share(e->lane_count), {engine_is_cancelled, e}};
     }
@@ -66,8 +93,12 @@ tw_status route_open(route *r, engine *e, const dataset *d, access_pattern patte
     if (!r->refusals) {
         return fail_memory(error);
     }
-    bool keeps = pattern >= ACCESS_STREAMED && d->uses.size > 0 && e->path != TW_PATH_STAGED &&
-                 e->path != TW_PATH_GDS;
+    for (const path_ops *const *p = e->paths; *p; p++) {
+        if ((*p)->keeps_chunks && (!e->forced || e->forced == *p)) {
+            r->chunk_path = *p;
+        }
+    }
+    bool keeps = r->chunk_path && pattern >= ACCESS_STREAMED && d->uses.size > 0;
     return keeps ? make_chunks(r, error) : TW_OK;
 }
 
@@ -91,9 +122,9 @@ void route_close(route *r)
     free((void *)r->refusals);
 }
 
-void route_refuse(route *r, uint32_t file, tw_path path, const tw_error *reason)
+void route_refuse(route *r, uint32_t file, const path_ops *path, const tw_error *reason)
 {
-    uint8_t bit = (uint8_t)(1U << path);
+    uint8_t bit = (uint8_t)(1U << path->id);
     if (!(atomic_fetch_or(&r->refusals[file], bit) & bit)) {
         engine_note_fallback(r->engine, reason);
     }
@@ -126,8 +157,8 @@ static bool pin_chunk(route *r, uint32_t file, chunk *c, uint64_t *address)
         engine_count_pinned(r->engine, (int64_t)c->size);
         return true;
     }
-    if (r->engine->path == TW_PATH_AUTO) {
-        route_refuse(r, file, TW_PATH_MAPPED, &reason);
+    if (!r->engine->forced) {
+        route_refuse(r, file, r->chunk_path, &reason);
     }
     return false;
 }
@@ -156,7 +187,7 @@ static int64_t keep(route *r, uint32_t file, uint64_t offset, chunk *c, unsigned
     /* A mapping can use huge pages only from an offset that their size divides. */
     start = align_down(used.offset, HUGE_PAGE_BYTES);
     c->size = end - start;
-    if (route_is_refused(r, file, TW_PATH_MAPPED) || !reserve_budget(r, c->size)) {
+    if (route_is_refused(r, file, r->chunk_path) || !reserve_budget(r, c->size)) {
         return NEVER;
     }
     bool absent = false;

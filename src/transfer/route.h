@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/threads.h"
-#include "transfer/paths/link.h"
+#include "transfer/path.h"
 
 #define CHUNK_BYTES (64 * MIB)
 
@@ -13,6 +13,19 @@ typedef enum access_pattern {
     ACCESS_STREAMED, /* keeps the chunks that are in memory already; reads around the page cache */
     ACCESS_REPEATED, /* also brings the dataset into the page cache, if it fits the budget */
 } access_pattern;
+
+/* Whether one dataset, or one upload, takes a path that needs a server. Lanes share it. */
+typedef struct server_plan {
+    const path_ops *path; /* NULL if it does not */
+    _Atomic int64_t paused_until_ns;
+} server_plan;
+
+/* `client` is NULL for bytes that no server offers. */
+tw_status server_plan_make(server_plan *plan, const engine *e, const s3_client *client,
+                           uint64_t bytes, tw_error *error);
+
+/* For bytes that are in no local file: fails if the forced path needs one. */
+tw_status check_remote_path(const engine *e, tw_error *error);
 
 typedef struct chunk {
     /* The address at which the device would see offset 0 of the file, plus 1; 0 until it is kept.
@@ -36,11 +49,12 @@ struct route {
     _Atomic uint64_t kept_bytes;
     _Atomic uint8_t *refusals; /* for each file, a bit for each tw_path */
 
-    chunk *chunks;       /* NULL if none are kept */
-    size_t *first_chunk; /* of each file, and past the last */
+    const path_ops *chunk_path; /* the one that reads the kept chunks */
+    chunk *chunks;              /* NULL if none are kept */
+    size_t *first_chunk;        /* of each file, and past the last */
 
     source_link links[THREADS_MAX]; /* each lane's, to a remote dataset */
-    rdma_plan rdma;
+    server_plan server;
 };
 
 /* Zeros may be closed too. */
@@ -57,10 +71,10 @@ static inline chunk *route_chunk(const route *r, uint32_t file, uint64_t offset)
  * one of `*loads`. */
 void route_try_keep(route *r, uint32_t file, uint64_t offset, unsigned *loads);
 
-static inline bool route_is_refused(const route *r, uint32_t file, tw_path path)
+static inline bool route_is_refused(const route *r, uint32_t file, const path_ops *path)
 {
-    return r->refusals[file] & 1U << path;
+    return r->refusals[file] & 1U << path->id;
 }
 
 /* Remembers that a path will not take a file, and says so in the statistics. */
-void route_refuse(route *r, uint32_t file, tw_path path, const tw_error *reason);
+void route_refuse(route *r, uint32_t file, const path_ops *path, const tw_error *reason);

@@ -34,7 +34,9 @@ tw_status slicer_add_object(slicer *s, uint64_t sample, bool load, tw_error *err
             return fail_memory(error);
         }
         *x = (object_extent){sample, start, l};
-        TRY(load ? load_sums(d, x, error) : TW_OK);
+        if (load) {
+            TRY(load_sums(d, x, error));
+        }
         start += l->size;
     }
     return TW_OK;

@@ -19,62 +19,24 @@ typedef struct run {
     uint64_t start; /* in the object */
     uint64_t size;
     reservation place; /* its `sums` may be NULL */
-    void *cufile;
+    const path_ops *path;
+    open_file file;
 } run;
-
-static portion portion_of(const run *r, unsigned worker, uint64_t first, uint64_t size)
-{
-    return (portion){r->engine, worker,
-                     r->from,   r->start + first,
-                     size,      r->place.sums ? r->place.sums + first / BLOCK_BYTES : NULL};
-}
-
-static tw_status write_staged(const run *r, unsigned worker, uint64_t first, uint64_t size,
-                              tw_error *error)
-{
-    engine *e = r->engine;
-    portion p = portion_of(r, worker, first, size);
-    const char *data = portion_in_place(&p);
-    int code = data ? io_write(r->place.fd, data, size, r->place.offset + first) : EFAULT;
-    /* Some memory, such as a device's own, cannot be written from directly. */
-    if (code == EFAULT) {
-        TRY(portion_pack(&p, 0, error));
-        code = io_write(r->place.fd, e->lanes[worker].slot.host, size, r->place.offset + first);
-    }
-    e->moved_bytes[e->gpu ? COUNT_STAGED : COUNT_HOST] += code ? 0 : size;
-    return code ? fail_errno(error, code, "cannot write") : TW_OK;
-}
-
-static tw_status write_gds(const run *r, unsigned worker, uint64_t first, uint64_t size,
-                           tw_error *error)
-{
-    engine *e = r->engine;
-    lane *l = &e->lanes[worker];
-    TRY(gds_open_scratch(l, error));
-    portion p = portion_of(r, worker, first, size);
-    TRY(portion_pack(&p, l->scratch.address, error));
-    direct_request request = {.write = true,
-                              .handle = r->cufile,
-                              .file_offset = r->place.offset + first,
-                              .buffer = &l->scratch,
-                              .size = size};
-    TRY(direct_move(e->gpu, &request, error));
-    if (request.moved < size) {
-        return fail(error, TW_IO, "cuFile wrote %zu of %" PRIu64 " bytes", request.moved, size);
-    }
-    e->moved_bytes[gds_judge(e, &request)] += size;
-    return TW_OK;
-}
 
 static tw_status write_slot(void *context, unsigned worker, size_t item, tw_error *error)
 {
     const run *r = context;
-    TRY(engine_is_cancelled(r->engine) ? fail_cancelled(error) : TW_OK);
-    uint64_t first = item * r->engine->slot_bytes;
-    uint64_t size = MIN(r->size - first, r->engine->slot_bytes);
-    gpu_enter(r->engine->gpu);
-    tw_status status = (r->cufile ? write_gds : write_staged)(r, worker, first, size, error);
-    gpu_leave(r->engine->gpu);
+    engine *e = r->engine;
+    if (engine_is_cancelled(e)) {
+        return fail_cancelled(error);
+    }
+    uint64_t first = item * e->slot_bytes;
+    portion p = {e, worker, r->from, r->start + first, MIN(r->size - first, e->slot_bytes)};
+    p.sums = r->place.sums ? r->place.sums + first / BLOCK_BYTES : NULL;
+    void *state = e->lanes[worker].states[r->path->id];
+    gpu_enter(e->gpu);
+    tw_status status = r->path->write(state, &p, &r->file, r->place.offset + first, error);
+    gpu_leave(e->gpu);
     return status;
 }
 
@@ -85,30 +47,41 @@ static tw_status write_slots(run *r, tw_error *error)
     size_t whole = r->size / e->slot_bytes; // NOLINT(clang-analyzer-core.DivideZero)
     io_set_direct(r->place.fd, true);
     TRY(parallel_for(whole, e->lane_count, write_slot, r, error));
-    io_set_direct(r->place.fd, r->cufile != NULL);
+    io_set_direct(r->place.fd, r->path->registers_files);
     return whole * e->slot_bytes < r->size ? write_slot(r, 0, whole, error) : TW_OK;
 }
 
-static tw_status write_through_cufile(run *r, tw_error *error)
+static tw_status write_by(run *r, const path_ops *path, tw_error *error)
 {
-    io_set_direct(r->place.fd, true);
+    r->path = path;
+    r->file = (open_file){.fd = r->place.fd};
+    if (!path->registers_files) {
+        return write_slots(r, error);
+    }
     gpu_enter(r->engine->gpu);
-    tw_status status = direct_open(r->place.fd, &r->cufile, error);
+    tw_status status = path->register_file(&r->file, error);
     if (status == TW_OK) {
         status = write_slots(r, error);
+        r->file.close_handle(r->file.handle);
     }
-    direct_close(r->cufile);
     gpu_leave(r->engine->gpu);
-    r->cufile = NULL;
     return status;
 }
 
-static bool wants_gds(const run *r)
+/* `auto` leaves the general path only for a slot of GPU memory or more. */
+static const path_ops *choose_path(const run *r)
 {
-    engine *e = r->engine;
-    return e->path == TW_PATH_GDS
-               ? r->size > 0
-               : e->try_gds && r->from->gpu_bytes >= e->slot_bytes && r->size >= e->slot_bytes;
+    const engine *e = r->engine;
+    if (e->forced && r->size > 0) {
+        return e->forced;
+    }
+    bool is_large = MIN(r->from->gpu_bytes, r->size) >= e->slot_bytes;
+    for (const path_ops *const *p = e->paths; is_large && *p; p++) {
+        if ((*p)->needs_files && (*p)->writes && e->offered[(*p)->id]) {
+            return *p;
+        }
+    }
+    return e->general;
 }
 
 static tw_status write_run(run *r, tw_error *error)
@@ -119,15 +92,14 @@ static tw_status write_run(run *r, tw_error *error)
     if (code != 0) {
         return fail_errno(error, code, "cannot write");
     }
-    if (wants_gds(r)) {
-        tw_error cause;
-        tw_status status = write_through_cufile(r, &cause);
-        if (status != TW_UNSUPPORTED || e->path == TW_PATH_GDS) {
-            return status == TW_OK ? TW_OK : error_copy(error, &cause);
-        }
+    const path_ops *path = choose_path(r);
+    tw_error cause;
+    tw_status status = write_by(r, path, &cause);
+    if (status == TW_UNSUPPORTED && path->needs_files && !e->forced) {
         engine_note_fallback(e, &cause);
+        return write_by(r, e->general, error);
     }
-    return write_slots(r, error);
+    return status == TW_OK ? TW_OK : error_copy(error, &cause);
 }
 
 static tw_status write_extents(tw_writer *writer, run *r, uint64_t size, tw_error *error)
@@ -185,8 +157,8 @@ static tw_status write_file(const char *path, run *r, tw_error *error)
     snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
     int folder_fd = -1;
     int code = io_open(AT_FDCWD, folder, O_PATH | O_DIRECTORY, &folder_fd);
-    /* cuFile refuses a file that has no name. */
-    if (code == 0 && (wants_gds(r) || !io_open_unnamed(folder_fd, &r->place.fd))) {
+    if (code == 0 &&
+        (choose_path(r)->registers_files || !io_open_unnamed(folder_fd, &r->place.fd))) {
         code = io_open_temporary(folder_fd, temporary, &r->place.fd);
     }
     if (code != 0) {
@@ -214,15 +186,15 @@ tw_status transfer_write(tw_transfer *t, const char *address, const outgoing *fr
     TRY(stored   ? url_parse_object(address, &name, error)
         : remote ? TW_OK
                  : path_check(address, error));
-    TRY(remote ? TW_OK : rdma_plan_make(&(rdma_plan){0}, &t->engine, NULL, 0, error));
+    TRY(remote ? TW_OK : server_plan_make(&(server_plan){0}, &t->engine, NULL, 0, error));
     s3_client *client = NULL;
     TRY(remote ? s3_open_object(address, &client, &name.key, error) : TW_OK);
     run r = {.engine = &t->engine, .from = from, .size = from->size};
     tw_status status =
         from->runs.failed ? fail_memory(error)
-        : t->engine.path == TW_PATH_MAPPED
-            ? fail(error, TW_UNSUPPORTED,
-                   "the path `mapped` cannot write, as Linux pins a file's pages only for reading")
+        : t->engine.forced && !t->engine.forced->writes
+            ? fail(error, TW_UNSUPPORTED, "the path `%s` cannot write; choose `auto`",
+                   t->engine.forced->name)
         : stored ? write_object(t, name, &r, r.size, error)
         : remote ? upload(&t->engine, client, name.key, from, error)
                  : write_file(address, &r, error);

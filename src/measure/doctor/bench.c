@@ -12,7 +12,6 @@ typedef struct bench_path {
     const char *name;
     tw_path path;
     bool posix;
-    bool tries_gds;
 } bench_path;
 
 static const bench_path gpu_paths[] = {
@@ -20,7 +19,7 @@ static const bench_path gpu_paths[] = {
     {"staged", TW_PATH_STAGED},
     {"mapped", TW_PATH_MAPPED},
     {"gds", TW_PATH_GDS},
-    {"auto", TW_PATH_AUTO, .tries_gds = true},
+    {"auto", TW_PATH_AUTO},
 };
 static const bench_path host_paths[] = {{"posix", TW_PATH_HOST, .posix = true},
                                         {"host", TW_PATH_HOST}};
@@ -102,7 +101,8 @@ static tw_status measure_reads(bench *b, pattern kind, tw_error *error)
         evict(b, p);
         TRY(measure(b, training, "training", kind, error));
     }
-    if (b->current->path == TW_PATH_GDS) {
+    const path_ops *forced = b->io.transfer->engine.forced;
+    if (forced && forced->registers_files) {
         return TW_OK; /* it goes around the page cache */
     }
     TRY(warm(b, p, &t.requests, error));
@@ -149,7 +149,7 @@ static tw_status start_path(bench *b, pattern first, pattern last, tw_error *err
     const doctor_options *options = b->x->options;
     b->io = (device_io){{sizeof b->io.options, options->store, b->device.text, b->current->path},
                         b->current->posix,
-                        b->current->tries_gds};
+                        .tries_all = true};
     TRY(device_io_open(&b->io, b->address, (interrupter){task_is_cancelled, &b->x->task}, error));
     for (pattern kind = first; kind <= last && b->plans[kind].ends.size == 0; kind++) {
         TRY(plan_make(&b->plans[kind], kind, b->io.objects->dataset, options->bytes, error));
@@ -160,7 +160,7 @@ static tw_status start_path(bench *b, pattern first, pattern last, tw_error *err
     TRY(device_io_read(&b->io, ranges, count, error));
     tw_transfer_stats stats = {.struct_size = sizeof stats};
     tw_transfer_get_stats(b->io.transfer, &stats);
-    if (b->current->tries_gds) {
+    if (!b->io.transfer->engine.forced) {
         json_object_set_new(b->results, "fallback_reason", record_text(stats.fallback_reason));
     }
     return b->current->posix && b->io.stream ? measure_link(b, error) : TW_OK;
@@ -173,7 +173,8 @@ static tw_status measure_path(bench *b, tw_error *error)
     pattern last = own_data ? PATTERN_DATASET : PATTERN_UNALIGNED;
     TRY(start_path(b, first, last, error));
     /* First, while the device holds the large request's random bytes. */
-    if (!own_data && b->current->path != TW_PATH_MAPPED) {
+    const path_ops *forced = b->io.transfer->engine.forced;
+    if (!own_data && (!forced || forced->writes)) {
         TRY(measure_writes(b, error));
     }
     for (pattern kind = first; kind <= last; kind++) {

@@ -1,7 +1,6 @@
 #include "measure/doctor/device_io.h"
 
 #include "base/io.h"
-#include "gpu/direct.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -15,12 +14,8 @@ tw_status device_io_open(device_io *m, const char *address, interrupter stop, tw
     TRY(tw_transfer_open(&m->options, &m->transfer, error));
     engine *e = &m->transfer->engine;
     engine_watch(e, stop);
-    tw_error cause;
-    if (m->tries_gds && !e->try_gds) {
-        e->try_gds = direct_start(&cause) == TW_OK;
-        if (!e->try_gds) {
-            engine_note_fallback(e, &cause);
-        }
+    if (!e->forced && m->tries_all) {
+        engine_offer_paths(e, true);
     }
     TRY(objects_open(m->transfer, (dataset_request){address}, &m->objects, error));
     TRY(device_reserve(e->gpu, &m->memory, REQUEST_MAX_BYTES, error));

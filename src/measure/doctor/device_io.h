@@ -17,7 +17,7 @@ typedef struct object_range {
 typedef struct device_io {
     tw_transfer_options options;
     bool posix;
-    bool tries_gds; /* as `auto` does where it sees nvidia-fs */
+    bool tries_all; /* `auto` also tries the paths that seem unlikely to work */
 
     tw_transfer *transfer;
     tw_object *objects;

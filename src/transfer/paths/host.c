@@ -1,47 +1,27 @@
-/* The path `host`: the gather, on the CPU. Its sources are kept chunks, or what staged.c read. */
-#include "transfer/lane.h"
+/* The path `host`. It reads as `staged` does, but where it can, straight into the target. */
+#include "transfer/paths/staged.h"
 
-#include "base/crc32c.h"
-
-/* Copying and summing take turns in steps that stay in the core's cache. */
-#define STEP_BYTES (32 * KIB)
-
-/* Random samples defeat the hardware's prefetcher until a few lines into each. So the first lines
- * of the coming pieces are asked for, which for tiny samples reaches many pieces ahead. */
-#define PREFETCH_PIECE_LINES 8
-#define PREFETCH_LINES 24
-#define CACHE_LINE_BYTES 64
-
-static uint32_t gather_piece(const piece *p)
+static tw_status submit(lane *l, void *state, span *s, tw_error *error)
 {
-    uint32_t state = p->flags & PIECE_FIRST ? CRC32C_START : 0;
-    for (size_t at = 0; at < p->size; at += STEP_BYTES) {
-        size_t size = MIN(p->size - at, STEP_BYTES);
-        const void *bytes = pointer_to(p->source + at);
-        if (p->target && p->target != p->source) {
-            bytes = memcpy(pointer_to(p->target + at), bytes, size);
-        }
-        if (p->flags & PIECE_SUM) {
-            state = crc32c_feed(state, bytes, size);
-        }
-    }
-    return p->flags & PIECE_SUM && p->after ? crc32c_shift(state, p->after) : state;
+    const range *r = &l->ranges[s->parts->range];
+    bool padded = (s->file && s->file->direct) || r->trim_front || r->trim_back;
+    char *place = pointer_to(r->target + (s->offset - r->offset));
+    return staged_read(l, state, s, padded || s->part_count > 1 ? NULL : place, error);
 }
 
-static size_t first_lines(const piece *p)
-{
-    return MIN(p->size / CACHE_LINE_BYTES + 1, PREFETCH_PIECE_LINES);
-}
-
-void host_gather(const piece *pieces, size_t count, uint32_t *totals)
-{
-    for (size_t i = 0, ahead = 0, lines = 0; i < count; i++) {
-        for (; ahead < count && lines < PREFETCH_LINES; ahead++) {
-            for (size_t line = 0; line < first_lines(&pieces[ahead]); line++, lines++) {
-                __builtin_prefetch(pointer_to(pieces[ahead].source + line * CACHE_LINE_BYTES));
-            }
-        }
-        totals[pieces[i].range] ^= gather_piece(&pieces[i]);
-        lines -= first_lines(&pieces[i]);
-    }
-}
+const path_ops host_path = {
+    .name = "host",
+    .id = TW_PATH_HOST,
+    .counter = COUNT_HOST,
+    .state_bytes = sizeof(staged),
+    .to_host = true,
+    .keeps_chunks = true,
+    .writes = true,
+    .gap_bytes = STAGED_GAP_BYTES,
+    .span_bytes = staged_span_bytes,
+    .submit = submit,
+    .finish = staged_finish,
+    .release = staged_release,
+    .close = staged_close,
+    .write = staged_write,
+};

@@ -26,30 +26,15 @@ static bool variable_is(const char *name, const char *value)
     return text && text_matches(slice_of(text), value);
 }
 
-static bool is_insisted_on(const engine *e)
+bool link_suits(const s3_client *client, uint64_t bytes)
 {
-    return e->path == TW_PATH_RDMA || variable_is("TENSORWELL_RDMA", "1");
-}
-
-/* Whoever has asked for TLS does not lose it unasked. */
-static bool suits_auto(const s3_client *client, uint64_t bytes)
-{
-    return bytes >= AUTO_MIN_BYTES && client->url &&
-           strncasecmp(client->url, "http:", strlen("http:")) == 0 && rdma_has_card();
-}
-
-tw_status rdma_plan_make(rdma_plan *plan, const engine *e, s3_client *client, uint64_t bytes,
-                         tw_error *error)
-{
-    if (e->path == TW_PATH_RDMA && !client) {
-        return fail(error, TW_UNSUPPORTED,
-                    "the path `rdma` needs an s3:// address at `tensorwell serve --rdma`");
+    if (!client->offers_rdma || variable_is("TENSORWELL_RDMA", "0")) {
+        return false;
     }
-    bool chosen = e->chooses && client && client->offers_rdma &&
-                  !variable_is("TENSORWELL_RDMA", "0") &&
-                  (is_insisted_on(e) || suits_auto(client, bytes));
-    plan->client = chosen || e->path == TW_PATH_RDMA ? client : NULL;
-    return TW_OK;
+    /* Whoever has asked for TLS does not lose it unasked. */
+    bool is_plain = client->url && strncasecmp(client->url, "http:", strlen("http:")) == 0;
+    return variable_is("TENSORWELL_RDMA", "1") ||
+           (bytes >= AUTO_MIN_BYTES && is_plain && rdma_has_card());
 }
 
 /* ---- The window ---- */
@@ -72,7 +57,8 @@ static void close_window(rdma_link *k, bool answered)
     k->pinned = false;
 }
 
-/* Only a card writes a GPU's memory by itself. Other transports would have this CPU copy to it. */
+/* Only a network adapter writes a GPU's memory by itself. Other transports would have this CPU copy
+ * to it. */
 static tw_status choose_memory(const rdma_link *k, bool *on_gpu, tw_error *error)
 {
     const gpu *g = k->engine->gpu;
@@ -99,7 +85,9 @@ static tw_status open_window(rdma_link *k, uint64_t size, tw_error *error)
     }
     close_window(k, true);
     k->region = (rdma_region){k->domain, 0, size, on_gpu};
-    TRY(on_gpu ? gpu_allocate(size, &k->region.address, error) : TW_OK);
+    if (on_gpu) {
+        TRY(gpu_allocate(size, &k->region.address, error));
+    }
     TRY(rdma_register(&k->region, &k->key, error));
     shared_memory made = {on_gpu ? NULL : pointer_to(k->region.address), k->region.address, size};
     if (k->engine->gpu && made.host) {
@@ -174,7 +162,9 @@ static tw_status connect_link(rdma_link *k, s3_session *s, tw_error *error)
     rdma_connect(&k->peer, &k->worker, to.server, (unsigned)to.port);
     int64_t end_ns = monotonic_ns() + 2 * session_client(s)->stall_ns;
     while (!rdma_is_done(&k->peer, &k->peer.own) && !k->peer.failure) {
-        TRY(engine_is_cancelled(k->engine) ? fail_cancelled(error) : TW_OK);
+        if (engine_is_cancelled(k->engine)) {
+            return fail_cancelled(error);
+        }
         if (monotonic_ns() > end_ns) {
             return fail(error, TW_IO, "UCX gets no answer from port %" PRIu64 " of %s", to.port,
                         to.server);
@@ -188,7 +178,8 @@ static tw_status connect_link(rdma_link *k, s3_session *s, tw_error *error)
     return TW_OK;
 }
 
-static void pause_plan(const rdma_link *k, rdma_plan *plan, int64_t until_ns, const tw_error *cause)
+static void pause_plan(const rdma_link *k, server_plan *plan, int64_t until_ns,
+                       const tw_error *cause)
 {
     if (atomic_exchange(&plan->paused_until_ns, until_ns) <= monotonic_ns()) {
         engine_note_fallback(k->engine, cause);
@@ -203,14 +194,15 @@ static tw_status prepare(rdma_link *k, s3_session *s, uint64_t size, tw_error *e
         TRY(connect_link(k, s, error));
         buffer_set(&k->endpoint, slice_of(url));
     }
-    if (k->transport.kind != RDMA_VERBS && !is_insisted_on(k->engine)) {
+    if (k->transport.kind != RDMA_VERBS && !k->engine->forced &&
+        !variable_is("TENSORWELL_RDMA", "1")) {
         return fail(error, TW_UNSUPPORTED, "UCX would use %s, which is no faster than HTTP",
                     k->transport.name);
     }
     return open_window(k, size, error);
 }
 
-tw_status link_prepare(rdma_link *k, rdma_plan *plan, s3_session *s, uint64_t size, bool *ready,
+tw_status link_prepare(rdma_link *k, server_plan *plan, s3_session *s, uint64_t size, bool *ready,
                        tw_error *error)
 {
     *ready = false;
@@ -227,7 +219,7 @@ tw_status link_prepare(rdma_link *k, rdma_plan *plan, s3_session *s, uint64_t si
         return *ready ? TW_OK : error_copy(error, &cause);
     }
     error_prefix(&cause, REFUSED);
-    if (k->engine->path == TW_PATH_RDMA || status == TW_INVALID) {
+    if (k->engine->forced || status == TW_INVALID) {
         return error_copy(error, &cause);
     }
     pause_plan(k, plan, status == TW_UNSUPPORTED ? NEVER : monotonic_ns() + PAUSE_NS, &cause);
@@ -239,26 +231,27 @@ static bool attend(void *worker)
     return rdma_progress(worker);
 }
 
-tw_status link_request(rdma_link *k, s3_session *s, uint64_t size, link_fn *request, void *context,
-                       tw_error *error)
+s3_windowed link_begin_requests(rdma_link *k, uint64_t size)
 {
-    s3_windowed windowed = {{k->token, k->region.address, size, buffer_slice(&k->key)},
-                            {k->worker.fd, attend, &k->worker}};
-    tw_status status = request(context, s, &windowed, error);
-    if (status != TW_OK) {
-        disconnect(k);
-    }
-    if (windowed.unanswered > 0) {
-        close_window(k, false);
-    }
-    return status;
+    return (s3_windowed){{k->token, k->region.address, size, buffer_slice(&k->key)},
+                         {k->worker.fd, attend, &k->worker}};
 }
 
-bool link_recover(rdma_link *k, rdma_plan *plan, unsigned failures, const tw_error *cause)
+void link_end_requests(rdma_link *k, const s3_windowed *windowed, tw_status outcome)
+{
+    if (outcome != TW_OK) {
+        disconnect(k);
+    }
+    if (windowed->unanswered > 0) {
+        close_window(k, false);
+    }
+}
+
+bool link_recover(rdma_link *k, server_plan *plan, unsigned failures, const tw_error *cause)
 {
     disconnect(k);
     bool again = failures < ATTEMPTS;
-    if (!again && k->engine->path != TW_PATH_RDMA) {
+    if (!again && !k->engine->forced) {
         close_window(k, true);
         tw_error reason = *cause;
         error_prefix(&reason, "the path `rdma` has failed");
@@ -274,8 +267,8 @@ void link_count(rdma_link *k, uint64_t bytes)
     engine *e = k->engine;
     e->moved_bytes[counters[k->transport.kind]] += bytes;
     pthread_mutex_lock(&e->mutex);
-    memcpy(e->ucx_transport, k->transport.name, sizeof e->ucx_transport);
-    e->ucx_in_gpu = k->region.on_gpu;
+    memcpy(e->stats.ucx_transport, k->transport.name, sizeof e->stats.ucx_transport);
+    e->stats.ucx_in_gpu = k->region.on_gpu;
     pthread_mutex_unlock(&e->mutex);
 }
 

@@ -8,19 +8,12 @@
 
 #include "rdma/rdma.h"
 #include "s3/client/session.h"
-#include "transfer/engine.h"
+#include "transfer/route.h"
 
-/* Whether one dataset, or one upload, takes the path. Lanes share it. */
-typedef struct rdma_plan {
-    s3_client *client; /* NULL if it does not */
-    _Atomic int64_t paused_until_ns;
-} rdma_plan;
+/* Whether `auto` should take RDMA to move so many bytes. */
+bool link_suits(const s3_client *client, uint64_t bytes);
 
-/* `client` may be NULL, for bytes that are in no bucket. */
-tw_status rdma_plan_make(rdma_plan *plan, const engine *e, s3_client *client, uint64_t bytes,
-                         tw_error *error);
-
-/* It is kept from one job to the next, whatever their buckets. Start it as {engine}. */
+/* It is kept from one job to the next, whatever their buckets. Set its engine before it is used. */
 typedef struct rdma_link {
     engine *engine;
     pid_t process;
@@ -42,17 +35,16 @@ typedef struct rdma_link {
 
 /* Connects and makes a window of `size` bytes, unless it has both. False if HTTP is to be used
  * instead; with the path forced, that is a failure. */
-tw_status link_prepare(rdma_link *k, rdma_plan *plan, s3_session *s, uint64_t size, bool *ready,
+tw_status link_prepare(rdma_link *k, server_plan *plan, s3_session *s, uint64_t size, bool *ready,
                        tw_error *error);
 
-/* Runs the requests that move the window's first `size` bytes. */
-typedef tw_status link_fn(void *context, s3_session *s, s3_windowed *windowed, tw_error *error);
-tw_status link_request(rdma_link *k, s3_session *s, uint64_t size, link_fn *request, void *context,
-                       tw_error *error);
+/* These go before and after the requests that move the window's first `size` bytes. */
+s3_windowed link_begin_requests(rdma_link *k, uint64_t size);
+void link_end_requests(rdma_link *k, const s3_windowed *windowed, tw_status outcome);
 
 /* After a job's Nth failure: drops the connection, and says whether a new one is worth a try. If
  * not, `auto` takes HTTP for a while. */
-bool link_recover(rdma_link *k, rdma_plan *plan, unsigned failures, const tw_error *cause);
+bool link_recover(rdma_link *k, server_plan *plan, unsigned failures, const tw_error *cause);
 
 void link_count(rdma_link *k, uint64_t bytes);
 void link_close(rdma_link *k);

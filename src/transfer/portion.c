@@ -1,4 +1,4 @@
-#include "transfer/outgoing.h"
+#include "transfer/portion.h"
 
 #include "base/crc32c.h"
 #include "store/format/object.h"
@@ -60,8 +60,12 @@ static tw_status gather_fragments(const portion *p, buffer *list, uint64_t targe
 {
     range *fragments = BUFFER_ITEMS(*list, range);
     size_t count = BUFFER_COUNT(*list, range);
-    TRY(list->failed ? fail_memory(error) : TW_OK);
-    TRY(count > 0 ? engine_read(p->engine, p->lane, NULL, fragments, count, error) : TW_OK);
+    if (list->failed) {
+        return fail_memory(error);
+    }
+    if (count > 0) {
+        TRY(engine_read(p->engine, p->lane, NULL, fragments, count, error));
+    }
     for (size_t i = 0; p->sums && i < count; i++) {
         add_to_sum(p, fragments[i].target - target, fragments[i].crc, fragments[i].size);
     }
@@ -73,8 +77,9 @@ static tw_status pack(const portion *p, buffer *list, uint64_t target, tw_error 
 {
     lane *l = &p->engine->lanes[p->lane];
     bool to_slot = target == 0;
-    bool needs_slot = !p->room.host && (to_slot || p->from->gpu_bytes < p->from->size);
-    TRY(needs_slot ? staged_open_slot(l, error) : TW_OK);
+    if (!p->room.host && (to_slot || p->from->gpu_bytes < p->from->size)) {
+        TRY(lane_open_slot(l, error));
+    }
     const shared_memory *slot = p->room.host ? &p->room : &l->slot;
     target = to_slot ? slot->address : target;
     const run *r = run_at(p->from, p->start);
