@@ -2,9 +2,24 @@
 
 #include "base/text.h"
 #include "s3/protocol/window.h"
+#include "server/admin/metrics.h"
+#include "server/http/payload.h"
 #include "server/http/reply.h"
-#include "server/ops/operations.h"
+#include "server/ops/acl.h"
+#include "server/ops/attributes.h"
+#include "server/ops/batch.h"
+#include "server/ops/buckets.h"
+#include "server/ops/complete.h"
+#include "server/ops/copy.h"
+#include "server/ops/delete.h"
+#include "server/ops/get.h"
+#include "server/ops/list.h"
+#include "server/ops/list_uploads.h"
+#include "server/ops/multipart.h"
+#include "server/ops/put.h"
 #include "server/ops/rows.h"
+#include "server/ops/tagging.h"
+#include "server/rdma/requests.h"
 
 #include <strings.h>
 
@@ -43,9 +58,9 @@ const operation operations[] = {
     {"DeleteObject", "DELETE", NULL, AT_OBJECT, NEED_WRITE, delete_object, ON_COMMITTER,
      .parameter = "versionId"},
 
-    {"GetBucketLocation", "GET", "location", AT_BUCKET, NEED_PLACE_PUBLIC, get_location,
+    {"GetBucketLocation", "GET", "location", AT_BUCKET, NEED_ANY_RIGHT_PUBLIC, get_location,
      .place = ON_LOOP},
-    {"GetBucketVersioning", "GET", "versioning", AT_BUCKET, NEED_PLACE, get_versioning,
+    {"GetBucketVersioning", "GET", "versioning", AT_BUCKET, NEED_ANY_RIGHT, get_versioning,
      .place = ON_LOOP},
     {"GetBucketTagging", "GET", "tagging", AT_BUCKET, NEED_READ, get_tagging, .place = ON_READER},
     {"GetBucketAcl", "GET", "acl", AT_BUCKET, NEED_READ, get_acl, .place = ON_READER},
@@ -55,17 +70,18 @@ const operation operations[] = {
      .place = ON_READER},
     {"ListObjectsV2", "GET", "list-type", AT_BUCKET, NEED_LIST, list_objects, .place = ON_READER},
     {"ListObjects", "GET", NULL, AT_BUCKET, NEED_LIST, list_objects, .place = ON_READER},
-    {"HeadBucket", "HEAD", NULL, AT_BUCKET, NEED_PLACE_PUBLIC, head_bucket, .place = ON_LOOP},
+    {"HeadBucket", "HEAD", NULL, AT_BUCKET, NEED_ANY_RIGHT_PUBLIC, head_bucket, .place = ON_LOOP},
     {"PutBucketTagging", "PUT", "tagging", AT_BUCKET, NEED_WRITE, put_tagging, ON_WRITER,
      .body = BODY_DOCUMENT},
     {"PutBucketAcl", "PUT", "acl", AT_BUCKET, NEED_BOTH, put_acl, ON_WRITER, .body = BODY_DOCUMENT},
     {"CreateBucket", "PUT", NULL, AT_BUCKET, NEED_KEY, create_bucket, ON_WRITER,
      .body = BODY_DOCUMENT},
-    {"DeleteObjects", "POST", "delete", AT_BUCKET, NEED_PLACE, delete_objects, ON_WRITER,
+    {"DeleteObjects", "POST", "delete", AT_BUCKET, NEED_ANY_RIGHT, delete_objects, ON_WRITER,
      .body = BODY_DOCUMENT},
-    {"BatchRead", "POST", "batch", AT_BUCKET, NEED_PLACE_PUBLIC, read_batch, ON_READER,
-     .body = BODY_DOCUMENT},
-    {"ConnectRdma", "POST", RDMA_PARAMETER, AT_BUCKET, NEED_PLACE, connect_rdma, .place = ON_LOOP},
+    {"BatchRead", "POST", "batch", AT_BUCKET, NEED_ANY_RIGHT_PUBLIC, read_batch, ON_READER,
+     BODY_DOCUMENT, .only_reads = true, .sends_by_rdma = true},
+    {"ConnectRdma", "POST", RDMA_PARAMETER, AT_BUCKET, NEED_ANY_RIGHT, connect_rdma, ON_LOOP,
+     .only_reads = true},
     {"DeleteBucketTagging", "DELETE", "tagging", AT_BUCKET, NEED_WRITE, delete_tagging,
      .place = ON_LOOP},
     {"DeleteBucket", "DELETE", NULL, AT_BUCKET, NEED_WRITE, delete_bucket, .place = ON_COMMITTER},
@@ -137,8 +153,7 @@ const operation *route_find(const request *r)
 
 static bool takes_rdma(const request *r)
 {
-    return r->server->movers &&
-           (r->operation->body == BODY_OBJECT || r->operation->run == read_batch);
+    return r->service->rdma && (r->operation->body == BODY_OBJECT || r->operation->sends_by_rdma);
 }
 
 /* A change refuses all that it does not know: PUT ?something must never replace the object. */
@@ -183,7 +198,7 @@ static bool is_lacking(const field *header)
 
 bool route_only_reads(const request *r)
 {
-    return is_read(r) || r->operation->run == read_batch || r->operation->run == connect_rdma;
+    return is_read(r) || r->operation->only_reads;
 }
 
 s3_code route_check(request *r)
@@ -209,9 +224,9 @@ s3_code route_check(request *r)
             return S3_AccessDenied;
         }
     }
-    return !route_only_reads(r) && !r->server->store->writable
+    return !route_only_reads(r) && !r->service->store->writable
                ? refuse(r, S3_AccessDenied,
-                        store_is_remote(r->server->store)
+                        store_is_remote(r->service->store)
                             ? "This node may only read the store"
                             : "The store is on a read-only file system")
                : S3_OK;
@@ -222,8 +237,8 @@ static bool is_allowed(const request *r)
     url name = r->name;
     need wanted = r->operation->need;
     switch (wanted) {
-    case NEED_PLACE:
-    case NEED_PLACE_PUBLIC:
+    case NEED_ANY_RIGHT:
+    case NEED_ANY_RIGHT_PUBLIC:
         return key_knows(r->key, name.bucket);
     case NEED_LIST:
     case NEED_LIST_UPLOADS:
@@ -245,9 +260,11 @@ s3_code route_admit(request *r)
     bucket_info bucket;
     bool allowed = is_allowed(r);
     /* A body is not worth receiving for a bucket that is missing. */
-    CHECK(allowed && r->payload.wire_size == 0 ? S3_OK : find_bucket(r, r->name.bucket, &bucket));
+    if (!allowed || r->payload.wire_size > 0) {
+        CHECK(find_bucket(r, r->name.bucket, &bucket));
+    }
     if (!allowed &&
-        (o->need == NEED_PLACE_PUBLIC || o->need == NEED_READ_PUBLIC || o->need == NEED_LIST)) {
+        (o->need == NEED_ANY_RIGHT_PUBLIC || o->need == NEED_READ_PUBLIC || o->need == NEED_LIST)) {
         CHECK(bucket_is_public(r, &bucket, &allowed));
     }
     if (!allowed) {
@@ -259,14 +276,5 @@ s3_code route_admit(request *r)
 s3_code route_run(request *r)
 {
     bool by_rdma = r->operation->body == BODY_OBJECT && request_parameter(r, RDMA_PARAMETER).data;
-    return by_rdma ? request_then(r, ON_WRITER, receive_by_rdma) : route_run_with_body(r);
-}
-
-s3_code route_run_with_body(request *r)
-{
-    const operation *o = r->operation;
-    if (o->body != BODY_NONE || r->payload.wire_size > 0) {
-        CHECK(payload_finish(r));
-    }
-    return o->body == BODY_OBJECT ? commit_one(r, o->run) : request_then(r, o->place, o->run);
+    return by_rdma ? request_then(r, ON_WRITER, receive_by_rdma) : payload_then_run(r);
 }

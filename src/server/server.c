@@ -4,10 +4,10 @@
 #include "base/io.h"
 #include "base/threads.h"
 #include "server/admin/janitor.h"
-#include "server/http/listener.h"
-#include "server/http/loop.h"
 #include "server/http/steps.h"
+#include "server/listener.h"
 #include "server/rdma/workers.h"
+#include "server/routes.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -17,7 +17,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#define GRACE_NS (30 * NS_PER_S)
+#define SHUTDOWN_GRACE_PERIOD_NS (30 * NS_PER_S)
 /* A reader mostly waits for the disk, which needs several requests to be busy. */
 #define READERS_MIN 12
 #define WRITERS_MIN 4
@@ -25,7 +25,19 @@
 #define DESCRIPTORS_EACH 2
 #define DESCRIPTORS_SPARE 128
 
-static void prepare_process(server *s)
+/* Other threads use only `service`, `log` and their own loop. */
+struct server {
+    service service;
+    listener listener;
+    buffer tls_cert;
+    buffer tls_key;
+    access_log log;
+    loop *loops;
+    pthread_t janitor;
+    bool janitor_started;
+};
+
+static void prepare_process(service *s)
 {
     view_prepare_process();
     signal(SIGPIPE, SIG_IGN);
@@ -56,7 +68,7 @@ static tw_status read_pem(const char *path, buffer *text, tw_error *error)
     return code ? fail_read_file(error, code, path) : TW_OK;
 }
 
-static tw_status open_store(server *s, tw_error *error)
+static tw_status open_store(service *s, tw_error *error)
 {
     tw_store_options options = {.struct_size = sizeof options, .create = true};
     tw_status status = tw_store_open(s->options.store, &options, &s->store, error);
@@ -72,20 +84,25 @@ static tw_status open_store(server *s, tw_error *error)
 
 static tw_status set_up(server *s, tw_error *error)
 {
-    const server_options *o = &s->options;
-    prepare_process(s);
+    service *sv = &s->service;
+    const server_options *o = &sv->options;
+    prepare_process(sv);
     TRY(read_pem(o->tls_cert, &s->tls_cert, error));
     TRY(read_pem(o->tls_key, &s->tls_key, error));
-    TRY(listener_open(s, error));
-    TRY(access_log_open(&s->log, o->access_log, error));
-    TRY(o->rdma ? movers_open(s, error) : TW_OK);
-    TRY(open_store(s, error));
+    TRY(listener_open(&s->listener, o, error));
+    TRY(access_log_open(&s->log, sv, error));
+    if (o->rdma) {
+        TRY(rdma_threads_open(sv, s->listener.host, error));
+    }
+    TRY(open_store(sv, error));
     s->loops = calloc(o->threads, sizeof *s->loops);
-    if (!s->loops) {
+    sv->counters = calloc(o->threads, sizeof *sv->counters);
+    if (!s->loops || !sv->counters) {
         return fail_memory(error);
     }
     for (unsigned i = 0; i < o->threads; i++) {
-        TRY(loop_open(&s->loops[i], s, error));
+        s->loops[i].dispatcher = (dispatcher){sv, &s->log, &sv->counters[i]};
+        TRY(loop_open(&s->loops[i], s->tls_cert.data, s->tls_key.data, error));
     }
     return TW_OK;
 }
@@ -96,9 +113,11 @@ tw_status server_open(const server_options *options, server **opened, tw_error *
     if (!s) {
         return fail_memory(error);
     }
-    *s = (server){
+    *s = (server){.listener.fd = -1};
+    s->service = (service){
         .options = *options,
-        .listen_fd = -1,
+        .operations = operations,
+        .operation_count = operation_count,
         .files.mutex = PTHREAD_MUTEX_INITIALIZER,
         .spool.mutex = PTHREAD_MUTEX_INITIALIZER,
         .transaction.locks_fd = -1,
@@ -114,39 +133,42 @@ tw_status server_open(const server_options *options, server **opened, tw_error *
 
 const char *server_url(const server *s)
 {
-    return s->url;
+    return s->listener.url;
 }
 
 tw_store *server_store(const server *s)
 {
-    return s->store;
+    return s->service.store;
 }
 
 static tw_status start_threads(server *s, tw_error *error)
 {
-    unsigned threads = s->options.threads;
-    TRY(pool_start(&s->readers, s, MAX(2 * threads, READERS_MIN), pool_work, error));
-    TRY(pool_start(&s->writers, s, MAX(2 * threads, WRITERS_MIN), pool_work, error));
-    TRY(pool_start(&s->committer, s, 1, committer_work, error));
-    if (s->store->backend->replicated) {
-        TRY(pool_start(&s->syncer, s, 1, pool_work, error));
+    service *sv = &s->service;
+    unsigned threads = sv->options.threads;
+    TRY(pool_start(&sv->readers, sv, MAX(2 * threads, READERS_MIN), pool_work, error));
+    TRY(pool_start(&sv->writers, sv, MAX(2 * threads, WRITERS_MIN), pool_work, error));
+    TRY(pool_start(&sv->committer, sv, 1, committer_work, error));
+    if (sv->store->backend->replicated) {
+        TRY(pool_start(&sv->syncer, sv, 1, pool_work, error));
     }
-    TRY(s->movers ? movers_start(s, error) : TW_OK);
+    if (sv->rdma) {
+        TRY(rdma_threads_start(sv, error));
+    }
     for (unsigned i = 0; i < threads; i++) {
         TRY(loop_start(&s->loops[i], error));
     }
-    TRY(thread_start(&s->janitor, janitor_work, s, error));
+    TRY(thread_start(&s->janitor, janitor_work, sv, error));
     s->janitor_started = true;
     return TW_OK;
 }
 
 /* Waits for connections, and takes them. True if a signal came. */
-static bool attend(server *s, int signal_fd, int timeout_ms)
+static bool accept_or_signal(server *s, int signal_fd, int timeout_ms)
 {
-    struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {s->listen_fd, POLLIN, 0}};
+    struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {s->listener.fd, POLLIN, 0}};
     poll(fds, COUNT_OF(fds), timeout_ms);
     if (fds[1].revents) {
-        listener_accept(s);
+        listener_accept(&s->listener, &s->service, s->loops);
     }
     struct signalfd_siginfo info;
     return fds[0].revents && read(signal_fd, &info, sizeof info) > 0;
@@ -154,17 +176,22 @@ static bool attend(server *s, int signal_fd, int timeout_ms)
 
 tw_status server_run(server *s, int signal_fd, tw_error *error)
 {
+    service *sv = &s->service;
     TRY(start_threads(s, error));
-    while (!attend(s, signal_fd, -1)) {
+    while (!accept_or_signal(s, signal_fd, -1)) {
     }
-    io_close(&s->listen_fd);
-    s->stopping = s->compaction.cancelled = true;
-    for (unsigned i = 0; i < s->options.threads; i++) {
+    io_close(&s->listener.fd);
+    sv->stopping = sv->compaction.cancelled = true;
+    for (unsigned i = 0; i < sv->options.threads; i++) {
         loop_wake(&s->loops[i]);
     }
-    int64_t deadline_ns = monotonic_ns() + GRACE_NS;
-    while (s->totals.loops_ended < s->options.threads && monotonic_ns() < deadline_ns &&
-           !attend(s, signal_fd, 10)) {
+    int64_t deadline_ns = monotonic_ns() + SHUTDOWN_GRACE_PERIOD_NS;
+    for (unsigned i = 0; i < sv->options.threads; i++) {
+        while (!s->loops[i].ended) {
+            if (monotonic_ns() >= deadline_ns || accept_or_signal(s, signal_fd, 10)) {
+                return TW_OK;
+            }
+        }
     }
     return TW_OK;
 }
@@ -174,29 +201,31 @@ void server_close(server *s)
     if (!s) {
         return;
     }
-    s->stopping = s->aborting = s->compaction.cancelled = true;
-    for (unsigned i = 0; s->loops && i < s->options.threads; i++) {
+    service *sv = &s->service;
+    sv->stopping = sv->aborting = sv->compaction.cancelled = true;
+    for (unsigned i = 0; s->loops && i < sv->options.threads; i++) {
         loop_join(&s->loops[i]);
     }
     if (s->janitor_started) {
         pthread_join(s->janitor, NULL);
     }
-    movers_close(s);
-    pool_stop(&s->syncer);
-    pool_stop(&s->readers);
-    pool_stop(&s->writers);
-    pool_stop(&s->committer);
-    for (unsigned i = 0; s->loops && i < s->options.threads; i++) {
+    rdma_threads_close(sv);
+    pool_stop(&sv->syncer);
+    pool_stop(&sv->readers);
+    pool_stop(&sv->writers);
+    pool_stop(&sv->committer);
+    for (unsigned i = 0; s->loops && i < sv->options.threads; i++) {
         loop_close(&s->loops[i]);
     }
     access_log_close(&s->log);
-    spool_seal(&s->spool);
-    segment_files_close(&s->files);
-    transaction_close(&s->transaction);
-    tw_store_close(s->store);
-    io_close(&s->listen_fd);
+    spool_seal(&sv->spool);
+    segment_files_close(&sv->files);
+    transaction_close(&sv->transaction);
+    tw_store_close(sv->store);
+    io_close(&s->listener.fd);
     buffer_free(&s->tls_cert);
     buffer_free(&s->tls_key);
+    free(sv->counters);
     free(s->loops);
     free(s);
 }

@@ -1,30 +1,18 @@
-/* The S3 service. It takes over the process: see view_prepare_process. */
+/* The S3 server. It takes over the process: see view_prepare_process.
+ *
+ * Its parts, the lowest first:
+ *   auth/   Access keys and their rights.
+ *   http/   A request: its headers, signature, body and reply, and the threads that run its steps.
+ *   rdma/   Bodies that travel by RDMA.
+ *   ops/    S3's operations.
+ *   admin/  Metrics, the access log, and the janitor, which looks after the store.
+ * Above them, routes.c finds a request's operation, and exchange.c, loop.c and listener.c connect
+ * all of this to libmicrohttpd and the network. */
 #pragma once
 
-#include "base/base.h"
-#include "base/error.h"
-
-#define SERVER_THREADS_MAX 256
+#include "server/options.h"
 
 typedef struct server server;
-
-typedef struct server_options {
-    const char *store;  /* NULL for the default */
-    const char *listen; /* HOST:PORT */
-    const char *tls_cert;
-    const char *tls_key;
-    const char *domain;     /* BUCKET.domain names a bucket, as BUCKET.localhost always does */
-    const char *access_log; /* a file, "-", or NULL */
-    const char *access_key; /* with `secret_key`, a key that may do everything; or NULL */
-    const char *secret_key;
-    bool rdma;
-    unsigned threads;
-    unsigned max_connections;
-    unsigned timeout_s;
-    unsigned upload_expiry_s;
-    double max_staleness_s;              /* of a read from a shared store */
-    void (*report)(const char *message); /* hears of failures, on any thread */
-} server_options;
 
 /* Opens or creates the store, and listens. The options' strings must outlive the server. */
 tw_status server_open(const server_options *options, server **opened, tw_error *error);

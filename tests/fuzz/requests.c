@@ -4,12 +4,12 @@
 #include "base/text.h"
 #include "s3/protocol/packed.h"
 #include "s3/protocol/window.h"
-#include "server/auth/auth.h"
-#include "server/http/exchange.h"
+#include "server/exchange.h"
+#include "server/http/authenticate.h"
 #include "server/http/reply.h"
 #include "server/http/steps.h"
+#include "server/ops/batch.h"
 #include "server/ops/conditions.h"
-#include "server/ops/operations.h"
 
 #define FIELDS_MAX SIGV4_QUERY_MAX
 
@@ -51,24 +51,20 @@ void fuzz_chunked(slice input)
     buffer_free(&plain[1]);
 }
 
+static authenticator checker = {.keys_checked = true};
+
 static request *new_request(void)
 {
-    static server s = {.files.mutex = PTHREAD_MUTEX_INITIALIZER};
-    static loop l = {&s, .keys_checked = true};
+    static service s = {.files.mutex = PTHREAD_MUTEX_INITIALIZER};
     if (!s.store) {
         s.files.store = s.store = fuzz_store();
-        REQUIRE(keyring_open(s.store, "test", "secret", &l.keys, NULL) == TW_OK);
+        REQUIRE(keyring_open(s.store, "test", "secret", &checker.keys, NULL) == TW_OK);
     }
     request *r = calloc(1, sizeof *r);
     field *fields = calloc(FIELDS_MAX, 2 * sizeof *fields);
     REQUIRE(r && fields);
-    *r = (request){&s,
-                   &l,
-                   .method = SLICE("POST"),
-                   .name = {SLICE("data"), SLICE("")},
-                   .query = fields,
+    *r = (request){&s, .method = SLICE("POST"), .name = {SLICE("data"), SLICE("")}, .query = fields,
                    .headers = fields + FIELDS_MAX};
-    l.active++;
     return r;
 }
 
@@ -99,12 +95,13 @@ void fuzz_signature(slice input)
         f->value = line;
     }
     r->sent_header_count = r->header_count;
-    r->code = authenticate(r);
+    r->code = authenticate(&checker, r);
     REQUIRE(!r->key);
     if (r->code != S3_OK) {
         reply_error(r);
     }
-    exchange_free(r);
+    request_close(r);
+    free(r);
     buffer_free(&text);
 }
 
@@ -138,16 +135,17 @@ void fuzz_range(slice input)
 void fuzz_batch(slice input)
 {
     request *r = new_request();
-    r->key = keyring_find(r->loop->keys, slice_of("test"));
+    r->key = keyring_find(checker.keys, slice_of("test"));
     if (text_skip(&input, "P")) {
         r->headers[r->header_count++] = (field){SLICE("content-type"), SLICE(PACKED_TYPE)};
     }
     buffer_set(&r->payload.data, input);
-    runner with = {.reader.store = r->server->store};
+    step_context with = {.reader.store = r->service->store};
     for (r->next = read_batch; r->next;) {
         step_run(r, &with);
     }
     REQUIRE(r->code == S3_OK || s3_errors[r->code].status < 500);
     reader_close(&with.reader);
-    exchange_free(r);
+    request_close(r);
+    free(r);
 }

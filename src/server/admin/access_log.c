@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/threads.h"
-#include "server/routes.h"
 
 #include <errno.h>
 #include <microhttpd.h>
@@ -23,7 +22,7 @@ static void flush(access_log *log)
     pthread_mutex_unlock(&log->mutex);
     if (count > 0 &&
         (fwrite(lines.data, lines.size, 1, log->file) != 1 || fflush(log->file) != 0)) {
-        log->dropped += count;
+        *log->dropped += count;
         clearerr(log->file);
     }
     buffer_free(&lines);
@@ -39,9 +38,11 @@ static void *keep_flushing(void *argument)
     return NULL;
 }
 
-tw_status access_log_open(access_log *log, const char *path, tw_error *error)
+tw_status access_log_open(access_log *log, service *s, tw_error *error)
 {
-    *log = (access_log){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    const char *path = s->options.access_log;
+    *log =
+        (access_log){.dropped = &s->totals.dropped_log_lines, .mutex = PTHREAD_MUTEX_INITIALIZER};
     if (!path) {
         return TW_OK;
     }
@@ -98,7 +99,7 @@ void access_log_record(access_log *log, const request *r, const outcome *result)
         buffer_add_byte(&log->lines, '\n');
         log->count++;
     } else {
-        log->dropped++;
+        ++*log->dropped;
     }
     pthread_mutex_unlock(&log->mutex);
     free(text);

@@ -1,18 +1,14 @@
 /* A line of JSON for each request. Loops only add to memory; a thread of its own writes. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
 #include "server/admin/metrics.h"
 
 #include <pthread.h>
 #include <stdio.h>
 
-struct request;
-
 typedef struct access_log {
     FILE *file; /* NULL if there is no log */
-    counter dropped;
+    counter *dropped;
     pthread_t thread;
     atomic_bool running;
 
@@ -22,7 +18,6 @@ typedef struct access_log {
     uint64_t count;
 } access_log;
 
-/* `path` may be NULL, or "-" for standard output. */
-tw_status access_log_open(access_log *log, const char *path, tw_error *error);
-void access_log_record(access_log *log, const struct request *r, const outcome *result);
+tw_status access_log_open(access_log *log, service *s, tw_error *error);
+void access_log_record(access_log *log, const request *r, const outcome *result);
 void access_log_close(access_log *log);

@@ -25,7 +25,7 @@
 #define TURN_LOOKS 4
 
 typedef struct janitor {
-    server *server;
+    service *service;
     int64_t sweep_at_ns;
     int64_t expire_at_ns;
     int64_t rested_at_ns;
@@ -47,7 +47,7 @@ static uint64_t stored_bytes(tw_store *store)
     return bytes;
 }
 
-static bool is_worthwhile(server *s)
+static bool is_worthwhile(service *s)
 {
     uint64_t dead = s->dead_bytes;
     /* On a disk that is nearly full, whatever has died is worth it. */
@@ -55,7 +55,7 @@ static bool is_worthwhile(server *s)
            (dead >= DEAD_MIN_BYTES && dead >= stored_bytes(s->store) / 100 * DEAD_PERCENT);
 }
 
-static tw_status compact(server *s, compact_result *result, tw_error *error)
+static tw_status compact(service *s, compact_result *result, tw_error *error)
 {
     spool_seal(&s->spool);
     s->seal_wanted = true;
@@ -71,7 +71,7 @@ static tw_status compact(server *s, compact_result *result, tw_error *error)
     return status;
 }
 
-static void report(const server *s, tw_status status, const char *work, tw_error *error)
+static void report(const service *s, tw_status status, const char *work, tw_error *error)
 {
     if (status != TW_OK && status != TW_CANCELLED) {
         error_prefix(error, "%s", work);
@@ -81,15 +81,15 @@ static void report(const server *s, tw_status status, const char *work, tw_error
 
 static void tend_alone(janitor *j)
 {
-    j->server->store->backend->tend(j->server->store, &j->server->compaction, NULL);
+    j->service->store->backend->tend(j->service->store, &j->service->compaction, NULL);
     int64_t start_ns = monotonic_ns();
-    if (start_ns < j->rested_at_ns || (start_ns < j->due_at_ns && !is_worthwhile(j->server))) {
+    if (start_ns < j->rested_at_ns || (start_ns < j->due_at_ns && !is_worthwhile(j->service))) {
         return;
     }
     tw_error error;
     compact_result result = {0};
-    tw_status status = compact(j->server, &result, &error);
-    report(j->server, status, "compaction", &error);
+    tw_status status = compact(j->service, &result, &error);
+    report(j->service, status, "compaction", &error);
     int64_t now_ns = monotonic_ns();
     /* A reader may hold its segments for days, so the tries get further apart. */
     bool unfinished = status != TW_OK || result.segments_in_use + result.segments_without_room > 0;
@@ -106,7 +106,7 @@ static int64_t turn_look_ns(const tw_store *store)
 /* What has died on other nodes is not counted here, so the nodes take turns by the clock. */
 static void tend_in_turns(janitor *j)
 {
-    server *s = j->server;
+    service *s = j->service;
     tw_error error;
     int64_t now_ns = monotonic_ns();
     if (now_ns < j->rested_at_ns) {
@@ -126,7 +126,7 @@ static void tend_in_turns(janitor *j)
 
 void *janitor_work(void *argument)
 {
-    server *s = argument;
+    service *s = argument;
     bool takes_turns = s->store->backend->replicated;
     janitor j = {s, .due_at_ns =
                         monotonic_ns() + (takes_turns ? turn_look_ns(s->store) : FIRST_RUN_NS)};

@@ -1,5 +1,5 @@
 #pragma once
 
-/* A thread's work, given the server: it closes idle segments, removes abandoned uploads, and
- * compacts, until the server's `compaction` task is cancelled. */
+/* A thread's work, given the service: it closes idle segments, removes abandoned uploads, and
+ * compacts, until the service's `compaction` task is cancelled. */
 void *janitor_work(void *argument);

@@ -18,7 +18,8 @@ static void undo(request *r)
     buffer_clear(&r->reply.details);
 }
 
-static tw_status try_group(server *s, const request_list *group, runner *with, tw_error *error)
+static tw_status try_group(service *s, const request_list *group, step_context *with,
+                           tw_error *error)
 {
     transaction *t = &s->transaction;
     uint64_t bytes = 0;
@@ -35,9 +36,9 @@ static tw_status try_group(server *s, const request_list *group, runner *with, t
     return status;
 }
 
-static void commit_group(server *s, request_list *group)
+static void commit_group(service *s, request_list *group)
 {
-    runner with = {.transaction = &s->transaction};
+    step_context with = {.transaction = &s->transaction};
     tw_error failure;
     tw_status status = TW_OK;
     do {
@@ -46,7 +47,7 @@ static void commit_group(server *s, request_list *group)
     for (request *r = NULL; (r = request_list_take(group));) {
         /* Even a refusal may rest on a change that is now undone. */
         if (status != TW_OK) {
-            r->runner = &with;
+            r->context = &with;
             r->next = NULL;
             r->error = failure;
             buffer_clear(&r->reply.message);
@@ -60,7 +61,7 @@ static void commit_group(server *s, request_list *group)
 void *committer_work(void *argument)
 {
     pool *p = argument;
-    server *s = p->server;
+    service *s = p->service;
     for (bool more = true; more;) {
         request_list group = {0};
         pthread_mutex_lock(&p->mutex);

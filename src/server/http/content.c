@@ -21,7 +21,7 @@
 static tw_status fill_from_stream(request *r, char *to, size_t size, size_t *got)
 {
     stream *s = &r->reply.stream;
-    return stream_read(s, &r->runner->reader, to, stream_round(s, size), got, &r->error);
+    return stream_read(s, &r->context->reader, to, stream_round(s, size), got, &r->error);
 }
 
 /* Fills `body`. On a loop it keeps what it got before it would have waited. */
@@ -32,7 +32,7 @@ static s3_code refill(request *r)
     if (!buffer_reserve(&p->body, wanted - p->body.size)) {
         return S3_SlowDown;
     }
-    if (!r->runner->view) {
+    if (!r->context->view) {
         stream_read_ahead(&p->stream);
     }
     size_t got = 0;
@@ -66,7 +66,7 @@ static s3_code verify_run(request *r)
     reply *p = &r->reply;
     uint64_t size = stream_next_run(&p->stream).size;
     size = p->way == BY_RUNS ? MIN(size, RUNS_STEP_BYTES) : size;
-    tw_status status = stream_verify_run(&p->stream, &r->runner->reader, size, &r->error);
+    tw_status status = stream_verify_run(&p->stream, &r->context->reader, size, &r->error);
     if (status == TW_NO_SPACE) {
         return copy_run(r);
     }
@@ -82,7 +82,7 @@ s3_code content_begin(request *r, uint64_t length, fill_fn *fill)
     if (length == 0 || request_is_head(r)) {
         return S3_OK;
     }
-    if (!fill && !r->server->options.tls_cert && length >= ONE_RUN_MIN_BYTES) {
+    if (!fill && !r->service->options.tls_cert && length >= ONE_RUN_MIN_BYTES) {
         bool one = stream_next_run(&p->stream).size == length && length <= ONE_RUN_MAX_BYTES;
         p->way = one ? BY_ONE_RUN : length >= RUNS_MIN_BYTES ? BY_RUNS : BY_COPY;
     }
@@ -97,7 +97,7 @@ s3_code content_begin(request *r, uint64_t length, fill_fn *fill)
     }
     request_charge(r, p->block_bytes < length ? 2 * p->block_bytes : length);
     /* A batch tries a loop first, since a reader asks the kernel for each piece ahead of time. */
-    return request_then(r, r->runner->view || fill ? ON_LOOP : ON_READER, refill);
+    return request_then(r, r->context->view || fill ? ON_LOOP : ON_READER, refill);
 }
 
 /* Sends what the socket takes now, and gives the byte after that. Sending that one makes
@@ -145,12 +145,11 @@ size_t content_take(request *r, char *to, size_t size)
         return got;
     }
     p->body_sent = p->body.size = 0;
-    r->runner = &r->loop->runner;
     /* What fails here fails again on a reader, which can tell cold from damaged. */
     p->fill(r, to, MIN(size, p->unfilled), &got);
     p->unfilled -= got;
     if (got == 0) {
-        metrics_add(&r->loop->metrics.waits, 1);
+        metrics_add(r->context->cold_reads, 1);
         request_then(r, ON_READER, refill);
     }
     return got;

@@ -13,6 +13,6 @@
 /* Ends a step: sends the `length` bytes that `fill` will give, or if that is NULL the stream's. */
 s3_code content_begin(request *r, uint64_t length, fill_fn *fill);
 
-/* On the loop: gives the next bytes for libmicrohttpd to send. If it gives none, it has named a
- * step that fetches them, or there are no more. */
+/* In a loop's context: gives the next bytes for libmicrohttpd to send. If it gives none, it has
+ * named a step that fetches them, or there are no more. */
 size_t content_take(request *r, char *to, size_t size);

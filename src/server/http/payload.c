@@ -1,8 +1,6 @@
 #include "server/http/payload.h"
 
 #include "base/text.h"
-#include "server/http/reply.h"
-#include "server/routes.h"
 
 #include <stdlib.h>
 
@@ -118,7 +116,9 @@ s3_code payload_begin(request *r)
     }
     CHECK(expect_sha256(r));
     CHECK(expect_size(r));
-    CHECK(body == BODY_PARTS ? S3_OK : expect_checksum(r));
+    if (body != BODY_PARTS) {
+        CHECK(expect_checksum(r));
+    }
     slice md5 = request_header(r, "content-md5");
     if (md5.data && !checksum_decode(CHECKSUM_MD5, md5, &p->md5.claimed)) {
         return S3_InvalidDigest;
@@ -223,7 +223,7 @@ static s3_code write_out(request *r, slice bytes)
 {
     payload *p = &r->payload;
     if (!p->spooled.spool) {
-        p->spooled = (spooled){&r->server->spool, p->size, .done = 0};
+        p->spooled = (spooled){&r->service->spool, p->size, .done = 0};
     }
     STORE(spooled_write(&p->spooled, bytes, &r->error));
     buffer_clear(&p->data);
@@ -252,7 +252,7 @@ bool payload_is_small(const payload *p)
     return !p->spooled.spool && p->data.size <= SMALL_BYTES;
 }
 
-static s3_code settle(tally *t, s3_code mismatch)
+static s3_code settle(body_sum *t, s3_code mismatch)
 {
     if (!hasher_finish(&t->hasher, &t->result)) {
         return S3_InternalError;
@@ -285,14 +285,23 @@ s3_code payload_finish(request *r)
     return code == S3_OK && p->spooled.spool ? write_out(r, buffer_slice(&p->data)) : code;
 }
 
+s3_code payload_then_run(request *r)
+{
+    const operation *o = r->operation;
+    if (o->body != BODY_NONE || r->payload.wire_size > 0) {
+        CHECK(payload_finish(r));
+    }
+    return o->body == BODY_OBJECT ? commit_one(r, o->run) : request_then(r, o->place, o->run);
+}
+
 s3_code payload_place(request *r, slice *extents)
 {
     payload *p = &r->payload;
     if (p->spooled.spool) {
-        STORE(transaction_place(r->runner->transaction, buffer_slice(&p->spooled.arrived),
+        STORE(transaction_place(r->context->transaction, buffer_slice(&p->spooled.arrived),
                                 &r->error));
     } else if (!p->kept) {
-        STORE(transaction_append(r->runner->transaction, buffer_slice(&p->data),
+        STORE(transaction_append(r->context->transaction, buffer_slice(&p->data),
                                  &p->spooled.extents, &r->error));
     }
     p->kept = true;

@@ -1,45 +1,22 @@
 /* A request's body: its framing, its checksums, and where its bytes go.
  *
- * A document, or an object that fits its buffer, is checked at its end and stays in memory. A
- * larger object goes to the spool a buffer at a time. Either way nothing is used before all is
- * checked. */
+ * Terms
+ *   document     A body that an operation parses, such as XML. It stays in memory.
+ *   aws-chunked  S3's framing inside a body, with signed chunks or a checksum in a trailer.
+ *   spool        The segments to which large bodies are written before their commit.
+ *
+ * The headers say which checksums to compute (payload_begin). The loop then gathers the bytes in
+ * a buffer. Whenever an object fills that, a writer strips the framing, adds the bytes to the
+ * checksums and writes them to the spool, while the connection waits. payload_finish does the same
+ * for the last bytes, and compares the checksums. Only then does the operation run, so nothing is
+ * used before all of it is checked. An object that fits its buffer is written by the committer. */
 #pragma once
 
-#include "s3/protocol/chunked.h"
-#include "server/http/codes.h"
-#include "store/write/spool.h"
+#include "server/http/request.h"
 
 #define SIZE_UNKNOWN UINT64_MAX
 #define OBJECT_MAX_BYTES (5 * KIB * GIB)
 #define DOCUMENT_MAX_BYTES (8 * MIB)
-
-typedef struct request request;
-
-/* A checksum that is being computed, and what the client says that it is. */
-typedef struct tally {
-    hasher hasher;
-    checksum claimed; /* of CHECKSUM_NONE if it says nothing */
-    checksum result;
-} tally;
-
-typedef struct payload {
-    uint64_t wire_size; /* with any aws-chunked framing */
-    uint64_t size;      /* without */
-    bool unframed;      /* there is no telling where it ends */
-    uint64_t decoded;   /* so far */
-    uint64_t drained;   /* after a refusal */
-    buffer data;
-    size_t room;     /* for an object's bytes in `data` */
-    spooled spooled; /* its `spool` is NULL unless the bytes go there */
-    bool kept;       /* a commit may point at them */
-
-    chunked *chunked; /* NULL for a plain body */
-    bool has_trailer;
-    bool skips_md5; /* its ETag is only unique */
-    tally md5;
-    tally sha256;
-    tally sum; /* the x-amz-checksum- one */
-} payload;
 
 /* Finds how long the body is. */
 s3_code payload_measure(request *r);
@@ -66,6 +43,9 @@ bool payload_is_small(const payload *p);
 
 /* Checks it all. A spooled object is then durable. */
 s3_code payload_finish(request *r);
+
+/* Once all of the body is there: finishes it, and goes on to the operation. */
+s3_code payload_then_run(request *r);
 
 /* On the committer: gives the object's extents, after writing it if it is in memory. */
 s3_code payload_place(request *r, slice *extents);

@@ -3,28 +3,8 @@
 #include "base/clock.h"
 #include "store/format/etag.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
-#define MESSAGE_BYTES 512
-
 #define AS_ERROR(name, status, message) [S3_##name] = {#name, status, message},
 const s3_error s3_errors[] = {S3_ERRORS(AS_ERROR)};
-
-void reply_message(request *r, const char *format, ...)
-{
-    char text[MESSAGE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    /* It may quote a header, which can hold any bytes, and the document must stay well-formed. */
-    for (char *at = text; *at; at++) {
-        *at = (char)(*at >= ' ' && *at <= '~' ? *at : '?');
-    }
-    buffer_clear(&r->reply.message);
-    buffer_add_text(&r->reply.message, text);
-}
 
 bool is_header_value(slice text)
 {
@@ -114,6 +94,12 @@ void xml_owner(buffer *out, const char *name)
     xml_close(out, name);
 }
 
+s3_code fail_no_key(request *r, slice key)
+{
+    xml_key(&r->reply.details, key);
+    return S3_NoSuchKey;
+}
+
 void reply_clear(reply *p)
 {
     buffer_clear(&p->headers);
@@ -128,7 +114,7 @@ void reply_report(const request *r)
     if (cause.status != TW_OK) {
         error_name_object(&cause, r->name);
         error_prefix(&cause, "request %s", r->id);
-        r->server->options.report(cause.message);
+        r->service->options.report(cause.message);
     }
 }
 

@@ -7,10 +7,6 @@
 /* The one account that owns everything. */
 #define OWNER "tensorwell"
 
-/* Gives an error a message of its own. A macro, so that static analysis sees the code. */
-#define refuse(r, code, ...) (reply_message(r, __VA_ARGS__), (s3_code)(code))
-void reply_message(request *r, const char *format, ...) PRINTF_LIKE(2);
-
 /* Whether the text can be a header's value, and nothing more than that. */
 bool is_header_value(slice text);
 
@@ -31,6 +27,9 @@ buffer *reply_document(request *r, const char *root);
 void xml_key(buffer *out, slice key);
 void xml_etag(buffer *out, const etag *tag);
 void xml_owner(buffer *out, const char *name);
+
+/* NoSuchKey, with the key in its document. */
+s3_code fail_no_key(request *r, slice key);
 
 /* Drops all that has been put together, for a step that starts again. */
 void reply_clear(reply *p);

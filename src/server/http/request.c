@@ -1,13 +1,15 @@
 #include "server/http/request.h"
 
 #include "base/text.h"
-#include "server/http/reply.h"
+#include "s3/protocol/xml.h"
 
-#include <ctype.h>
 #include <microhttpd.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#define MESSAGE_BYTES 512
 #define BUDGET_BYTES (24 * MIB)
 #define BUDGET_OVERDRAWN_BYTES (64 * MIB)
 #define ALLOWANCE_MIN_BYTES (8 * KIB)
@@ -60,7 +62,7 @@ static slice bucket_of_host(const request *r)
 {
     slice rest = request_header(r, "host");
     slice host = text_cut(&rest, ':');
-    const char *domains[] = {r->server->options.domain, "localhost"};
+    const char *domains[] = {r->service->options.domain, "localhost"};
     for (size_t i = 0; i < COUNT_OF(domains); i++) {
         size_t size = domains[i] ? strlen(domains[i]) : SIZE_MAX;
         if (size <= host.size && text_matches(slice_from(host, host.size - size), domains[i])) {
@@ -139,6 +141,21 @@ s3_code request_parse(request *r, const char *method, const char *path)
     return parse_name(&p);
 }
 
+void reply_message(request *r, const char *format, ...)
+{
+    char text[MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    /* It may quote a header, which can hold any bytes, and the document must stay well-formed. */
+    for (char *at = text; *at; at++) {
+        *at = (char)(*at >= ' ' && *at <= '~' ? *at : '?');
+    }
+    buffer_clear(&r->reply.message);
+    buffer_add_text(&r->reply.message, text);
+}
+
 s3_code request_number(request *r, slice text, const char *name, uint64_t *number)
 {
     if (text.data && !text_number(text, number)) {
@@ -151,7 +168,7 @@ s3_code request_number(request *r, slice text, const char *name, uint64_t *numbe
 s3_code request_failed(request *r, tw_status status)
 {
     /* On a loop, anything may have failed for being cold. A reader finds out. */
-    view *v = r->runner->view;
+    view *v = r->context->view;
     if (v) {
         if (status != TW_WOULD_WAIT) {
             view_rest(v);
@@ -162,7 +179,7 @@ s3_code request_failed(request *r, tw_status status)
         return refuse(r, S3_InternalError,
                       "The stored data is damaged. Run `tensorwell check` on the server.");
     }
-    if (store_is_remote(r->server->store) && (status == TW_IO || status == TW_DENIED)) {
+    if (store_is_remote(r->service->store) && (status == TW_IO || status == TW_DENIED)) {
         return S3_ServiceUnavailable;
     }
     return status == TW_CHANGED     ? S3_MOVED
@@ -173,10 +190,10 @@ s3_code request_failed(request *r, tw_status status)
 
 s3_code request_catalog(request *r, catalog **c)
 {
-    runner *with = r->runner;
+    step_context *with = r->context;
     if (!with->catalog) {
         STORE(with->view ? view_catalog(with->view, c)
-                         : store_begin(r->server->store, false, c, &r->error));
+                         : store_begin(r->service->store, false, c, &r->error));
         with->catalog = *c;
     }
     *c = with->catalog;
@@ -185,7 +202,7 @@ s3_code request_catalog(request *r, catalog **c)
 
 size_t request_allowance(const request *r, uint64_t wanted)
 {
-    uint64_t used = r->server->buffered_bytes;
+    uint64_t used = r->service->buffered_bytes;
     uint64_t left = BUDGET_BYTES - MIN(used, BUDGET_BYTES);
     return MIN(wanted, MAX(left / ALLOWANCE_DIVISOR, ALLOWANCE_MIN_BYTES));
 }
@@ -197,29 +214,11 @@ bool request_charge(request *r, uint64_t bytes)
         return true;
     }
     r->charged_bytes += bytes;
-    return atomic_fetch_add(&r->server->buffered_bytes, bytes) + bytes <= BUDGET_OVERDRAWN_BYTES;
+    return atomic_fetch_add(&r->service->buffered_bytes, bytes) + bytes <= BUDGET_OVERDRAWN_BYTES;
 }
 
-void request_list_add(request_list *list, request *r)
+s3_code commit_one(request *r, step_fn *step)
 {
-    r->later = NULL;
-    request_list_move(list, &(request_list){r, r});
-}
-
-void request_list_move(request_list *to, request_list *from)
-{
-    if (from->first) {
-        *(to->first ? &to->last->later : &to->first) = from->first;
-        to->last = from->last;
-        from->first = NULL;
-    }
-}
-
-request *request_list_take(request_list *list)
-{
-    request *r = list->first;
-    if (r) {
-        list->first = r->later;
-    }
-    return r;
+    r->commit_bytes = ROW_BYTES + r->name.key.size + r->metadata.size + r->payload.data.size;
+    return request_then(r, ON_COMMITTER, step);
 }

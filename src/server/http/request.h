@@ -1,28 +1,60 @@
-/* One request, from its headers to the end of its reply. One thread has it at a time.
- *
- * Its work is a chain of steps. Each runs in one place, sees one state of the catalog, and may
- * name the next. A step on a loop or a reader may be run again, so it starts afresh. */
+/* One request, from its headers to the end of its reply. One thread has it at a time, so it needs
+ * no lock. Its work is a chain of steps, which steps.h explains. */
 #pragma once
 
-#include "s3/protocol/sigv4.h"
-#include "server/http/codes.h"
-#include "server/http/payload.h"
-#include "server/state.h"
+#include "s3/protocol/chunked.h"
+#include "server/auth/keys.h"
+#include "server/http/service.h"
 #include "store/read/stream.h"
+#include "store/read/view.h"
 
 #define HEADERS_MAX_BYTES (12 * KIB)
 #define REQUEST_ID_DIGITS 16
 
-typedef enum place {
-    ON_LOOP, /* and if that would wait, on a reader */
-    ON_READER,
-    ON_WRITER,
-    ON_COMMITTER, /* within a transaction; it must refuse before it changes anything */
-    ON_SYNCER,
-    ON_MOVER, /* see movers.h */
-} place;
+/* About what a row takes in a segment, beside its key and its metadata. */
+#define ROW_BYTES 128
 
-typedef s3_code step_fn(request *r);
+/* What a thread lends to the step that it runs. */
+typedef struct step_context {
+    reader reader;
+    view *view;               /* only a loop's */
+    counter *cold_reads;      /* only a loop's */
+    transaction *transaction; /* only the committer's */
+    catalog *catalog;         /* once the step has asked for it */
+} step_context;
+
+/* How requests reach a thread that sleeps in poll: a loop, or an RDMA thread. See steps.h. */
+typedef struct mailbox {
+    int wake_fd;
+    pthread_mutex_t mutex;
+    request_list requests; /* under `mutex` */
+} mailbox;
+
+/* A checksum that is being computed, and what the client says that it is. */
+typedef struct body_sum {
+    hasher hasher;
+    checksum claimed; /* of CHECKSUM_NONE if it says nothing */
+    checksum result;
+} body_sum;
+
+/* The body; see payload.h. */
+typedef struct payload {
+    uint64_t wire_size; /* with any aws-chunked framing */
+    uint64_t size;      /* without */
+    bool unframed;      /* there is no telling where it ends */
+    uint64_t decoded;   /* so far */
+    buffer data;
+    size_t room;     /* for an object's bytes in `data` */
+    spooled spooled; /* its `spool` is NULL unless the bytes go there */
+    bool kept;       /* a commit may point at them */
+
+    chunked *chunked; /* NULL for a plain body */
+    bool has_trailer;
+    bool skips_md5; /* its ETag is only unique */
+    body_sum md5;
+    body_sum sha256;
+    body_sum sum; /* the x-amz-checksum- one */
+} payload;
 
 /* Gives the next bytes of a reply, at least one unless it fails. */
 typedef tw_status fill_fn(request *r, char *to, size_t size, size_t *got);
@@ -50,8 +82,7 @@ typedef struct reply {
 } reply;
 
 struct request {
-    server *server;
-    loop *loop;
+    service *service;
     struct MHD_Connection *connection; /* NULL once the client has gone */
     char id[REQUEST_ID_DIGITS + 1];
     int64_t started_ns;
@@ -65,19 +96,13 @@ struct request {
     field *headers; /* in lower case; x-amz- parameters of the query follow those that were sent */
     size_t header_count;
     size_t sent_header_count;
-    const struct operation *operation;
+    const operation *operation;
     keyring *keys;
     const access_key *key; /* NULL if it is not signed */
     payload payload;
-    struct passage *passage; /* or NULL */
+    struct rdma_transfer *rdma; /* for rdma/; NULL unless the bytes travel that way */
 
     /* Where it stands. */
-    enum {
-        AT_HEADERS,
-        AT_BODY,
-        AT_WORK,
-        AT_REPLY
-    } phase;
     step_fn *next;
     place place;
     uint64_t commit_bytes; /* about how many its step on the committer writes */
@@ -86,9 +111,10 @@ struct request {
         size_t metadata, headers, body;
         unsigned status;
     } undo; /* how it stood before that step, which a shared store may need to run again */
-    runner *runner;
-    bool away;
-    request *later; /* in a request_list */
+    step_context *context; /* of the step that is running */
+    mailbox *loop;         /* for ON_LOOP */
+    mailbox *rdma_thread;  /* for ON_RDMA */
+    request *later;        /* in a request_list */
     s3_code code;
     uint64_t charged_bytes;
 
@@ -131,6 +157,13 @@ static inline s3_code request_then(request *r, place where, step_fn *step)
     return S3_OK;
 }
 
+/* Sends the request on to the committer, for a step that describes one object. */
+s3_code commit_one(request *r, step_fn *step);
+
+/* Gives an error a message of its own. A macro, so that static analysis sees the code. */
+#define refuse(r, code, ...) (reply_message(r, __VA_ARGS__), (s3_code)(code))
+void reply_message(request *r, const char *format, ...) PRINTF_LIKE(2);
+
 /* What to answer for a failure of the store, whose message is in `r->error`. */
 s3_code request_failed(request *r, tw_status status);
 
@@ -152,11 +185,3 @@ size_t request_allowance(const request *r, uint64_t wanted);
 
 /* Counts memory against the budget until the request ends. False if that is far overdrawn. */
 bool request_charge(request *r, uint64_t bytes);
-
-void request_list_add(request_list *list, request *r);
-
-/* Moves all of `from` to the end of `to`. */
-void request_list_move(request_list *to, request_list *from);
-
-/* NULL if it is empty. */
-request *request_list_take(request_list *list);

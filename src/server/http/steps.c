@@ -1,28 +1,27 @@
 #include "server/http/steps.h"
 
 #include "base/threads.h"
-#include "server/http/loop.h"
-#include "server/rdma/workers.h"
 
-#include <microhttpd.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 
 /* Compaction moves an object once. A segment that stays missing is damage. */
 #define ATTEMPTS 3
 
-static s3_code attempt(request *r, step_fn *step, runner *with)
+static s3_code attempt(request *r, step_fn *step, step_context *with)
 {
     r->next = NULL;
-    r->runner = with;
+    r->context = with;
     r->error.status = TW_OK;
     with->catalog = with->transaction ? with->transaction->catalog : NULL;
     s3_code code = step(r);
     if (with->catalog && !with->view && !with->transaction) {
-        store_end(r->server->store, with->catalog, TW_OK, NULL);
+        store_end(r->service->store, with->catalog, TW_OK, NULL);
     }
     return code;
 }
 
-void step_run(request *r, runner *with)
+void step_run(request *r, step_context *with)
 {
     step_fn *step = r->next;
     r->code = S3_MOVED;
@@ -33,7 +32,7 @@ void step_run(request *r, runner *with)
         r->code = request_failed(r, r->error.status = TW_CORRUPT);
     }
     if (r->code == S3_WOULD_WAIT) {
-        metrics_add(&r->loop->metrics.waits, 1);
+        metrics_add(with->cold_reads, 1);
         r->code = request_then(r, ON_READER, step);
     }
     if (r->code != S3_OK) {
@@ -41,51 +40,84 @@ void step_run(request *r, runner *with)
     }
 }
 
-static void submit(request *r)
-{
-    if (r->place == ON_MOVER) {
-        movers_submit(r);
-        return;
-    }
-    server *s = r->server;
-    pool *pools[] = {[ON_READER] = &s->readers, &s->writers, &s->committer, &s->syncer};
-    request_list one = {0};
-    request_list_add(&one, r);
-    pool_submit(pools[r->place], &one);
-}
-
-bool steps_advance(request *r)
-{
-    loop *l = r->loop;
-    while (r->next && r->place == ON_LOOP) {
-        step_run(r, &l->runner);
-    }
-    if (!r->next) {
-        return true;
-    }
-    r->away = true;
-    l->away++;
-    if (r->connection) {
-        MHD_suspend_connection(r->connection);
-    }
-    if (r->place == ON_COMMITTER) {
-        request_list_add(&l->to_commit, r);
-    } else {
-        submit(r);
-    }
-    return false;
-}
-
 void steps_hand_on(request *r)
 {
-    if (r->next && r->place != ON_LOOP) {
-        submit(r);
+    if (!r->next || r->place == ON_LOOP) {
+        mailbox_post(r->loop, r);
+    } else if (r->place == ON_RDMA) {
+        mailbox_post(r->rdma_thread, r);
     } else {
-        loop_return(r->loop, r);
+        service *s = r->service;
+        pool *pools[] = {[ON_READER] = &s->readers, &s->writers, &s->committer, &s->syncer};
+        request_list one = {0};
+        request_list_add(&one, r);
+        pool_submit(pools[r->place], &one);
     }
 }
 
-tw_status pool_start(pool *p, server *s, unsigned threads, void *(*work)(void *), tw_error *error)
+void request_list_add(request_list *list, request *r)
+{
+    r->later = NULL;
+    request_list_move(list, &(request_list){r, r});
+}
+
+void request_list_move(request_list *to, request_list *from)
+{
+    if (from->first) {
+        *(to->first ? &to->last->later : &to->first) = from->first;
+        to->last = from->last;
+        from->first = NULL;
+    }
+}
+
+request *request_list_take(request_list *list)
+{
+    request *r = list->first;
+    if (r) {
+        list->first = r->later;
+    }
+    return r;
+}
+
+bool mailbox_open(mailbox *m)
+{
+    *m = (mailbox){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), PTHREAD_MUTEX_INITIALIZER};
+    return m->wake_fd >= 0;
+}
+
+void mailbox_wake(mailbox *m)
+{
+    eventfd_write(m->wake_fd, 1);
+}
+
+void mailbox_post(mailbox *m, request *r)
+{
+    pthread_mutex_lock(&m->mutex);
+    bool first = !m->requests.first;
+    request_list_add(&m->requests, r);
+    pthread_mutex_unlock(&m->mutex);
+    if (first) {
+        mailbox_wake(m);
+    }
+}
+
+void mailbox_take(mailbox *m, request_list *to)
+{
+    pthread_mutex_lock(&m->mutex);
+    request_list_move(to, &m->requests);
+    pthread_mutex_unlock(&m->mutex);
+}
+
+void mailbox_wait(mailbox *m, int other_fd, int timeout_ms)
+{
+    struct pollfd fds[] = {{m->wake_fd, POLLIN, 0}, {other_fd, POLLIN, 0}};
+    poll(fds, COUNT_OF(fds), timeout_ms);
+    if (fds[0].revents) {
+        eventfd_read(m->wake_fd, &(eventfd_t){0});
+    }
+}
+
+tw_status pool_start(pool *p, service *s, unsigned threads, void *(*work)(void *), tw_error *error)
 {
     *p = (pool){s, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     if (!buffer_reserve(&p->threads, threads * sizeof(pthread_t))) {
@@ -102,7 +134,7 @@ tw_status pool_start(pool *p, server *s, unsigned threads, void *(*work)(void *)
 void *pool_work(void *argument)
 {
     pool *p = argument;
-    runner with = {.reader.store = p->server->store};
+    step_context with = {.reader.store = p->service->store};
     for (;;) {
         pthread_mutex_lock(&p->mutex);
         while (!p->queue.first && !p->closing) {
@@ -134,7 +166,7 @@ void pool_wake(pool *p)
 
 void pool_stop(pool *p)
 {
-    if (!p->server) {
+    if (!p->service) {
         return;
     }
     pthread_mutex_lock(&p->mutex);

@@ -1,7 +1,6 @@
-/* The two canned ACLs that this server has. A bucket that is public-read lets anybody list it and
- * read its objects, but for those that are marked private. */
+#include "server/ops/acl.h"
+
 #include "server/http/reply.h"
-#include "server/ops/operations.h"
 #include "server/ops/rows.h"
 
 #define GRANTEE "<Grant><Grantee xmlns:xsi=\"http://www.w3.org/2001/XMLSchema-instance\" xsi:type="

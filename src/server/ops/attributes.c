@@ -1,9 +1,9 @@
-/* GetObjectAttributes. */
+#include "server/ops/attributes.h"
+
 #include "base/text.h"
 #include "server/http/reply.h"
 #include "server/ops/conditions.h"
 #include "server/ops/listing.h"
-#include "server/ops/operations.h"
 #include "server/ops/rows.h"
 #include "store/format/etag.h"
 
@@ -93,7 +93,9 @@ s3_code get_attributes(request *r)
         xml_close(out, "Checksum");
     }
     slice parts = metadata_value(o.facts.metadata, ENTRY_PARTS);
-    CHECK(wanted[PARTS] && parts.data ? add_parts(r, &o, parts) : S3_OK);
+    if (wanted[PARTS] && parts.data) {
+        CHECK(add_parts(r, &o, parts));
+    }
     if (wanted[STORAGE_CLASS]) {
         xml_word(out, "StorageClass", "STANDARD");
     }

@@ -1,6 +1,5 @@
-/* POST /bucket?batch: JSON Lines name objects or ranges, and a tar brings them back in that order.
- * Tensorwell's own client uses the packed form, which costs less. All are looked up in one state of
- * the catalog before the first byte goes out. */
+#include "server/ops/batch.h"
+
 #include "base/clock.h"
 #include "base/crc32c.h"
 #include "base/text.h"
@@ -9,9 +8,9 @@
 #include "server/http/content.h"
 #include "server/http/reply.h"
 #include "server/ops/conditions.h"
-#include "server/ops/operations.h"
 #include "server/ops/rows.h"
 #include "server/ops/tar.h"
+#include "server/rdma/requests.h"
 
 #include <stdlib.h>
 
@@ -86,7 +85,7 @@ static s3_code add_item(request *r, batch *b, const item *wanted)
         return !r->items.failed && tar_add(b->tar, buffer_slice(&r->items), 0, 0) ? S3_OK
                                                                                   : S3_SlowDown;
     }
-    STORE(stream_add(&r->reply.stream, &r->server->files, &r->runner->reader, &o, first, size,
+    STORE(stream_add(&r->reply.stream, &r->service->files, &r->context->reader, &o, first, size,
                      &r->error));
     return tar_add(b->tar, wanted->key, size, o.facts.modified_ns / NS_PER_S) ? S3_OK : S3_SlowDown;
 }
@@ -110,7 +109,7 @@ static s3_code add_line(request *r, batch *b, slice line, size_t number)
 
 static tw_status fill_from_tar(request *r, char *to, size_t size, size_t *got)
 {
-    return tar_read(r->state, &r->reply.stream, &r->runner->reader, to, size, got, &r->error);
+    return tar_read(r->state, &r->reply.stream, &r->context->reader, to, size, got, &r->error);
 }
 
 static void free_tar(void *state)
@@ -123,7 +122,9 @@ static s3_code read_as_tar(request *r, batch *b)
     tar_close(r->state);
     b->tar = r->state = tar_open();
     r->free_state = free_tar;
-    CHECK(b->tar ? S3_OK : S3_SlowDown);
+    if (!b->tar) {
+        return S3_SlowDown;
+    }
     slice rest = buffer_slice(&r->payload.data);
     text_skip(&rest, "\xef\xbb\xbf");
     size_t count = 0;
@@ -154,7 +155,7 @@ static tw_status fill_packed(request *r, char *to, size_t size, size_t *got)
     stream *s = &r->reply.stream;
     trailer *t = r->state;
     size_t wanted = s->left > size ? stream_round(s, size) : s->left;
-    tw_status status = stream_read(s, &r->runner->reader, to, wanted, got, &r->error);
+    tw_status status = stream_read(s, &r->context->reader, to, wanted, got, &r->error);
     t->crc = crc32c_feed(t->crc, to, *got);
     for (; s->left == 0 && *got < size && t->sent < sizeof t->crc; t->sent++) {
         to[(*got)++] = (char)(~t->crc >> 8 * t->sent);
@@ -168,9 +169,10 @@ static s3_code add_packed_item(request *r, const batch *b, const packed_item *wa
     s3_code verdict = S3_OK;
     CHECK(find_item(r, b, &(item){wanted->key, wanted->etag}, &o, &verdict));
     CHECK(verdict);
-    CHECK(wanted->first <= o.size && wanted->size <= o.size - wanted->first ? S3_OK
-                                                                            : S3_InvalidRange);
-    STORE(stream_add(&r->reply.stream, &r->server->files, &r->runner->reader, &o, wanted->first,
+    if (wanted->first > o.size || wanted->size > o.size - wanted->first) {
+        return S3_InvalidRange;
+    }
+    STORE(stream_add(&r->reply.stream, &r->service->files, &r->context->reader, &o, wanted->first,
                      wanted->size, &r->error));
     return S3_OK;
 }
@@ -180,7 +182,9 @@ static s3_code read_packed(request *r, const batch *b)
     free(r->state);
     trailer *t = r->state = malloc(sizeof *t);
     r->free_state = free;
-    CHECK(t ? S3_OK : S3_SlowDown);
+    if (!t) {
+        return S3_SlowDown;
+    }
     *t = (trailer){CRC32C_START, 0};
     cursor body = {buffer_slice(&r->payload.data), false};
     for (size_t count = 1; body.rest.size > 0; count++) {
@@ -191,7 +195,9 @@ static s3_code read_packed(request *r, const batch *b)
         }
         CHECK(add_packed_item(r, b, &wanted));
     }
-    CHECK(request_charge(r, r->reply.stream.pieces.capacity) ? S3_OK : S3_SlowDown);
+    if (!request_charge(r, r->reply.stream.pieces.capacity)) {
+        return S3_SlowDown;
+    }
     if (request_parameter(r, RDMA_PARAMETER).data) {
         return send_by_rdma(r);
     }

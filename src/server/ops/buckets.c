@@ -1,7 +1,8 @@
-/* Listing, creating, describing and deleting buckets. */
+#include "server/ops/buckets.h"
+
 #include "base/text.h"
 #include "server/http/reply.h"
-#include "server/ops/operations.h"
+#include "server/ops/acl.h"
 #include "server/ops/rows.h"
 
 #include <arpa/inet.h>
@@ -115,7 +116,7 @@ static s3_code add_bucket(request *r)
     if (!is_s3_bucket_name(r->name.bucket)) {
         return S3_InvalidBucketName;
     }
-    STORE(transaction_add_bucket(r->runner->transaction, r->name.bucket, &bucket, &r->error));
+    STORE(transaction_add_bucket(r->context->transaction, r->name.bucket, &bucket, &r->error));
     return replace_entries(r, ~0U);
 }
 
@@ -168,7 +169,7 @@ s3_code delete_bucket(request *r)
     char key[SYSTEM_KEY_BYTES];
     bool dropped = false;
     CHECK(find_bucket(r, r->name.bucket, &bucket));
-    STORE(transaction_drop_bucket(r->runner->transaction, r->name.bucket, &dropped, &r->error));
+    STORE(transaction_drop_bucket(r->context->transaction, r->name.bucket, &dropped, &r->error));
     if (!dropped) {
         xml_text(&r->reply.details, "BucketName", r->name.bucket);
         return S3_BucketNotEmpty;

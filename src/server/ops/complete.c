@@ -1,8 +1,8 @@
-/* CompleteMultipartUpload. The object is its parts' extents, so no byte moves. */
+#include "server/ops/complete.h"
+
 #include "base/text.h"
 #include "server/http/reply.h"
 #include "server/ops/conditions.h"
-#include "server/ops/operations.h"
 #include "server/ops/uploads.h"
 
 #include <ctype.h>
@@ -178,7 +178,7 @@ static void reply_result(request *r, const object_facts *facts)
     object_checksum c = metadata_checksum(facts->metadata);
     buffer *out = reply_document(r, "CompleteMultipartUploadResult");
     xml_open(out, "Location");
-    buffer_add_text(out, r->server->options.tls_cert ? "https://" : "http://");
+    buffer_add_text(out, r->service->options.tls_cert ? "https://" : "http://");
     slice host = request_header(r, "host");
     xml_escape(out, text_is_utf8(host) ? host : slice_of(""));
     xml_escape(out, r->path);

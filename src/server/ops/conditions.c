@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "server/http/reply.h"
-#include "server/ops/rows.h"
 #include "store/format/etag.h"
 
 #include <stdio.h>

@@ -1,13 +1,14 @@
-/* CopyObject and UploadPartCopy. The bytes are read, verified and written again, as compaction
- * relies on no two keys sharing any. An object copied onto itself only gets a new record. */
+#include "server/ops/copy.h"
+
 #include "base/clock.h"
 #include "base/text.h"
+#include "server/http/payload.h"
 #include "server/http/reply.h"
+#include "server/ops/acl.h"
 #include "server/ops/conditions.h"
-#include "server/ops/operations.h"
 #include "server/ops/put.h"
+#include "server/ops/tagging.h"
 #include "server/ops/uploads.h"
-#include "server/routes.h"
 
 /* Leaves the name's text in `r->items`. */
 static s3_code take_source(request *r, url *source)
@@ -54,8 +55,12 @@ static s3_code take_metadata(request *r, const object *source)
     bool tags = false;
     CHECK(take_directive(r, "x-amz-metadata-directive", &headers));
     CHECK(take_directive(r, "x-amz-tagging-directive", &tags));
-    CHECK(headers ? metadata_take_headers(r) : S3_OK);
-    CHECK(tags ? metadata_take_tags(r) : S3_OK);
+    if (headers) {
+        CHECK(metadata_take_headers(r));
+    }
+    if (tags) {
+        CHECK(metadata_take_tags(r));
+    }
     /* A copy must not publish by accident what was marked private. */
     bool acl = request_header(r, "x-amz-acl").size > 0;
     metadata_add_some(&r->metadata, source->facts.metadata,
@@ -96,10 +101,10 @@ static s3_code copy_some(request *r)
     payload *p = &r->payload;
     stream *source = &r->reply.stream;
     size_t size = stream_round(source, MIN(p->room, source->left));
-    if (p->data.failed || r->server->aborting) {
+    if (p->data.failed || r->service->aborting) {
         return S3_SlowDown;
     }
-    STORE(stream_read(source, &r->runner->reader, p->data.data, size, &p->data.size, &r->error));
+    STORE(stream_read(source, &r->context->reader, p->data.data, size, &p->data.size, &r->error));
     if (source->left > 0) {
         CHECK(payload_spool(r));
         return request_then(r, ON_WRITER, copy_some);
@@ -112,7 +117,7 @@ static s3_code start_copy(request *r, const object *source, uint64_t first, uint
                           checksum_kind kind)
 {
     reply_clear(&r->reply);
-    STORE(stream_add(&r->reply.stream, &r->server->files, &r->runner->reader, source, first, size,
+    STORE(stream_add(&r->reply.stream, &r->service->files, &r->context->reader, source, first, size,
                      &r->error));
     payload_begin_copy(r, size, kind);
     return request_then(r, ON_WRITER, copy_some);

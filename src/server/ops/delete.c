@@ -1,8 +1,8 @@
-/* DeleteObject and DeleteObjects. Neither writes to a segment, so they work on a full disk. */
+#include "server/ops/delete.h"
+
 #include "server/http/reply.h"
 #include "server/ops/conditions.h"
 #include "server/ops/listing.h"
-#include "server/ops/operations.h"
 #include "server/ops/rows.h"
 
 enum {
@@ -38,7 +38,7 @@ static s3_code delete_one(request *r, const bucket_info *bucket, slice key,
         count_dead(r, &old);
     }
     /* A key that is not found may be in the quarantine. */
-    STORE(transaction_delete(r->runner->transaction, bucket, key, &r->error));
+    STORE(transaction_delete(r->context->transaction, bucket, key, &r->error));
     return S3_OK;
 }
 

@@ -1,10 +1,10 @@
-/* GetObject and HeadObject. */
+#include "server/ops/get.h"
+
 #include "base/clock.h"
 #include "base/text.h"
 #include "server/http/content.h"
 #include "server/http/reply.h"
 #include "server/ops/conditions.h"
-#include "server/ops/operations.h"
 #include "server/ops/rows.h"
 #include "server/ops/uploads.h"
 
@@ -179,8 +179,8 @@ s3_code get_object(request *r)
         reply_header_end(r);
     }
     if (!request_is_head(r)) {
-        STORE(stream_add(&r->reply.stream, &r->server->files, &r->runner->reader, &o, s.part.first,
-                         s.part.size, &r->error));
+        STORE(stream_add(&r->reply.stream, &r->service->files, &r->context->reader, &o,
+                         s.part.first, s.part.size, &r->error));
     }
     return content_begin(r, s.part.size, NULL);
 }

@@ -1,9 +1,9 @@
-/* ListObjects, in both versions, and ListObjectVersions. */
+#include "server/ops/list.h"
+
 #include "base/clock.h"
 #include "base/text.h"
 #include "server/http/reply.h"
 #include "server/ops/listing.h"
-#include "server/ops/operations.h"
 #include "server/ops/rows.h"
 
 /* Rows are fetched a few at a time after a common prefix, as the next may be another one. */

@@ -1,8 +1,8 @@
-/* ListMultipartUploads. The rows lie in the order of their ids and the page is in that of their
- * keys, so this reads all of a bucket's uploads, and keeps the first ones. */
+#include "server/ops/list_uploads.h"
+
+#include "base/text.h"
 #include "server/http/reply.h"
 #include "server/ops/listing.h"
-#include "server/ops/operations.h"
 #include "server/ops/uploads.h"
 
 #include <stdlib.h>
@@ -22,6 +22,19 @@ typedef struct upload_page {
     rows found;
     buffer entries; /* in order, and at most one more than the page takes */
 } upload_page;
+
+/* The elements that both listings have for an upload. */
+static void xml_upload_facts(buffer *out, const object *upload)
+{
+    object_checksum plan = metadata_checksum(upload->facts.metadata);
+    xml_owner(out, "Initiator");
+    xml_owner(out, "Owner");
+    xml_word(out, "StorageClass", "STANDARD");
+    if (plan.sum.kind != CHECKSUM_NONE) {
+        xml_word(out, "ChecksumAlgorithm", checksum_kinds[plan.sum.kind].name);
+        xml_word(out, "ChecksumType", checksum_type(&plan));
+    }
+}
 
 static int compare(const entry *e, slice name, const char *id)
 {
@@ -153,4 +166,58 @@ s3_code list_uploads(request *r)
     buffer_free(&p.entries);
     buffer_free(&p.found.data);
     return code;
+}
+
+static s3_code add_parts(request *r, const rows *found, uint64_t most, uint64_t *last)
+{
+    buffer *out = &r->reply.body;
+    cursor c = {buffer_slice(&found->data), false};
+    for (uint64_t i = 0; i < MIN(most, (uint64_t)found->count); i++) {
+        object part;
+        STORE(rows_next(&c, &part, &r->error));
+        const char *slash = memrchr(part.key.data, '/', part.key.size);
+        text_number(slice_from(part.key, (size_t)(slash + 1 - part.key.data)), last);
+        object_checksum sum = metadata_checksum(part.facts.metadata);
+        xml_open(out, "Part");
+        xml_number(out, "PartNumber", *last);
+        xml_time(out, "LastModified", part.facts.modified_ns);
+        xml_etag(out, &part.facts.etag);
+        xml_number(out, "Size", part.size);
+        xml_checksum(out, &sum, 0);
+        xml_close(out, "Part");
+    }
+    return S3_OK;
+}
+
+s3_code list_parts(request *r)
+{
+    listing l;
+    object upload;
+    catalog *c = NULL;
+    uint64_t marker = 0;
+    slice id = request_parameter(r, "uploadId");
+    CHECK(listing_begin(r, "max-parts", &l));
+    CHECK(request_number(r, request_parameter(r, "part-number-marker"), "part-number-marker",
+                         &marker));
+    CHECK(require_upload(r, &upload));
+    CHECK(request_catalog(r, &c));
+
+    buffer *out = reply_document(r, "ListPartsResult");
+    xml_text(out, "Bucket", r->name.bucket);
+    xml_key(out, r->name.key);
+    xml_text(out, "UploadId", id);
+    xml_upload_facts(out, &upload);
+    xml_number(out, "PartNumberMarker", marker);
+    xml_number(out, "MaxParts", l.asked);
+
+    rows found = {0};
+    tw_status status = scan_parts(c, id, marker, (int64_t)l.most + 1, &found, &r->error);
+    r->items = found.data;
+    STORE(status);
+    CHECK(add_parts(r, &found, l.most, &marker));
+    xml_number(out, "NextPartNumberMarker", marker);
+    xml_flag(out, "IsTruncated", l.most > 0 && (uint64_t)found.count > l.most);
+    xml_close(out, "ListPartsResult");
+    request_charge(r, out->capacity + r->items.capacity);
+    return S3_OK;
 }

@@ -235,11 +235,3 @@ s3_code metadata_take_headers(request *r)
     buffer_free(&value);
     return code;
 }
-
-s3_code metadata_take_all(request *r)
-{
-    buffer_clear(&r->metadata);
-    CHECK(metadata_take_headers(r));
-    CHECK(metadata_take_tags(r));
-    return metadata_take_acl(r);
-}

@@ -64,10 +64,5 @@ void part_encode(buffer *parts, uint64_t size, const checksum *sum);
 /* Takes the first part off an ENTRY_PARTS value. Start `*part` as zeros. */
 bool part_next(slice *parts, checksum_kind kind, object_part *part);
 
-/* These add to `r->metadata` what the request's headers give a new object. */
+/* Adds to `r->metadata` the request's headers that an object keeps. */
 s3_code metadata_take_headers(request *r);
-s3_code metadata_take_tags(request *r);
-s3_code metadata_take_acl(request *r);
-
-/* All three, afresh. */
-s3_code metadata_take_all(request *r);

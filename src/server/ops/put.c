@@ -1,7 +1,17 @@
 #include "server/ops/put.h"
 
+#include "server/http/payload.h"
 #include "server/http/reply.h"
-#include "server/ops/operations.h"
+#include "server/ops/acl.h"
+#include "server/ops/tagging.h"
+
+s3_code metadata_take_all(request *r)
+{
+    buffer_clear(&r->metadata);
+    CHECK(metadata_take_headers(r));
+    CHECK(metadata_take_tags(r));
+    return metadata_take_acl(r);
+}
 
 s3_code put_begin(request *r)
 {

@@ -20,7 +20,9 @@ static s3_code look_for_bucket(request *r, slice name, bucket_info *bucket, bool
 s3_code find_bucket(request *r, slice name, bucket_info *bucket)
 {
     bool found = false;
-    CHECK(bucket_name_is_valid(name) ? look_for_bucket(r, name, bucket, &found) : S3_OK);
+    if (bucket_name_is_valid(name)) {
+        CHECK(look_for_bucket(r, name, bucket, &found));
+    }
     if (!found) {
         xml_text(&r->reply.details, "BucketName", name);
         return S3_NoSuchBucket;
@@ -39,12 +41,6 @@ s3_code find_object(request *r, const bucket_info *bucket, slice key, object *o,
     return S3_OK;
 }
 
-s3_code fail_no_key(request *r, slice key)
-{
-    xml_key(&r->reply.details, key);
-    return S3_NoSuchKey;
-}
-
 static s3_code require_object(request *r, const bucket_info *bucket, slice key, object *o)
 {
     bool found = false;
@@ -58,7 +54,9 @@ s3_code find_readable(request *r, url name, object *o)
     bool by_key = key_allows(r->key, RIGHT_READ, name, false);
     bool is_public = false;
     CHECK(find_bucket(r, name.bucket, &bucket));
-    CHECK(by_key ? S3_OK : bucket_is_public(r, &bucket, &is_public));
+    if (!by_key) {
+        CHECK(bucket_is_public(r, &bucket, &is_public));
+    }
     if (!by_key && !is_public) {
         return S3_AccessDenied;
     }
@@ -121,7 +119,7 @@ s3_code find_metadata(request *r, slice *metadata)
 
 s3_code put_system_row(request *r, slice key, slice extents, const etag *tag, slice metadata)
 {
-    transaction *t = r->runner->transaction;
+    transaction *t = r->context->transaction;
     bucket_info system;
     STORE(transaction_add_bucket(t, slice_of(SYSTEM_BUCKET), &system, &r->error));
     object_facts facts = {clock_ns(CLOCK_REALTIME), 0, tag ? *tag : (etag){.parts = 0}, metadata};
@@ -134,13 +132,15 @@ s3_code delete_system_row(request *r, slice key)
     bucket_info system;
     bool found = false;
     CHECK(look_for_bucket(r, slice_of(SYSTEM_BUCKET), &system, &found));
-    STORE(found ? transaction_delete(r->runner->transaction, &system, key, &r->error) : TW_OK);
+    if (found) {
+        STORE(transaction_delete(r->context->transaction, &system, key, &r->error));
+    }
     return S3_OK;
 }
 
 void count_dead(request *r, const object *o)
 {
-    r->server->dead_bytes += o->size + o->key.size + o->record.size;
+    r->service->dead_bytes += o->size + o->key.size + o->record.size;
 }
 
 s3_code check_replace(request *r, const bucket_info *bucket)
@@ -149,7 +149,7 @@ s3_code check_replace(request *r, const bucket_info *bucket)
     bool found = false;
     CHECK(find_object(r, bucket, r->name.key, &old, &found));
     CHECK(check_write_conditions(r, found ? &old : NULL));
-    if (found && r->runner->transaction) {
+    if (found && r->context->transaction) {
         count_dead(r, &old);
     }
     return S3_OK;
@@ -162,7 +162,7 @@ s3_code store_object(request *r, const bucket_info *bucket, slice extents, objec
     }
     facts->modified_ns = clock_ns(CLOCK_REALTIME);
     facts->metadata = buffer_slice(&r->metadata);
-    STORE(transaction_put(r->runner->transaction, bucket, r->name.key, extents, facts, &r->error));
+    STORE(transaction_put(r->context->transaction, bucket, r->name.key, extents, facts, &r->error));
     return S3_OK;
 }
 
@@ -193,12 +193,6 @@ s3_code replace_entries(request *r, unsigned kinds)
         return S3_SlowDown;
     }
     o.facts.metadata = buffer_slice(&r->metadata);
-    STORE(transaction_put(r->runner->transaction, &bucket, o.key, o.extents, &o.facts, &r->error));
+    STORE(transaction_put(r->context->transaction, &bucket, o.key, o.extents, &o.facts, &r->error));
     return S3_OK;
-}
-
-s3_code commit_one(request *r, step_fn *step)
-{
-    r->commit_bytes = ROW_BYTES + r->name.key.size + r->metadata.size + r->payload.data.size;
-    return request_then(r, ON_COMMITTER, step);
 }

@@ -3,9 +3,6 @@
 
 #include "server/ops/metadata.h"
 
-/* About what a row takes in a segment, beside its key and its metadata. */
-#define ROW_BYTES 128
-
 s3_code find_bucket(request *r, slice name, bucket_info *bucket);
 s3_code find_object(request *r, const bucket_info *bucket, slice key, object *o, bool *found);
 
@@ -13,7 +10,6 @@ s3_code find_object(request *r, const bucket_info *bucket, slice key, object *o,
  * bucket and an object that is not marked private. */
 s3_code find_readable(request *r, url name, object *o);
 
-s3_code fail_no_key(request *r, slice key);
 s3_code check_version_id(request *r, slice id);
 
 /* A row of the system bucket. */
@@ -44,8 +40,5 @@ s3_code store_object(request *r, const bucket_info *bucket, slice extents, objec
 
 /* Replaces the entries of some kinds by `r->metadata`'s, in the request's object or bucket. */
 s3_code replace_entries(request *r, unsigned kinds);
-
-/* Sends the request on to the committer, for a step that describes one object. */
-s3_code commit_one(request *r, step_fn *step);
 
 void count_dead(request *r, const object *o);

@@ -1,7 +1,7 @@
-/* Tags, of objects and of buckets. */
+#include "server/ops/tagging.h"
+
 #include "base/text.h"
 #include "server/http/reply.h"
-#include "server/ops/operations.h"
 #include "server/ops/rows.h"
 
 #include <stdlib.h>

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "server/http/payload.h"
 #include "server/http/reply.h"
 #include "server/ops/put.h"
 #include "store/read/list.h"
@@ -32,7 +33,9 @@ s3_code find_upload(request *r, object *upload, bool *found)
     CHECK(upload_key(r, key));
     *found = hex_decode(request_parameter(r, "uploadId"), (uint8_t[UPLOAD_ID_DIGITS / 2]){0},
                         UPLOAD_ID_DIGITS / 2);
-    CHECK(*found ? find_system_row(r, slice_of(key), upload, found) : S3_OK);
+    if (*found) {
+        CHECK(find_system_row(r, slice_of(key), upload, found));
+    }
     upload->key = r->name.key;
     /* A right to one key must not reach another's upload. */
     *found = *found && slice_equal(metadata_value(upload->facts.metadata, ENTRY_KEY), r->name.key);
@@ -87,7 +90,10 @@ s3_code store_part(request *r)
         count_dead(r, &row);
     }
     metadata_add_checksum(&r->metadata, &(object_checksum){r->payload.sum.result, false});
-    CHECK(r->metadata.failed ? S3_SlowDown : payload_place(r, &extents));
+    if (r->metadata.failed) {
+        return S3_SlowDown;
+    }
+    CHECK(payload_place(r, &extents));
     etag tag = payload_etag(&r->payload);
     return put_system_row(r, key, extents, &tag, buffer_slice(&r->metadata));
 }
@@ -130,13 +136,13 @@ s3_code end_upload(request *r, uint64_t kept_bytes)
     char key[SYSTEM_KEY_BYTES];
     uint64_t bytes = 0;
     CHECK(upload_key(r, key));
-    STORE(upload_remove(r->runner->transaction, slice_of(key), &bytes, &r->error));
-    r->server->dead_bytes += bytes - kept_bytes;
+    STORE(upload_remove(r->context->transaction, slice_of(key), &bytes, &r->error));
+    r->service->dead_bytes += bytes - kept_bytes;
     return S3_OK;
 }
 
 typedef struct expiry {
-    server *server;
+    service *service;
     transaction transaction;
     int64_t before_ns;
 } expiry;
@@ -150,7 +156,7 @@ static tw_status note_time(void *context, const object *part, tw_error *error)
 static tw_status expire_one(expiry *job, const object *upload, tw_error *error)
 {
     transaction *t = &job->transaction;
-    TRY(t->catalog ? TW_OK : transaction_open(t, job->server->store, error));
+    TRY(t->catalog ? TW_OK : transaction_open(t, job->service->store, error));
     TRY(transaction_begin(t, 0, error));
     rows parts = {0};
     int64_t latest_ns = 0;
@@ -161,7 +167,7 @@ static tw_status expire_one(expiry *job, const object *upload, tw_error *error)
     if (transaction_guard(t, status, error) == TW_OK && latest_ns < job->before_ns) {
         upload_remove(t, upload->key, &bytes, error);
     }
-    job->server->dead_bytes += bytes;
+    job->service->dead_bytes += bytes;
     return transaction_commit(t, error);
 }
 
@@ -169,7 +175,7 @@ static tw_status expire_page(void *context, page *p, tw_error *error)
 {
     expiry *job = context;
     for (const object *o = p->objects; o < p->objects + p->count; o++) {
-        TRY(task_check(&job->server->compaction, error));
+        TRY(task_check(&job->service->compaction, error));
         do {
             TRY(o->facts.modified_ns < job->before_ns ? expire_one(job, o, error) : TW_OK);
         } while (job->transaction.tries.again);
@@ -177,7 +183,7 @@ static tw_status expire_page(void *context, page *p, tw_error *error)
     return TW_OK;
 }
 
-tw_status uploads_expire(server *s, tw_error *error)
+tw_status uploads_expire(service *s, tw_error *error)
 {
     expiry job = {s,
                   {.locks_fd = -1},

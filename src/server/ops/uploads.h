@@ -25,9 +25,6 @@ slice part_key(char key[SYSTEM_KEY_BYTES], slice id, uint64_t number);
 tw_status scan_parts(catalog *c, slice id, uint64_t number, int64_t limit, rows *found,
                      tw_error *error);
 
-/* The elements that both listings have for an upload. */
-void xml_upload_facts(buffer *out, const object *upload);
-
 /* On the committer: makes the payload the part that the request names. */
 s3_code store_part(request *r);
 
@@ -36,4 +33,4 @@ s3_code store_part(request *r);
 s3_code end_upload(request *r, uint64_t kept_bytes);
 
 /* Removes the uploads that have had no part for that long. */
-tw_status uploads_expire(server *s, tw_error *error);
+tw_status uploads_expire(service *s, tw_error *error);

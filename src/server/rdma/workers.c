@@ -4,125 +4,148 @@
 #include "base/io.h"
 #include "base/memory.h"
 #include "base/threads.h"
-#include "server/http/reply.h"
 #include "server/http/steps.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <sys/random.h>
 
-#define CONNECTIONS_FOR_A_STAGE 16
-#define IDLE_STAGES_KEPT 32
+#define CONNECTIONS_PER_SLOT 16
+#define IDLE_BUFFERS_KEPT 32
 #define SWEEP_MS 100
 /* Over TCP a client takes two sockets, beside the one of its requests. */
 #define CONNECTIONS_EACH 2
 
-typedef struct mover mover;
+typedef struct rdma_thread rdma_thread;
 
 typedef struct client {
-    mover *mover;
+    rdma_thread *thread;
     uint64_t token;
     buffer key_id;
 
-    /* Under the movers' mutex. */
+    /* Under the mutex of all the threads. */
     struct client *next;
-    bool called;
+    bool connected;
     unsigned holders;  /* requests */
     buffer window_key; /* theirs */
     bool ended;
     int64_t expires_ns;
 
-    /* Its mover's. */
+    /* Its RDMA thread's. */
     rdma_peer peer;
     buffer key_in_use;
 } client;
 
-struct mover {
-    server *server;
+struct rdma_thread {
+    service *service;
     pthread_t thread;
     bool started;
-    int wake_fd;
     unsigned port;
+    mailbox arrivals;
+
+    /* Its own thread's. */
     rdma_worker worker;
     request_list work;
 
-    /* Under the movers' mutex. */
-    request_list arrivals;
+    /* Under the mutex of all the threads. */
     client *clients;
     unsigned client_count;
 };
 
-struct movers {
+typedef struct rdma_threads {
     rdma_domain *domain;
     atomic_bool closing;
-    pthread_mutex_t mutex;
-    stage *idle;
-    unsigned idle_count;
-    request_list waiting; /* for a turn */
     unsigned count;
-    mover all[];
-};
+    rdma_thread all[THREADS_MAX];
 
-static int64_t timeout_ns(const server *s)
+    /* Under `mutex`. */
+    pthread_mutex_t mutex;
+    bounce_buffer *idle;
+    unsigned idle_count;
+    request_list waiting; /* for a slot */
+} rdma_threads;
+
+static int64_t timeout_ns(const service *s)
 {
     return s->options.timeout_s * NS_PER_S;
 }
 
-static client *find_client(const mover *m, uint64_t token)
+static client *find_client(const rdma_thread *t, uint64_t token)
 {
-    client *c = m->clients;
+    client *c = t->clients;
     while (c && (c->token != token || c->ended)) {
         c = c->next;
     }
     return c;
 }
 
-/* ---- On a mover ---- */
+/* If none is free, `or_queue` leaves the request for a transfer that closes to resume. A step must
+ * not ask for that, since its thread still has the request. */
+static bool take_slot(request *r, bool or_queue)
+{
+    service *s = r->service;
+    pthread_mutex_lock(&s->rdma->mutex);
+    bool is_free =
+        s->totals.rdma_slots < divide_up(s->options.max_connections, CONNECTIONS_PER_SLOT);
+    if (is_free) {
+        s->totals.rdma_slots++;
+        r->rdma->has_slot = true;
+    } else if (or_queue) {
+        request_list_add(&s->rdma->waiting, r);
+    }
+    pthread_mutex_unlock(&s->rdma->mutex);
+    return is_free;
+}
+
+static void resume(request *r)
+{
+    r->place = r->rdma->then;
+    steps_hand_on(r);
+}
+
+/* ---- On an RDMA thread ---- */
 
 static rdma_peer *admit(void *context, uint64_t ticket)
 {
-    mover *m = context;
-    pthread_mutex_lock(&m->server->movers->mutex);
-    client *c = find_client(m, ticket);
-    rdma_peer *p = c && !c->called ? &c->peer : NULL;
-    if (p) {
-        c->called = true;
+    rdma_thread *t = context;
+    pthread_mutex_lock(&t->service->rdma->mutex);
+    client *c = find_client(t, ticket);
+    rdma_peer *peer = c && !c->connected ? &c->peer : NULL;
+    if (peer) {
+        c->connected = true;
     }
-    pthread_mutex_unlock(&m->server->movers->mutex);
-    return p;
+    pthread_mutex_unlock(&t->service->rdma->mutex);
+    return peer;
 }
 
-static void start_move(client *c, passage *p)
+static void start_move(client *c, rdma_transfer *x)
 {
-    if (!slice_equal(buffer_slice(&c->key_in_use), p->window.key)) {
-        rdma_use_key(&c->peer, p->window.key);
-        buffer_set(&c->key_in_use, p->window.key);
+    if (!slice_equal(buffer_slice(&c->key_in_use), x->window.key)) {
+        rdma_use_key(&c->peer, x->window.key);
+        buffer_set(&c->key_in_use, x->window.key);
     }
-    p->work =
-        rdma_move(&c->peer, p->puts, &p->stage->region, p->window.address + p->moved, p->staged);
-    p->moving = true;
+    x->work =
+        rdma_move(&c->peer, x->puts, &x->bounce->region, x->window.address + x->moved, x->staged);
+    x->moving = true;
 }
 
-/* Returns whether the request is done here. UCX has let go of its stage by then. */
+/* Returns whether the request is done here. UCX has let go of its buffer by then. */
 static bool advance(request *r, int64_t now_ns)
 {
-    passage *p = r->passage;
-    client *c = p->client;
-    if (!p->moving && rdma_is_done(&c->peer, &c->peer.own)) {
-        start_move(c, p);
+    rdma_transfer *x = r->rdma;
+    client *c = x->client;
+    if (!x->moving && rdma_is_done(&c->peer, &c->peer.own)) {
+        start_move(c, x);
     }
-    if (c->peer.failure || now_ns > p->due_ns || r->server->aborting) {
+    if (c->peer.failure || now_ns > x->due_ns || r->service->aborting) {
         rdma_disconnect(&c->peer);
     }
-    if (!p->moving || !rdma_is_done(&c->peer, &p->work)) {
+    if (!x->moving || !rdma_is_done(&c->peer, &x->work)) {
         return false;
     }
-    p->moving = false;
-    r->place = p->then;
+    x->moving = false;
     if (rdma_outcome(&c->peer, &r->error) == TW_OK) {
-        r->server->totals.rdma_bytes += p->staged;
+        r->service->totals.rdma_bytes += x->staged;
     } else {
         r->code = refuse(r, S3_RdmaFailed, "%s", r->error.message);
         r->next = NULL;
@@ -130,36 +153,38 @@ static bool advance(request *r, int64_t now_ns)
     return true;
 }
 
-static void advance_all(mover *m, int64_t now_ns)
+static void advance_all(rdma_thread *t, int64_t now_ns)
 {
     request_list all = {0};
-    pthread_mutex_lock(&m->server->movers->mutex);
-    request_list_move(&all, &m->work);
-    request_list_move(&all, &m->arrivals);
-    pthread_mutex_unlock(&m->server->movers->mutex);
+    request_list_move(&all, &t->work);
+    mailbox_take(&t->arrivals, &all);
     for (request *r = NULL; (r = request_list_take(&all));) {
-        if (advance(r, now_ns)) {
-            steps_hand_on(r);
+        if (!r->rdma->has_slot) {
+            if (take_slot(r, true)) {
+                resume(r);
+            }
+        } else if (advance(r, now_ns)) {
+            resume(r);
         } else {
-            request_list_add(&m->work, r);
+            request_list_add(&t->work, r);
         }
     }
 }
 
-static stage *take_idle(movers *all)
+static bounce_buffer *take_idle(rdma_threads *all)
 {
-    stage *st = all->idle;
-    all->idle = st ? st->next : NULL;
-    all->idle_count -= st != NULL;
-    return st;
+    bounce_buffer *b = all->idle;
+    all->idle = b ? b->next : NULL;
+    all->idle_count -= b != NULL;
+    return b;
 }
 
-static void free_stage(stage *st)
+static void free_bounce(bounce_buffer *b)
 {
-    if (st) {
-        rdma_deregister(&st->region);
-        pages_free(pointer_to(st->region.address), st->region.size);
-        free(st);
+    if (b) {
+        rdma_deregister(&b->region);
+        pages_free(pointer_to(b->region.address), b->region.size);
+        free(b);
     }
 }
 
@@ -174,47 +199,43 @@ static void free_client(client *c)
 
 /* Ends the clients that have gone or have been idle too long, and frees those that UCX is done
  * with. */
-static void sweep(mover *m, int64_t now_ns)
+static void sweep(rdma_thread *t, int64_t now_ns)
 {
-    movers *all = m->server->movers;
+    rdma_threads *all = t->service->rdma;
     pthread_mutex_lock(&all->mutex);
-    for (client **link = &m->clients, *c = NULL; (c = *link);) {
+    for (client **link = &t->clients, *c = NULL; (c = *link);) {
         c->ended |= c->holders == 0 && (c->peer.failure || now_ns > c->expires_ns || all->closing);
         if (c->ended) {
             rdma_disconnect(&c->peer);
         }
         if (c->ended && rdma_is_done(&c->peer, &c->peer.own)) {
             *link = c->next;
-            m->client_count--;
-            m->server->totals.rdma_clients--;
+            t->client_count--;
+            t->service->totals.rdma_clients--;
             free_client(c);
         } else {
             link = &c->next;
         }
     }
-    stage *spare = all->idle_count > IDLE_STAGES_KEPT ? take_idle(all) : NULL;
+    bounce_buffer *spare = all->idle_count > IDLE_BUFFERS_KEPT ? take_idle(all) : NULL;
     pthread_mutex_unlock(&all->mutex);
-    free_stage(spare);
+    free_bounce(spare);
 }
 
-static void *mover_work(void *argument)
+static void *run_thread(void *argument)
 {
-    mover *m = argument;
-    const movers *all = m->server->movers;
-    for (int64_t sweep_ns = 0; !all->closing || m->clients;) {
+    rdma_thread *t = argument;
+    const rdma_threads *all = t->service->rdma;
+    for (int64_t sweep_ns = 0; !all->closing || t->clients;) {
         int64_t now_ns = monotonic_ns();
-        advance_all(m, now_ns);
+        advance_all(t, now_ns);
         if (now_ns >= sweep_ns || all->closing) {
-            sweep(m, now_ns);
+            sweep(t, now_ns);
             sweep_ns = now_ns + SWEEP_MS * NS_PER_MS;
         }
-        struct pollfd fds[] = {{m->wake_fd, POLLIN, 0}, {m->worker.fd, POLLIN, 0}};
-        if (rdma_progress(&m->worker) && !all->closing) {
+        if (rdma_progress(&t->worker) && !all->closing) {
             /* Room in a local client's queue is no event. */
-            poll(fds, COUNT_OF(fds), m->work.first ? 1 : SWEEP_MS);
-        }
-        if (fds[0].revents) {
-            eventfd_read(m->wake_fd, &(eventfd_t){0});
+            mailbox_wait(&t->arrivals, t->worker.fd, t->work.first ? 1 : SWEEP_MS);
         }
     }
     return NULL;
@@ -222,49 +243,26 @@ static void *mover_work(void *argument)
 
 /* ---- For requests ---- */
 
-static void give_turn(request *r)
+s3_code rdma_transfer_await_slot(request *r, place then, step_fn *step)
 {
-    r->passage->has_turn = true;
-    r->place = r->passage->then;
-    steps_hand_on(r);
+    r->rdma->then = then;
+    return request_then(r, take_slot(r, false) ? then : ON_RDMA, step);
 }
 
-static void ask_for_turn(request *r)
+s3_code rdma_transfer_move(request *r, place then, step_fn *step)
 {
-    server *s = r->server;
-    pthread_mutex_lock(&s->movers->mutex);
-    bool is_free =
-        s->totals.rdma_turns < divide_up(s->options.max_connections, CONNECTIONS_FOR_A_STAGE);
-    if (is_free) {
-        s->totals.rdma_turns++;
-    } else {
-        request_list_add(&s->movers->waiting, r);
-    }
-    pthread_mutex_unlock(&s->movers->mutex);
-    if (is_free) {
-        give_turn(r);
-    }
+    r->rdma->then = then;
+    r->rdma->due_ns = monotonic_ns() + timeout_ns(r->service);
+    return request_then(r, ON_RDMA, step);
 }
 
-void movers_submit(request *r)
+s3_code rdma_issue_token(request *r, uint64_t *token, unsigned *port)
 {
-    if (!r->passage->has_turn) {
-        ask_for_turn(r);
-        return;
-    }
-    mover *m = r->passage->client->mover;
-    r->passage->due_ns = monotonic_ns() + timeout_ns(r->server);
-    pthread_mutex_lock(&m->server->movers->mutex);
-    request_list_add(&m->arrivals, r);
-    pthread_mutex_unlock(&m->server->movers->mutex);
-    eventfd_write(m->wake_fd, 1);
-}
-
-s3_code movers_invite(request *r, uint64_t *token, unsigned *port)
-{
-    server *s = r->server;
+    service *s = r->service;
     client *c = calloc(1, sizeof *c);
-    CHECK(c ? S3_OK : S3_SlowDown);
+    if (!c) {
+        return S3_SlowDown;
+    }
     buffer_set(&c->key_id, r->key->id);
     if (c->key_id.failed || getrandom(&c->token, sizeof c->token, 0) < 0 ||
         s->totals.rdma_clients >= MAX(s->options.max_connections / CONNECTIONS_EACH, 1)) {
@@ -273,153 +271,162 @@ s3_code movers_invite(request *r, uint64_t *token, unsigned *port)
     }
     *token = c->token;
     c->expires_ns = monotonic_ns() + timeout_ns(s);
-    pthread_mutex_lock(&s->movers->mutex);
-    mover *idlest = s->movers->all;
-    for (mover *m = idlest; m < s->movers->all + s->movers->count; m++) {
-        idlest = m->client_count < idlest->client_count ? m : idlest;
+    pthread_mutex_lock(&s->rdma->mutex);
+    rdma_thread *idlest = s->rdma->all;
+    for (rdma_thread *t = idlest; t < s->rdma->all + s->rdma->count; t++) {
+        idlest = t->client_count < idlest->client_count ? t : idlest;
     }
-    c->mover = idlest;
+    c->thread = idlest;
     c->next = idlest->clients;
     idlest->clients = c;
     idlest->client_count++;
     s->totals.rdma_clients++;
-    pthread_mutex_unlock(&s->movers->mutex);
+    pthread_mutex_unlock(&s->rdma->mutex);
     *port = idlest->port;
     return S3_OK;
 }
 
 static bool may_hold(const client *c, const request *r)
 {
-    return c->called && r->key && slice_equal(buffer_slice(&c->key_id), r->key->id) &&
+    return c->connected && r->key && slice_equal(buffer_slice(&c->key_id), r->key->id) &&
            (c->holders == 0 || (c->holders < WINDOW_REQUESTS_MAX &&
-                                slice_equal(buffer_slice(&c->window_key), r->passage->window.key)));
+                                slice_equal(buffer_slice(&c->window_key), r->rdma->window.key)));
 }
 
-static void hold_client(request *r, passage *p)
+static void hold_client(request *r, rdma_transfer *x)
 {
-    movers *all = r->server->movers;
+    rdma_threads *all = r->service->rdma;
     pthread_mutex_lock(&all->mutex);
     client *c = NULL;
     for (unsigned i = 0; !c && i < all->count; i++) {
-        c = find_client(&all->all[i], p->window.token);
+        c = find_client(&all->all[i], x->window.token);
     }
     if (c && may_hold(c, r)) {
-        buffer_set(&c->window_key, p->window.key);
+        buffer_set(&c->window_key, x->window.key);
         c->holders++;
-        p->client = c;
+        x->client = c;
+        r->rdma_thread = &c->thread->arrivals;
     }
     pthread_mutex_unlock(&all->mutex);
 }
 
-s3_code passage_take_stage(request *r)
+s3_code rdma_transfer_take_buffer(request *r)
 {
-    passage *p = r->passage;
-    pthread_mutex_lock(&r->server->movers->mutex);
-    p->stage = take_idle(r->server->movers);
-    pthread_mutex_unlock(&r->server->movers->mutex);
-    if (p->stage) {
+    rdma_transfer *x = r->rdma;
+    pthread_mutex_lock(&r->service->rdma->mutex);
+    x->bounce = take_idle(r->service->rdma);
+    pthread_mutex_unlock(&r->service->rdma->mutex);
+    if (x->bounce) {
         return S3_OK;
     }
-    stage *st = calloc(1, sizeof *st);
-    CHECK(st ? S3_OK : S3_SlowDown);
-    st->region = (rdma_region){r->server->movers->domain, (uintptr_t)pages_allocate(STAGE_BYTES),
-                               STAGE_BYTES};
+    bounce_buffer *b = calloc(1, sizeof *b);
+    if (!b) {
+        return S3_SlowDown;
+    }
+    b->region = (rdma_region){r->service->rdma->domain, (uintptr_t)pages_allocate(BOUNCE_BYTES),
+                              BOUNCE_BYTES};
     tw_status status =
-        st->region.address ? rdma_register(&st->region, NULL, &r->error) : fail_memory(&r->error);
+        b->region.address ? rdma_register(&b->region, NULL, &r->error) : fail_memory(&r->error);
     if (status != TW_OK) {
-        free_stage(st);
+        free_bounce(b);
         return refuse(r, S3_RdmaFailed, "%s", r->error.message);
     }
-    p->stage = st;
+    x->bounce = b;
     return S3_OK;
 }
 
-s3_code passage_open(request *r)
+s3_code rdma_transfer_open(request *r)
 {
-    passage *p = r->passage = calloc(1, sizeof *p);
-    CHECK(p ? S3_OK : S3_SlowDown);
-    if (!window_name_decode(request_parameter(r, RDMA_PARAMETER), &p->window_bytes, &p->window) ||
-        p->window.key.size > RDMA_KEY_MAX_BYTES) {
+    rdma_transfer *x = r->rdma = calloc(1, sizeof *x);
+    if (!x) {
+        return S3_SlowDown;
+    }
+    if (!window_name_decode(request_parameter(r, RDMA_PARAMETER), &x->window_bytes, &x->window) ||
+        x->window.key.size > RDMA_KEY_MAX_BYTES) {
         return refuse(r, S3_InvalidArgument, "The rdma parameter names no token and window");
     }
-    hold_client(r, p);
-    return p->client ? S3_OK : S3_RdmaNotConnected;
+    hold_client(r, x);
+    return x->client ? S3_OK : S3_RdmaNotConnected;
 }
 
-void passage_close(request *r)
+void rdma_transfer_close(request *r)
 {
-    passage *p = r->passage;
-    if (!p) {
+    rdma_transfer *x = r->rdma;
+    if (!x) {
         return;
     }
-    movers *all = r->server->movers;
+    rdma_threads *all = r->service->rdma;
     pthread_mutex_lock(&all->mutex);
-    if (p->client) {
-        p->client->holders--;
-        p->client->expires_ns = monotonic_ns() + timeout_ns(r->server);
+    if (x->client) {
+        x->client->holders--;
+        x->client->expires_ns = monotonic_ns() + timeout_ns(r->service);
     }
-    if (p->stage) {
-        p->stage->next = all->idle;
-        all->idle = p->stage;
+    if (x->bounce) {
+        x->bounce->next = all->idle;
+        all->idle = x->bounce;
         all->idle_count++;
     }
-    request *heir = p->has_turn ? request_list_take(&all->waiting) : NULL;
-    r->server->totals.rdma_turns -= p->has_turn && !heir;
+    request *next = x->has_slot ? request_list_take(&all->waiting) : NULL;
+    r->service->totals.rdma_slots -= x->has_slot && !next;
     pthread_mutex_unlock(&all->mutex);
-    if (heir) {
-        give_turn(heir);
+    if (next) {
+        next->rdma->has_slot = true;
+        resume(next);
     }
-    buffer_free(&p->window_bytes);
-    free(p);
-    r->passage = NULL;
+    buffer_free(&x->window_bytes);
+    free(x);
+    r->rdma = NULL;
 }
 
 /* ---- For the server ---- */
 
-tw_status movers_open(server *s, tw_error *error)
+tw_status rdma_threads_open(service *s, const char *host, tw_error *error)
 {
     unsigned count = MIN(s->options.threads, THREADS_MAX);
-    movers *all = s->movers = calloc(1, sizeof *all + count * sizeof(mover));
-    TRY(all ? TW_OK : fail_memory(error));
+    rdma_threads *all = s->rdma = calloc(1, sizeof *all);
+    if (!all) {
+        return fail_memory(error);
+    }
     pthread_mutex_init(&all->mutex, NULL);
-    TRY(rdma_open(s->host, &all->domain, error));
+    TRY(rdma_open(host, &all->domain, error));
     while (all->count < count) {
-        mover *m = &all->all[all->count++];
-        *m = (mover){s, .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                     .worker = {.admit = admit, .context = m}};
-        TRY(m->wake_fd < 0 ? fail_errno(error, errno, "cannot start an RDMA thread") : TW_OK);
-        TRY(rdma_worker_open(&m->worker, all->domain, 0, error));
-        TRY(rdma_listen(&m->worker, s->host, &m->port, error));
+        rdma_thread *t = &all->all[all->count++];
+        *t = (rdma_thread){s, .worker = {.admit = admit, .context = t}};
+        if (!mailbox_open(&t->arrivals)) {
+            return fail_errno(error, errno, "cannot start an RDMA thread");
+        }
+        TRY(rdma_worker_open(&t->worker, all->domain, 0, error));
+        TRY(rdma_listen(&t->worker, host, &t->port, error));
     }
     return TW_OK;
 }
 
-tw_status movers_start(server *s, tw_error *error)
+tw_status rdma_threads_start(service *s, tw_error *error)
 {
-    for (mover *m = s->movers->all; m < s->movers->all + s->movers->count; m++) {
-        TRY(thread_start(&m->thread, mover_work, m, error));
-        m->started = true;
+    for (rdma_thread *t = s->rdma->all; t < s->rdma->all + s->rdma->count; t++) {
+        TRY(thread_start(&t->thread, run_thread, t, error));
+        t->started = true;
     }
     return TW_OK;
 }
 
-void movers_close(server *s)
+void rdma_threads_close(service *s)
 {
-    movers *all = s->movers;
+    rdma_threads *all = s->rdma;
     if (!all) {
         return;
     }
     all->closing = true;
-    for (mover *m = all->all; m < all->all + all->count; m++) {
-        if (m->started) {
-            eventfd_write(m->wake_fd, 1);
-            pthread_join(m->thread, NULL);
+    for (rdma_thread *t = all->all; t < all->all + all->count; t++) {
+        if (t->started) {
+            mailbox_wake(&t->arrivals);
+            pthread_join(t->thread, NULL);
         }
-        rdma_worker_close(&m->worker);
-        io_close(&m->wake_fd);
+        rdma_worker_close(&t->worker);
+        io_close(&t->arrivals.wake_fd);
     }
     while (all->idle) {
-        free_stage(take_idle(all));
+        free_bounce(take_idle(all));
     }
     free(all);
 }

@@ -1,59 +1,70 @@
-/* The server's side of RDMA: threads that each have a UCX worker, and the clients connected to
- * them.
+/* The server's side of RDMA.
  *
- * Only the server starts a put or a get, and only between a client's window and a stage, which is a
- * buffer of its own that no key is ever made for. A mover waits for no disk and no client: readers
- * fill a stage, and writers empty it. */
+ * Terms
+ *   window         Memory that a client has registered, and names in a request.
+ *   token          A random number that ties a client's UCX connection to its access key.
+ *   RDMA thread    It has one UCX worker, and the clients that are connected to that.
+ *   bounce buffer  Registered memory of the server's. No remote key is ever made for it.
+ *   slot           The right to hold a bounce buffer. There are only so many, to bound the memory.
+ *   transfer       One request's use of a client's connection, a slot and a bounce buffer.
+ *
+ * A client gets a token and a port by HTTP, connects UCX there, and then names the token and a
+ * window in its requests. Only the server starts a put or a get, between that window and a bounce
+ * buffer. A request first waits for a slot. It then goes back and forth between its client's RDMA
+ * thread, which moves one buffer, and a reader that fills the buffer or a writer that empties it.
+ * So an RDMA thread waits for no disk and no client. It cuts a connection on which a move fails or
+ * takes too long, and forgets clients that have been idle for the server's timeout. */
 #pragma once
 
 #include "rdma/rdma.h"
 #include "s3/protocol/window.h"
 #include "server/http/request.h"
 
-#define STAGE_BYTES MIB
+#define BOUNCE_BYTES MIB
 
-typedef struct stage {
+typedef struct bounce_buffer {
     rdma_region region;
-    struct stage *next;
-} stage;
+    struct bounce_buffer *next;
+} bounce_buffer;
 
-/* A request's hold on a client's connection. */
-typedef struct passage {
+typedef struct rdma_transfer {
     window_name window;
     buffer window_bytes;
-    struct client *client;
-    bool has_turn; /* for a stage, of which there are only so many */
-    stage *stage;
+    bounce_buffer *bounce;
 
-    /* The first step that goes on ON_MOVER waits for its turn. A later one has `staged` bytes
-     * moved, to or from `moved` in the window. Either then runs at `then`. */
+    /* The next move: `staged` bytes, to or from the offset `moved` in the window. */
     bool puts;
     size_t staged;
     uint64_t moved;
-    place then;
+    uint32_t crc; /* the register, after the bytes that were put */
 
-    /* The mover's. */
+    /* Private to workers.c. */
+    struct client *client;
+    bool has_slot;
+    place then;
     bool moving;
     rdma_work work;
     int64_t due_ns;
+} rdma_transfer;
 
-    uint32_t crc; /* the register, after the bytes that were put */
-} passage;
-
-tw_status movers_open(server *s, tw_error *error);
-tw_status movers_start(server *s, tw_error *error);
+/* They listen at `host`, a numeric address. */
+tw_status rdma_threads_open(service *s, const char *host, tw_error *error);
+tw_status rdma_threads_start(service *s, tw_error *error);
 
 /* Once no request is left. */
-void movers_close(server *s);
+void rdma_threads_close(service *s);
 
 /* Makes a token for the request's key, and gives the port at which one connection may show it. */
-s3_code movers_invite(request *r, uint64_t *token, unsigned *port);
+s3_code rdma_issue_token(request *r, uint64_t *token, unsigned *port);
 
-/* Gives the request a passage to the window that it names. */
-s3_code passage_open(request *r);
+/* Sets `r->rdma`, for the window that the request names. */
+s3_code rdma_transfer_open(request *r);
 
-/* Once it has its turn. */
-s3_code passage_take_stage(request *r);
-void passage_close(request *r);
+/* These two end a step. `step` runs at `then`, once the request has a slot or has made its move. */
+s3_code rdma_transfer_await_slot(request *r, place then, step_fn *step);
+s3_code rdma_transfer_move(request *r, place then, step_fn *step);
 
-void movers_submit(request *r);
+/* Once it has its slot. */
+s3_code rdma_transfer_take_buffer(request *r);
+
+void rdma_transfer_close(request *r);

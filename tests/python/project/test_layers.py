@@ -34,7 +34,7 @@ ROWS = {
     "store": [["format"], ["catalog"], ["local", "shared"], ["read"], ["write"], ["maintenance"]],
     "transfer": [["paths"]],
     "feed": [["order"], ["formats"], ["decoders"]],
-    "server": [["auth"], ["admin"], ["rdma"], ["ops"], ["http"]],
+    "server": [["auth"], ["http"], ["rdma"], ["ops"], ["admin"]],
     "measure": [["mark", "doctor", "replay"]],
     "fleet": [["input"], ["stats"], ["contract"], ["report"]],
 }

@@ -1,9 +1,8 @@
-#include "server/http/listener.h"
+#include "server/listener.h"
 
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "server/http/loop.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -47,36 +46,27 @@ static int listen_at(const struct addrinfo *address, int *fd)
     return 0;
 }
 
-tw_status listener_open(server *s, tw_error *error)
+tw_status listener_open(listener *l, const server_options *o, tw_error *error)
 {
     struct addrinfo *found = NULL;
-    TRY(resolve(s->options.listen, &found, error));
-    int code = listen_at(found, &s->listen_fd);
+    TRY(resolve(o->listen, &found, error));
+    int code = listen_at(found, &l->fd);
     freeaddrinfo(found);
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof address;
-    if (code != 0 || getsockname(s->listen_fd, (struct sockaddr *)&address, &size) != 0) {
+    if (code != 0 || getsockname(l->fd, (struct sockaddr *)&address, &size) != 0) {
         return fail_errno(error, code ? code : errno,
-                          "cannot listen on %s (--listen sets the address)", s->options.listen);
+                          "cannot listen on %s (--listen sets the address)", o->listen);
     }
     char port[8] = "";
-    getnameinfo((struct sockaddr *)&address, size, s->host, sizeof s->host, port, sizeof port,
+    getnameinfo((struct sockaddr *)&address, size, l->host, sizeof l->host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(s->url, sizeof s->url, address.ss_family == AF_INET6 ? "%s://[%s]:%s" : "%s://%s:%s",
-             s->options.tls_cert ? "https" : "http", s->host, port);
+    snprintf(l->url, sizeof l->url, address.ss_family == AF_INET6 ? "%s://[%s]:%s" : "%s://%s:%s",
+             o->tls_cert ? "https" : "http", l->host, port);
     return TW_OK;
 }
 
-unsigned server_connections(const server *s)
-{
-    unsigned count = 0;
-    for (unsigned i = 0; i < s->options.threads; i++) {
-        count += s->loops[i].connections;
-    }
-    return count;
-}
-
-static void turn_away(server *s, int fd)
+static void turn_away(service *s, int fd)
 {
     if (!s->options.tls_cert) {
         dprintf(fd,
@@ -88,23 +78,23 @@ static void turn_away(server *s, int fd)
     s->totals.refused_connections++;
 }
 
-void listener_accept(server *s)
+void listener_accept(const listener *l, service *s, loop *loops)
 {
     for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
-        arrival a = {.address_size = sizeof a.address};
-        a.fd = accept4(s->listen_fd, (struct sockaddr *)&a.address, &a.address_size,
+        accepted_socket a = {.address_size = sizeof a.address};
+        a.fd = accept4(l->fd, (struct sockaddr *)&a.address, &a.address_size,
                        SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (a.fd < 0) {
             /* Out of descriptors, the connection stays ready, and polling for it would spin. */
             sleep_ns(errno == EAGAIN || errno == ECONNABORTED ? 0 : 10 * NS_PER_MS);
             return;
         }
-        loop *idlest = s->loops;
-        for (loop *l = s->loops; l < s->loops + s->options.threads; l++) {
-            idlest = l->connections < idlest->connections ? l : idlest;
+        unsigned idlest = 0;
+        for (unsigned n = 1; n < s->options.threads; n++) {
+            idlest = s->counters[n].connections < s->counters[idlest].connections ? n : idlest;
         }
-        if (server_connections(s) < s->options.max_connections) {
-            loop_adopt(idlest, &a);
+        if (service_connections(s) < s->options.max_connections) {
+            loop_adopt(&loops[idlest], &a);
         } else {
             turn_away(s, a.fd);
         }

@@ -1,29 +1,76 @@
-#include "server/http/exchange.h"
+#include "server/exchange.h"
 
 #include "base/clock.h"
+#include "base/io.h"
 #include "base/text.h"
-#include "server/auth/auth.h"
 #include "server/http/content.h"
+#include "server/http/payload.h"
 #include "server/http/reply.h"
 #include "server/http/steps.h"
-#include "server/ops/operations.h"
 #include "server/rdma/workers.h"
 #include "server/routes.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <sys/random.h>
 
 /* A client that is still sending may lose an early answer to the reset that follows it. So a
  * refused body up to this size is read to its end first. */
-#define DRAIN_BYTES (64 * MIB)
+#define DISCARD_MAX_BYTES (64 * MIB)
 #define USUAL_HEADERS_BYTES 512
 /* Larger replies go out at once, while their bytes are in the cache. */
 #define BURST_REPLY_BYTES (8 * KIB)
 
+/* A request, with what only its loop knows of it. */
+typedef struct exchange {
+    dispatcher *dispatcher;
+    enum {
+        AT_HEADERS,
+        AT_BODY,
+        AT_WORK,
+        AT_REPLY
+    } phase;
+    bool away;
+    uint64_t discarded_bytes; /* of the body, after a refusal */
+    request request;
+} exchange;
+
+static exchange *exchange_of(request *r)
+{
+    return (exchange *)((char *)r - offsetof(exchange, request));
+}
+
+/* Runs the steps that belong on the loop. False if it has handed the request on, and then the loop
+ * must not touch it until it returns. */
+static bool advance(exchange *x)
+{
+    dispatcher *d = x->dispatcher;
+    request *r = &x->request;
+    while (r->next && r->place == ON_LOOP) {
+        step_run(r, &d->context);
+    }
+    if (!r->next) {
+        return true;
+    }
+    x->away = true;
+    d->away++;
+    if (r->connection) {
+        MHD_suspend_connection(r->connection);
+    }
+    if (r->place == ON_COMMITTER) {
+        request_list_add(&d->to_commit, r);
+    } else {
+        steps_hand_on(r);
+    }
+    return false;
+}
+
 static s3_code admit(request *r)
 {
-    CHECK(r->operation && r->operation->need == NEED_NOTHING ? S3_OK : authenticate(r));
+    if (!r->operation || r->operation->need != NEED_NOTHING) {
+        CHECK(authenticate(&exchange_of(r)->dispatcher->authenticator, r));
+    }
     CHECK(route_check(r));
     CHECK(payload_begin(r));
     return request_then(r, ON_LOOP, route_admit);
@@ -32,13 +79,13 @@ static s3_code admit(request *r)
 /* The request must see what any node had acknowledged by this time. */
 static int64_t must_see_ns(const request *r)
 {
-    double stale_s = route_only_reads(r) ? r->server->options.max_staleness_s : 0;
+    double stale_s = route_only_reads(r) ? r->service->options.max_staleness_s : 0;
     return MAX(r->started_ns - (int64_t)(stale_s * NS_PER_S), SYNC_ANY_TIME);
 }
 
 static s3_code catch_up(request *r)
 {
-    STORE(store_sync_since(r->server->store, must_see_ns(r), &r->error));
+    STORE(store_sync_since(r->service->store, must_see_ns(r), &r->error));
     return request_then(r, ON_LOOP, admit);
 }
 
@@ -52,42 +99,46 @@ static s3_code begin(request *r, const char *method, const char *path)
     }
     r->operation = route_find(r);
     /* Before the signature, since the keys are in the log too. */
-    const tw_store *store = r->server->store;
+    const tw_store *store = r->service->store;
     bool behind = store->backend->replicated && r->operation && r->operation->run != get_metrics &&
                   !store_is_synced(store, must_see_ns(r));
     return behind ? request_then(r, ON_SYNCER, catch_up) : admit(r);
 }
 
-static request *request_start(loop *l, struct MHD_Connection *connection, const char *method,
-                              const char *path)
+static exchange *exchange_start(dispatcher *d, struct MHD_Connection *connection,
+                                const char *method, const char *path)
 {
-    request *r = malloc(sizeof *r);
-    if (!r) {
+    exchange *x = malloc(sizeof *x);
+    if (!x) {
         return NULL;
     }
-    memset(r, 0, offsetof(request, error.message));
-    r->server = l->server;
-    r->loop = l;
+    memset(x, 0, offsetof(exchange, request.error.message));
+    x->dispatcher = d;
+    request *r = &x->request;
+    r->service = d->service;
+    r->loop = &d->returned;
     r->connection = connection;
     r->started_ns = monotonic_ns();
     r->reply.status = 200;
-    hex_encode(&(uint64_t){__builtin_bswap64(l->next_id++)}, sizeof l->next_id, r->id);
-    l->active++;
+    hex_encode(&(uint64_t){__builtin_bswap64(d->next_id++)}, sizeof d->next_id, r->id);
+    d->active++;
     buffer_reserve(&r->reply.headers, USUAL_HEADERS_BYTES);
     r->code = begin(r, method, path);
-    return r;
+    return x;
 }
 
 static ssize_t pull(void *context, uint64_t position, char *to, size_t size)
 {
-    request *r = context;
+    exchange *x = context;
+    request *r = &x->request;
     size_t got = 0;
-    if (r->away) {
+    if (x->away) {
         return 0;
     }
-    if (r->code == S3_OK && !r->server->aborting) {
+    if (r->code == S3_OK && !r->service->aborting) {
+        r->context = &x->dispatcher->context;
         got = content_take(r, to, size);
-        if (got > 0 || !steps_advance(r)) {
+        if (got > 0 || !advance(x)) {
             return (ssize_t)got;
         }
         return MHD_CONTENT_READER_END_OF_STREAM;
@@ -97,9 +148,9 @@ static ssize_t pull(void *context, uint64_t position, char *to, size_t size)
     return MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
-static struct MHD_Response *make_response(request *r)
+static struct MHD_Response *make_response(exchange *x)
 {
-    reply *p = &r->reply;
+    reply *p = &x->request.reply;
     if (p->way == BY_ONE_RUN) {
         stream_run run = stream_next_run(&p->stream);
         int fd = fcntl(run.fd, F_DUPFD_CLOEXEC, 0);
@@ -107,7 +158,7 @@ static struct MHD_Response *make_response(request *r)
     }
     if (p->way == BY_RUNS) {
         struct MHD_Response *response =
-            MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 1, pull, r, NULL);
+            MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 1, pull, x, NULL);
         if (response) {
             MHD_set_response_options(
                 response, MHD_RF_HTTP_VERSION_1_0_ONLY | MHD_RF_INSANITY_HEADER_CONTENT_LENGTH,
@@ -116,17 +167,18 @@ static struct MHD_Response *make_response(request *r)
         return response;
     }
     if (p->length > p->body.size) {
-        return MHD_create_response_from_callback(p->length, MAX(p->block_bytes, 1), pull, r, NULL);
+        return MHD_create_response_from_callback(p->length, MAX(p->block_bytes, 1), pull, x, NULL);
     }
     p->length = p->body.size;
     return MHD_create_response_from_buffer(p->body.size, p->body.data, MHD_RESPMEM_PERSISTENT);
 }
 
-static enum MHD_Result respond(request *r)
+static enum MHD_Result respond(exchange *x)
 {
+    request *r = &x->request;
     reply *p = &r->reply;
-    r->phase = AT_REPLY;
-    passage_close(r);
+    x->phase = AT_REPLY;
+    rdma_transfer_close(r);
     if (r->code == S3_OK && (p->headers.failed || p->body.failed)) {
         r->code = S3_SlowDown;
     }
@@ -138,16 +190,16 @@ static enum MHD_Result respond(request *r)
     if (request_header(r, "x-amz-rdma-token").data) {
         reply_header_word(r, "x-amz-rdma-reply", "501");
     }
-    if (r->server->movers) {
+    if (r->service->rdma) {
         reply_header_word(r, RDMA_OFFER_HEADER, RDMA_VERSION_TEXT);
     }
     if (p->way == BY_RUNS) {
         reply_header_number(r, "Content-Length", p->length);
     }
-    if (r->server->stopping) {
+    if (r->service->stopping) {
         reply_header_word(r, "Connection", "close");
     }
-    struct MHD_Response *response = p->headers.failed ? NULL : make_response(r);
+    struct MHD_Response *response = p->headers.failed ? NULL : make_response(x);
     if (!response) {
         return MHD_NO;
     }
@@ -162,38 +214,40 @@ static enum MHD_Result respond(request *r)
     return result;
 }
 
-static enum MHD_Result after_headers(request *r)
+static enum MHD_Result after_headers(exchange *x)
 {
-    if (!steps_advance(r)) {
+    request *r = &x->request;
+    if (!advance(x)) {
         return MHD_YES;
     }
-    r->phase = AT_BODY;
+    x->phase = AT_BODY;
     uint64_t coming = r->payload.wire_size;
     if (r->code != S3_OK && coming > 0 &&
-        ((coming > DRAIN_BYTES && coming != SIZE_UNKNOWN) || r->payload.unframed ||
+        ((coming > DISCARD_MAX_BYTES && coming != SIZE_UNKNOWN) || r->payload.unframed ||
          text_matches(request_header(r, "expect"), "100-continue"))) {
-        return respond(r);
+        return respond(x);
     }
     return MHD_YES;
 }
 
 /* libmicrohttpd takes no answer in the middle of a body. */
-static enum MHD_Result receive(request *r, const char *data, size_t *size)
+static enum MHD_Result receive(exchange *x, const char *data, size_t *size)
 {
+    request *r = &x->request;
     slice rest = {data, *size};
     if (r->code == S3_OK) {
         r->code = payload_receive(r, &rest);
     }
     if (r->code != S3_OK) {
         r->next = NULL;
-        r->payload.drained += rest.size;
+        x->discarded_bytes += rest.size;
         *size = 0;
         /* A large object's sender is known, and should hear why it failed. */
         uint64_t known = r->payload.spooled.spool ? r->payload.size : 0;
-        return r->payload.drained <= DRAIN_BYTES + known ? MHD_YES : MHD_NO;
+        return x->discarded_bytes <= DISCARD_MAX_BYTES + known ? MHD_YES : MHD_NO;
     }
     *size = rest.size;
-    steps_advance(r);
+    advance(x);
     return MHD_YES;
 }
 
@@ -201,55 +255,61 @@ enum MHD_Result exchange_handle(void *context, struct MHD_Connection *connection
                                 const char *method, const char *version, const char *data,
                                 size_t *size, void **state)
 {
-    loop *l = context;
-    request *r = *state = *state ? *state : request_start(l, connection, method, path);
-    if (r && r->away) {
+    dispatcher *d = context;
+    exchange *x = *state = *state ? *state : exchange_start(d, connection, method, path);
+    if (x && x->away) {
         return MHD_YES;
     }
-    if (!r || l->server->aborting) {
+    if (!x || d->service->aborting) {
         return MHD_NO;
     }
-    if (r->phase == AT_HEADERS) {
-        return after_headers(r);
+    request *r = &x->request;
+    if (x->phase == AT_HEADERS) {
+        return after_headers(x);
     }
     if (*size > 0) {
-        metrics_add(&l->metrics.received_bytes, *size);
-        enum MHD_Result result = receive(r, data, size);
-        metrics_add(&l->metrics.received_bytes, -(uint64_t)*size);
+        metrics_add(&d->counters->received_bytes, *size);
+        enum MHD_Result result = receive(x, data, size);
+        metrics_add(&d->counters->received_bytes, -(uint64_t)*size);
         return result;
     }
-    if (r->phase == AT_BODY && r->code == S3_OK) {
+    if (x->phase == AT_BODY && r->code == S3_OK) {
         request_then(r, payload_is_small(&r->payload) ? ON_LOOP : ON_WRITER, route_run);
     }
-    bool fresh = r->phase == AT_BODY;
-    r->phase = AT_WORK;
-    if (!steps_advance(r)) {
+    bool fresh = x->phase == AT_BODY;
+    x->phase = AT_WORK;
+    if (!advance(x)) {
         return MHD_YES;
     }
     /* Without a response, libmicrohttpd asks again in the next turn. So a busy loop works on all
      * its requests and then sends all the replies, which keeps either code in the cache, and wakes
      * a client once rather than for each. */
-    bool later = fresh && l->finished++ > 0 && r->reply.length <= BURST_REPLY_BYTES;
-    return later ? MHD_YES : respond(r);
+    bool later = fresh && d->finished++ > 0 && r->reply.length <= BURST_REPLY_BYTES;
+    return later ? MHD_YES : respond(x);
 }
 
-void exchange_free(request *r)
+void request_close(request *r)
 {
     if (r->state) {
         r->free_state(r->state);
     }
     if (r->charged_bytes > 0) {
-        r->server->buffered_bytes -= r->charged_bytes;
+        r->service->buffered_bytes -= r->charged_bytes;
     }
-    passage_close(r);
+    rdma_transfer_close(r);
     payload_free(&r->payload);
     reply_free(&r->reply);
     buffer_free(&r->metadata);
     buffer_free(&r->items);
     keyring_release(r->keys);
-    r->loop->active--;
     free(r->query);
-    free(r);
+}
+
+static void exchange_free(exchange *x)
+{
+    request_close(&x->request);
+    x->dispatcher->active--;
+    free(x);
 }
 
 static s3_code clean_up(request *r)
@@ -261,25 +321,73 @@ static s3_code clean_up(request *r)
 void exchange_end(void *context, struct MHD_Connection *connection, void **state,
                   enum MHD_RequestTerminationCode why)
 {
-    request *r = *state;
-    if (!r) {
+    dispatcher *d = context;
+    exchange *x = *state;
+    if (!x) {
         return;
     }
+    request *r = &x->request;
     *state = NULL;
-    bool whole = why == MHD_REQUEST_TERMINATED_COMPLETED_OK && r->phase == AT_REPLY;
+    bool whole = why == MHD_REQUEST_TERMINATED_COMPLETED_OK && x->phase == AT_REPLY;
     outcome result = {
         .status = whole ? r->reply.status : STATUS_CUT_OFF,
         .sent_bytes = whole && !request_is_head(r) ? r->reply.length : 0,
         .duration_ns = monotonic_ns() - r->started_ns,
     };
-    metrics_record(&r->loop->metrics, r->operation, &result);
-    access_log_record(&r->server->log, r, &result);
+    metrics_record(d->counters, r, &result);
+    access_log_record(d->log, r, &result);
     r->connection = NULL;
     r->next = NULL;
     if (r->payload.spooled.spool) {
         request_then(r, ON_WRITER, clean_up);
     }
-    if (steps_advance(r)) {
-        exchange_free(r);
+    if (advance(x)) {
+        exchange_free(x);
     }
+}
+
+void dispatcher_begin_turn(dispatcher *d)
+{
+    d->authenticator.keys_checked = false;
+    d->finished = 0;
+    request_list returned = {0};
+    mailbox_take(&d->returned, &returned);
+    for (request *r = NULL; (r = request_list_take(&returned));) {
+        exchange_of(r)->away = false;
+        d->away--;
+        if (r->connection) {
+            MHD_resume_connection(r->connection);
+        } else {
+            exchange_free(exchange_of(r));
+        }
+    }
+}
+
+void dispatcher_end_turn(dispatcher *d)
+{
+    if (d->to_commit.first) {
+        pool_submit(&d->service->committer, &d->to_commit);
+    }
+    view_rest_if_stale(&d->view);
+}
+
+tw_status dispatcher_open(dispatcher *d, tw_error *error)
+{
+    const service *s = d->service;
+    d->context =
+        (step_context){{.store = s->store, .no_wait = true}, &d->view, &d->counters->cold_reads};
+    if (!mailbox_open(&d->returned) || getrandom(&d->next_id, sizeof d->next_id, 0) < 0) {
+        return fail_errno(error, errno, "cannot start a network thread");
+    }
+    TRY(view_open(&d->view, s->store, error));
+    return keyring_open(s->store, s->options.access_key, s->options.secret_key,
+                        &d->authenticator.keys, error);
+}
+
+void dispatcher_close(dispatcher *d)
+{
+    keyring_release(d->authenticator.keys);
+    reader_close(&d->context.reader);
+    view_close(&d->view);
+    io_close(&d->returned.wake_fd);
 }

@@ -1,16 +1,12 @@
-#include "server/http/loop.h"
+#include "server/loop.h"
 
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/threads.h"
-#include "server/http/exchange.h"
 #include "server/http/steps.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 /* Holds a request's headers, and then its reply's. libmicrohttpd clears it one and a half times for
@@ -23,7 +19,7 @@
 static void count_connection(void *context, struct MHD_Connection *connection, void **state,
                              enum MHD_ConnectionNotificationCode event)
 {
-    ((loop *)context)->connections += event == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1U;
+    *(counter *)context += event == MHD_CONNECTION_NOTIFY_STARTED ? 1 : UINT64_MAX;
 }
 
 /* A signature covers the path as it was sent, and a key may hold what libmicrohttpd would cut. */
@@ -32,21 +28,22 @@ static size_t leave_escapes(void *context, struct MHD_Connection *connection, ch
     return strlen(text);
 }
 
-static struct MHD_Daemon *start_daemon(loop *l)
+static struct MHD_Daemon *start_daemon(dispatcher *d, char *cert, char *key)
 {
-    const server *s = l->server;
+    const service *s = d->service;
     struct MHD_OptionItem tls[] = {
-        {s->options.tls_cert ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, s->tls_cert.data},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, s->tls_key.data},
+        {s->options.tls_cert ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, cert},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, key},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
         {MHD_OPTION_END, 0, NULL},
     };
     unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET |
                      (s->options.tls_cert ? MHD_USE_TLS : 0);
     // clang-format off
-    return MHD_start_daemon(flags, 0, NULL, NULL, exchange_handle, l,
-                            MHD_OPTION_NOTIFY_COMPLETED, exchange_end, l,
-                            MHD_OPTION_NOTIFY_CONNECTION, count_connection, l,
+    return MHD_start_daemon(flags, 0, NULL, NULL, exchange_handle, d,
+                            MHD_OPTION_NOTIFY_COMPLETED, exchange_end, d,
+                            MHD_OPTION_NOTIFY_CONNECTION, count_connection,
+                            &d->counters->connections,
                             MHD_OPTION_UNESCAPE_CALLBACK, leave_escapes, NULL,
                             MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
                             MHD_OPTION_CONNECTION_LIMIT, s->options.max_connections + 1,
@@ -57,18 +54,17 @@ static struct MHD_Daemon *start_daemon(loop *l)
     // clang-format on
 }
 
-tw_status loop_open(loop *l, server *s, tw_error *error)
+tw_status loop_open(loop *l, char *cert, char *key, tw_error *error)
 {
-    *l = (loop){.server = s, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    l->runner = (runner){.reader = {.store = s->store, .no_wait = true}, .view = &l->view};
-    l->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    const service *s = l->dispatcher.service;
+    pthread_mutex_init(&l->mutex, NULL);
+    l->hangups_fd = -1;
+    TRY(dispatcher_open(&l->dispatcher, error));
     l->hangups_fd = epoll_create1(EPOLL_CLOEXEC);
-    if (l->wake_fd < 0 || l->hangups_fd < 0 || getrandom(&l->next_id, sizeof l->next_id, 0) < 0) {
+    if (l->hangups_fd < 0) {
         return fail_errno(error, errno, "cannot start a network thread");
     }
-    TRY(view_open(&l->view, s->store, error));
-    TRY(keyring_open(s->store, s->options.access_key, s->options.secret_key, &l->keys, error));
-    l->daemon = start_daemon(l);
+    l->daemon = start_daemon(&l->dispatcher, cert, key);
     if (!l->daemon && s->options.tls_cert) {
         return fail(error, TW_INVALID,
                     "%s and %s: these must be a certificate and its private key, in PEM and "
@@ -78,32 +74,20 @@ tw_status loop_open(loop *l, server *s, tw_error *error)
     return l->daemon ? TW_OK : fail_errno(error, errno, "cannot start libmicrohttpd");
 }
 
-static void take_mail(loop *l)
+static void add_connections(loop *l)
 {
-    request_list returned = {0};
     pthread_mutex_lock(&l->mutex);
-    request_list_move(&returned, &l->returned);
-    buffer arrivals = l->arrivals;
-    l->arrivals = (buffer){0};
+    buffer accepted = l->accepted;
+    l->accepted = (buffer){0};
     pthread_mutex_unlock(&l->mutex);
-
-    for (request *r = NULL; (r = request_list_take(&returned));) {
-        r->away = false;
-        l->away--;
-        if (r->connection) {
-            MHD_resume_connection(r->connection);
-        } else {
-            exchange_free(r);
-        }
-    }
-    for (size_t i = 0; i < BUFFER_COUNT(arrivals, arrival); i++) {
-        const arrival *a = &BUFFER_ITEMS(arrivals, arrival)[i];
+    for (size_t i = 0; i < BUFFER_COUNT(accepted, accepted_socket); i++) {
+        const accepted_socket *a = &BUFFER_ITEMS(accepted, accepted_socket)[i];
         epoll_ctl(l->hangups_fd, EPOLL_CTL_ADD, a->fd,
                   &(struct epoll_event){EPOLLRDHUP, {.fd = a->fd}});
         MHD_add_connection(l->daemon, a->fd, (const struct sockaddr *)&a->address, a->address_size);
-        l->connections--;
+        l->dispatcher.counters->connections--;
     }
-    buffer_free(&arrivals);
+    buffer_free(&accepted);
 }
 
 /* libmicrohttpd misses the end of a connection that arrives together with its last bytes, and keeps
@@ -128,33 +112,25 @@ static void wait_for_work(loop *l)
     if (has_timeout && timeout_ms == 0) {
         return;
     }
-    view_rest(&l->view);
-    struct pollfd fds[] = {
-        {l->wake_fd, POLLIN, 0},
-        {MHD_get_daemon_info(l->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd, POLLIN, 0},
-    };
-    poll(fds, COUNT_OF(fds), has_timeout ? (int)MIN(timeout_ms, HANGUPS_EVERY_MS) : -1);
-    if (fds[0].revents) {
-        eventfd_read(l->wake_fd, &(eventfd_t){0});
-    }
+    view_rest(&l->dispatcher.view);
+    mailbox_wait(&l->dispatcher.returned,
+                 MHD_get_daemon_info(l->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
+                 has_timeout ? (int)MIN(timeout_ms, HANGUPS_EVERY_MS) : -1);
 }
 
 static void *loop_work(void *argument)
 {
     loop *l = argument;
-    server *s = l->server;
+    dispatcher *d = &l->dispatcher;
+    const service *s = d->service;
     view_prepare_thread();
     for (;;) {
-        take_mail(l);
+        dispatcher_begin_turn(d);
+        add_connections(l);
         point_out_hangups(l);
-        l->keys_checked = false;
-        l->finished = 0;
         MHD_run(l->daemon);
-        if (l->to_commit.first) {
-            pool_submit(&s->committer, &l->to_commit);
-        }
-        view_rest_if_stale(&l->view);
-        if (s->aborting ? l->away == 0 : s->stopping && l->active == 0) {
+        dispatcher_end_turn(d);
+        if (s->aborting ? d->away == 0 : s->stopping && d->active == 0) {
             break;
         }
         wait_for_work(l);
@@ -162,10 +138,10 @@ static void *loop_work(void *argument)
     MHD_stop_daemon(l->daemon);
     l->daemon = NULL;
     /* What was cut off may have sent its clean-up to another thread. */
-    for (take_mail(l); l->away > 0; take_mail(l)) {
+    for (dispatcher_begin_turn(d); d->away > 0; dispatcher_begin_turn(d)) {
         sleep_ns(NS_PER_MS);
     }
-    s->totals.loops_ended++;
+    l->ended = true;
     return NULL;
 }
 
@@ -178,33 +154,22 @@ tw_status loop_start(loop *l, tw_error *error)
 
 void loop_wake(loop *l)
 {
-    eventfd_write(l->wake_fd, 1);
+    mailbox_wake(&l->dispatcher.returned);
 }
 
-void loop_adopt(loop *l, const arrival *connection)
+void loop_adopt(loop *l, const accepted_socket *connection)
 {
     pthread_mutex_lock(&l->mutex);
-    arrival *slot = BUFFER_PUSH(&l->arrivals, arrival);
+    accepted_socket *slot = BUFFER_PUSH(&l->accepted, accepted_socket);
     if (slot) {
         *slot = *connection;
-        l->connections++;
+        l->dispatcher.counters->connections++;
     }
     pthread_mutex_unlock(&l->mutex);
     if (slot) {
         loop_wake(l);
     } else {
         close(connection->fd);
-    }
-}
-
-void loop_return(loop *l, request *r)
-{
-    pthread_mutex_lock(&l->mutex);
-    bool first = !l->returned.first;
-    request_list_add(&l->returned, r);
-    pthread_mutex_unlock(&l->mutex);
-    if (first) {
-        loop_wake(l);
     }
 }
 
@@ -219,15 +184,16 @@ void loop_join(loop *l)
 
 void loop_close(loop *l)
 {
-    if (!l->server) {
+    if (!l->dispatcher.service) {
         return;
     }
     if (l->daemon) {
         MHD_stop_daemon(l->daemon);
     }
-    keyring_release(l->keys);
-    reader_close(&l->runner.reader);
-    view_close(&l->view);
-    io_close(&l->wake_fd);
+    for (size_t i = 0; i < BUFFER_COUNT(l->accepted, accepted_socket); i++) {
+        close(BUFFER_ITEMS(l->accepted, accepted_socket)[i].fd);
+    }
+    buffer_free(&l->accepted);
+    dispatcher_close(&l->dispatcher);
     io_close(&l->hangups_fd);
 }

@@ -1,4 +1,4 @@
-#include "server/auth/auth.h"
+#include "server/http/authenticate.h"
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -115,27 +115,27 @@ static s3_code split_credential(request *r, claim *c)
 }
 
 /* Requests that follow each other were mostly signed in the same second. */
-static bool decode_time(loop *l, slice text, int64_t *seconds)
+static bool decode_time(authenticator *a, slice text, int64_t *seconds)
 {
-    if (text.size != sizeof l->signed_at - 1) {
+    if (text.size != sizeof a->signed_at - 1) {
         return false;
     }
-    if (!slice_is(text, l->signed_at)) {
-        if (!time_decode(text, TIME_SIGNED, &l->signed_at_s)) {
+    if (!slice_is(text, a->signed_at)) {
+        if (!time_decode(text, TIME_SIGNED, &a->signed_at_s)) {
             return false;
         }
-        memcpy(l->signed_at, text.data, text.size);
+        memcpy(a->signed_at, text.data, text.size);
     }
-    *seconds = l->signed_at_s;
+    *seconds = a->signed_at_s;
     return true;
 }
 
-static s3_code check_time(request *r, const claim *c)
+static s3_code check_time(authenticator *a, request *r, const claim *c)
 {
     const sigv4_request *part = &c->signed_part;
     int64_t now = clock_ns(CLOCK_REALTIME) / NS_PER_S;
     int64_t then = 0;
-    if (!decode_time(r->loop, part->time, &then)) {
+    if (!decode_time(a, part->time, &then)) {
         return refuse(r, S3_AccessDenied,
                       "AWS authentication requires a valid Date or x-amz-date header");
     }
@@ -200,11 +200,10 @@ static s3_code check_signed_headers(request *r, slice names)
 }
 
 /* Looks at the file once a turn, so a key that is added or removed counts at once. */
-static keyring *current_keys(loop *l)
+static keyring *current_keys(authenticator *a, const service *s)
 {
-    const server *s = l->server;
-    if ((!l->keys_checked || s->store->backend->replicated) &&
-        !keyring_is_current(l->keys, s->store)) {
+    if ((!a->keys_checked || s->store->backend->replicated) &&
+        !keyring_is_current(a->keys, s->store)) {
         tw_error error;
         keyring *fresh = NULL;
         if (keyring_open(s->store, s->options.access_key, s->options.secret_key, &fresh, &error)) {
@@ -212,12 +211,12 @@ static keyring *current_keys(loop *l)
             s->options.report(error.message);
         }
         if (fresh) {
-            keyring_release(l->keys);
-            l->keys = fresh;
+            keyring_release(a->keys);
+            a->keys = fresh;
         }
     }
-    l->keys_checked = true;
-    return l->keys;
+    a->keys_checked = true;
+    return a->keys;
 }
 
 static s3_code compare(access_key *key, const claim *c, char ours[SIGNATURE_DIGITS])
@@ -252,18 +251,18 @@ static s3_code check_signature(request *r, access_key *key, claim *c, char ours[
     return code;
 }
 
-static s3_code verify(request *r, claim *c)
+static s3_code verify(authenticator *a, request *r, claim *c)
 {
     sigv4_request *part = &c->signed_part;
     CHECK(split_credential(r, c));
-    r->keys = current_keys(r->loop);
+    r->keys = current_keys(a, r->service);
     r->keys->holders++;
     access_key *key = keyring_find(r->keys, c->id);
     if (!key) {
         return S3_InvalidAccessKeyId;
     }
     char ours[SIGNATURE_DIGITS];
-    CHECK(check_time(r, c));
+    CHECK(check_time(a, r, c));
     CHECK(check_signed_headers(r, part->signed_headers));
     CHECK(check_signature(r, key, c, ours));
     r->key = key;
@@ -278,7 +277,7 @@ static s3_code verify(request *r, claim *c)
     return S3_OK;
 }
 
-s3_code authenticate(request *r)
+s3_code authenticate(authenticator *a, request *r)
 {
     slice header = request_header(r, "authorization");
     bool presigned = request_parameter(r, "X-Amz-Algorithm").data ||
@@ -295,7 +294,7 @@ s3_code authenticate(request *r)
     claim c = {.signed_part = {r->method, r->path, r->query, r->query_count, r->headers,
                                .header_count = r->sent_header_count}};
     s3_code code = presigned ? read_query(r, &c) : read_header(r, header, &c);
-    code = code == S3_OK ? verify(r, &c) : code;
+    code = code == S3_OK ? verify(a, r, &c) : code;
     buffer_free(&c.time);
     return code;
 }

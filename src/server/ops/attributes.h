@@ -1,0 +1,6 @@
+/* GetObjectAttributes. */
+#pragma once
+
+#include "server/http/request.h"
+
+step_fn get_attributes;

@@ -1,0 +1,6 @@
+/* GetObject and HeadObject. */
+#pragma once
+
+#include "server/http/request.h"
+
+step_fn get_object;

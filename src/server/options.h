@@ -1,0 +1,23 @@
+#pragma once
+
+#include "base/error.h"
+
+#define SERVER_THREADS_MAX 256
+
+typedef struct server_options {
+    const char *store;  /* NULL for the default */
+    const char *listen; /* HOST:PORT */
+    const char *tls_cert;
+    const char *tls_key;
+    const char *domain;     /* BUCKET.domain names a bucket, as BUCKET.localhost always does */
+    const char *access_log; /* a file, "-", or NULL */
+    const char *access_key; /* with `secret_key`, a key that may do everything; or NULL */
+    const char *secret_key;
+    bool rdma;
+    unsigned threads;
+    unsigned max_connections;
+    unsigned timeout_s;
+    unsigned upload_expiry_s;
+    double max_staleness_s;              /* of a read from a shared store */
+    void (*report)(const char *message); /* hears of failures, on any thread */
+} server_options;
