@@ -21,8 +21,10 @@ uint64_t parse_count(struct argp_state *state, const char *text, const cli_optio
     errno = 0;
     uint64_t value = strtoull(text, &end, 10);
     if (errno || end == text || *end || strchr(text, '-') || value < o->low || value > o->high) {
-        argp_error(state, "--%s: \"%s\" is not a whole number from %" PRIu64 " to %" PRIu64,
-                   o->name, text, o->low, o->high);
+        argp_error(state,
+                   "--%s takes from %" PRIu64 " to %" PRIu64
+                   "; \"%s\" is not a whole number in that range",
+                   o->name, o->low, o->high, text);
     }
     return value;
 }
