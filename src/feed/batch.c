@@ -24,10 +24,9 @@ struct batch_pool {
 
     /* Under `mutex`. The oldest idle batch comes first, as its streams are likeliest to be done. */
     pthread_mutex_t mutex;
-    tw_batch *first_free;
-    tw_batch *last_free;
-    size_t free_count;
-    uint64_t free_bytes;
+    TAILQ_HEAD(, tw_batch) idle;
+    size_t idle_count;
+    uint64_t idle_bytes;
     bool closed;
 };
 
@@ -37,6 +36,7 @@ batch_pool *pool_open(const gpu *g, keys *k, pool_limits limits)
     if (pool) {
         *pool = (batch_pool){
             g, keys_retain(k), limits, getpid(), 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+        TAILQ_INIT(&pool->idle);
     }
     return pool;
 }
@@ -96,7 +96,9 @@ static tw_status wait_for_streams(tw_batch *batch, const atomic_bool *cancelled,
     while (batch->use_count > 0) {
         void *event = BUFFER_ITEMS(batch->uses, stream_use)[batch->use_count - 1].event;
         bool done = true;
-        TRY(event ? gpu_event_poll(event, &done, error) : TW_OK);
+        if (event) {
+            TRY(gpu_event_poll(event, &done, error));
+        }
         if (done) {
             batch->use_count--;
         } else if (cancelled && *cancelled) {
@@ -132,16 +134,13 @@ static bool is_alike(const tw_batch *batch, uint64_t size)
            larger <= MIN(batch->largest_bytes, size) / 2 * 3;
 }
 
-/* Takes the idle batch after `before`, or the oldest if that is NULL. Under the mutex. */
-static tw_batch *unlink_idle(batch_pool *pool, tw_batch *before)
+/* The batch may be NULL. Under the mutex. */
+static tw_batch *unlink_idle(batch_pool *pool, tw_batch *batch)
 {
-    tw_batch **link = before ? &before->next_free : &pool->first_free;
-    tw_batch *batch = *link;
     if (batch) {
-        *link = batch->next_free;
-        pool->last_free = batch == pool->last_free ? before : pool->last_free;
-        pool->free_count--;
-        pool->free_bytes -= batch->memory.size;
+        TAILQ_REMOVE(&pool->idle, batch, idle_link);
+        pool->idle_count--;
+        pool->idle_bytes -= batch->memory.size;
     }
     return batch;
 }
@@ -150,11 +149,11 @@ static tw_batch *unlink_idle(batch_pool *pool, tw_batch *before)
 static tw_batch *take_alike(batch_pool *pool, uint64_t size)
 {
     pthread_mutex_lock(&pool->mutex);
-    tw_batch *before = NULL;
-    for (tw_batch *b = pool->first_free; b && !is_alike(b, size); b = b->next_free) {
-        before = b;
+    tw_batch *batch = TAILQ_FIRST(&pool->idle);
+    while (batch && !is_alike(batch, size)) {
+        batch = TAILQ_NEXT(batch, idle_link);
     }
-    tw_batch *batch = unlink_idle(pool, before);
+    unlink_idle(pool, batch);
     pthread_mutex_unlock(&pool->mutex);
     return batch;
 }
@@ -165,10 +164,9 @@ static void make_idle(tw_batch *batch)
     pthread_mutex_lock(&pool->mutex);
     bool closed = pool->closed;
     if (!closed) {
-        batch->next_free = NULL;
-        *(pool->free_count++ > 0 ? &pool->last_free->next_free : &pool->first_free) = batch;
-        pool->last_free = batch;
-        pool->free_bytes += batch->memory.size;
+        TAILQ_INSERT_TAIL(&pool->idle, batch, idle_link);
+        pool->idle_count++;
+        pool->idle_bytes += batch->memory.size;
     }
     pthread_mutex_unlock(&pool->mutex);
     if (closed) {
@@ -181,8 +179,8 @@ static void trim(batch_pool *pool, size_t count, uint64_t bytes)
 {
     for (;;) {
         pthread_mutex_lock(&pool->mutex);
-        bool over = pool->free_count > count || pool->free_bytes > bytes;
-        tw_batch *extra = over ? unlink_idle(pool, NULL) : NULL;
+        bool over = pool->idle_count > count || pool->idle_bytes > bytes;
+        tw_batch *extra = over ? unlink_idle(pool, TAILQ_FIRST(&pool->idle)) : NULL;
         pthread_mutex_unlock(&pool->mutex);
         if (!extra) {
             return;
@@ -266,6 +264,16 @@ void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last)
         view->strides[axis] = fastest ? 1 : stride;
         stride *= fastest ? 1 : view->shape[axis];
     }
+}
+
+tw_status batch_copy_in(tw_batch *batch, const void *from, void *to, size_t size, void *stream,
+                        tw_error *error)
+{
+    if (batch->pool->gpu) {
+        return gpu_copy_to_device((uintptr_t)to, from, size, stream, error);
+    }
+    memcpy(to, from, size);
+    return TW_OK;
 }
 
 tw_status batch_copy_out(const tw_batch *batch, const void *from, void *to, size_t size,

@@ -11,6 +11,8 @@
 
 #include "feed/formats/samples.h"
 
+#include <sys/queue.h>
+
 #define BATCH_ALIGN 256
 
 typedef struct batch_pool batch_pool;
@@ -29,7 +31,7 @@ struct tw_batch {
     /* Under the pool's mutex while the batch is out. */
     buffer uses;      /* a stream and an event each; the events outlast the use */
     size_t use_count; /* how many of them are current */
-    tw_batch *next_free;
+    TAILQ_ENTRY(tw_batch) idle_link;
 };
 
 typedef struct pool_limits {
@@ -83,6 +85,10 @@ void batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64
 
 /* Says that the first column holds arrays. With `channels_last` their first axis varies fastest. */
 void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last);
+
+/* Copies host memory into a batch's arrays. On a GPU it queues the copy on `stream`. */
+tw_status batch_copy_in(tw_batch *batch, const void *from, void *to, size_t size, void *stream,
+                        tw_error *error);
 
 /* Copies from a batch's arrays to host memory. */
 tw_status batch_copy_out(const tw_batch *batch, const void *from, void *to, size_t size,

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#define WINDOW_ALIGN 16
-#define NOT_IN_WINDOW UINT64_MAX
+#define SAMPLE_ALIGN 16
+#define LEFT_OUT UINT64_MAX
 
 /* Looking a random sample up is a cache miss, so it starts this many samples ahead. */
 #define PREFETCH_SAMPLES 24
@@ -18,38 +18,42 @@ static tw_status transfer(filler *f, tw_error *error)
     return status;
 }
 
-static uint64_t bytes_in_window(const samples *s, uint32_t sample, unsigned column)
+/* ---- Shuffle buffers ---- */
+
+static uint64_t *places_of(const shuffle_buffer *b, unsigned column)
 {
-    uint64_t bytes = samples_bytes(s, sample, column);
-    return s->arrays.is_cut ? bytes : align_up(bytes, WINDOW_ALIGN);
+    return BUFFER_ITEMS(b->places, uint64_t) + (size_t)column * b->shuffle.size;
 }
 
-/* Gives a place to each sample that is not marked as left out. Returns the bytes that they take. */
-static uint64_t lay_out(const feed *fd, window *w)
+static bool is_left_out(const shuffle_buffer *b, uint32_t position)
 {
-    const samples *s = &fd->samples;
-    const uint32_t *numbers = BUFFER_ITEMS(w->samples, uint32_t);
-    uint64_t *places = BUFFER_ITEMS(w->places, uint64_t);
-    uint32_t count = w->shuffle.size;
-    uint64_t end = 0;
-    uint64_t load_end = 0;
-    buffer_clear(&w->loads);
-    for (uint32_t i = 0, load_first = 0; i < count; i++) {
-        if (w->has_gaps && places[i] == NOT_IN_WINDOW) {
-            continue;
-        }
-        if (end >= load_end || i - load_first >= fd->load_samples) {
-            buffer_append(&w->loads, &i, sizeof i);
-            load_end = end + fd->load_bytes;
-            load_first = i;
-        }
-        for (unsigned column = 0; column < s->columns; column++) {
-            places[(size_t)column * count + i] = end;
-            end += bytes_in_window(s, numbers[i], column);
+    return b->has_gaps && places_of(b, 0)[position] == LEFT_OUT;
+}
+
+/* Writes the room that each column of each sample takes where its place will be. Returns the sum.
+ * Samples that are cut from one object lie back to back, so that they can be read as one. */
+static uint64_t measure_all(const samples *s, shuffle_buffer *b)
+{
+    uint64_t padding = s->format->cuts_objects ? 0 : SAMPLE_ALIGN - 1;
+    uint64_t total = 0;
+    for (unsigned column = 0; column < s->columns; column++) {
+        sample_run run = {BUFFER_ITEMS(b->samples, uint32_t), b->shuffle.size, column};
+        uint64_t *sizes = places_of(b, column);
+        s->format->measure(s, run, sizes);
+        for (size_t i = 0; i < run.count; i++) {
+            total += sizes[i] = (sizes[i] + padding) & ~padding;
         }
     }
-    buffer_append(&w->loads, &count, sizeof count);
-    return end;
+    return total;
+}
+
+static uint64_t measured_bytes(const samples *s, const shuffle_buffer *b, uint32_t position)
+{
+    uint64_t bytes = 0;
+    for (unsigned column = 0; column < s->columns; column++) {
+        bytes += places_of(b, column)[position];
+    }
+    return bytes;
 }
 
 static unsigned size_class(uint64_t bytes)
@@ -58,217 +62,196 @@ static unsigned size_class(uint64_t bytes)
 }
 
 /* Keeps the smallest samples that fit, going by powers of two, as large ones read well singly. */
-static void leave_out_largest(const feed *fd, window *w)
+static void leave_out_largest(const feed *fd, shuffle_buffer *b)
 {
-    const samples *s = &fd->samples;
-    uint64_t *sizes = BUFFER_ITEMS(w->places, uint64_t);
     uint64_t class_bytes[64] = {0};
-    for (uint32_t i = 0; i < w->shuffle.size; i++) {
-        sizes[i] = 0;
-        for (unsigned column = 0; column < s->columns; column++) {
-            sizes[i] += bytes_in_window(s, BUFFER_ITEMS(w->samples, uint32_t)[i], column);
-        }
-        class_bytes[size_class(sizes[i])] += sizes[i];
+    for (uint32_t i = 0; i < b->shuffle.size; i++) {
+        uint64_t size = measured_bytes(&fd->samples, b, i);
+        class_bytes[size_class(size)] += size;
     }
-    uint64_t room = fd->window_bytes_max;
+    uint64_t room = fd->buffer_bytes_max;
     for (size_t i = 0; i < COUNT_OF(class_bytes); i++) {
         class_bytes[i] = MIN(class_bytes[i], room);
         room -= class_bytes[i];
     }
-    for (uint32_t i = 0; i < w->shuffle.size; i++) {
-        uint64_t *class_room = &class_bytes[size_class(sizes[i])];
-        if (sizes[i] <= *class_room) {
-            *class_room -= sizes[i];
+    for (uint32_t i = 0; i < b->shuffle.size; i++) {
+        uint64_t size = measured_bytes(&fd->samples, b, i);
+        uint64_t *class_room = &class_bytes[size_class(size)];
+        if (size <= *class_room) {
+            *class_room -= size;
         } else {
-            sizes[i] = NOT_IN_WINDOW;
+            places_of(b, 0)[i] = LEFT_OUT;
         }
     }
-    w->has_gaps = true;
 }
 
-tw_status fill_plan_window(filler *f, window *w, uint64_t number, tw_error *error)
+/* Turns the sizes into places, and cuts them into loads. Returns the bytes that they take. */
+static uint64_t lay_out(const feed *fd, shuffle_buffer *b)
+{
+    uint32_t count = b->shuffle.size;
+    uint64_t end = 0;
+    uint64_t load_end = 0;
+    buffer_clear(&b->loads);
+    for (uint32_t i = 0, load_first = 0; i < count; i++) {
+        if (is_left_out(b, i)) {
+            continue;
+        }
+        if (end >= load_end || i - load_first >= fd->load_samples) {
+            buffer_append(&b->loads, &i, sizeof i);
+            load_end = end + fd->load_bytes;
+            load_first = i;
+        }
+        for (unsigned column = 0; column < fd->samples.columns; column++) {
+            uint64_t size = places_of(b, column)[i];
+            places_of(b, column)[i] = end;
+            end += size;
+        }
+    }
+    buffer_append(&b->loads, &count, sizeof count);
+    return end;
+}
+
+tw_status shuffle_buffer_plan(filler *f, shuffle_buffer *b, uint64_t number, tw_error *error)
 {
     const feed *fd = f->feed;
     const order *o = &fd->order;
-    w->first_position = order_batch_start(o, number * o->now.window_batches);
-    order_shuffle_window(o, number, &w->shuffle);
-    size_t count = w->shuffle.size;
+    b->first_position = order_batch_start(o, number * o->now.buffer_batches);
+    order_permute_buffer(o, number, &b->shuffle);
+    size_t count = b->shuffle.size;
 
-    buffer_clear(&w->samples);
-    buffer_clear(&w->places);
-    uint32_t *numbers = buffer_extend(&w->samples, count * sizeof *numbers);
-    if (!numbers || !buffer_extend(&w->places, count * fd->samples.columns * sizeof(uint64_t))) {
+    buffer_clear(&b->samples);
+    buffer_clear(&b->places);
+    uint32_t *numbers = buffer_extend(&b->samples, count * sizeof *numbers);
+    if (!numbers || !buffer_extend(&b->places, count * fd->samples.columns * sizeof(uint64_t))) {
         return fail_memory(error);
     }
-    order_samples(o, w->first_position, count, numbers);
-    w->has_gaps = false;
-    uint64_t size = lay_out(fd, w);
-    if (size > fd->window_bytes_max) {
-        leave_out_largest(fd, w);
-        size = lay_out(fd, w);
+    order_samples(o, b->first_position, count, numbers);
+    b->has_gaps = measure_all(&fd->samples, b) > fd->buffer_bytes_max;
+    if (b->has_gaps) {
+        leave_out_largest(fd, b);
     }
-    if (w->loads.failed) {
+    uint64_t size = lay_out(fd, b);
+    if (b->loads.failed) {
         return fail_memory(error);
     }
-    return device_reserve(fd->engine.gpu, &w->memory, size, error);
+    return device_reserve(fd->engine.gpu, &b->memory, size, error);
 }
 
-static const uint64_t *places_of(const window *w, unsigned column)
+tw_status shuffle_buffer_load(filler *f, const shuffle_buffer *b, size_t load, tw_error *error)
 {
-    return BUFFER_ITEMS(w->places, uint64_t) + (size_t)column * w->shuffle.size;
-}
-
-static bool is_left_out(const window *w, uint32_t position)
-{
-    return w->has_gaps && places_of(w, 0)[position] == NOT_IN_WINDOW;
-}
-
-tw_status fill_window(filler *f, const window *w, size_t load, tw_error *error)
-{
-    const uint32_t *loads = BUFFER_ITEMS(w->loads, uint32_t) + load;
+    const uint32_t *loads = BUFFER_ITEMS(b->loads, uint32_t) + load;
     buffer_clear(&f->ranges);
     for (uint32_t first = loads[0], end = first; first < loads[1]; first = ++end) {
-        while (end < loads[1] && !is_left_out(w, end)) {
+        while (end < loads[1] && !is_left_out(b, end)) {
             end++;
         }
         for (unsigned column = 0; column < f->feed->samples.columns; column++) {
             TRY(samples_add_ranges(
-                &f->feed->samples, column, BUFFER_ITEMS(w->samples, uint32_t) + first,
-                places_of(w, column) + first, end - first, w->memory.address, &f->ranges, error));
+                &f->feed->samples, column, BUFFER_ITEMS(b->samples, uint32_t) + first,
+                places_of(b, column) + first, end - first, b->memory.address, &f->ranges, error));
         }
     }
     return transfer(f, error);
 }
 
-static void choose_from_window(const window *w, uint64_t start, uint32_t count, uint32_t *numbers,
-                               uint32_t *chosen)
+/* ---- Batches ---- */
+
+static void choose_from_buffer(const shuffle_buffer *b, uint64_t start, uint32_t count,
+                               uint32_t *numbers, uint32_t *chosen)
 {
     for (uint32_t i = 0; i < count; i++) {
-        chosen[i] = (uint32_t)(start + i - w->first_position);
+        chosen[i] = (uint32_t)(start + i - b->first_position);
     }
-    permutation_apply(&w->shuffle, chosen, count);
+    permutation_apply(&b->shuffle, chosen, count);
     for (uint32_t i = 0; i < count; i++) {
-        numbers[i] = BUFFER_ITEMS(w->samples, uint32_t)[chosen[i]];
+        numbers[i] = BUFFER_ITEMS(b->samples, uint32_t)[chosen[i]];
     }
 }
 
-/* write_header for the usual case, which runs at tens of millions of samples a second. */
-static uint64_t write_plain_header(const samples *s, const uint32_t *numbers, uint32_t count,
-                                   int64_t *header)
-{
-    const dataset *d = s->dataset;
-    int64_t *offsets = batch_header_offsets(header, count, 0);
-    uint64_t bytes = 0;
-    offsets[0] = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        dataset_prefetch(d, numbers[MIN(i + PREFETCH_SAMPLES, count - 1)]);
-        bytes += dataset_sample_bytes(d, numbers[i]);
-        offsets[i + 1] = (int64_t)bytes;
-        header[i] = numbers[i];
-        header[count + i] = labels_of(&s->labels, numbers[i]);
-    }
-    return bytes;
-}
-
-/* Writes the index, the labels and each column's offsets, and gives each column's size. */
-static void write_header(const samples *s, const uint32_t *numbers, uint32_t count, int64_t *header,
-                         uint32_t *objects, uint64_t *bytes)
-{
-    if (s->are_objects) {
-        memcpy(objects, numbers, count * sizeof *objects);
-        *bytes = write_plain_header(s, numbers, count, header);
-        return;
-    }
-    for (unsigned column = 0; column < s->columns; column++) {
-        int64_t *offsets = batch_header_offsets(header, count, column);
-        offsets[0] = 0;
-        for (uint32_t i = 0; i < count; i++) {
-            offsets[i + 1] = offsets[i] + (int64_t)samples_bytes(s, numbers[i], column);
-        }
-        bytes[column] = (uint64_t)offsets[count];
-    }
-    for (uint32_t i = 0; i < count; i++) {
-        objects[i] = samples_object(s, numbers[i], 0);
-        header[i] = numbers[i];
-        header[count + i] = labels_of(&s->labels, objects[i]);
-    }
-}
-
-static void copy_from_window(const window *w, unsigned column, const uint32_t *chosen,
+static void copy_from_buffer(const shuffle_buffer *b, unsigned column, const uint32_t *chosen,
                              const uint64_t *offsets, uint32_t count, uint64_t base, buffer *ranges)
 {
-    const uint64_t *places = places_of(w, column);
+    const uint64_t *places = places_of(b, column);
     for (uint32_t i = 0; i < count; i++) {
         __builtin_prefetch(&places[chosen[MIN(i + PREFETCH_SAMPLES, count - 1)]]);
-        ranges_add_copy(ranges, w->memory.address + places[chosen[i]], base + offsets[i],
+        ranges_add_copy(ranges, b->memory.address + places[chosen[i]], base + offsets[i],
                         offsets[i + 1] - offsets[i]);
     }
 }
 
-/* A batch whose samples are chosen, and that has no memory yet. */
+/* A batch whose samples are chosen and measured. */
 typedef struct batch_plan {
     uint32_t count;
     uint32_t *numbers;
-    uint32_t *chosen; /* their places in the window */
+    uint32_t *chosen; /* their positions in the shuffle buffer */
     uint32_t *objects;
-    size_t header_at; /* in the filler's `headers` */
+    int64_t *header;         /* in the filler's `headers` */
+    uint64_t header_address; /* the same, as the device sees it */
     uint64_t bytes[COLUMNS_MAX];
 } batch_plan;
 
-static int64_t *header_of(const filler *f, size_t header_at)
+/* Writes the index, the labels and each column's offsets. */
+static void write_header(const samples *s, batch_plan *plan)
 {
-    return (int64_t *)(void *)(f->headers.host + header_at);
+    uint32_t count = plan->count;
+    int64_t *header = plan->header;
+    s->format->find_objects(s, (sample_run){plan->numbers, count}, plan->objects);
+    for (uint32_t i = 0; i < count; i++) {
+        /* Looking a random object up is a cache miss, and the format is about to do that. */
+        dataset_prefetch(s->dataset, plan->objects[i]);
+        header[i] = plan->numbers[i];
+        header[count + i] = labels_of(&s->labels, plan->objects[i]);
+    }
+    for (unsigned column = 0; column < s->columns; column++) {
+        uint64_t *offsets = (uint64_t *)batch_header_offsets(header, count, column);
+        s->format->measure(s, (sample_run){plan->numbers, count, column}, offsets + 1);
+        uint64_t end = offsets[0] = 0;
+        for (uint32_t i = 1; i <= count; i++) {
+            offsets[i] = end += offsets[i];
+        }
+        plan->bytes[column] = end;
+    }
 }
 
-static tw_status plan_batch(filler *f, const window *w, uint64_t number, size_t header_at,
-                            batch_plan *plan, tw_error *error)
+static void plan_batch(const feed *fd, const shuffle_buffer *b, uint64_t number, batch_plan *plan)
 {
-    const order *o = &f->feed->order;
-    uint64_t start = order_batch_start(o, number);
-    size_t count = order_batch_start(o, number + 1) - start;
-    buffer_clear(&f->chosen);
-    uint32_t *numbers = buffer_extend(&f->chosen, 3 * count * sizeof *numbers);
-    if (!numbers) {
-        return fail_memory(error);
-    }
-    *plan = (batch_plan){(uint32_t)count, numbers, numbers + count, numbers + 2 * count, header_at};
-    if (w) {
-        choose_from_window(w, start, plan->count, numbers, plan->chosen);
+    uint64_t start = order_batch_start(&fd->order, number);
+    plan->count = (uint32_t)(order_batch_start(&fd->order, number + 1) - start);
+    if (b) {
+        choose_from_buffer(b, start, plan->count, plan->numbers, plan->chosen);
     } else {
-        order_samples(o, start, count, numbers);
+        order_samples(&fd->order, start, plan->count, plan->numbers);
     }
-    write_header(&f->feed->samples, numbers, plan->count, header_of(f, header_at), plan->objects,
-                 plan->bytes);
-    return TW_OK;
+    write_header(&fd->samples, plan);
 }
 
-static tw_status add_column(filler *f, const window *w, const batch_plan *plan, unsigned column,
-                            uint64_t base, tw_error *error)
+static tw_status add_column(filler *f, const shuffle_buffer *b, const batch_plan *plan,
+                            unsigned column, uint64_t base, tw_error *error)
 {
     samples *s = &f->feed->samples;
     const uint64_t *offsets =
-        (const uint64_t *)batch_header_offsets(header_of(f, plan->header_at), plan->count, column);
-    if (!w) {
+        (const uint64_t *)batch_header_offsets(plan->header, plan->count, column);
+    if (!b) {
         return samples_add_ranges(s, column, plan->numbers, offsets, plan->count, base, &f->ranges,
                                   error);
     }
-    if (!w->has_gaps) {
-        copy_from_window(w, column, plan->chosen, offsets, plan->count, base, &f->ranges);
+    if (!b->has_gaps) {
+        copy_from_buffer(b, column, plan->chosen, offsets, plan->count, base, &f->ranges);
         return TW_OK;
     }
     for (uint32_t i = 0; i < plan->count; i++) {
-        if (is_left_out(w, plan->chosen[i])) {
+        if (is_left_out(b, plan->chosen[i])) {
             TRY(samples_add_ranges(s, column, plan->numbers + i, offsets + i, 1, base, &f->ranges,
                                    error));
         } else {
-            copy_from_window(w, column, plan->chosen + i, offsets + i, 1, base, &f->ranges);
+            copy_from_buffer(b, column, plan->chosen + i, offsets + i, 1, base, &f->ranges);
         }
     }
     return TW_OK;
 }
 
-static tw_status add_batch(filler *f, const window *w, const batch_plan *plan, tw_batch *batch,
-                           tw_error *error)
+static tw_status add_batch(filler *f, const shuffle_buffer *b, const batch_plan *plan,
+                           tw_batch *batch, tw_error *error)
 {
     const samples *s = &f->feed->samples;
     buffer_clear(&batch->objects);
@@ -277,13 +260,10 @@ static tw_status add_batch(filler *f, const window *w, const batch_plan *plan, t
         return fail_memory(error);
     }
     batch_shape(batch, plan->count, s->columns, plan->bytes, samples_have_labels(s));
-    if (s->arrays.type.dtype) {
-        batch_set_type(batch, &s->arrays.type, false);
-    }
-    ranges_add_copy(&f->ranges, f->headers.address + plan->header_at, batch->memory.address,
+    ranges_add_copy(&f->ranges, plan->header_address, batch->memory.address,
                     batch_header_bytes(plan->count, s->columns));
     for (unsigned column = 0; column < s->columns; column++) {
-        TRY(add_column(f, w, plan, column, (uintptr_t)batch->columns[column].data, error));
+        TRY(add_column(f, b, plan, column, (uintptr_t)batch->columns[column].data, error));
     }
     return TW_OK;
 }
@@ -292,17 +272,18 @@ static tw_status add_batch(filler *f, const window *w, const batch_plan *plan, t
 static tw_status fail_too_large(const samples *s, const batch_plan *plan, uint64_t size,
                                 tw_error *error)
 {
-    uint32_t largest = plan->numbers[0];
+    const int64_t *offsets = batch_header_offsets(plan->header, plan->count, 0);
+    uint32_t largest = 0;
     for (uint32_t i = 1; i < plan->count; i++) {
-        if (samples_bytes(s, plan->numbers[i], 0) > samples_bytes(s, largest, 0)) {
-            largest = plan->numbers[i];
+        if (offsets[i + 1] - offsets[i] > offsets[largest + 1] - offsets[largest]) {
+            largest = i;
         }
     }
     error_set(error, TW_NO_MEMORY,
               "the batch with this sample takes %" PRIu64 " MiB, more than this machine's memory; "
               "lower the batch size, or leave the largest samples out",
               size / MIB);
-    return samples_blame(s, largest, 0, TW_NO_MEMORY, error);
+    return samples_blame(s, plan->numbers[largest], 0, TW_NO_MEMORY, error);
 }
 
 /* Takes memory for a planned batch. Without `wait`, `*batch` stays NULL if it is not admitted. */
@@ -314,12 +295,12 @@ static tw_status take_batch(filler *f, const batch_plan *plan, uint64_t number, 
     if (size > fd->batch_bytes_max) {
         return wait ? fail_too_large(&fd->samples, plan, size, error) : TW_OK;
     }
-    uint64_t decoded_bytes = fd->images ? plan->count * images_bytes(fd->images) : 0;
+    uint64_t decoded_bytes = plan->count * fd->decoder.output_bytes;
     if (!f->admit(f->admit_context, number, size + decoded_bytes, wait)) {
         return wait ? fail_cancelled(error) : TW_OK;
     }
-    return pool_take(fd->images ? fd->undecoded : fd->pool, size, &fd->engine.cancelled, batch,
-                     error);
+    return pool_take(decoded_bytes > 0 ? fd->undecoded : fd->pool, size, &fd->engine.cancelled,
+                     batch, error);
 }
 
 static tw_status reserve_shared(const gpu *g, shared_memory *memory, size_t size, tw_error *error)
@@ -331,75 +312,88 @@ static tw_status reserve_shared(const gpu *g, shared_memory *memory, size_t size
     return shared_allocate(g, 2 * size + 1, memory, error);
 }
 
-/* Reads a column of a filled batch on the host: the labels, or else the .npy headers. */
-static tw_status read_column(filler *f, const tw_batch *batch, int64_t *header, unsigned column,
-                             tw_error *error)
+/* Copies a column of a filled batch to the filler's `column`, where the host can read it. */
+static tw_status fetch_column(filler *f, const tw_field *filled, tw_error *error)
 {
-    const samples *s = &f->feed->samples;
-    const tw_field *filled = &batch->columns[column];
     TRY(reserve_shared(f->feed->engine.gpu, &f->column, filled->bytes, error));
     ranges_add_copy(&f->ranges, (uintptr_t)filled->data, f->column.address, filled->bytes);
-    TRY(transfer(f, error));
-    uint32_t count = batch->view.count;
-    const int64_t *offsets = batch_header_offsets(header, count, column);
+    return transfer(f, error);
+}
+
+/* Has the format judge its check column, and takes the labels from their field. */
+static tw_status read_columns(filler *f, const batch_plan *plan, const tw_batch *batch,
+                              tw_error *error)
+{
+    const samples *s = &f->feed->samples;
+    uint32_t count = plan->count;
+    if (s->has_check_column) {
+        sample_run run = {plan->numbers, count, s->columns - 1};
+        TRY(fetch_column(f, &batch->columns[run.column], error));
+        TRY(s->format->check(s, run, f->column.host,
+                             batch_header_offsets(plan->header, count, run.column), error));
+    }
+    if (!s->fields.labelled) {
+        return TW_OK;
+    }
+    TRY(fetch_column(f, &batch->columns[s->fields.label], error));
+    const int64_t *offsets = batch_header_offsets(plan->header, count, s->fields.label);
     for (uint32_t i = 0; i < count; i++) {
         slice text = {f->column.host + offsets[i], (size_t)(offsets[i + 1] - offsets[i])};
-        tw_status status = column < s->fields.count
-                               ? fields_parse_label(text, &header[count + i], error)
-                               : arrays_check_header(&s->arrays, text, error);
-        TRY(samples_blame(s, (uint32_t)header[i], column, status, error));
+        tw_status status = fields_parse_label(text, &plan->header[count + i], error);
+        TRY(samples_blame(s, plan->numbers[i], s->fields.label, status, error));
     }
+    /* This goes with the next transfer. */
+    ranges_add_copy(&f->ranges, plan->header_address, batch->memory.address,
+                    batch_header_bytes(count, s->columns));
     return TW_OK;
 }
 
 /* Leaves in `*taken` how many of the batches it has taken, also after a failure. */
-static tw_status fill_undecoded(filler *f, const window *w, uint64_t first, tw_batch **batches,
-                                size_t count, size_t *taken, tw_error *error)
+static tw_status fill_undecoded(filler *f, const shuffle_buffer *b, uint64_t first,
+                                tw_batch **batches, size_t count, size_t *taken, tw_error *error)
 {
-    const samples *s = &f->feed->samples;
-    size_t header_bytes = batch_header_bytes(order_batch_start(&f->feed->order, 1), s->columns);
+    size_t most = order_batch_start(&f->feed->order, 1);
+    size_t header_bytes = batch_header_bytes(most, f->feed->samples.columns);
     TRY(reserve_shared(f->feed->engine.gpu, &f->headers, count * header_bytes, error));
     buffer_clear(&f->ranges);
+    buffer_clear(&f->chosen);
+    uint32_t *lists = buffer_extend(&f->chosen, (count + 2) * most * sizeof *lists);
+    if (!lists) {
+        return fail_memory(error);
+    }
+    batch_plan plans[JOB_BATCHES_MAX];
     for (size_t i = 0; i < count; i++) {
-        batch_plan plan;
-        tw_batch *batch = NULL;
-        TRY(plan_batch(f, w, first + i, i * header_bytes, &plan, error));
+        /* Only `numbers` is needed after the transfer, so the plans share the other two lists. */
+        plans[i] = (batch_plan){.numbers = lists + (i + 2) * most,
+                                .chosen = lists,
+                                .objects = lists + most,
+                                .header = (int64_t *)(void *)(f->headers.host + i * header_bytes),
+                                .header_address = f->headers.address + i * header_bytes};
+        plan_batch(f->feed, b, first + i, &plans[i]);
         /* Only the first may wait: the room may have to come from those before it. */
-        TRY(take_batch(f, &plan, first + i, i == 0, &batch, error));
+        tw_batch *batch = NULL;
+        TRY(take_batch(f, &plans[i], first + i, i == 0, &batch, error));
         if (!batch) {
             break;
         }
         batches[(*taken)++] = batch;
-        TRY(add_batch(f, w, &plan, batch, error));
+        TRY(add_batch(f, b, &plans[i], batch, error));
     }
     TRY(transfer(f, error));
     for (size_t i = 0; i < *taken; i++) {
-        int64_t *header = header_of(f, i * header_bytes);
-        if (samples_have_headers(s)) {
-            TRY(read_column(f, batches[i], header, s->columns - 1, error));
-        }
-        if (s->fields.labelled) {
-            TRY(read_column(f, batches[i], header, s->fields.label, error));
-            /* This goes with the next transfer. */
-            ranges_add_copy(&f->ranges, f->headers.address + i * header_bytes,
-                            batches[i]->memory.address,
-                            batch_header_bytes(batches[i]->view.count, s->columns));
-        }
+        TRY(read_columns(f, &plans[i], batches[i], error));
     }
     return f->ranges.size > 0 || f->ranges.failed ? transfer(f, error) : TW_OK;
 }
 
-tw_status fill_batches(filler *f, const window *w, uint64_t first, tw_batch **batches,
+tw_status fill_batches(filler *f, const shuffle_buffer *b, uint64_t first, tw_batch **batches,
                        size_t *count, tw_error *error)
 {
     feed *fd = f->feed;
     size_t taken = 0;
-    tw_status status = fill_undecoded(f, w, first, batches, *count, &taken, error);
-    if (status == TW_OK && fd->images) {
-        tw_batch *undecoded = batches[0];
-        batches[0] = NULL;
-        status = images_decode(fd->images, fd->order.seed, undecoded, fd->pool, batches, error);
-        tw_batch_release(undecoded);
+    tw_status status = fill_undecoded(f, b, first, batches, *count, &taken, error);
+    for (size_t i = 0; status == TW_OK && i < taken; i++) {
+        status = decoder_run(&fd->decoder, fd->order.seed, fd->pool, &batches[i], error);
     }
     *count = taken;
     while (status != TW_OK && taken > 0) {
@@ -408,12 +402,12 @@ tw_status fill_batches(filler *f, const window *w, uint64_t first, tw_batch **ba
     return status;
 }
 
-void window_free(const gpu *g, window *w)
+void shuffle_buffer_free(const gpu *g, shuffle_buffer *b)
 {
-    device_free(g, &w->memory);
-    buffer_free(&w->samples);
-    buffer_free(&w->places);
-    buffer_free(&w->loads);
+    device_free(g, &b->memory);
+    buffer_free(&b->samples);
+    buffer_free(&b->places);
+    buffer_free(&b->loads);
 }
 
 void filler_close(filler *f)

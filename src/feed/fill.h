@@ -1,30 +1,37 @@
-/* The work of a loader's threads: turning positions of the order into ranges for the engine. */
+/* The work of a loader's threads: turning positions of the order into batches.
+ *
+ * For each batch, the order names the samples and the format measures them. That gives the batch's
+ * header, and the memory to take. The format then gives the samples' byte ranges, the engine reads
+ * the ranges of several batches at once, and the decoder gets each batch in turn. With block
+ * shuffle the format's ranges go to a shuffle buffer first, and batches are copied out of that. */
 #pragma once
 
-#include "feed/decoders/images.h"
+#include "feed/decoders/decoder.h"
 #include "feed/order/order.h"
 #include "transfer/route.h"
 
+#define JOB_BATCHES_MAX 64
+
 /* What the threads share. It changes only between epochs. */
 typedef struct feed {
-    engine engine;  /* with images, on the host: decoders read their input there */
-    const gpu *gpu; /* the batches' */
+    engine engine;  /* on the host, if the decoder reads host memory */
+    const gpu *gpu; /* the delivered batches' */
     samples samples;
+    decoder decoder;
     route route;
     order order;
-    uint64_t load_samples; /* the most in one load of a window */
+    uint64_t load_samples; /* the most in one load of a shuffle buffer */
     uint64_t load_bytes;
-    uint64_t window_bytes_max;
+    uint64_t buffer_bytes_max;
     uint64_t batch_bytes_max;
     batch_pool *pool;
-    images *images;        /* or NULL */
-    batch_pool *undecoded; /* with images */
+    batch_pool *undecoded; /* for the input of a decoder that makes new batches */
 } feed;
 
 /* A stretch of a block-shuffled epoch, held in the memory of the engine's device. The order
  * goes by the mean size of a sample, so a stretch may be too large for that. Its largest samples
  * are then left out, and their batches read them from the dataset. */
-typedef struct window {
+typedef struct shuffle_buffer {
     device_memory memory;
     uint64_t first_position;
     permutation shuffle;
@@ -32,7 +39,7 @@ typedef struct window {
     buffer samples; /* in the order of reading, a uint32_t each */
     buffer places;  /* where each lies in `memory`, column after column: a uint64_t each */
     buffer loads;   /* the sample at which each load starts, and the end: a uint32_t each */
-} window;
+} shuffle_buffer;
 
 /* Whether the batch `number` may take so much memory now. With `wait` it says no only once the
  * epoch is over. */
@@ -45,26 +52,26 @@ typedef struct filler {
     admit_fn *admit;
     void *admit_context;
     buffer ranges;
-    buffer chosen;         /* one batch's samples, by their number in its window */
-    shared_memory headers; /* of the batches in hand, on their way to the device */
+    buffer chosen;         /* the lists of a job's batch plans */
+    shared_memory headers; /* of the current batches, on their way to the device */
     shared_memory column;  /* one that has come back from the device, to be read */
 } filler;
 
-/* Lays a window out, and cuts it into loads that threads can share. */
-tw_status fill_plan_window(filler *f, window *w, uint64_t number, tw_error *error);
+/* Lays a shuffle buffer out, and cuts it into loads that threads can share. */
+tw_status shuffle_buffer_plan(filler *f, shuffle_buffer *b, uint64_t number, tw_error *error);
 
-static inline size_t window_loads(const window *w)
+static inline size_t shuffle_buffer_loads(const shuffle_buffer *b)
 {
-    return BUFFER_COUNT(w->loads, uint32_t) - 1;
+    return BUFFER_COUNT(b->loads, uint32_t) - 1;
 }
 
-tw_status fill_window(filler *f, const window *w, size_t load, tw_error *error);
+tw_status shuffle_buffer_load(filler *f, const shuffle_buffer *b, size_t load, tw_error *error);
 
-/* Takes consecutive batches from the pool, and fills them with one transfer: out of `w`, or if that
- * is NULL, the dataset. With images, one batch at a time. It lowers `*count` to the number that
- * were admitted, which is one at least. */
-tw_status fill_batches(filler *f, const window *w, uint64_t first, tw_batch **batches,
+/* Takes consecutive batches from the pool, and fills them with one transfer: out of `b`, or if that
+ * is NULL, the dataset. It lowers `*count` to the number that were admitted, which is one at least.
+ */
+tw_status fill_batches(filler *f, const shuffle_buffer *b, uint64_t first, tw_batch **batches,
                        size_t *count, tw_error *error);
 
-void window_free(const gpu *g, window *w);
+void shuffle_buffer_free(const gpu *g, shuffle_buffer *b);
 void filler_close(filler *f);

@@ -2,10 +2,10 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "feed/open.h"
 #include "feed/prefetch.h"
 #include "feed/state.h"
 #include "source/source.h"
-#include "store/format/url.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -21,22 +21,21 @@
 /* A slot bounds what a lane has in flight, and S3 is far away. */
 #define REMOTE_SLOT_BYTES (32 * MIB)
 
-/* Decoded batches are large, and each takes a thread through fetching and decoding in turn. */
-#define IMAGES_PREFETCH_MAX_BYTES GIB
-#define IMAGES_DEPTH_MAX 8
+/* With a slow decoder, each batch takes a thread through fetching and decoding in turn. */
+#define SLOW_DEPTH_MAX 8
 
 #define PREFETCH_MAX_BYTES (256 * MIB)
-#define WINDOW_MIN_BYTES (32 * MIB)
-#define WINDOW_MAX_BYTES (256 * MIB)
+#define BUFFER_MIN_BYTES (32 * MIB)
+#define BUFFER_MAX_BYTES (256 * MIB)
 
-/* Blocks are large enough for a disk to read at full speed, and many enough to mix a window. */
+/* Blocks are large enough for a disk to read at full speed, and a shuffle buffer mixes many. */
 #define BLOCK_MIN_BYTES (128 * KIB)
 #define BLOCK_MAX_BYTES MIB
-#define WINDOW_BLOCKS 128
+#define BUFFER_BLOCKS 128
 
-/* Where each costs a request, they are longer, and fewer make a window and a dataset. */
+/* Where each costs a request, they are longer, and fewer make a shuffle buffer and a dataset. */
 #define LONG_BLOCK_BYTES (4 * MIB)
-#define WINDOW_LONG_BLOCKS 32
+#define BUFFER_LONG_BLOCKS 32
 #define DATASET_LONG_BLOCKS 64
 
 /* A job's lists stay small enough for the cache, and on the host its bytes too. On a GPU, or from
@@ -88,28 +87,25 @@ static tw_status read_options(const tw_loader_options *given, tw_loader_options 
     if ((unsigned)options->shuffle > TW_SHUFFLE_NONE) {
         return fail(error, TW_INVALID, "there is no shuffle number %d", (int)options->shuffle);
     }
-    if (options->images && options->arrays) {
-        return fail(error, TW_INVALID, "samples are either images or arrays");
-    }
     return TW_OK;
 }
 
-/* Nothing is delivered before a whole window has come, and fresh memory is slow to touch. So a
- * window holds only an eighth of a dataset. */
-static uint64_t window_wish(const samples *s)
+/* Nothing is delivered before a whole shuffle buffer has come, and fresh memory is slow to touch.
+ * So a shuffle buffer holds only an eighth of a dataset. */
+static uint64_t buffer_wish(const samples *s)
 {
     uint64_t least =
-        s->dataset->wants_long_runs ? WINDOW_LONG_BLOCKS * LONG_BLOCK_BYTES : WINDOW_MIN_BYTES;
-    return clamp(s->bytes / 8, least, WINDOW_MAX_BYTES);
+        s->dataset->wants_long_runs ? BUFFER_LONG_BLOCKS * LONG_BLOCK_BYTES : BUFFER_MIN_BYTES;
+    return clamp(s->bytes / 8, least, BUFFER_MAX_BYTES);
 }
 
-static uint64_t block_bytes(const samples *s, uint64_t window_bytes)
+static uint64_t block_bytes(const samples *s, uint64_t buffer_bytes)
 {
     if (s->dataset->wants_long_runs) {
-        return clamp(MIN(window_bytes / WINDOW_LONG_BLOCKS, s->bytes / DATASET_LONG_BLOCKS),
+        return clamp(MIN(buffer_bytes / BUFFER_LONG_BLOCKS, s->bytes / DATASET_LONG_BLOCKS),
                      BLOCK_MIN_BYTES, LONG_BLOCK_BYTES);
     }
-    return clamp(window_bytes / WINDOW_BLOCKS, BLOCK_MIN_BYTES, BLOCK_MAX_BYTES);
+    return clamp(buffer_bytes / BUFFER_BLOCKS, BLOCK_MIN_BYTES, BLOCK_MAX_BYTES);
 }
 
 static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t prefetch_bytes,
@@ -119,6 +115,7 @@ static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t
     const engine *e = &f->engine;
     const tw_loader_options *options = &f->order.options;
     const dataset *d = f->samples.dataset;
+    bool is_slow = f->decoder.ops->is_slow;
     /* Two batches are fetched ahead, however large, while the consumer holds a third. */
     if (!f->gpu && batch_bytes > memory_limit_bytes() / 3) {
         return fail(error, TW_NO_MEMORY,
@@ -127,17 +124,17 @@ static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t
                     batch_bytes / MIB);
     }
     uint64_t job_samples = d->reads_in_bulk ? JOB_SAMPLES : SINGLY_JOB_SAMPLES;
-    bool singly = d->ops->is_remote && !f->samples.arrays.is_cut && !d->wants_long_runs;
+    bool singly = d->ops->is_remote && !f->samples.format->cuts_objects && !d->wants_long_runs;
     f->load_samples = singly ? job_samples : UINT64_MAX;
     /* A load leaves room in the lane's slot for the padding of direct reads. */
     f->load_bytes = (d->wants_long_runs ? REMOTE_SLOT_BYTES : e->slot_bytes) * 3 / 4;
     job_samples = options->shuffle == TW_SHUFFLE_BLOCKS ? JOB_SAMPLES : job_samples;
     uint64_t job_batches =
         (e->gpu || d->ops->is_remote ? e->slot_bytes : HOST_JOB_BYTES) / batch_bytes;
-    job_batches = f->images ? 1 : MIN(job_batches, job_samples / options->batch_size);
+    job_batches = is_slow ? 1 : MIN(job_batches, job_samples / options->batch_size);
     uint64_t most = MAX(prefetch_bytes / batch_bytes, 2);
     job_batches = clamp(job_batches, 1, MIN(most / 2, JOB_BATCHES_MAX));
-    uint64_t depth = MIN(most, f->images ? IMAGES_DEPTH_MAX : 2 * job_batches * e->lane_count);
+    uint64_t depth = MIN(most, is_slow ? SLOW_DEPTH_MAX : 2 * job_batches * e->lane_count);
 
     /* With a margin, so that batches of about the mean size do not wait for room. */
     uint64_t header_bytes = batch_header_bytes(options->batch_size, f->samples.columns);
@@ -145,51 +142,56 @@ static tw_status start_threads(tw_loader *loader, uint64_t batch_bytes, uint64_t
     f->batch_bytes_max = e->gpu ? UINT64_MAX : memory_limit_bytes();
     f->pool = pool_open(f->gpu, d->keys,
                         (pool_limits){depth + job_batches + 4, bytes_max, bytes_max / depth});
-    f->undecoded = pool_open(NULL, d->keys, (pool_limits){depth, bytes_max, bytes_max / depth});
-    TRY(f->pool && f->undecoded ? TW_OK : fail_memory(error));
-    /* nvJPEG copies each picture by itself, which from pageable memory is half of its time. */
-    pool_pin(f->undecoded, f->gpu, &f->engine);
+    f->undecoded = pool_open(e->gpu, d->keys, (pool_limits){depth, bytes_max, bytes_max / depth});
+    if (!f->pool || !f->undecoded) {
+        return fail_memory(error);
+    }
+    if (f->decoder.ops->reads_host_memory) {
+        pool_pin(f->undecoded, f->gpu, &f->engine);
+    }
     return prefetch_open(&loader->prefetcher, f, job_batches, depth, bytes_max, error);
 }
 
 /* Of the budget, an eighth is the engine's, up to an eighth holds ready batches, up to five
- * sixteenths each of two windows, and the rest may be pinned page cache. */
+ * sixteenths each of two shuffle buffers, and the rest may be pinned page cache. */
 static tw_status start_feed(tw_loader *loader, const tw_loader_options *options, tw_error *error)
 {
     feed *f = &loader->feed;
     engine *e = &f->engine;
     const samples *s = &f->samples;
     bool blocks = options->shuffle == TW_SHUFFLE_BLOCKS;
-    uint64_t prefetch_bytes =
-        MIN(e->budget_bytes / 8, f->images ? IMAGES_PREFETCH_MAX_BYTES : PREFETCH_MAX_BYTES);
+    uint64_t wish = f->decoder.ops->prefetch_max_bytes;
+    uint64_t prefetch_bytes = MIN(e->budget_bytes / 8, wish ? wish : PREFETCH_MAX_BYTES);
     /* The order must be the same on all hosts, however many ranks each has. */
-    uint64_t window_bytes = blocks ? MIN(e->host_budget_bytes / 16 * 5, window_wish(s)) : 0;
+    uint64_t buffer_bytes = blocks ? MIN(e->host_budget_bytes / 16 * 5, buffer_wish(s)) : 0;
     uint64_t mean_bytes = MAX(s->bytes / s->count, SAMPLE_MIN_BYTES);
-    order_init(&f->order, options, s->count, mean_bytes, window_bytes,
-               block_bytes(s, window_bytes));
-    /* With a margin, so that samples of about the mean size are not left out of their window. */
-    uint64_t window_share =
-        MIN(e->budget_bytes / 16 * 5, MAX(window_bytes, mean_bytes * options->batch_size) / 2 * 3);
-    f->window_bytes_max = window_share / 8 * 9;
-    window_bytes = MIN(window_bytes, window_share);
+    order_init(&f->order, options, s->count, mean_bytes, buffer_bytes,
+               block_bytes(s, buffer_bytes));
+    /* With a margin, so that samples of about the mean size are not left out of their shuffle
+     * buffer. */
+    uint64_t buffer_share =
+        MIN(e->budget_bytes / 16 * 5, MAX(buffer_bytes, mean_bytes * options->batch_size) / 2 * 3);
+    f->buffer_bytes_max = buffer_share / 8 * 9;
+    buffer_bytes = MIN(buffer_bytes, buffer_share);
     e->slot_bytes =
         s->dataset->ops->is_remote ? MIN(e->lane_bytes, REMOTE_SLOT_BYTES) : e->slot_bytes;
     TRY(route_open(&f->route, e, s->dataset, blocks ? ACCESS_STREAMED : ACCESS_REPEATED,
-                   engine_spare_bytes(e) - prefetch_bytes - 2 * window_bytes, error));
+                   engine_spare_bytes(e) - prefetch_bytes - 2 * buffer_bytes, error));
     f->route.shared_by_ranks = options->world_size > 1;
-    mean_bytes += f->images ? images_bytes(f->images) : 0;
+    mean_bytes += f->decoder.output_bytes;
     return start_threads(loader, mean_bytes * MIN(options->batch_size, s->count), prefetch_bytes,
                          error);
 }
 
-/* Decoders read a picture's bytes from host memory, and nvJPEG stages them for the GPU itself. */
-static tw_status open_for_images(feed *f, tw_transfer_options *transfer, tw_error *error)
+/* Keeps the engine on the host, for a decoder that reads there and sends its result to the GPU. */
+static tw_status read_to_host(feed *f, tw_transfer_options *transfer, tw_error *error)
 {
     TRY(gpu_open(transfer->device, &f->gpu, error));
     bool kept = !f->gpu || transfer->path == TW_PATH_AUTO || transfer->path == TW_PATH_RDMA;
     if (!kept && transfer->path != TW_PATH_STAGED) {
         return fail(error, TW_UNSUPPORTED,
-                    "pictures take the path `staged` to a GPU, as decoders read host memory");
+                    "%s take the path `staged` to a GPU, as their decoder reads host memory",
+                    f->decoder.ops->name);
     }
     transfer->path = kept ? transfer->path : TW_PATH_HOST;
     transfer->device = NULL;
@@ -203,15 +205,19 @@ static tw_status open_loader(tw_loader *loader, const char *address, const tw_lo
     tw_loader_options options;
     tw_transfer_options transfer;
     TRY(read_options(given, &options, &transfer, error));
-    TRY(options.images ? open_for_images(f, &transfer, error) : TW_OK);
+    decoder *d = &f->decoder;
+    TRY(decoder_choose(&options, &d->ops, error));
+    if (d->ops->reads_host_memory) {
+        TRY(read_to_host(f, &transfer, error));
+    }
     bool is_folder = source_of(address)->is_file_tree;
     TRY(engine_open(&f->engine, &transfer, is_folder ? FOLDER_LANES : STORE_LANES, error));
-    f->gpu = options.images ? f->gpu : f->engine.gpu;
+    f->gpu = d->ops->reads_host_memory ? f->gpu : f->engine.gpu;
     f->engine.stages_for_gpu = f->gpu;
-    if (options.images) {
+    *d = (decoder){d->ops, f->gpu, &f->engine, &f->samples};
+    if (d->ops->open) {
         gpu_enter(f->gpu);
-        tw_status status =
-            images_open(options.images, f->gpu, &f->engine, &f->samples, &f->images, error);
+        tw_status status = d->ops->open(d, &options, error);
         gpu_leave(f->gpu);
         TRY(status);
     }
@@ -244,7 +250,9 @@ void tw_loader_close(tw_loader *loader)
     feed *f = &loader->feed;
     gpu_enter(f->gpu);
     prefetch_close(&loader->prefetcher);
-    images_close(f->images);
+    if (f->decoder.state) {
+        f->decoder.ops->close(&f->decoder);
+    }
     pool_close(f->pool);
     pool_close(f->undecoded);
     route_close(&f->route);
@@ -313,34 +321,40 @@ tw_status tw_loader_save_state(tw_loader *loader, uint64_t epoch, const char **s
     return TW_OK;
 }
 
-static tw_status fail_forked(tw_error *error)
+static tw_status check_not_forked(const tw_loader *loader, tw_error *error)
 {
-    return fail(error, TW_INVALID, "a loader does not survive a fork; open one in this process");
+    if (!pool_is_ours(loader->feed.pool)) {
+        return fail(error, TW_INVALID,
+                    "a loader does not survive a fork; open one in this process");
+    }
+    return TW_OK;
 }
 
-static void replace_order(tw_loader *loader, order o)
+/* Takes over an order, and resumes it from `state` unless that is NULL. After a failure the loader
+ * keeps the order that it had. */
+static tw_status replace_order(tw_loader *loader, order o, const char *state, tw_error *error)
 {
+    feed *f = &loader->feed;
+    tw_status status = state ? state_load(&f->samples, &o, state, error) : TW_OK;
+    if (status != TW_OK) {
+        order_free(&o);
+        return status;
+    }
     prefetch_stop(&loader->prefetcher);
-    order_free(&loader->feed.order);
-    loader->feed.order = o;
-    loader->feed.route.shared_by_ranks = o.options.world_size > 1;
+    order_free(&f->order);
+    f->order = o;
+    f->route.shared_by_ranks = o.options.world_size > 1;
     loader->batches_done = o.now.batches_done;
+    return TW_OK;
 }
 
 tw_status tw_loader_load_state(tw_loader *loader, const char *state, uint64_t *epoch,
                                tw_error *error)
 {
-    feed *f = &loader->feed;
-    TRY(pool_is_ours(f->pool) ? TW_OK : fail_forked(error));
-    order loaded = fresh_order(loader, 0);
-    tw_status status = state_load(&f->samples, &loaded, state, error);
-    if (status != TW_OK) {
-        order_free(&loaded);
-        return status;
-    }
-    replace_order(loader, loaded);
+    TRY(check_not_forked(loader, error));
+    TRY(replace_order(loader, fresh_order(loader, 0), state ? state : "", error));
     loader->stage = LOADED;
-    *epoch = loaded.epoch;
+    *epoch = loader->feed.order.epoch;
     return TW_OK;
 }
 
@@ -348,30 +362,22 @@ tw_status tw_loader_set_ranks(tw_loader *loader, uint32_t rank, uint32_t world_s
                               tw_error *error)
 {
     feed *f = &loader->feed;
-    if (!pool_is_ours(f->pool)) {
-        return fail_forked(error);
-    }
+    TRY(check_not_forked(loader, error));
     TRY(check_rank(rank, world_size, error));
-    order dealt = fresh_order(loader, f->order.epoch);
-    order_set_ranks(&dealt, rank, world_size);
+    order o = fresh_order(loader, f->order.epoch);
+    order_set_ranks(&o, rank, world_size);
     if (loader->stage == BETWEEN_EPOCHS) {
-        replace_order(loader, dealt);
-        return TW_OK;
+        return replace_order(loader, o, NULL, error);
     }
     /* The epoch goes on as it would in a new job with these ranks. */
     buffer state = {0};
     tw_status status = state_save(&f->samples, &f->order, loader->batches_done, &state, error);
-    status = status == TW_OK ? state_load(&f->samples, &dealt, state.data, error) : status;
+    status = status == TW_OK ? replace_order(loader, o, state.data, error) : status;
     buffer_free(&state);
-    if (status != TW_OK) {
-        order_free(&dealt);
-        return status;
-    }
-    replace_order(loader, dealt);
-    if (loader->stage == UNDER_WAY) {
+    if (status == TW_OK && loader->stage == UNDER_WAY) {
         prefetch_start(&loader->prefetcher);
     }
-    return TW_OK;
+    return status;
 }
 
 /* A consumer that queues work faster than its GPU does it must wait for buffers to come back.
@@ -388,7 +394,7 @@ tw_status tw_loader_next(tw_loader *loader, void *stream, int timeout_ms, tw_bat
                          tw_error *error)
 {
     *batch = NULL;
-    TRY(pool_is_ours(loader->feed.pool) ? TW_OK : fail_forked(error));
+    TRY(check_not_forked(loader, error));
     int64_t waited_ns = 0;
     tw_status status = prefetch_next(&loader->prefetcher, timeout_ms, batch, &waited_ns, error);
     tw_loader_stats *stats = &loader->stats;
@@ -422,8 +428,9 @@ void tw_loader_get_stats(tw_loader *loader, tw_loader_stats *stats, tw_transfer_
     if (stats) {
         tw_loader_stats now = loader->stats;
         now.cpu_seconds = (double)loader->prefetcher.cpu_ns / NS_PER_S;
-        if (loader->feed.images) {
-            images_get_stats(loader->feed.images, &now);
+        const decoder *d = &loader->feed.decoder;
+        if (d->ops->add_stats) {
+            d->ops->add_stats(d, &now);
         }
         if (now.seconds > 0) {
             now.samples_per_second = (double)now.samples / now.seconds;

@@ -8,13 +8,13 @@
 
 typedef enum job_kind {
     JOB_BATCHES,
-    JOB_PLAN_WINDOW,
-    JOB_LOAD_WINDOW,
+    JOB_PLAN_BUFFER,
+    JOB_LOAD_BUFFER,
 } job_kind;
 
 typedef struct job {
     job_kind kind;
-    window_slot *slot; /* NULL without block shuffle */
+    buffer_slot *slot; /* NULL without block shuffle */
     uint64_t first_batch;
     size_t count;
     size_t load;
@@ -24,12 +24,12 @@ typedef struct job {
 /* Threads must be out of the GPU's driver before it shuts down at exit. Handlers run in reverse,
  * so each loader registers ours anew, after whatever the driver has registered by then. */
 static pthread_mutex_t live_mutex = PTHREAD_MUTEX_INITIALIZER;
-static prefetcher *live;
+static LIST_HEAD(, prefetcher) live;
 
 static void forget_live(void)
 {
     pthread_mutex_init(&live_mutex, NULL);
-    live = NULL;
+    LIST_INIT(&live);
 }
 
 FORK_HOOK(.in_child = forget_live)
@@ -42,9 +42,9 @@ static bool is_running(const prefetcher *p)
     return !p->feed->engine.cancelled;
 }
 
-static uint64_t window_end(const order *o, uint64_t number)
+static uint64_t buffer_end(const order *o, uint64_t number)
 {
-    return MIN((number + 1) * o->now.window_batches, o->now.batches);
+    return MIN((number + 1) * o->now.buffer_batches, o->now.batches);
 }
 
 /* How many batches the next job can fill now. */
@@ -55,43 +55,44 @@ static size_t batches_available(const prefetcher *p)
     if (p->next_to_fill >= end) {
         return 0;
     }
-    if (o->now.window_batches) {
-        uint64_t number = p->next_to_fill / o->now.window_batches;
-        const window_slot *slot = &p->windows[number % 2];
+    if (o->now.buffer_batches) {
+        uint64_t number = p->next_to_fill / o->now.buffer_batches;
+        const buffer_slot *slot = &p->buffers[number % 2];
         if (!slot->planned || slot->number != number ||
-            slot->loads_done < window_loads(&slot->window)) {
+            slot->loads_done < shuffle_buffer_loads(&slot->buffer)) {
             return 0;
         }
-        end = window_end(o, number);
+        end = buffer_end(o, number);
     }
     size_t count = MIN(end - p->next_to_fill, p->job_batches);
-    /* Batches of pictures take turns at the decoder in any order, so an epoch starts with few. */
-    if (p->feed->images && p->next_to_fill - o->now.batches_done >= 2 + 2 * p->jobs_filled) {
+    /* Batches take turns at a slow decoder in any order, so an epoch starts with few. */
+    if (p->feed->decoder.ops->is_slow &&
+        p->next_to_fill - o->now.batches_done >= 2 + 2 * p->jobs_filled) {
         return 0;
     }
     return p->next_to_fill + count <= p->next_to_deliver + p->depth ? count : 0;
 }
 
-static bool take_window_job(prefetcher *p, job *j)
+static bool take_buffer_job(prefetcher *p, job *j)
 {
     const order *o = &p->feed->order;
-    /* The older window comes first, then the newer, then one not yet begun. */
-    for (uint64_t number = MAX(p->next_window, 2) - 2; number <= p->next_window; number++) {
-        window_slot *slot = j->slot = &p->windows[number % 2];
-        uint64_t first = number * o->now.window_batches;
+    /* The older shuffle buffer comes first, then the newer, then one not yet begun. */
+    for (uint64_t number = MAX(p->next_buffer, 2) - 2; number <= p->next_buffer; number++) {
+        buffer_slot *slot = j->slot = &p->buffers[number % 2];
+        uint64_t first = number * o->now.buffer_batches;
         j->first_batch = MAX(first, o->now.batches_done);
         if (j->first_batch >= MIN(o->now.batches, p->failed_batch)) {
             return false;
         }
-        if (number == p->next_window && !slot->taken) {
-            *slot = (window_slot){slot->window, .taken = true, .number = p->next_window++,
+        if (number == p->next_buffer && !slot->taken) {
+            *slot = (buffer_slot){slot->buffer, .taken = true, .number = p->next_buffer++,
                                   .batches_done = j->first_batch - first};
-            j->kind = JOB_PLAN_WINDOW;
+            j->kind = JOB_PLAN_BUFFER;
             return true;
         }
         if (slot->planned && slot->number == number &&
-            slot->loads_taken < window_loads(&slot->window)) {
-            j->kind = JOB_LOAD_WINDOW;
+            slot->loads_taken < shuffle_buffer_loads(&slot->buffer)) {
+            j->kind = JOB_LOAD_BUFFER;
             j->load = slot->loads_taken++;
             return true;
         }
@@ -101,40 +102,40 @@ static bool take_window_job(prefetcher *p, job *j)
 
 static bool take_job(prefetcher *p, job *j)
 {
-    uint64_t window_batches = p->feed->order.now.window_batches;
+    uint64_t buffer_batches = p->feed->order.now.buffer_batches;
     j->count = batches_available(p);
     if (j->count == 0) {
-        return window_batches && take_window_job(p, j);
+        return buffer_batches && take_buffer_job(p, j);
     }
     j->kind = JOB_BATCHES;
     j->first_batch = p->next_to_fill;
-    j->slot = window_batches ? &p->windows[j->first_batch / window_batches % 2] : NULL;
+    j->slot = buffer_batches ? &p->buffers[j->first_batch / buffer_batches % 2] : NULL;
     p->next_to_fill += j->count;
     return true;
 }
 
 static void finish_job(prefetcher *p, const job *j, const tw_error *outcome)
 {
-    window_slot *slot = j->slot;
+    buffer_slot *slot = j->slot;
     if (outcome->status != TW_OK) {
         if (j->first_batch < p->failed_batch) {
             p->failed_batch = j->first_batch;
             p->failure = *outcome;
         }
-    } else if (j->kind == JOB_PLAN_WINDOW) {
+    } else if (j->kind == JOB_PLAN_BUFFER) {
         slot->planned = true;
-    } else if (j->kind == JOB_LOAD_WINDOW) {
+    } else if (j->kind == JOB_LOAD_BUFFER) {
         slot->loads_done++;
     } else {
         p->jobs_filled++;
         for (size_t i = 0; i < j->count; i++) {
-            p->queue[(j->first_batch + i) % p->depth] = j->batches[i];
+            p->queue[(j->first_batch + i) % p->depth].batch = j->batches[i];
         }
         if (slot) {
             const order *o = &p->feed->order;
             slot->batches_done += j->count;
-            slot->taken = slot->number * o->now.window_batches + slot->batches_done <
-                          window_end(o, slot->number);
+            slot->taken = slot->number * o->now.buffer_batches + slot->batches_done <
+                          buffer_end(o, slot->number);
         }
     }
     pthread_cond_signal(&p->progress);
@@ -170,16 +171,16 @@ static bool wait_for_room(prefetcher *p, uint64_t number, uint64_t bytes)
 static bool admit(void *context, uint64_t number, uint64_t bytes, bool wait)
 {
     prefetcher *p = context;
-    p->admitted[number % p->depth] = bytes;
+    p->queue[number % p->depth].admitted_bytes = bytes;
     return take_room(p, bytes) || (wait && wait_for_room(p, number, bytes));
 }
 
 /* Finishes all parts of the job but the last, which it leaves in `j`. */
 static tw_status run_batches(prefetcher *p, filler *f, job *j, tw_error *error)
 {
-    const window *w = j->slot ? &j->slot->window : NULL;
+    const shuffle_buffer *b = j->slot ? &j->slot->buffer : NULL;
     for (uint64_t end = j->first_batch + j->count;;) {
-        TRY(fill_batches(f, w, j->first_batch, j->batches, &j->count, error));
+        TRY(fill_batches(f, b, j->first_batch, j->batches, &j->count, error));
         if (j->first_batch + j->count == end) {
             return TW_OK;
         }
@@ -197,9 +198,9 @@ static tw_status run_job(prefetcher *p, filler *f, job *j, tw_error *error)
     if (!j->slot || j->kind == JOB_BATCHES) {
         return run_batches(p, f, j, error);
     }
-    window *w = &j->slot->window;
-    return j->kind == JOB_PLAN_WINDOW ? fill_plan_window(f, w, j->slot->number, error)
-                                      : fill_window(f, w, j->load, error);
+    shuffle_buffer *b = &j->slot->buffer;
+    return j->kind == JOB_PLAN_BUFFER ? shuffle_buffer_plan(f, b, j->slot->number, error)
+                                      : shuffle_buffer_load(f, b, j->load, error);
 }
 
 static void *run_thread(void *argument)
@@ -249,8 +250,8 @@ static void stop_epoch(prefetcher *p)
         pthread_cond_wait(&p->progress, &p->mutex);
     }
     for (size_t i = 0; i < p->depth; i++) {
-        tw_batch_release(p->queue[i]);
-        p->queue[i] = NULL;
+        tw_batch_release(p->queue[i].batch);
+        p->queue[i].batch = NULL;
     }
 }
 
@@ -270,7 +271,7 @@ static void stop_threads(prefetcher *p)
 static void stop_all_threads(void)
 {
     pthread_mutex_lock(&live_mutex);
-    for (prefetcher *p = live; p; p = p->next_live) {
+    for (prefetcher *p = LIST_FIRST(&live); p; p = LIST_NEXT(p, live_link)) {
         stop_threads(p);
     }
     pthread_mutex_unlock(&live_mutex);
@@ -283,22 +284,17 @@ tw_status prefetch_open(prefetcher *p, feed *f, size_t job_batches, size_t depth
                       .job_batches = job_batches,
                       .depth = depth,
                       .bytes_max = bytes_max,
-                      .admitted = calloc(depth, sizeof *p->admitted),
                       .mutex = PTHREAD_MUTEX_INITIALIZER,
                       .work = PTHREAD_COND_INITIALIZER,
                       .progress = PTHREAD_COND_INITIALIZER,
                       .room = PTHREAD_COND_INITIALIZER,
-                      .queue = calloc(depth, sizeof(tw_batch *))};
-    if (!p->queue || !p->admitted) {
-        free((void *)p->queue);
-        free(p->admitted);
-        p->queue = NULL;
+                      .queue = calloc(depth, sizeof(queue_entry))};
+    if (!p->queue) {
         return fail_memory(error);
     }
     f->engine.cancelled = true;
     pthread_mutex_lock(&live_mutex);
-    p->next_live = live;
-    live = p;
+    LIST_INSERT_HEAD(&live, p, live_link);
     pthread_mutex_unlock(&live_mutex);
     fork_guard_enter();
     bool registered = atexit(stop_all_threads) == 0;
@@ -318,20 +314,15 @@ void prefetch_close(prefetcher *p)
         return;
     }
     pthread_mutex_lock(&live_mutex);
-    prefetcher **link = &live;
-    while (*link != p) {
-        link = &(*link)->next_live;
-    }
-    *link = p->next_live;
+    LIST_REMOVE(p, live_link);
     pthread_mutex_unlock(&live_mutex);
 
     stop_threads(p);
     stop_epoch(p);
-    for (size_t i = 0; i < COUNT_OF(p->windows); i++) {
-        window_free(p->feed->engine.gpu, &p->windows[i].window);
+    for (size_t i = 0; i < COUNT_OF(p->buffers); i++) {
+        shuffle_buffer_free(p->feed->engine.gpu, &p->buffers[i].buffer);
     }
-    free((void *)p->queue);
-    free(p->admitted);
+    free(p->queue);
 }
 
 /* ---- The consumer ---- */
@@ -345,15 +336,15 @@ void prefetch_stop(prefetcher *p)
 
 void prefetch_start(prefetcher *p)
 {
-    const deal *now = &p->feed->order.now;
+    const partition *now = &p->feed->order.now;
     pthread_mutex_lock(&p->mutex);
     p->next_to_fill = p->next_to_deliver = now->batches_done;
     p->failed_batch = UINT64_MAX;
     p->jobs_filled = 0;
     p->admitted_bytes = 0;
-    p->next_window = now->batches_done / MAX(now->window_batches, 1);
-    for (size_t i = 0; i < COUNT_OF(p->windows); i++) {
-        p->windows[i] = (window_slot){.window = p->windows[i].window};
+    p->next_buffer = now->batches_done / MAX(now->buffer_batches, 1);
+    for (size_t i = 0; i < COUNT_OF(p->buffers); i++) {
+        p->buffers[i] = (buffer_slot){.buffer = p->buffers[i].buffer};
     }
     p->feed->engine.cancelled = false;
     pthread_cond_signal(&p->work);
@@ -364,7 +355,7 @@ static bool has_answer(const prefetcher *p)
 {
     return !is_running(p) ||
            p->next_to_deliver >= MIN(p->feed->order.now.batches, p->failed_batch) ||
-           p->queue[p->next_to_deliver % p->depth];
+           p->queue[p->next_to_deliver % p->depth].batch;
 }
 
 static tw_status take_answer(prefetcher *p, tw_batch **batch, tw_error *error)
@@ -380,9 +371,9 @@ static tw_status take_answer(prefetcher *p, tw_batch **batch, tw_error *error)
     }
     if (p->next_to_deliver < p->feed->order.now.batches) {
         size_t place = p->next_to_deliver++ % p->depth;
-        *batch = p->queue[place];
-        p->queue[place] = NULL;
-        p->admitted_bytes -= p->admitted[place];
+        *batch = p->queue[place].batch;
+        p->queue[place].batch = NULL;
+        p->admitted_bytes -= p->queue[place].admitted_bytes;
         pthread_cond_broadcast(&p->room);
         if (batches_available(p) > 0) {
             pthread_cond_signal(&p->work);

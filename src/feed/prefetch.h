@@ -1,7 +1,7 @@
 /* A loader's threads, one for each lane of its engine, and the queue that they fill.
  *
  * Threads take jobs in the order of the epoch and finish them in any order; the queue hands the
- * batches out in order again. With block shuffle two windows take turns: while batches are
+ * batches out in order again. With block shuffle two shuffle buffers take turns: while batches are
  * gathered from one, the other loads.
  *
  * The size of a job and the depth of the queue go by the mean batch. Real sizes count when a batch
@@ -12,17 +12,20 @@
 #include "base/threads.h"
 #include "feed/fill.h"
 
-#define JOB_BATCHES_MAX 64
-
-typedef struct window_slot {
-    window window;
-    bool taken; /* by window `number`, until all its batches are filled */
+typedef struct buffer_slot {
+    shuffle_buffer buffer;
+    bool taken; /* by shuffle buffer `number`, until all its batches are filled */
     bool planned;
     uint64_t number;
     size_t loads_taken;
     size_t loads_done;
     uint64_t batches_done;
-} window_slot;
+} buffer_slot;
+
+typedef struct queue_entry {
+    tw_batch *batch;         /* once it is ready */
+    uint64_t admitted_bytes; /* its filler writes this without the mutex */
+} queue_entry;
 
 typedef struct prefetcher {
     /* Set at open. */
@@ -32,11 +35,10 @@ typedef struct prefetcher {
     uint64_t bytes_max; /* of those, but for the one that is due next */
     pthread_t threads[THREADS_MAX];
     unsigned thread_count;
-    struct prefetcher *next_live;
+    LIST_ENTRY(prefetcher) live_link;
 
     _Atomic int64_t cpu_ns;
     _Atomic uint64_t admitted_bytes; /* and not yet delivered */
-    uint64_t *admitted;              /* batch n's bytes are at n % depth; its filler writes them */
 
     /* Under `mutex`. */
     pthread_mutex_t mutex;
@@ -47,13 +49,13 @@ typedef struct prefetcher {
     unsigned busy;
     bool closing;
     uint64_t jobs_filled; /* in this epoch */
-    tw_batch **queue;     /* batch n is at n % depth */
+    queue_entry *queue;   /* batch n is at n % depth */
     uint64_t next_to_fill;
     uint64_t next_to_deliver;
     uint64_t failed_batch; /* the first that a failure keeps from coming, or UINT64_MAX */
     tw_error failure;
-    uint64_t next_window;
-    window_slot windows[2];
+    uint64_t next_buffer;
+    buffer_slot buffers[2];
 } prefetcher;
 
 /* Zeros may be closed too. */

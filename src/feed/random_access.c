@@ -3,6 +3,7 @@
 #include "base/fork.h"
 #include "base/interrupt.h"
 #include "base/warning.h"
+#include "feed/open.h"
 
 #include <stdlib.h>
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define VERSION 1
-#define DEALS_MAX 1000
+#define PARTITIONS_MAX 1000
 #define WORLD_SIZE_MAX (1 << 20)
 #define DIGEST_TEXT_BYTES 17
 
@@ -14,7 +14,7 @@ static const char *const shuffles[] = {"exact", "blocks", "none"};
 
 uint64_t state_names_digest(const samples *s)
 {
-    return mix64(s->dataset->names_digest + s->count + (s->arrays.skipped_bytes << 32));
+    return mix64(s->dataset->names_digest + s->count + s->layout_digest);
 }
 
 static const char *digest_text(uint64_t digest, char text[DIGEST_TEXT_BYTES])
@@ -23,13 +23,13 @@ static const char *digest_text(uint64_t digest, char text[DIGEST_TEXT_BYTES])
     return text;
 }
 
-static int add_deal(json_t *deals, const deal *d, uint64_t done)
+static int add_partition(json_t *partitions, const partition *d, uint64_t done)
 {
     return done == 0 ? 0
                      : json_array_append_new(
-                           deals, json_pack("[IIbII]", (json_int_t)d->world_size,
-                                            (json_int_t)d->batch_size, d->drop_last,
-                                            (json_int_t)d->window_batches, (json_int_t)done));
+                           partitions, json_pack("[IIbII]", (json_int_t)d->world_size,
+                                                 (json_int_t)d->batch_size, d->drop_last,
+                                                 (json_int_t)d->buffer_batches, (json_int_t)done));
 }
 
 static int add_text(const char *data, size_t size, void *text)
@@ -40,13 +40,13 @@ static int add_text(const char *data, size_t size, void *text)
 
 tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *text, tw_error *error)
 {
-    json_t *deals = json_array();
+    json_t *partitions = json_array();
     int failed = 0;
-    for (size_t i = 0; i < BUFFER_COUNT(o->past, deal); i++) {
-        const deal *d = &BUFFER_ITEMS(o->past, deal)[i];
-        failed |= add_deal(deals, d, d->batches_done);
+    for (size_t i = 0; i < BUFFER_COUNT(o->past, partition); i++) {
+        const partition *d = &BUFFER_ITEMS(o->past, partition)[i];
+        failed |= add_partition(partitions, d, d->batches_done);
     }
-    failed |= add_deal(deals, &o->now, done);
+    failed |= add_partition(partitions, &o->now, done);
     char names[DIGEST_TEXT_BYTES];
     char versions[DIGEST_TEXT_BYTES];
     json_t *state = json_pack(
@@ -54,7 +54,7 @@ tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *te
         "seed", (json_int_t)o->options.seed, "shuffle", shuffles[o->options.shuffle], "samples",
         (json_int_t)s->count, "names", digest_text(state_names_digest(s), names), "source",
         s->dataset->ops->name, "contents", digest_text(s->dataset->versions_digest, versions),
-        "block_samples", (json_int_t)o->block_samples, "progress", deals);
+        "block_samples", (json_int_t)o->block_samples, "progress", partitions);
     if (s->fields.label_is_extra) {
         failed |= json_object_set_new(state, "labels", json_string("cls"));
     }
@@ -77,18 +77,17 @@ typedef struct saved {
     json_t *progress;
 } saved;
 
-/* Another reason than a change of the files, if Tensorwell 0.1.0 took other samples from them. */
-static const char *other_reason(const samples *s)
+static tw_status fail_changed(const samples *s, const char *how, tw_error *error)
 {
-    if (s->arrays.skipped_bytes > 0) {
-        return ". If Tensorwell 0.1.0 saved it, the reason is that it took the files' headers for "
-               "tokens; load no state, and start its epoch again with `set_epoch`";
+    if (!s->older_layout) {
+        return fail(error, TW_INVALID, "the dataset has changed since the state was saved: %s",
+                    how);
     }
-    if (s->fields.has_dotted_stems) {
-        return ". If Tensorwell 0.1.0 saved it, the reason is that it left out names with several "
-               "dots; load no state, and start its epoch again with `set_epoch`";
-    }
-    return "";
+    return fail(error, TW_INVALID,
+                "the dataset has changed since the state was saved: %s. If Tensorwell 0.1.0 saved "
+                "it, the reason is that it %s; load no state, and start its epoch again with "
+                "`set_epoch`",
+                how, s->older_layout);
 }
 
 /* Each source tells versions its own way, so a copy in another is judged by names and sizes. */
@@ -96,18 +95,15 @@ static tw_status check_same(const samples *s, const order *o, const saved *v, tw
 {
     char text[DIGEST_TEXT_BYTES];
     if ((uint64_t)v->samples != s->count) {
-        return fail(error, TW_INVALID,
-                    "the dataset has changed since the state was saved: it had %" PRIu64
-                    " samples, and has %" PRIu64 "%s",
-                    (uint64_t)v->samples, s->count, other_reason(s));
+        char how[80];
+        snprintf(how, sizeof how, "it had %" PRIu64 " samples, and has %" PRIu64,
+                 (uint64_t)v->samples, s->count);
+        return fail_changed(s, how, error);
     }
     if (strcmp(v->names, digest_text(state_names_digest(s), text)) != 0 ||
         (strcmp(v->source, s->dataset->ops->name) == 0 &&
          strcmp(v->contents, digest_text(s->dataset->versions_digest, text)) != 0)) {
-        return fail(error, TW_INVALID,
-                    "the dataset has changed since the state was saved: some key, size or content "
-                    "differs%s",
-                    other_reason(s));
+        return fail_changed(s, "some key, size or content differs", error);
     }
     if ((uint64_t)v->seed != o->options.seed ||
         strcmp(v->shuffle, shuffles[o->options.shuffle]) != 0) {
@@ -120,12 +116,12 @@ static tw_status check_same(const samples *s, const order *o, const saved *v, tw
     return TW_OK;
 }
 
-static bool read_deal(json_t *item, deal *d)
+static bool read_partition(json_t *item, partition *d)
 {
     json_int_t n[4] = {0};
     int drop_last = 0;
     bool sound = json_unpack(item, "[IIbII!]", &n[0], &n[1], &drop_last, &n[2], &n[3]) == 0;
-    *d = (deal){(uint32_t)n[0], (uint32_t)n[1], drop_last, (uint64_t)n[2], (uint64_t)n[3]};
+    *d = (partition){(uint32_t)n[0], (uint32_t)n[1], drop_last, (uint64_t)n[2], (uint64_t)n[3]};
     return sound && n[0] > 0 && n[0] <= WORLD_SIZE_MAX && n[1] > 0 && n[1] <= INT32_MAX && n[3] > 0;
 }
 
@@ -145,20 +141,22 @@ static tw_status resume(const samples *s, order *o, json_t *state, tw_error *err
     }
     TRY(check_same(s, o, &v, error));
     size_t count = json_array_size(v.progress);
-    if (count > DEALS_MAX) {
+    if (count > PARTITIONS_MAX) {
         return fail(error, TW_INVALID, "an epoch can change its ranks or batch size %d times",
-                    DEALS_MAX);
+                    PARTITIONS_MAX);
     }
-    deal *deals = calloc(count + 1, sizeof *deals);
-    TRY(deals ? TW_OK : fail_memory(error));
+    partition *partitions = calloc(count + 1, sizeof *partitions);
+    if (!partitions) {
+        return fail_memory(error);
+    }
     bool sound = json_is_array(v.progress) && v.block_samples >= 0 && v.block_samples <= INT32_MAX;
     for (size_t i = 0; i < count; i++) {
-        sound &= read_deal(json_array_get(v.progress, i), &deals[i]);
+        sound &= read_partition(json_array_get(v.progress, i), &partitions[i]);
     }
-    tw_status status =
-        sound ? order_resume(o, (uint64_t)v.epoch, (uint64_t)v.block_samples, deals, count, error)
-              : fail(error, TW_INVALID, "the state is damaged");
-    free(deals);
+    tw_status status = sound ? order_resume(o, (uint64_t)v.epoch, (uint64_t)v.block_samples,
+                                            partitions, count, error)
+                             : fail(error, TW_INVALID, "the state is damaged");
+    free(partitions);
     return status;
 }
 
@@ -167,10 +165,9 @@ static tw_status note_new_labels(samples *s, const json_t *state, tw_error *erro
     if (!s->fields.label_is_extra || s->labels.folders == 0 || json_object_get(state, "labels")) {
         return TW_OK;
     }
-    char key[TW_KEY_BYTES];
-    TRY(keys_get(s->dataset->keys, samples_object(s, 0, s->fields.label), key, error));
     s->notes.of[NOTE_RELABELLED].count = 0;
-    note_add(&s->notes.of[NOTE_RELABELLED], s->count, slice_of(key + s->dataset->base_size));
+    note_object(&s->notes.of[NOTE_RELABELLED], s->count, s->dataset,
+                samples_object(s, 0, s->fields.label));
     return notes_write(&s->notes, &s->warning, error);
 }
 

@@ -4,7 +4,7 @@
 #include "feed/formats/samples.h"
 #include "feed/order/order.h"
 
-/* Replaces the text. `done` is how many batches of the order's deal have been delivered. */
+/* Replaces the text. `done` is how many batches of the order's partition have been delivered. */
 tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *text,
                      tw_error *error);
 

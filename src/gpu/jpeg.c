@@ -97,7 +97,7 @@ static int compare_jobs(const void *a, const void *b)
 static tw_status submit(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *stream,
                         tw_error *error)
 {
-    /* The hardware takes a few pictures at a time, and waits for the longest of them. */
+    /* The hardware takes a few images at a time, and waits for the longest of them. */
     qsort(jobs, count, sizeof *jobs, compare_jobs);
     buffer_clear(&d->arguments);
     nvjpegImage_t *targets =
@@ -126,7 +126,7 @@ tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *strea
         pthread_mutex_lock(&hardware_mutex);
     }
     tw_status status = submit(d, jobs, count, stream, error);
-    /* A failure leaves work on a stream of nvJPEG's own, which would write over the pictures that
+    /* A failure leaves work on a stream of nvJPEG's own, which would write over the images that
      * another decoder puts there. */
     if (status != TW_OK) {
         driver.cuCtxSynchronize();

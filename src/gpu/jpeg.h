@@ -27,7 +27,7 @@ typedef struct jpeg_job {
 tw_status jpeg_open(jpeg_decoder *d, bool allow_hardware, tw_error *error);
 void jpeg_close(jpeg_decoder *d);
 
-/* Decodes baseline JPEGs to RGB, and waits for that. It may reorder the jobs. One bad picture fails
+/* Decodes baseline JPEGs to RGB, and waits for that. It may reorder the jobs. One bad image fails
  * all. */
 tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *stream, tw_error *error);
 

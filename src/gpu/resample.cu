@@ -1,4 +1,4 @@
-/* A thread makes one output pixel of one picture. See resample.h. */
+/* A thread makes one output pixel of one image. See resample.h. */
 #include "resample.h"
 
 static __device__ float luma(const float *rgb)

@@ -19,7 +19,7 @@ typedef struct resample_axis {
     /* The hardware decoder repeats halved chroma, where libjpeg interpolates it. A [1 2 1] blur of
      * the one gives the other. */
     int blur_chroma;
-    int before; /* the picture's pixels on either side of the source, which only the blur reads */
+    int before; /* the image's pixels on either side of the source, which only the blur reads */
     int after;
 } resample_axis;
 

@@ -53,7 +53,7 @@ tw_status crop_read_options(const tw_images_options *given, tw_images_options *o
     o->dtype = o->dtype ? o->dtype : "float32";
     uint32_t shorter = MIN(o->width, o->height);
     if (MAX(o->width, o->height) > SIDE_MAX || o->resize > 2 * SIDE_MAX) {
-        return fail(error, TW_INVALID, "a picture's size is at most %d, and `resize` twice that",
+        return fail(error, TW_INVALID, "an image's size is at most %d, and `resize` twice that",
                     SIDE_MAX);
     }
     o->resize = o->resize ? o->resize : shorter * 8 / 7;
@@ -110,7 +110,7 @@ static resample_axis cropped(double whole, double start, double size, double out
 static resample_axis centred(double size, double resized, double output)
 {
     resized = fmax(floor(resized), output);
-    /* A float tells no larger origins apart, and only a sliver of a picture has one. */
+    /* A float tells no larger origins apart, and only a sliver of an image has one. */
     resized = fmin(resized, 1 << 22);
     return (resample_axis){(int)size, (int)rint((resized - output) / 2), (float)(size / resized)};
 }

@@ -9,15 +9,15 @@
 #include <jpeglib.h>
 #include <spng.h>
 
-/* Each scan of a progressive JPEG costs a pass over the picture, and can be a few bytes long. */
+/* Each scan of a progressive JPEG costs a pass over the image, and can be a few bytes long. */
 #define SCANS_MAX 256
 #define PNG_CHUNKS_MAX_BYTES (64 * MIB)
 
 static tw_status check_size(uint64_t width, uint64_t height, tw_error *error)
 {
-    if (width * height > PICTURE_PIXELS_MAX) {
-        return fail(error, TW_CORRUPT, "the picture claims %lu x %lu pixels, and the limit is %lu",
-                    width, height, PICTURE_PIXELS_MAX);
+    if (width * height > IMAGE_PIXELS_MAX) {
+        return fail(error, TW_CORRUPT, "the image claims %lu x %lu pixels, and the limit is %lu",
+                    width, height, IMAGE_PIXELS_MAX);
     }
     return TW_OK;
 }
@@ -44,7 +44,7 @@ static void give_up(j_common_ptr info)
     longjmp(r->escape, 1);
 }
 
-/* libjpeg would go on past these with grey or noise. Other warnings leave the picture whole. */
+/* libjpeg would go on past these with grey or noise. Other warnings leave the image whole. */
 static void judge_warning(j_common_ptr info, int level)
 {
     int code = info->err->msg_code;
@@ -64,7 +64,7 @@ static void count_scans(j_common_ptr info)
 }
 
 /* nvJPEG does not notice a file that is cut short. In a whole one, the first marker after the
- * scan's bytes ends the picture. */
+ * scan's bytes ends the image. */
 static bool scan_is_whole(const uint8_t *at, const uint8_t *end)
 {
     while ((at = memchr(at, 0xff, (size_t)(end - at))) && ++at < end) {
@@ -76,11 +76,11 @@ static bool scan_is_whole(const uint8_t *at, const uint8_t *end)
 }
 
 /* nvJPEG garbles RGB JPEGs, and grey ones whose sampling factors are not 1. */
-static void describe_jpeg(const struct jpeg_decompress_struct *info, picture_facts *facts)
+static void describe_jpeg(const struct jpeg_decompress_struct *info, image_facts *facts)
 {
     const jpeg_component_info *c = info->comp_info;
-    *facts = (picture_facts){info->image_width, info->image_height, false, c->h_samp_factor == 2,
-                             c->v_samp_factor == 2};
+    *facts = (image_facts){info->image_width, info->image_height, false, c->h_samp_factor == 2,
+                           c->v_samp_factor == 2};
     bool usual =
         info->jpeg_color_space == JCS_YCbCr
             ? c->h_samp_factor <= 2 && c->v_samp_factor <= c->h_samp_factor
@@ -133,7 +133,7 @@ static tw_status read_rows(struct jpeg_decompress_struct *info, buffer *pixels, 
 }
 
 /* What changes after setjmp lies in the caller's frame. */
-static void run_reader(jpeg_reader *r, slice data, picture_facts *facts, buffer *pixels)
+static void run_reader(jpeg_reader *r, slice data, image_facts *facts, buffer *pixels)
 {
     if (setjmp(r->escape) != 0) {
         return;
@@ -150,7 +150,7 @@ static void run_reader(jpeg_reader *r, slice data, picture_facts *facts, buffer 
     }
 }
 
-static tw_status read_jpeg(slice data, picture_facts *facts, buffer *pixels, tw_error *error)
+static tw_status read_jpeg(slice data, image_facts *facts, buffer *pixels, tw_error *error)
 {
     jpeg_reader r = {.progress.progress_monitor = count_scans, .error = error};
     r.info.err = jpeg_std_error(&r.errors);
@@ -171,7 +171,7 @@ static tw_status check_png(int code, tw_error *error)
                : fail(error, TW_CORRUPT, "the PNG does not decode: %s", spng_strerror(code));
 }
 
-static tw_status run_png(spng_ctx *png, slice data, picture_facts *facts, buffer *pixels,
+static tw_status run_png(spng_ctx *png, slice data, image_facts *facts, buffer *pixels,
                          tw_error *error)
 {
     struct spng_ihdr header;
@@ -180,7 +180,7 @@ static tw_status run_png(spng_ctx *png, slice data, picture_facts *facts, buffer
     TRY(check_png(spng_get_ihdr(png, &header), error));
     TRY(check_size(header.width, header.height, error));
     if (!pixels) {
-        *facts = (picture_facts){header.width, header.height};
+        *facts = (image_facts){header.width, header.height};
         return TW_OK;
     }
     size_t size = 3 * (size_t)header.width * header.height;
@@ -191,7 +191,7 @@ static tw_status run_png(spng_ctx *png, slice data, picture_facts *facts, buffer
     return check_png(spng_decode_image(png, pixels->data, size, SPNG_FMT_RGB8, 0), error);
 }
 
-static tw_status read_png(slice data, picture_facts *facts, buffer *pixels, tw_error *error)
+static tw_status read_png(slice data, image_facts *facts, buffer *pixels, tw_error *error)
 {
     spng_ctx *png = spng_ctx_new(0);
     tw_status status = png ? run_png(png, data, facts, pixels, error) : fail_memory(error);
@@ -199,7 +199,7 @@ static tw_status read_png(slice data, picture_facts *facts, buffer *pixels, tw_e
     return status;
 }
 
-static tw_status read_picture(slice data, picture_facts *facts, buffer *pixels, tw_error *error)
+static tw_status read_image(slice data, image_facts *facts, buffer *pixels, tw_error *error)
 {
     if (slice_starts_with(data, slice_of("\xff\xd8"))) {
         return read_jpeg(data, facts, pixels, error);
@@ -208,16 +208,15 @@ static tw_status read_picture(slice data, picture_facts *facts, buffer *pixels, 
         return read_png(data, facts, pixels, error);
     }
     return fail(error, TW_CORRUPT, "%s",
-                data.size ? "this is neither a JPEG nor a PNG"
-                          : "this is empty, and so no picture");
+                data.size ? "this is neither a JPEG nor a PNG" : "this is empty, and so no image");
 }
 
-tw_status picture_inspect(slice data, picture_facts *facts, tw_error *error)
+tw_status image_inspect(slice data, image_facts *facts, tw_error *error)
 {
-    return read_picture(data, facts, NULL, error);
+    return read_image(data, facts, NULL, error);
 }
 
-tw_status picture_decode(slice data, buffer *pixels, tw_error *error)
+tw_status image_decode(slice data, buffer *pixels, tw_error *error)
 {
-    return read_picture(data, NULL, pixels, error);
+    return read_image(data, NULL, pixels, error);
 }

@@ -1,7 +1,6 @@
 #include "feed/formats/classes.h"
 
 #include "base/text.h"
-#include "feed/formats/names.h"
 
 #include <ctype.h>
 
@@ -44,12 +43,8 @@ static uint32_t place_among_classes(const labels *l, const char *folder)
 }
 
 /* A folder after the last class changes no number, so a glob may leave that out in silence. */
-static void note_empty_classes(const class_survey *survey, notes *n)
+static void note_empty_classes(const labels *l, slice folders, bool has_glob, notes *n)
 {
-    const labels *l = survey->labels;
-    bool has_glob = survey->dataset->patterns.size > 0;
-    /* One folder of samples beside others, like "images" and "annotations", is no class. */
-    slice folders = l->folders > 1 ? survey->other_folders : survey->narrowed_folders;
     while (folders.size > 0) {
         slice folder = text_cut(&folders, '\0');
         const char *next = labels_name(l, place_among_classes(l, folder.data));
@@ -81,28 +76,6 @@ static void note_numbered_classes(const labels *l, notes *n)
     }
 }
 
-static tw_status get_name(const dataset *d, uint64_t object, char key[TW_KEY_BYTES], slice *name,
-                          tw_error *error)
-{
-    TRY(keys_get(d->keys, object, key, error));
-    *name = slice_of(key + d->base_size);
-    return TW_OK;
-}
-
-static tw_status note_unlabelled(const labels *l, const dataset *d, notes *n, tw_error *error)
-{
-    const label_run *runs = BUFFER_ITEMS(l->runs, label_run);
-    for (size_t i = 0; i + 1 < BUFFER_COUNT(l->runs, label_run); i++) {
-        if (runs[i].label == LABEL_NO_FOLDER) {
-            char key[TW_KEY_BYTES];
-            slice name;
-            TRY(get_name(d, runs[i].first, key, &name, error));
-            note_add(&n->of[NOTE_NO_FOLDER], runs[i + 1].first - runs[i].first, name);
-        }
-    }
-    return TW_OK;
-}
-
 /* Whether the first and the last object lie in different folders of the second level. */
 static tw_status has_subfolders(const dataset *d, bool *found, tw_error *error)
 {
@@ -110,7 +83,7 @@ static tw_status has_subfolders(const dataset *d, bool *found, tw_error *error)
     slice folders[2];
     for (size_t i = 0; i < 2; i++) {
         slice name;
-        TRY(get_name(d, i * (d->count - 1), texts[i], &name, error));
+        TRY(name_of_object(d, i * (d->count - 1), texts[i], &name, error));
         text_cut(&name, '/');
         folders[i] = name_folder(name);
     }
@@ -118,21 +91,29 @@ static tw_status has_subfolders(const dataset *d, bool *found, tw_error *error)
     return TW_OK;
 }
 
-tw_status classes_review(const class_survey *survey, notes *n, tw_error *error)
+tw_status classes_review(samples *s, bool expects_labels, slice unused_folders, tw_error *error)
 {
-    const labels *l = survey->labels;
+    const labels *l = &s->labels;
+    notes *n = &s->notes;
     bool are_classes = !all_are_splits_or_shards(l);
     bool misleading = !are_classes;
-    if (l->folders == 1 && (survey->has_images || !are_classes)) {
-        TRY(has_subfolders(survey->dataset, &misleading, error));
+    if (l->folders == 1 && (expects_labels || !are_classes)) {
+        TRY(has_subfolders(s->dataset, &misleading, error));
     }
     /* Samples with fields often lie in shards' folders, and bring their own targets. */
-    if (misleading && !survey->has_fields) {
+    if (misleading && s->fields.count == 0) {
         note_add(&n->of[NOTE_NOT_A_CLASS], l->folders, slice_of(labels_name(l, 0)));
     }
     if (are_classes) {
-        note_empty_classes(survey, n);
+        note_empty_classes(l, unused_folders, s->dataset->patterns.size > 0, n);
         note_numbered_classes(l, n);
     }
-    return note_unlabelled(l, survey->dataset, n, error);
+    const label_run *runs = BUFFER_ITEMS(l->runs, label_run);
+    for (size_t i = 0; i + 1 < BUFFER_COUNT(l->runs, label_run); i++) {
+        if (runs[i].label == LABEL_NO_FOLDER) {
+            note_object(&n->of[NOTE_NO_FOLDER], runs[i + 1].first - runs[i].first, s->dataset,
+                        runs[i].first);
+        }
+    }
+    return TW_OK;
 }

@@ -7,14 +7,13 @@
 #include "feed/formats/fields.h"
 
 #include "base/text.h"
-#include "feed/formats/names.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 
 #define NO_OBJECT UINT32_MAX
 
-tw_status fields_name(fields *f, const char *const *names, tw_error *error)
+tw_status fields_name(field_set *f, const char *const *names, tw_error *error)
 {
     for (; *names; names++, f->count++) {
         const char *name = *names + (**names == '.');
@@ -36,7 +35,7 @@ tw_status fields_name(fields *f, const char *const *names, tw_error *error)
     return TW_OK;
 }
 
-static int find_ending(const fields *f, slice ending)
+static int find_ending(const field_set *f, slice ending)
 {
     for (unsigned i = 0; i < f->count && ending.size > 0; i++) {
         if (name_is_among(ending, slice_of(f->names[i]))) {
@@ -46,14 +45,14 @@ static int find_ending(const fields *f, slice ending)
     return -1;
 }
 
-int fields_find(const fields *f, slice name)
+int fields_find(const field_set *f, slice name)
 {
     slice rest = slice_from(name, name_stem(name).size);
     return rest.size > 0 ? find_ending(f, slice_from(rest, 1)) : -1;
 }
 
 /* The field of a dotted stem, or -1. */
-static int find_dotted(const fields *f, slice name, size_t *stem_size)
+static int find_dotted(const field_set *f, slice name, size_t *stem_size)
 {
     slice ending = name_last_part(name);
     text_cut(&ending, '.');
@@ -67,7 +66,7 @@ static int find_dotted(const fields *f, slice name, size_t *stem_size)
 }
 
 /* With more fields than one, a sample whose image has another ending is an error. */
-static bool is_other_image(const fields *f, slice name)
+static bool is_other_image(const field_set *f, slice name)
 {
     slice images = slice_of(IMAGE_EXTENSIONS);
     slice choices = slice_of(f->names[0]);
@@ -75,7 +74,7 @@ static bool is_other_image(const fields *f, slice name)
            name_is_among(text_cut(&choices, ';'), images);
 }
 
-bool fields_may_use(const fields *f, slice name)
+bool fields_may_use(const field_set *f, slice name)
 {
     return find_dotted(f, name, &(size_t){0}) >= 0 || is_other_image(f, name);
 }
@@ -91,12 +90,12 @@ typedef struct dotted {
 } dotted;
 
 typedef struct grouper {
-    fields *fields;
+    field_set *fields;
     const dataset *dataset;
     notes *notes;
     tally unnamed_fields; /* dotted names that are probably fields of their plain stem */
 
-    /* The family in hand. */
+    /* The current family. */
     uint32_t plain[TW_FIELDS_MAX];
     uint32_t plain_last; /* object, or NO_OBJECT */
     buffer dotted;
@@ -121,7 +120,7 @@ static int compare_dotted(const void *a, const void *b, void *g)
 }
 
 /* The first field that is missing, or the count. */
-static unsigned first_missing(const fields *f, const uint32_t *members)
+static unsigned first_missing(const field_set *f, const uint32_t *members)
 {
     unsigned i = 0;
     while (i < f->count && members[i] != NO_OBJECT) {
@@ -139,14 +138,14 @@ static void take_member(grouper *g, uint32_t *member, uint32_t object, slice nam
     }
 }
 
-static bool is_extra(const fields *f, unsigned column)
+static bool is_extra(const field_set *f, unsigned column)
 {
     return f->label_is_extra && column == f->label;
 }
 
 static void add_dotted_stem(grouper *g, const dotted *entries, size_t count)
 {
-    fields *f = g->fields;
+    field_set *f = g->fields;
     uint32_t members[TW_FIELDS_MAX];
     memset(members, 0xff, sizeof members);
     for (size_t i = 0; i < count; i++) {
@@ -195,7 +194,7 @@ static void begin_family(grouper *g)
 
 static tw_status end_family(grouper *g, tw_error *error)
 {
-    fields *f = g->fields;
+    field_set *f = g->fields;
     size_t size_before = f->members.size;
     if (g->dotted.failed || g->names.failed) {
         return fail_memory(error);
@@ -228,7 +227,7 @@ static tw_status end_family(grouper *g, tw_error *error)
 
 static void add_to_family(grouper *g, uint32_t object, slice name, slice stem)
 {
-    const fields *f = g->fields;
+    const field_set *f = g->fields;
     int found = find_ending(f, slice_from(name, MIN(stem.size + 1, name.size)));
     if (found >= 0) {
         take_member(g, &g->plain[found], object, name);
@@ -254,8 +253,8 @@ static tw_status group(grouper *g, tw_error *error)
     slice family = {"", 0};
     begin_family(g);
     for (uint32_t i = 0; i < d->count; i++) {
-        TRY(keys_get(d->keys, i, texts[i % 2], error));
-        slice name = slice_of(texts[i % 2] + d->base_size);
+        slice name;
+        TRY(name_of_object(d, i, texts[i % 2], &name, error));
         slice stem = name_stem(name);
         if (!slice_equal(stem, family)) {
             TRY(end_family(g, error));
@@ -266,7 +265,7 @@ static tw_status group(grouper *g, tw_error *error)
     return end_family(g, error);
 }
 
-tw_status fields_group(fields *f, dataset *d, notes *n, tw_error *error)
+tw_status fields_group(field_set *f, dataset *d, notes *n, tw_error *error)
 {
     grouper g = {f, d, n};
     tw_status status = group(&g, error);

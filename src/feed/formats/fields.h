@@ -2,10 +2,9 @@
 #pragma once
 
 #include "feed/formats/notes.h"
-#include "source/dataset.h"
 
 /* Starts as zeros. */
-typedef struct fields {
+typedef struct field_set {
     unsigned count;
     const char *names[TW_FIELDS_MAX]; /* the caller's, until fields_group has returned */
     bool labelled;
@@ -14,23 +13,30 @@ typedef struct fields {
     bool label_is_extra; /* so one that has no sample is no error */
     bool has_dotted_stems;
     buffer members; /* each sample's objects, `count` of uint32_t */
-} fields;
+} field_set;
 
 /* Adds fields. The list ends with NULL. */
-tw_status fields_name(fields *f, const char *const *names, tw_error *error);
+tw_status fields_name(field_set *f, const char *const *names, tw_error *error);
 
 /* The field that an object would be of the stem before its first dot, or -1. */
-int fields_find(const fields *f, slice name);
+int fields_find(const field_set *f, slice name);
 
 /* Whether fields_group should see an object for which fields_find has no field. */
-bool fields_may_use(const fields *f, slice name);
+bool fields_may_use(const field_set *f, slice name);
 
 /* A stem without a dot that has some of the fields must have all. Notes what it leaves out. */
-tw_status fields_group(fields *f, dataset *d, notes *n, tw_error *error);
+tw_status fields_group(field_set *f, dataset *d, notes *n, tw_error *error);
 
-static inline size_t fields_samples(const fields *f)
+static inline size_t fields_samples(const field_set *f)
 {
     return BUFFER_COUNT(f->members, uint32_t) / f->count;
+}
+
+/* The object that is a sample's field. Without fields, each object is a sample. */
+static inline uint32_t fields_object(const field_set *f, uint32_t sample, unsigned column)
+{
+    return f->count > 0 ? BUFFER_ITEMS(f->members, uint32_t)[(size_t)sample * f->count + column]
+                        : sample;
 }
 
 tw_status fields_parse_label(slice text, int64_t *label, tw_error *error);

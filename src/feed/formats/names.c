@@ -7,6 +7,14 @@
 #define JUNK_NAMES "__MACOSX;@eaDir;Thumbs.db;desktop.ini;_SUCCESS"
 #define HIDDEN_TOOL_NAMES ".git;.svn;.cache;.ipynb_checkpoints;.thumbnails;.AppleDouble;.Trash"
 
+tw_status name_of_object(const dataset *d, uint64_t object, char key[TW_KEY_BYTES], slice *name,
+                         tw_error *error)
+{
+    TRY(keys_get(d->keys, object, key, error));
+    *name = slice_of(key + d->base_size);
+    return TW_OK;
+}
+
 slice name_folder(slice name)
 {
     const char *slash = memchr(name.data, '/', name.size);

@@ -1,9 +1,14 @@
 /* What a key's spelling says about it. */
 #pragma once
 
-#include "base/base.h"
+#include "source/dataset.h"
 
 #define IMAGE_EXTENSIONS "jpg;jpeg;png;jpe;jfif;bmp;ppm;pgm;tif;tiff;webp"
+#define ARRAY_EXTENSIONS "npz;bin;pt;pth;safetensors;h5;hdf5"
+
+/* An object's name is its key from the dataset's folder on. It points into `key`. */
+tw_status name_of_object(const dataset *d, uint64_t object, char key[TW_KEY_BYTES], slice *name,
+                         tw_error *error);
 
 /* What systems and tools leave beside data: .DS_Store, __MACOSX/, Thumbs.db, a folder's marker.
  * Every hidden name counts. */

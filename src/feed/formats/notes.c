@@ -50,6 +50,16 @@ void note_add(tally *n, uint64_t count, slice example)
     n->count += count;
 }
 
+void note_object(tally *n, uint64_t count, const dataset *d, uint64_t example)
+{
+    char key[TW_KEY_BYTES];
+    slice name = SLICE("");
+    if (n->count == 0) {
+        name_of_object(d, example, key, &name, NULL);
+    }
+    note_add(n, count, name);
+}
+
 void notes_forget_labels(notes *n)
 {
     for (size_t kind = NOTE_UNREAD_LABELS; kind < NOTE_KINDS; kind++) {

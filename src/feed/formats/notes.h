@@ -2,8 +2,7 @@
  * makes one warning, with a count and an example of each kind. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "feed/formats/names.h"
 
 #define NOTE_EXAMPLE_BYTES 200
 
@@ -41,6 +40,7 @@ typedef struct notes {
 
 /* The first example stays. */
 void note_add(tally *n, uint64_t count, slice example);
+void note_object(tally *n, uint64_t count, const dataset *d, uint64_t example);
 
 void notes_forget_labels(notes *n);
 

@@ -35,6 +35,27 @@ const char *array_text(const array_type *t, char text[ARRAY_TEXT_BYTES])
     return text;
 }
 
+array_type array_row(const array_type *whole)
+{
+    array_type row = {whole->dtype, whole->rank - (whole->rank > 0)};
+    memcpy(row.shape, whole->shape + 1, row.rank * sizeof *row.shape);
+    return row;
+}
+
+bool array_can_cut(const array_type *whole, const array_type *sample)
+{
+    array_type row = array_row(whole);
+    return whole->rank > 0 &&
+           (array_equal(&row, sample) || (whole->rank == 1 && whole->dtype == sample->dtype));
+}
+
+tw_status array_fail_other(const array_type *found, const array_type *sample, tw_error *error)
+{
+    char texts[2][ARRAY_TEXT_BYTES];
+    return fail(error, TW_INVALID, "the array is %s, but the samples are %s",
+                array_text(found, texts[0]), array_text(sample, texts[1]));
+}
+
 bool npy_has_magic(slice start)
 {
     return slice_starts_with(start, slice_of(MAGIC));

@@ -21,6 +21,18 @@ bool array_equal(const array_type *a, const array_type *b);
 /* As "float32 (3, 4)". */
 const char *array_text(const array_type *t, char text[ARRAY_TEXT_BYTES]);
 
+/* The type without its first axis. */
+array_type array_row(const array_type *whole);
+
+/* Whether its rows are such samples, or it is one run of their elements. */
+bool array_can_cut(const array_type *whole, const array_type *sample);
+
+/* The error for an array that is not of the samples' type. */
+tw_status array_fail_other(const array_type *found, const array_type *sample, tw_error *error);
+
+#define npy_fail_size(error)                                                                       \
+    fail(error, TW_CORRUPT, "the file's size is not what its .npy header says")
+
 bool npy_has_magic(slice start);
 
 /* Reads the header that a file starts with, and gives its size. */

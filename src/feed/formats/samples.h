@@ -1,26 +1,81 @@
-/* What a dataset's objects are as samples. A sample has columns: one for each of its fields, and
- * after those one for its .npy header, if that must be checked. Threads may share it. */
+/* A dataset as samples, and the format table, which says which bytes make up each sample.
+ *
+ * An *object* is a file or a stored object. A *sample* is what a batch counts. Both are numbered
+ * from 0. A sample has *columns*: one for each of its fields, and perhaps a last one that is read
+ * only to be checked, such as a .npy header. Threads may share samples that are open.
+ *
+ * A new format is a file in this folder, and a line in feed/kinds.c. */
 #pragma once
 
-#include "feed/formats/arrays.h"
 #include "feed/formats/fields.h"
 #include "feed/formats/labels.h"
+#include "feed/formats/npy.h"
+#include "transfer/host_reader.h"
 
 #define COLUMNS_MAX (TW_FIELDS_MAX + 1)
 
-/* Starts as zeros, which may be closed too. */
-typedef struct samples {
+typedef struct samples samples;
+
+/* One column of some samples. A loader plans tens of millions of samples a second, so a format is
+ * always asked about a whole run. */
+typedef struct sample_run {
+    const uint32_t *numbers;
+    size_t count;
+    unsigned column;
+} sample_run;
+
+/* An operation that would do nothing may be NULL. */
+typedef struct format_ops {
+    /* An object holds many samples. Neighbours are then read together, at no request each. */
+    bool cuts_objects;
+
+    /* These see the listed objects. `count`, `bytes` and `columns` are those of whole objects until
+     * `open` changes them. It may also hand the samples to another format, by setting `format`. */
+    bool (*accepts)(const samples *s, const tw_loader_options *options);
+    tw_status (*open)(samples *s, const tw_loader_options *options, tw_error *error);
+
+    /* The object that holds each sample's column. Column 0 gives a sample its key and class. */
+    void (*find_objects)(const samples *s, sample_run run, uint32_t *objects);
+    void (*measure)(const samples *s, sample_run run, uint64_t *sizes);
+
+    /* Appends the ranges that put each sample's column at `base` plus its place. */
+    tw_status (*add_ranges)(samples *s, sample_run run, const uint64_t *places, uint64_t base,
+                            buffer *ranges, tw_error *error);
+
+    /* With `has_check_column`: judges that column, which lies in `data` at `count` + 1 offsets. */
+    tw_status (*check)(const samples *s, sample_run run, const char *data, const int64_t *offsets,
+                       tw_error *error);
+} format_ops;
+
+/* Starts as zeros, which may be closed too. It must not move while it is being opened. */
+struct samples {
+    /* The listing sets these. */
     dataset *dataset;
+    labels labels;
+    field_set fields;
+    notes notes;
+    buffer warning; /* the notes, as text */
+
+    /* The format's `open` may set these. */
+    const format_ops *format;
     uint64_t count;
     uint64_t bytes;
     unsigned columns;
-    bool are_objects; /* whole, and one each */
-    labels labels;
-    fields fields;
-    arrays arrays; /* if it has a dtype */
-    notes notes;
-    buffer warning; /* the notes, as text */
-} samples;
+    bool has_check_column;
+    array_type type;       /* of the first column, if it has a dtype */
+    uint64_t sample_bytes; /* of that type */
+    buffer index;          /* the format's own record of where the samples lie */
+    slicer slicer;         /* after samples_prepare_slicer */
+
+    /* For saved states. */
+    uint64_t layout_digest;   /* tells apart the ways to cut the same objects into equally many */
+    const char *older_layout; /* how Tensorwell 0.1.0 took other samples from them, or NULL */
+
+    /* While they are being opened. */
+    interrupter stop;
+    host_reader reader; /* open after the first samples_read */
+    bool is_reading;
+};
 
 typedef struct samples_request {
     const char *address;
@@ -30,8 +85,31 @@ typedef struct samples_request {
     slice listing;
 } samples_request;
 
-tw_status samples_open(samples *s, const samples_request *request, tw_error *error);
+/* Which names a decoder takes. */
+typedef struct name_filter {
+    bool drops_junk;
+    const char *extensions; /* like "jpg;png", or NULL for any */
+
+    /* Only with `extensions`. */
+    bool expects_labels; /* from class folders, or from .cls files beside the samples */
+    bool (*may_be_sample)(slice name); /* of a name with another extension, so it is reported */
+    const char *advice;                /* for when no name has one of the extensions */
+} name_filter;
+
+/* samples_open is in feed/open.h. */
 void samples_close(samples *s);
+
+/* ---- For a format's `open` ---- */
+
+/* The bytes must lie within the object. */
+tw_status samples_read(samples *s, uint64_t object, uint64_t offset, size_t size, void *to,
+                       tw_error *error);
+void samples_end_reading(samples *s);
+
+/* Lets `slicer` give the ranges for any part of any object. */
+tw_status samples_prepare_slicer(samples *s, tw_error *error);
+
+/* ---- For those who read samples ---- */
 
 /* NULL if there is nothing to say. */
 static inline const char *samples_warning(const samples *s)
@@ -50,43 +128,18 @@ static inline const char *samples_class(const samples *s, uint32_t label)
     return s->fields.labelled ? NULL : labels_name(&s->labels, label);
 }
 
-static inline bool samples_have_headers(const samples *s)
+static inline tw_status samples_add_ranges(samples *s, unsigned column, const uint32_t *numbers,
+                                           const uint64_t *places, size_t count, uint64_t base,
+                                           buffer *ranges, tw_error *error)
 {
-    return s->arrays.has_headers && !s->arrays.is_cut;
+    return s->format->add_ranges(s, (sample_run){numbers, count, column}, places, base, ranges,
+                                 error);
 }
 
-static inline uint32_t samples_object(const samples *s, uint32_t sample, unsigned column)
-{
-    if (s->fields.count > 0) {
-        size_t first = (size_t)sample * s->fields.count;
-        return BUFFER_ITEMS(s->fields.members,
-                            uint32_t)[first + (column < s->fields.count ? column : 0)];
-    }
-    return s->arrays.is_cut ? arrays_locate(&s->arrays, sample, &(uint64_t){0}, &(uint64_t){0})
-                            : sample;
-}
+/* These take one sample, and so are not for a loader's loops. */
+uint32_t samples_object(const samples *s, uint32_t sample, unsigned column);
+uint64_t samples_bytes(const samples *s, uint32_t sample, unsigned column);
 
-static inline uint64_t samples_bytes(const samples *s, uint32_t sample, unsigned column)
-{
-    if (s->are_objects) {
-        return dataset_sample_bytes(s->dataset, sample);
-    }
-    if (column == 0 && s->arrays.sample_bytes > 0) {
-        return s->arrays.sample_bytes;
-    }
-    bool is_header = column + 1 == s->columns && samples_have_headers(s);
-    return dataset_sample_bytes(s->dataset, samples_object(s, sample, column)) -
-           (is_header ? s->arrays.sample_bytes : 0);
-}
-
-/* Puts the address of a sample's column before the message, and returns `status`. */
-static inline tw_status samples_blame(const samples *s, uint32_t sample, unsigned column,
-                                      tw_status status, tw_error *error)
-{
-    return dataset_blame(s->dataset, samples_object(s, sample, column), status, error);
-}
-
-/* Appends the ranges that put a column of each sample at `base` plus its place. */
-tw_status samples_add_ranges(samples *s, unsigned column, const uint32_t *numbers,
-                             const uint64_t *places, size_t count, uint64_t base, buffer *ranges,
-                             tw_error *error);
+/* After a failure, puts the address of a sample's column before the message. Returns `status`. */
+tw_status samples_blame(const samples *s, uint32_t sample, unsigned column, tw_status status,
+                        tw_error *error);

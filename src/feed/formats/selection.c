@@ -12,17 +12,9 @@
 
 #include "base/text.h"
 #include "feed/formats/classes.h"
-#include "feed/formats/names.h"
 #include "source/source.h"
 
 #define LABEL_MAX_BYTES 64
-
-/* What lies beside images in an ordinary dataset. */
-#define SIDECAR_EXTENSIONS                                                                         \
-    "txt;json;xml;cls;csv;tsv;jsonl;md;yaml;yml;toml;caption;npy;npz;mat;pkl;pt;pth;h5;parquet;"   \
-    "zip;tar;gz;tgz;py;ipynb;sh;log;pdf;html;cache;idx;lst;list;names;md5;sha256"
-#define SIDECAR_NAMES "README;LICENSE;LICENCE;COPYING;NOTICE;CITATION;Makefile;MD5SUMS;SHA256SUMS"
-#define ARRAY_EXTENSIONS "npz;bin;pt;pth;safetensors;h5;hdf5"
 
 /* Names of first folders, each terminated. Neighbours differ. */
 typedef struct folder_list {
@@ -33,16 +25,16 @@ typedef struct folder_list {
 typedef struct selector {
     samples *samples;
     const samples_request *request;
-    const char *extensions; /* NULL for any */
-    bool drops_junk;
+    const name_filter *filter;
+    bool takes_any_extension;
     bool lists_labels; /* as extras */
 
     bool saw_other;       /* extension */
     uint64_t label_files; /* that are listed */
     tally extra_labels;
     tally unread_labels;
-    folder_list narrowed_folders;
-    folder_list other_folders;
+    folder_list narrowed_folders; /* where the glob has left out a possible sample */
+    folder_list other_folders;    /* where anything was left out */
 } selector;
 
 /* ---- Listing ---- */
@@ -54,11 +46,18 @@ static bool is_label_file(slice name)
 
 static bool has_wanted_ending(const selector *c, slice name)
 {
-    const fields *f = &c->samples->fields;
+    const field_set *f = &c->samples->fields;
     if (f->count > 0) {
         return fields_find(f, name) >= 0 || (c->request->is_map_style && fields_may_use(f, name));
     }
-    return !c->extensions || name_is_among(name_extension(name), slice_of(c->extensions));
+    return c->takes_any_extension ||
+           name_is_among(name_extension(name), slice_of(c->filter->extensions)) ||
+           (c->filter->expects_labels && is_label_file(name));
+}
+
+static bool drops_junk(const selector *c)
+{
+    return c->filter->drops_junk || c->request->is_map_style || c->samples->fields.count > 0;
 }
 
 static bool wants(void *context, slice name)
@@ -76,19 +75,9 @@ static void add_folder(folder_list *list, slice folder)
     }
 }
 
-static bool looks_like_sample(const selector *c, slice name)
-{
-    slice extension = name_extension(name);
-    if (!c->request->options->images) {
-        return name_is_among(extension, slice_of(ARRAY_EXTENSIONS));
-    }
-    return extension.size > 0 ? !name_is_among(extension, slice_of(SIDECAR_EXTENSIONS))
-                              : !name_is_among(name_last_part(name), slice_of(SIDECAR_NAMES));
-}
-
 static void note_hidden(selector *c, slice name)
 {
-    bool takes_any = !c->extensions && c->samples->fields.count == 0;
+    bool takes_any = c->takes_any_extension && c->samples->fields.count == 0;
     slice usual = slice_of(IMAGE_EXTENSIONS ";npy;wav;flac;" ARRAY_EXTENSIONS);
     if (!name_is_from_tool(name) &&
         (takes_any ? name_is_among(name_extension(name), usual) : has_wanted_ending(c, name))) {
@@ -134,8 +123,8 @@ static bool see_unselected(void *context, slice name, bool matches)
     if (s->fields.count > 0) {
         return fields_may_use(&s->fields, name);
     }
-    c->saw_other = true;
-    if (looks_like_sample(c, name)) {
+    c->saw_other = !c->takes_any_extension;
+    if (c->saw_other && c->filter->may_be_sample(name)) {
         note_add(&s->notes.of[NOTE_OTHER_ENDING], 1, name);
     }
     return false;
@@ -144,9 +133,9 @@ static bool see_unselected(void *context, slice name, bool matches)
 static tw_status see_listed(void *context, slice name, tw_error *error)
 {
     selector *c = context;
-    if (c->request->options->images) {
+    if (c->filter->expects_labels) {
         c->label_files += is_label_file(name);
-    } else if (!c->drops_junk && name_is_junk(name)) {
+    } else if (name_is_junk(name) && !drops_junk(c)) {
         note_add(&c->samples->notes.of[NOTE_JUNK], 1, name);
     }
     return labels_add(&c->samples->labels, name, error);
@@ -158,51 +147,44 @@ static tw_status open_dataset(selector *c, tw_error *error)
     samples *s = c->samples;
     const tw_loader_options *options = c->request->options;
     samples_close(s);
-    *s = (samples){0};
+    *s = (samples){.stop = s->stop};
     buffer_free(&c->narrowed_folders.names);
     buffer_free(&c->other_folders.names);
-    *c = (selector){s, c->request, c->extensions, c->drops_junk, c->lists_labels};
+    *c = (selector){s, c->request, c->filter, c->takes_any_extension, c->lists_labels};
     if (options->fields) {
         TRY(fields_name(&s->fields, options->fields, error));
     }
     c->lists_labels &= !s->fields.labelled && s->fields.count < TW_FIELDS_MAX;
-    c->drops_junk |= s->fields.count > 0;
     dataset_request request = {.address = c->request->address,
                                .store = c->request->store,
                                .glob = options->glob,
-                               .wants = c->drops_junk ? wants : NULL,
+                               .wants = drops_junk(c) ? wants : NULL,
                                .unselected = see_unselected,
                                .visit = see_listed,
                                .context = c,
                                .cache_dir = options->cache_dir,
                                .cache_bytes = options->cache_bytes,
-                               .stop = {options->interrupted, options->interrupted_context},
+                               .stop = s->stop,
                                .listing = c->request->listing};
     return dataset_open(&request, &s->dataset, error);
 }
 
 /* ---- Labels from .cls files ---- */
 
-static tw_status check_first_label(const selector *c, tw_error *error)
+static tw_status check_first_label(samples *s, tw_error *error)
 {
-    const samples *s = c->samples;
-    const tw_loader_options *options = c->request->options;
-    uint32_t object = samples_object(s, 0, s->fields.label);
+    uint32_t object = fields_object(&s->fields, 0, s->fields.label);
     char text[LABEL_MAX_BYTES];
     size_t size = MIN(dataset_sample_bytes(s->dataset, object), sizeof text);
-    host_reader p;
-    interrupter stop = {options->interrupted, options->interrupted_context};
-    tw_status status = host_reader_open(&p, s->dataset, stop, error);
-    status = status == TW_OK ? host_reader_read(&p, object, 0, size, text, error) : status;
-    host_reader_close(&p);
-    TRY(status);
-    return fields_parse_label((slice){text, size}, &(int64_t){0}, NULL) == TW_OK ? TW_OK
-                                                                                 : TW_NOT_FOUND;
+    TRY(samples_read(s, object, 0, size, text, error));
+    bool is_number = fields_parse_label((slice){text, size}, &(int64_t){0}, NULL) == TW_OK;
+    return is_number ? TW_OK : TW_NOT_FOUND;
 }
 
-static tw_status name_image_fields(fields *f, tw_error *error)
+static tw_status add_label_field(const selector *c, tw_error *error)
 {
-    static const char *const both[] = {IMAGE_EXTENSIONS, "cls", NULL};
+    field_set *f = &c->samples->fields;
+    const char *const both[] = {c->filter->extensions, "cls", NULL};
     f->are_implied = f->count == 0;
     return fields_name(f, f->are_implied ? both : both + 1, error);
 }
@@ -214,15 +196,15 @@ static tw_status group_with_extra_labels(const selector *c, tw_error *error)
     if (c->label_files > c->extra_labels.count) {
         return TW_NOT_FOUND;
     }
-    TRY(name_image_fields(&s->fields, error));
+    TRY(add_label_field(c, error));
     s->fields.label_is_extra = true;
     TRY(fields_group(&s->fields, s->dataset, &s->notes, error));
-    uint64_t images = s->dataset->count - c->label_files;
-    if (s->fields.are_implied ? fields_samples(&s->fields) != images
+    uint64_t others = s->dataset->count - c->label_files;
+    if (s->fields.are_implied ? fields_samples(&s->fields) != others
                               : s->notes.of[NOTE_DOTTED].count > 0) {
         return TW_NOT_FOUND;
     }
-    return check_first_label(c, error);
+    return check_first_label(s, error);
 }
 
 /* ---- The whole ---- */
@@ -230,7 +212,6 @@ static tw_status group_with_extra_labels(const selector *c, tw_error *error)
 static tw_status list(selector *c, tw_error *error)
 {
     samples *s = c->samples;
-    const tw_loader_options *options = c->request->options;
     tw_status status = open_dataset(c, error);
     if (status == TW_OK && c->extra_labels.count > 0) {
         status = group_with_extra_labels(c, error);
@@ -241,31 +222,32 @@ static tw_status list(selector *c, tw_error *error)
         status = open_dataset(c, error);
     }
     bool empty = status == TW_NOT_FOUND && s->labels.samples == 0;
-    if (empty && c->extensions && options->glob) {
-        c->extensions = NULL;
+    if (empty && !c->takes_any_extension && c->request->options->glob) {
+        c->takes_any_extension = true;
         c->lists_labels = false;
         status = open_dataset(c, error);
     } else if (empty && c->saw_other && error) {
         tw_error cause = *error;
-        error_set(error, status, "%s: %s", cause.message,
-                  options->images
-                      ? "none ends in .jpg, .jpeg or .png; a glob like \"*\" takes others"
-                      : "none ends in .npy; raw records need a dtype and a shape");
+        error_set(error, status, "%s: %s", cause.message, c->filter->advice);
     }
     TRY(status);
     if (s->fields.count == 0 && c->label_files > 0 && !s->dataset->unfiltered) {
-        TRY(name_image_fields(&s->fields, error));
+        TRY(add_label_field(c, error));
     }
     return s->fields.count > 0 ? fields_group(&s->fields, s->dataset, &s->notes, error) : TW_OK;
 }
 
-static tw_status number_classes(const selector *c, tw_error *error)
+static tw_status number_samples(const selector *c, tw_error *error)
 {
     samples *s = c->samples;
-    const fields *f = &s->fields;
+    const field_set *f = &s->fields;
+    s->count = s->dataset->count;
+    s->bytes = s->dataset->bytes - s->dataset->extra_bytes;
+    s->columns = MAX(f->count, 1);
+    s->older_layout = f->has_dotted_stems ? "left out names with several dots" : NULL;
     if (f->count > 0) {
-        labels_keep_used(&s->labels, BUFFER_ITEMS(f->members, uint32_t), f->count,
-                         fields_samples(f));
+        s->count = fields_samples(f);
+        labels_keep_used(&s->labels, BUFFER_ITEMS(f->members, uint32_t), f->count, s->count);
     }
     TRY(labels_finish(&s->labels, error));
     if (c->narrowed_folders.names.failed || c->other_folders.names.failed) {
@@ -275,23 +257,17 @@ static tw_status number_classes(const selector *c, tw_error *error)
         return TW_OK;
     }
     s->notes.of[NOTE_UNREAD_LABELS] = c->unread_labels;
-    class_survey survey = {&s->labels,
-                           s->dataset,
-                           f->count > 0,
-                           c->request->options->images != NULL,
-                           buffer_slice(&c->narrowed_folders.names),
-                           buffer_slice(&c->other_folders.names)};
-    return classes_review(&survey, &s->notes, error);
+    /* One folder of samples beside others, like "images" and "annotations", is no class. */
+    const folder_list *unused = s->labels.folders > 1 ? &c->other_folders : &c->narrowed_folders;
+    return classes_review(s, c->filter->expects_labels, buffer_slice(&unused->names), error);
 }
 
-tw_status selection_make(samples *s, const samples_request *request, bool only_npy, tw_error *error)
+tw_status selection_make(samples *s, const samples_request *request, const name_filter *filter,
+                         tw_error *error)
 {
-    const tw_loader_options *options = request->options;
-    selector c = {s, request, .lists_labels = options->images != NULL};
-    c.extensions = options->images ? IMAGE_EXTENSIONS ";cls" : only_npy ? "npy" : NULL;
-    c.drops_junk = request->is_map_style || options->images || options->arrays;
+    selector c = {s, request, filter, !filter->extensions, filter->expects_labels};
     tw_status status = list(&c, error);
-    status = status == TW_OK ? number_classes(&c, error) : status;
+    status = status == TW_OK ? number_samples(&c, error) : status;
     buffer_free(&c.narrowed_folders.names);
     buffer_free(&c.other_folders.names);
     return status;

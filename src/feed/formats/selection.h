@@ -3,7 +3,6 @@
 
 #include "feed/formats/samples.h"
 
-/* Fills in the dataset, the fields, the labels and their notes. With `only_npy`, other endings are
- * left out. */
-tw_status selection_make(samples *s, const samples_request *request, bool only_npy,
+/* Lists the dataset, and takes each object, or each group of fields, for one sample. */
+tw_status selection_make(samples *s, const samples_request *request, const name_filter *filter,
                          tw_error *error);

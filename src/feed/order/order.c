@@ -1,6 +1,6 @@
 #include "feed/order/order.h"
 
-static void count_batches(deal *d, uint64_t places)
+static void count_batches(partition *d, uint64_t places)
 {
     d->places = places;
     d->rank_stride = d->drop_last ? places / d->world_size : divide_up(places, d->world_size);
@@ -8,24 +8,24 @@ static void count_batches(deal *d, uint64_t places)
     d->batches = divide_up(d->samples, d->batch_size);
 }
 
-static deal own_deal(const order *o, uint64_t places)
+static partition own_partition(const order *o, uint64_t places)
 {
-    deal d = {o->options.world_size, o->options.batch_size, o->options.drop_last};
+    partition d = {o->options.world_size, o->options.batch_size, o->options.drop_last};
     count_batches(&d, places);
     if (o->options.shuffle == TW_SHUFFLE_BLOCKS && d.batches > 0) {
-        /* Windows are made alike, so that the last is not a small and poorly mixed one. */
-        d.window_batches = divide_up(d.batches, divide_up(d.batches, o->window_batches_max));
+        /* Shuffle buffers are made alike, so that the last is not a small and poorly mixed one. */
+        d.buffer_batches = divide_up(d.batches, divide_up(d.batches, o->buffer_batches_max));
     }
     return d;
 }
 
 void order_init(order *o, const tw_loader_options *options, uint64_t samples, uint64_t mean_bytes,
-                uint64_t window_bytes, uint64_t block_bytes)
+                uint64_t buffer_bytes, uint64_t block_bytes)
 {
     *o = (order){.options = *options, .dataset_samples = samples};
     if (options->shuffle == TW_SHUFFLE_BLOCKS) {
         o->usual_block_samples = MAX(block_bytes / mean_bytes, 1);
-        o->window_batches_max = MAX(window_bytes / mean_bytes / options->batch_size, 1);
+        o->buffer_batches_max = MAX(buffer_bytes / mean_bytes / options->batch_size, 1);
     }
     order_set_ranks(o, options->rank, options->world_size);
 }
@@ -52,7 +52,7 @@ static void begin_epoch(order *o, uint64_t epoch, uint64_t block_samples)
     o->rotation = mix64(o->seed + 1) % o->dataset_samples;
     permutation_init(&o->permutation, (uint32_t)(o->dataset_samples / MAX(block_samples, 1)),
                      o->seed);
-    o->now = own_deal(o, o->dataset_samples);
+    o->now = own_partition(o, o->dataset_samples);
     buffer_clear(&o->past);
     buffer_clear(&o->holes);
 }
@@ -62,51 +62,51 @@ void order_set_epoch(order *o, uint64_t epoch)
     begin_epoch(o, epoch, o->usual_block_samples);
 }
 
-/* ---- What a past deal has left ---- */
+/* ---- What a past partition has left ---- */
 
-static uint64_t done_of(const deal *d)
+static uint64_t done_of(const partition *d)
 {
     return MIN(d->batches_done * d->batch_size, d->samples);
 }
 
-/* Returns the position at which the window starts. */
-static uint64_t shuffle_window(const order *o, const deal *d, uint64_t depth, uint64_t rank,
-                               uint64_t window, permutation *p)
+/* Returns the position at which the shuffle buffer starts. */
+static uint64_t permute_buffer(const order *o, const partition *d, uint64_t depth, uint64_t rank,
+                               uint64_t buffer_number, permutation *p)
 {
-    uint64_t window_samples = d->window_batches * d->batch_size;
-    uint64_t first = MIN(window * window_samples, d->samples);
-    permutation_init(p, (uint32_t)MIN(window_samples, d->samples - first),
-                     mix64(o->seed + 2 + window + (depth << 40)) + rank);
+    uint64_t buffer_samples = d->buffer_batches * d->batch_size;
+    uint64_t first = MIN(buffer_number * buffer_samples, d->samples);
+    permutation_init(p, (uint32_t)MIN(buffer_samples, d->samples - first),
+                     mix64(o->seed + 2 + buffer_number + (depth << 40)) + rank);
     return first;
 }
 
 /* Where in its stretch lies what a rank would have got at a position that it did not reach. Only
- * the window in hand needs its shuffle: the later ones are left whole. */
-static uint64_t place_in_stretch(const order *o, const deal *d, uint64_t depth, uint64_t rank,
+ * the current shuffle buffer needs its shuffle: the later ones are left whole. */
+static uint64_t place_in_stretch(const order *o, const partition *d, uint64_t depth, uint64_t rank,
                                  uint64_t position)
 {
-    uint64_t window = d->batches_done / d->window_batches;
-    if (position >= d->samples || position / d->batch_size / d->window_batches != window) {
+    uint64_t buffer_number = d->batches_done / d->buffer_batches;
+    if (position >= d->samples || position / d->batch_size / d->buffer_batches != buffer_number) {
         return position;
     }
     permutation p;
-    uint64_t first = shuffle_window(o, d, depth, rank, window, &p);
+    uint64_t first = permute_buffer(o, d, depth, rank, buffer_number, &p);
     return first + permutation_at(&p, (uint32_t)(position - first));
 }
 
 /* With block shuffle, what is left is each rank's rest in turn, then what fell to no rank. */
-static uint64_t close_deal(order *o, deal *d)
+static uint64_t close_partition(order *o, partition *d)
 {
     uint64_t done = done_of(d);
     uint64_t places = d->places - MIN(done * d->world_size, d->places);
-    if (d->window_batches > 0) {
-        uint64_t depth = BUFFER_COUNT(o->past, deal);
+    if (d->buffer_batches > 0) {
+        uint64_t depth = BUFFER_COUNT(o->past, partition);
         uint64_t left = d->rank_stride - done;
-        uint64_t window_samples = d->window_batches * d->batch_size;
+        uint64_t buffer_samples = d->buffer_batches * d->batch_size;
         size_t holes = BUFFER_COUNT(o->holes, uint64_t);
         for (uint64_t rank = d->places / d->rank_stride; rank < d->world_size; rank++) {
             uint64_t real = d->places - MIN(rank * d->rank_stride, d->places);
-            for (uint64_t at = MAX(done, align_down(real, window_samples)); at < d->rank_stride;
+            for (uint64_t at = MAX(done, align_down(real, buffer_samples)); at < d->rank_stride;
                  at++) {
                 if (place_in_stretch(o, d, depth, rank, at) >= real) {
                     buffer_append(&o->holes, &(uint64_t){rank * left + at - done},
@@ -122,12 +122,12 @@ static uint64_t close_deal(order *o, deal *d)
     return places;
 }
 
-/* A place of the deal after `depth`, as a place of that deal. */
+/* A place of the partition after `depth`, as a place of that partition. */
 static uint64_t place_before(const order *o, size_t depth, uint64_t place)
 {
-    const deal *d = &BUFFER_ITEMS(o->past, deal)[depth];
+    const partition *d = &BUFFER_ITEMS(o->past, partition)[depth];
     uint64_t done = done_of(d);
-    if (d->window_batches == 0) {
+    if (d->buffer_batches == 0) {
         return place + done * d->world_size;
     }
     const uint64_t *holes = BUFFER_ITEMS(o->holes, uint64_t);
@@ -142,26 +142,28 @@ static uint64_t place_before(const order *o, size_t depth, uint64_t place)
     return rank * d->rank_stride + place_in_stretch(o, d, depth, rank, done + place % left);
 }
 
-tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples, const deal *deals,
-                       size_t count, tw_error *error)
+tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples,
+                       const partition *partitions, size_t count, tw_error *error)
 {
     bool blocks = o->options.shuffle == TW_SHUFFLE_BLOCKS;
     bool sound = blocks == (block_samples > 0);
     begin_epoch(o, epoch, count > 0 && sound ? block_samples : o->usual_block_samples);
     for (size_t i = 0; sound && i < count; i++) {
-        deal d = deals[i];
+        partition d = partitions[i];
         count_batches(&d, o->now.places);
-        sound = d.batches_done <= d.batches && d.window_batches <= d.batches &&
-                (d.window_batches > 0) == (blocks && d.batches > 0);
+        sound = d.batches_done <= d.batches && d.buffer_batches <= d.batches &&
+                (d.buffer_batches > 0) == (blocks && d.batches > 0);
         if (sound && i + 1 == count && d.world_size == o->now.world_size &&
             d.batch_size == o->now.batch_size && d.drop_last == o->now.drop_last &&
-            d.window_batches == o->now.window_batches) {
+            d.buffer_batches == o->now.buffer_batches) {
             o->now.batches_done = d.batches_done;
         } else if (sound) {
-            o->now = own_deal(o, close_deal(o, &d));
+            o->now = own_partition(o, close_partition(o, &d));
         }
     }
-    TRY(o->past.failed || o->holes.failed ? fail_memory(error) : TW_OK);
+    if (o->past.failed || o->holes.failed) {
+        return fail_memory(error);
+    }
     return sound ? TW_OK : fail(error, TW_INVALID, "the state is damaged");
 }
 
@@ -176,7 +178,7 @@ static uint64_t wrap(uint64_t place, uint64_t places)
 static uint64_t first_place(const order *o, uint64_t place)
 {
     place = wrap(place, o->now.places);
-    for (size_t depth = BUFFER_COUNT(o->past, deal); depth-- > 0;) {
+    for (size_t depth = BUFFER_COUNT(o->past, partition); depth-- > 0;) {
         place = place_before(o, depth, place);
     }
     return place;
@@ -219,7 +221,7 @@ void order_samples(const order *o, uint64_t position, size_t count, uint32_t *sa
     }
 }
 
-void order_shuffle_window(const order *o, uint64_t window, permutation *p)
+void order_permute_buffer(const order *o, uint64_t buffer_number, permutation *p)
 {
-    shuffle_window(o, &o->now, BUFFER_COUNT(o->past, deal), o->options.rank, window, p);
+    permute_buffer(o, &o->now, BUFFER_COUNT(o->past, partition), o->options.rank, buffer_number, p);
 }

@@ -127,37 +127,38 @@ static void ranks_take_equal_shares_that_cover_the_dataset(void **state)
 }
 
 /* Marks what each rank of a run gets before it stops, after `share` of its batches; and adds the
- * run to the deals. Returns how many samples came again. */
-static uint64_t run_ranks(tw_loader_options options, uint64_t samples, double share, deal *deals,
-                          size_t *count, uint8_t *seen)
+ * run to the partitions. Returns how many samples came again. */
+static uint64_t run_ranks(tw_loader_options options, uint64_t samples, double share,
+                          partition *partitions, size_t *count, uint8_t *seen)
 {
     uint64_t repeats = 0;
-    deal stopped = {0};
+    partition stopped = {0};
     size_t past = 0;
     for (options.rank = 0; options.rank < options.world_size; options.rank++) {
         order o;
         order_init(&o, &options, samples, 32 * KIB, 2 * MIB, 128 * KIB);
-        assert_int_equal(order_resume(&o, 5, o.usual_block_samples, deals, *count, NULL), TW_OK);
+        assert_int_equal(order_resume(&o, 5, o.usual_block_samples, partitions, *count, NULL),
+                         TW_OK);
         stopped = o.now;
         stopped.batches_done += (uint64_t)(share * (double)(o.now.batches - o.now.batches_done));
         for (uint64_t at = order_batch_start(&o, o.now.batches_done);
              at < order_batch_start(&o, stopped.batches_done); at++) {
             uint64_t position = at;
-            if (o.now.window_batches > 0) {
-                uint64_t window = at / options.batch_size / o.now.window_batches;
-                uint64_t first = order_batch_start(&o, window * o.now.window_batches);
+            if (o.now.buffer_batches > 0) {
+                uint64_t buffer_number = at / options.batch_size / o.now.buffer_batches;
+                uint64_t first = order_batch_start(&o, buffer_number * o.now.buffer_batches);
                 permutation p;
-                order_shuffle_window(&o, window, &p);
+                order_permute_buffer(&o, buffer_number, &p);
                 position = first + permutation_at(&p, (uint32_t)(at - first));
             }
             uint32_t sample = 0;
             order_samples(&o, position, 1, &sample);
             repeats += seen[sample]++ > 0;
         }
-        past = BUFFER_COUNT(o.past, deal);
+        past = BUFFER_COUNT(o.past, partition);
         order_free(&o);
     }
-    deals[past] = stopped;
+    partitions[past] = stopped;
     *count = past + (stopped.batches_done > 0);
     return repeats;
 }
@@ -168,7 +169,7 @@ static void each_sample_comes_once_over_runs_with_other_ranks(void **state)
     for (uint64_t i = 0; i < 1500; i++) {
         uint64_t samples = 1 + next_random(&seed) % (i < 500 ? 30 : 1500);
         uint8_t *seen = calloc(samples, 1);
-        deal deals[5];
+        partition partitions[5];
         size_t count = 0;
         uint64_t repeats = 0;
         uint64_t padding = 0;
@@ -179,7 +180,7 @@ static void each_sample_comes_once_over_runs_with_other_ranks(void **state)
                                          .drop_last = runs > 0 && next_random(&seed) % 2,
                                          .world_size = (uint32_t)(1 + next_random(&seed) % 9)};
             double share = runs > 0 ? (double)(next_random(&seed) % 11) / 10 : 1;
-            repeats += run_ranks(options, samples, share, deals, &count, seen);
+            repeats += run_ranks(options, samples, share, partitions, &count, seen);
             padding += options.drop_last ? 0 : options.world_size - 1;
         }
         assert_null(memchr(seen, 0, samples));

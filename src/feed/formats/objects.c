@@ -1,0 +1,36 @@
+/* The format of whole objects: sample i is object i. */
+#include "feed/formats/samples.h"
+
+static bool accepts(const samples *s, const tw_loader_options *options)
+{
+    return true;
+}
+
+static void find_objects(const samples *s, sample_run run, uint32_t *objects)
+{
+    memcpy(objects, run.numbers, run.count * sizeof *objects);
+}
+
+static void measure(const samples *s, sample_run run, uint64_t *sizes)
+{
+    for (size_t i = 0; i < run.count; i++) {
+        sizes[i] = dataset_sample_bytes(s->dataset, run.numbers[i]);
+    }
+}
+
+static tw_status add_ranges(samples *s, sample_run run, const uint64_t *places, uint64_t base,
+                            buffer *ranges, tw_error *error)
+{
+    const dataset *d = s->dataset;
+    for (size_t i = 0; i < run.count; i++) {
+        ranges_add_sample(ranges, d, run.numbers[i], base + places[i]);
+    }
+    return TW_OK;
+}
+
+const format_ops objects_format = {
+    .accepts = accepts,
+    .find_objects = find_objects,
+    .measure = measure,
+    .add_ranges = add_ranges,
+};

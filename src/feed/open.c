@@ -1,0 +1,73 @@
+#include "feed/open.h"
+
+#include "base/interrupt.h"
+#include "feed/formats/selection.h"
+#include "feed/kinds.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Without a decoder, every name is taken, and batches hold the bytes as they are stored. */
+static const decoder_ops no_decoder = {.name = "bytes"};
+
+tw_status decoder_choose(const tw_loader_options *options, const decoder_ops **chosen,
+                         tw_error *error)
+{
+    *chosen = &no_decoder;
+    for (const decoder_ops *const *ops = decoders; *ops; ops++) {
+        if (!(*ops)->is_asked_for(options)) {
+            continue;
+        }
+        if (*chosen != &no_decoder) {
+            return fail(error, TW_INVALID, "samples are either %s or %s", (*chosen)->name,
+                        (*ops)->name);
+        }
+        *chosen = *ops;
+    }
+    return TW_OK;
+}
+
+static tw_status open_samples(samples *s, const samples_request *request, tw_error *error)
+{
+    const tw_loader_options *options = request->options;
+    const decoder_ops *chosen = NULL;
+    name_filter filter = {0};
+    TRY(decoder_choose(options, &chosen, error));
+    if (chosen->choose_names) {
+        TRY(chosen->choose_names(options, &filter, error));
+    }
+    TRY(selection_make(s, request, &filter, error));
+
+    for (size_t i = 0; !s->format; i++) {
+        s->format = formats[i]->accepts(s, options) ? formats[i] : NULL;
+    }
+    if (s->format->open) {
+        TRY(s->format->open(s, options, error));
+    }
+    samples_end_reading(s);
+    if (s->index.failed) {
+        return fail_memory(error);
+    }
+    if (s->count == 0 || s->count > DATASET_SAMPLES_MAX) {
+        char size[48] = "";
+        if (s->sample_bytes > 0) {
+            snprintf(size, sizeof size, " of %" PRIu64 " bytes", s->sample_bytes);
+        }
+        return fail(error, TW_INVALID, "the objects hold %" PRIu64 " samples%s; expected 1 to %u",
+                    s->count, size, DATASET_SAMPLES_MAX);
+    }
+    TRY(notes_write(&s->notes, &s->warning, error));
+    uint64_t piece_bytes = s->format->cuts_objects ? SLICE_BYTES : MIB;
+    return dataset_use_cache(s->dataset, options->cache_dir, options->cache_bytes,
+                             s->count * s->columns + s->bytes / piece_bytes, error);
+}
+
+tw_status samples_open(samples *s, const samples_request *request, tw_error *error)
+{
+    s->stop = (interrupter){request->options->interrupted, request->options->interrupted_context};
+    interrupter outer = interrupt_watch(s->stop);
+    tw_status status = open_samples(s, request, error);
+    interrupt_watch(outer);
+    /* The last step may have been interrupted, and have run to its end all the same. */
+    return status == TW_OK ? interrupter_check(s->stop, error) : status;
+}
