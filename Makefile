@@ -122,6 +122,7 @@ bench: all
 	$(IN_VENV) python bench/cpu.py
 	$(IN_VENV) python bench/scale.py
 	$(IN_VENV) python bench/growth.py
+	$(IN_VENV) python bench/pruning.py
 	@$(MAKE) --no-print-directory bench-server bench-remote bench-shared bench-rdma bench-replay \
 		bench-fleet
 

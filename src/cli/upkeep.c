@@ -2,7 +2,7 @@
 #include "cli/cli.h"
 #include "store/maintenance/check.h"
 #include "store/maintenance/compact.h"
-#include "store/write/remove.h"
+#include "store/maintenance/remove.h"
 
 static bool recursive;
 static bool repair;

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "source/stored.h"
 #include "store/format/etag.h"
+#include "store/maintenance/prune.h"
 #include "store/read/list.h"
 #include "store/write/writer.h"
 
@@ -142,8 +143,7 @@ static tw_status write_object(source_context *c, const char *address, const sour
 static tw_status remove_object(source_context *c, const char *address, tw_error *error)
 {
     TRY(source_open_writer(c, error));
-    TRY(tw_delete(c->writer, address, error));
-    return tw_commit(c->writer, error);
+    return store_prune(c->store, address, error);
 }
 
 const source_ops store_source = {

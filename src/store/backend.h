@@ -37,11 +37,22 @@ typedef enum fetch_mode {
     FETCH_NO_WAIT, /* nothing: a missing range gives TW_WOULD_WAIT */
 } fetch_mode;
 
-typedef struct garbage_totals {
+typedef struct compact_result {
     uint64_t segments_removed;
-    uint64_t segments_in_use;
-    uint64_t freed_bytes;
-} garbage_totals;
+    uint64_t freed_bytes;     /* their size, less the bytes copied */
+    uint64_t segments_in_use; /* left for next time, since a reader or writer has them */
+    uint64_t segments_in_quarantine;
+    uint64_t segments_without_room; /* left with their dead bytes, since the disk is too full */
+    bool busy;                      /* it has failed only because another compaction is running */
+} compact_result;
+
+/* What a node knows of the turns to compact. Starts as zeros. */
+typedef struct turn {
+    int64_t position; /* the log's, at the latest look */
+    int64_t last_s;   /* when the latest turn that it has seen was taken, by any node */
+    bool changed;     /* set by a look that finds any commit besides turns; the caller clears it */
+    bool taken;       /* by this node, at the latest look */
+} turn;
 
 /* Keeps remote segments for a reader for longer than the grace period. */
 typedef struct lease lease;
@@ -83,7 +94,7 @@ typedef struct segment_ops {
     /* Evicts files until the cache takes at most so many bytes. */
     void (*trim)(const tw_store *store, uint64_t bytes);
     /* Deletes what has been dead for the grace period, and is in no lease. */
-    tw_status (*collect)(tw_store *store, task *t, garbage_totals *totals, tw_error *error);
+    tw_status (*collect)(tw_store *store, task *t, compact_result *result, tw_error *error);
     /* `ids` is an array of uint32_t. Close the lease after a failure too. */
     tw_status (*open_lease)(const tw_store *store, slice ids, lease **opened, tw_error *error);
     void (*close_lease)(lease *l);
@@ -138,6 +149,6 @@ typedef struct store_backend {
     void (*discard)(const tw_store *store, const catalog *c);
     /* Before each try at a commit. */
     tw_status (*prepare)(tw_store *store, attempts *tries, tw_error *error);
-    /* Whether this node's turn to compact has come. One node gets it in each grace period. */
-    tw_status (*take_turn)(tw_store *store, bool *taken, tw_error *error);
+    /* Takes the turn to compact, if it has come. One node gets it in each grace period. */
+    tw_status (*take_turn)(tw_store *store, turn *seen, tw_error *error);
 } store_backend;

@@ -70,8 +70,7 @@ tw_status segment_open_whole(const tw_store *store, uint32_t id, int *fd, tw_err
     return open_checked(store, id, fd, &sound, error);
 }
 
-static tw_status visit_directory(slice directory, directory_fn *visit, void *context,
-                                 tw_error *error)
+tw_status directory_visit(slice directory, directory_fn *visit, void *context, tw_error *error)
 {
     slice bucket = {"", 0};
     for (cursor c = {directory, false}; c.rest.size > 0 && !c.failed;) {
@@ -140,7 +139,7 @@ static tw_status walk_frames(const tw_store *store, uint32_t id, directory_fn *v
     uint64_t at = frame_after(sizeof(segment_header));
     while (status == TW_OK && walk.code == 0 && next_frame(&walk, &at)) {
         if (visit) {
-            status = visit_directory(buffer_slice(&walk.directory), visit, context, error);
+            status = directory_visit(buffer_slice(&walk.directory), visit, context, error);
         }
     }
     io_close(&walk.fd);
@@ -185,8 +184,16 @@ tw_status store_segment_files(const tw_store *store, buffer *ids, tw_error *erro
         free(entries[i]);
     }
     free(entries);
-    if (ids->size > 0) {
-        qsort(ids->data, BUFFER_COUNT(*ids, uint32_t), sizeof(uint32_t), segment_id_compare);
-    }
+    segment_ids_sort(ids);
     return ids->failed ? fail_memory(error) : TW_OK;
+}
+
+tw_status store_list_segments(tw_store *store, buffer *found, uint64_t *being_written,
+                              tw_error *error)
+{
+    catalog *c = NULL;
+    buffer_clear(found);
+    TRY(store_begin(store, false, &c, error));
+    tw_status status = store->backend->segments->list(store, c, found, being_written, error);
+    return store_end(store, c, status, error);
 }

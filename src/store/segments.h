@@ -29,6 +29,9 @@ tw_status fail_segment(const tw_store *store, uint32_t id, int code, const char 
 
 typedef tw_status directory_fn(void *context, slice bucket, const object *o, tw_error *error);
 
+/* Visits the entries of one directory, but for damaged ones. */
+tw_status directory_visit(slice directory, directory_fn *visit, void *context, tw_error *error);
+
 /* Visits the records of every finished frame. Past a damaged directory it goes on, past a damaged
  * header it cannot; either way it ends with TW_CORRUPT. `visit` may be NULL. */
 tw_status segment_walk(const tw_store *store, uint32_t id, directory_fn *visit, void *context,
@@ -43,3 +46,7 @@ tw_status segment_stat(const tw_store *store, uint32_t id, struct stat *info, tw
 
 /* Appends the id of each segment file, ascending, to an array of uint32_t. */
 tw_status store_segment_files(const tw_store *store, buffer *ids, tw_error *error);
+
+/* Replaces the contents of `found` with what the back end's `list` gives. */
+tw_status store_list_segments(tw_store *store, buffer *found, uint64_t *being_written,
+                              tw_error *error);

@@ -5,7 +5,7 @@
 #include "s3/client/listing.h"
 #include "source/walk.h"
 #include "store/format/url.h"
-#include "store/maintenance/compact.h"
+#include "store/maintenance/prune.h"
 #include "store/read/list.h"
 #include "transfer/transfer.h"
 
@@ -187,15 +187,10 @@ tw_status transfer_remove(tw_transfer *t, const char *address, tw_error *error)
                                       : remove_file(address, error);
     }
     TRY(transfer_open_writer(t, error));
-    TRY(tw_delete(t->writer, address, error));
-    return tw_commit(t->writer, error);
+    return store_prune(t->store, address, error);
 }
 
 tw_status transfer_sweep_store(tw_transfer *t, tw_error *error)
 {
-    TRY(transfer_open_writer(t, error));
-    task unheard = {0};
-    compact_result result;
-    tw_status status = store_compact(t->store, COMPACT_NO_COPY_PERCENT, &unheard, &result, error);
-    return result.busy ? TW_OK : status;
+    return store_sweep(t->store_folder, error);
 }

@@ -4,7 +4,7 @@ target_link_libraries(power_cuts PRIVATE core)
 if(TW_TESTS)
   set_target_properties(power_cuts PROPERTIES EXCLUDE_FROM_ALL OFF)
   # In the last three, a commit's sync fails before a compaction or a kill, and a new store's before a retry.
-  foreach(seed 0 9 11 89)
+  foreach(seed 0 5 9 11 89)
     add_test(NAME power_cuts_${seed} COMMAND power_cuts 1 ${seed})
   endforeach()
 

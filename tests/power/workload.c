@@ -2,6 +2,7 @@
 
 #include "disk.h"
 #include "store/maintenance/compact.h"
+#include "store/maintenance/prune.h"
 #include "store/read/reader.h"
 #include "store/write/spool.h"
 #include "store/write/transaction.h"
@@ -184,6 +185,15 @@ static tw_status compact(attempt *a)
                          &why);
 }
 
+/* As a checkpoint's `keep=` does. The sweep may come only with a later prune. */
+static tw_status prune(attempt *a)
+{
+    size_t key = draw(&chance, OBJECT_KEYS);
+    a->touches[key] = true;
+    TRY(store_prune(held.store, address_of(key), &why));
+    return draw(&chance, 3) ? store_sweep(LIVE STORE_FOLDER, &why) : TW_OK;
+}
+
 static tw_status restart(attempt *a)
 {
     stop();
@@ -204,17 +214,20 @@ tw_status read_extents(const tw_store *store, slice extents, buffer *bytes, tw_e
 void workload_run(uint64_t seed)
 {
     static tw_status (*const steps[])(attempt *) = {
-        put_and_delete, put_and_delete, put_and_delete, save,    save,    receive,
-        receive,        complete,       compact,        compact, restart,
+        put_and_delete, put_and_delete, put_and_delete, save,    save,  receive, receive,
+        complete,       compact,        compact,        restart, prune, prune,
     };
     static const int codes[] = {0, 0, EIO, ENOSPC};
     chance = mix64(seed);
+    /* Half of the seeds never prune, among them those that CMakeLists.txt picks for their faults.
+     */
+    size_t step_count = COUNT_OF(steps) - (seed & 4 ? 0 : 2);
     bool running = false;
     for (int i = 0; i < STEPS; i++) {
         bool faulty = seed % 2 == 1 && draw(&chance, 3) == 0;
         disk_fault.calls_left = faulty ? 1 + (unsigned)draw(&chance, 4U << draw(&chance, 4)) : 0;
         disk_fault.code = codes[draw(&chance, COUNT_OF(codes))];
-        __typeof__(restart) *step = running ? steps[draw(&chance, COUNT_OF(steps))] : restart;
+        __typeof__(restart) *step = running ? steps[draw(&chance, step_count)] : restart;
         tw_status status = step(model_begin());
         model_end(status == TW_OK && !disk_fault.dead);
         if (status != TW_OK && (!faulty || disk_fault.calls_left > 0)) {

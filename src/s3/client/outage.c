@@ -69,6 +69,16 @@ bool outage_note_failure(s3_service *s, int64_t since_ns, int64_t limit_ns, cons
     return true;
 }
 
+bool outage_is_seen_since(int64_t since_ns)
+{
+    for (const s3_service *s = services; s; s = s->next) {
+        if (s->answered && s->failed_ns >= since_ns && monotonic_ns() - s->down_ns > GLITCH_NS) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void outage_never_wait(void)
 {
     never_waits = true;

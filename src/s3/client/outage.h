@@ -32,6 +32,9 @@ void outage_note_answer(s3_service *s);
  * for, given a limit. If so, it warns now and then. */
 bool outage_note_failure(s3_service *s, int64_t since_ns, int64_t limit_ns, const char *cause);
 
+/* For work that can be left for later: whether any service is down that has failed since then. */
+bool outage_is_seen_since(int64_t since_ns);
+
 /* For a server, whose clients have deadlines of their own. It holds for clients opened later. */
 void outage_never_wait(void);
 bool outage_may_wait(void);

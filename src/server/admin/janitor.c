@@ -21,7 +21,7 @@
 #define REST_FACTOR 3
 /* After one that failed, or had to leave segments to their readers and writers. */
 #define RETRY_MIN_NS (5 * NS_PER_S)
-/* In a shared store, how often in each grace a node looks whether a turn has come. */
+/* In a shared store, how often in each grace period a node looks whether a turn has come. */
 #define TURN_LOOKS 4
 
 typedef struct janitor {
@@ -31,6 +31,7 @@ typedef struct janitor {
     int64_t rested_at_ns;
     int64_t due_at_ns;
     int64_t retry_ns;
+    turn turn;
 } janitor;
 
 static uint64_t stored_bytes(tw_store *store)
@@ -64,8 +65,8 @@ static tw_status compact(service *s, compact_result *result, tw_error *error)
         sleep_ns(NS_PER_MS);
     }
     s->dead_bytes = 0;
-    s->compaction.bytes = 0;
     tw_status status = store_compact(s->store, DEAD_PERCENT, &s->compaction, result, error);
+    s->compaction.bytes = 0;
     s->totals.freed_bytes += result->freed_bytes;
     s->totals.compactions++;
     return status;
@@ -103,6 +104,23 @@ static int64_t turn_look_ns(const tw_store *store)
     return store->backend->segments->describe(store).grace_period_s * NS_PER_S / TURN_LOOKS;
 }
 
+/* If nothing has been committed since this node last compacted, only time can have made garbage. */
+static tw_status use_turn(janitor *j, tw_error *error)
+{
+    service *s = j->service;
+    compact_result result = {0};
+    TRY(s->store->backend->take_turn(s->store, &j->turn, error));
+    if (j->turn.taken && j->turn.changed) {
+        TRY(compact(s, &result, error));
+        j->turn.changed = false;
+    } else if (j->turn.taken) {
+        TRY(store_remove_segments(s->store, &(buffer){0}, &s->compaction, &result, error));
+        s->totals.freed_bytes += result.freed_bytes;
+        s->totals.compactions++;
+    }
+    return TW_OK;
+}
+
 /* What has died on other nodes is not counted here, so the nodes take turns by the clock. */
 static void tend_in_turns(janitor *j)
 {
@@ -115,9 +133,7 @@ static void tend_in_turns(janitor *j)
     tw_status status = s->store->backend->tend(s->store, &s->compaction, &error);
     report(s, status, "making a catalog dump", &error);
     if (status == TW_OK && now_ns >= j->due_at_ns) {
-        bool taken = false;
-        status = s->store->backend->take_turn(s->store, &taken, &error);
-        status = taken ? compact(s, &(compact_result){0}, &error) : status;
+        status = use_turn(j, &error);
         report(s, status, "compaction", &error);
         j->due_at_ns = monotonic_ns() + turn_look_ns(s->store);
     }

@@ -406,6 +406,14 @@ tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *
     return TW_OK;
 }
 
+tw_status catalog_look_for_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error)
+{
+    tw_error cause;
+    *bucket = (bucket_info){0};
+    tw_status status = catalog_bucket(c, name, bucket, &cause);
+    return status == TW_OK || status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
+}
+
 tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error)
 {
     bucket_info bucket = {0};
@@ -545,6 +553,13 @@ tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *f
         *found ? decode_row(key, slice_from(buffer_slice(&c->record), 1), o, error) : TW_OK;
     c->damaged |= status != TW_OK;
     return status;
+}
+
+tw_status catalog_find_url(catalog *c, url name, object *o, bool *found, tw_error *error)
+{
+    bucket_info bucket;
+    TRY(catalog_look_for_bucket(c, name.bucket, &bucket, error));
+    return catalog_find(c, bucket.id, name.key, o, found, error);
 }
 
 tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,

@@ -51,6 +51,8 @@ typedef struct bucket_info {
 } bucket_info;
 
 tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
+/* A bucket that is missing is no error here. It has the id 0, and so no rows. */
+tw_status catalog_look_for_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
 tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
 tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
 tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error);
@@ -97,6 +99,7 @@ slice rows_last_key(const rows *found);
 /* The object holds until the next call of this or of catalog_get. */
 tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *found,
                        tw_error *error);
+tw_status catalog_find_url(catalog *c, url name, object *o, bool *found, tw_error *error);
 
 /* Visits the key's object, if there is one. */
 tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,

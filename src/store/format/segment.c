@@ -37,3 +37,16 @@ int segment_id_compare(const void *a, const void *b)
     uint32_t right = *(const uint32_t *)b;
     return (left > right) - (left < right);
 }
+
+void segment_ids_sort(buffer *ids)
+{
+    if (ids->size > 0) {
+        qsort(ids->data, BUFFER_COUNT(*ids, uint32_t), sizeof(uint32_t), segment_id_compare);
+    }
+}
+
+void *segment_find(const buffer *list, size_t item_size, uint32_t id)
+{
+    size_t count = list->size / item_size;
+    return count > 0 ? bsearch(&id, list->data, count, item_size, segment_id_compare) : NULL;
+}

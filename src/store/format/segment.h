@@ -50,6 +50,14 @@ uint64_t frame_after(uint64_t end);
 /* For qsort and bsearch, over uint32_t or structs that start with one. */
 int segment_id_compare(const void *a, const void *b);
 
+/* Sorts an array of uint32_t. */
+void segment_ids_sort(buffer *ids);
+
+/* The item with this id in an ascending array of such items, or NULL. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define SEGMENT_FIND(list, type, id) ((type *)segment_find(&(list), sizeof(type), id))
+void *segment_find(const buffer *list, size_t item_size, uint32_t id);
+
 /* Relative to the store's folder. */
 void segment_path(uint32_t id, char path[SEGMENT_PATH_BYTES]);
 

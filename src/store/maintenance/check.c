@@ -1,3 +1,16 @@
+/* Terms
+ *
+ *     problem   damage that has cost an object, and makes the check fail
+ *     note      damage that costs nothing for now, or something that a repair could do
+ *
+ * A check has three stages.
+ *
+ * 1. The catalog: SQLite's own check, and the checksum of every row. A damaged replica is thrown
+ *    away and made again. A repair rebuilds a store's only catalog from the segments (salvage.h).
+ * 2. The objects: with all segments pinned, several threads read each page of rows. A repair then
+ *    moves the page's damaged objects into the quarantine, and those that are sound again out of
+ * it. It deletes nothing, since a failed read may only mean that a drive is away.
+ * 3. The segments' own directories, which the next rebuild would need. */
 #include "store/maintenance/check.h"
 
 #include "base/io.h"
@@ -203,7 +216,7 @@ static tw_status note_unknown_segments(checker *job, tw_error *error)
     return TW_OK;
 }
 
-static tw_status check_local_catalog(checker *job, tw_error *error)
+static tw_status check_only_catalog(checker *job, tw_error *error)
 {
     tw_status status = check_catalog(job, error);
     if (job->mode == CHECK_ONLY) {
@@ -219,24 +232,25 @@ static tw_status check_local_catalog(checker *job, tw_error *error)
     return TW_OK;
 }
 
-/* It is the engine's bytes that count. A damaged catalog is thrown away, and then read again. */
-static tw_status check_shared_catalog(checker *job, tw_error *error)
+/* It is the bytes in S3 that count, so the cache is emptied. A damaged catalog is thrown away, and
+ * then read again. */
+static tw_status check_replica(checker *job, tw_error *error)
 {
     tw_status status = check_catalog(job, error);
     job->store->backend->segments->trim(job->store, 0);
     return status == TW_CORRUPT ? check_catalog(job, error) : status;
 }
 
-static tw_status count_row(void *context, const object *row, tw_error *error)
+static tw_status count_page(void *context, page *p, tw_error *error)
 {
-    ++*(uint64_t *)context;
+    *(uint64_t *)context += p->count;
     return TW_OK;
 }
 
 static tw_status check(checker *job, int *pin_fd, tw_error *error)
 {
     tw_store *store = job->store;
-    TRY((store->backend->replicated ? check_shared_catalog : check_local_catalog)(job, error));
+    TRY((store->backend->replicated ? check_replica : check_only_catalog)(job, error));
     if (job->mode != CHECK_ONLY) {
         TRY(quarantine_drop_obsolete(store, error));
     }
@@ -245,7 +259,7 @@ static tw_status check(checker *job, int *pin_fd, tw_error *error)
     if (job->mode == CHECK_DISCARD) {
         TRY(quarantine_drop_all(store, error));
     }
-    TRY(quarantine_list(store, count_row, &job->result->quarantined, error));
+    TRY(quarantine_list(store, QUARANTINE_OBJECTS, count_page, &job->result->quarantined, error));
     return job->result->rebuilt || store_is_remote(store) ? TW_OK : check_descriptions(job, error);
 }
 

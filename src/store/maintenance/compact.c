@@ -1,18 +1,27 @@
-/* Compaction goes copy, sync, repoint, unlink.
+/* Terms
  *
- * It touches only segments that no writer holds. A new row points into such a segment only in place
- * of the same key's old row, or of an upload's parts, which lie in the bucket that is read first.
- * So the catalog can be read in pages, beside any other work: what seems unused is unused. A row is
- * repointed only if it is unchanged since it was read, so a put or delete meanwhile wins. Copies
- * are made in key order, which also turns scattered objects into runs that read fast.
+ *     candidate   a segment that the catalog knows, that exists, and that no writer holds
+ *     unused      no row points into it
+ *     wasteful    more than the allowed share of it is dead
+ *     round       as many wasteful or small candidates as there is room to copy at once
+ *     fence       a commit that rules out any earlier one whose outcome is still open
  *
- * A repair is the exception: it moves rows between buckets, so a reading that it overlaps is done
- * again. Segments that the quarantine uses stay as they are, and so do files that the catalog does
- * not know, and rows whose file is missing: its drive may come back.
+ * Compaction checks the catalog, measures the candidates by reading every row, and removes the
+ * unused ones. Then each round goes copy, sync, repoint, measure again, remove. Copies are made in
+ * key order, which also turns scattered objects into runs that read fast. What no round has room
+ * for is freed in place. A remote segment is only marked dead, and the back end deletes it later.
  *
- * In a shared store, a segment is only marked dead here. collect.c deletes it later. */
+ * A new row points into a candidate only in place of the same key's old row, or of an upload's
+ * parts, which lie in the bucket that is read first. So the catalog can be read in pages, beside
+ * any other work: what seems unused is unused. A row is repointed only if it is unchanged since it
+ * was read, so a put or delete meanwhile wins.
+ *
+ * A repair is the exception: it moves rows between buckets, so a measurement that it overlaps is
+ * done again. Segments that the quarantine uses stay as they are, and so do files that the catalog
+ * does not know, and rows whose file is missing: its drive may come back. */
 #include "store/maintenance/compact.h"
 
+#include "base/invariant.h"
 #include "base/io.h"
 #include "store/catalog/reserve.h"
 #include "store/locks.h"
@@ -24,7 +33,6 @@
 #include "store/write/writer.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 /* Segments under a 64th of the full size are merged, if there are two. */
 #define SMALL_DIVISOR 64
@@ -49,6 +57,8 @@ typedef struct compaction {
     unsigned dead_percent;
     compact_result *result;
     int locks_fd;
+    bool exclusive; /* no other compaction runs */
+    bool measured;  /* no candidate has more live bytes than it says */
     bool fenced;
     buffer removed; /* ids */
     buffer candidates;
@@ -58,31 +68,25 @@ typedef struct compaction {
     reader reader;
 } compaction;
 
-static candidate *find_candidate(const compaction *job, uint32_t id)
+/* With `only`, it leaves out the segments whose ids are not in that array. */
+static tw_status list_candidates(compaction *job, const buffer *only, tw_error *error)
 {
-    return bsearch(&id, job->candidates.data, BUFFER_COUNT(job->candidates, candidate),
-                   sizeof(candidate), segment_id_compare);
-}
-
-static tw_status list_candidates(compaction *job, tw_error *error)
-{
-    catalog *c = NULL;
-    TRY(store_begin(job->store, false, &c, error));
     buffer found = {0};
-    tw_status status = job->store->backend->segments->list(job->store, c, &found,
-                                                           &job->result->segments_in_use, error);
+    tw_status status =
+        store_list_segments(job->store, &found, &job->result->segments_in_use, error);
     for (size_t i = 0; i < BUFFER_COUNT(found, segment_row); i++) {
         const segment_row *row = &BUFFER_ITEMS(found, segment_row)[i];
-        buffer_append(&job->candidates, &(candidate){row->id, row->size}, sizeof(candidate));
+        if (!only || SEGMENT_FIND(*only, uint32_t, row->id)) {
+            buffer_append(&job->candidates, &(candidate){row->id, row->size}, sizeof(candidate));
+        }
     }
     buffer_free(&found);
-    TRY(store_end(job->store, c, status, error));
     if (!buffer_reserve(&job->candidates, 0) || job->candidates.failed) {
         return fail_memory(error);
     }
     job->first = BUFFER_ITEMS(job->candidates, candidate);
     job->end = job->first + BUFFER_COUNT(job->candidates, candidate);
-    return TW_OK;
+    return status;
 }
 
 static tw_status measure_page(void *context, page *p, tw_error *error)
@@ -91,7 +95,7 @@ static tw_status measure_page(void *context, page *p, tw_error *error)
     for (const object *o = p->objects; o < p->objects + p->count; o++) {
         slice extents = o->extents;
         for (extent e; extent_next(&extents, &e);) {
-            candidate *c = find_candidate(job, e.segment);
+            candidate *c = SEGMENT_FIND(job->candidates, candidate, e.segment);
             if (c) {
                 c->live_bytes += extent_footprint(&e, p->bucket, o);
                 c->quarantined |= quarantine_is_row((url){p->bucket, o->key});
@@ -101,18 +105,30 @@ static tw_status measure_page(void *context, page *p, tw_error *error)
     return task_check(job->task, error);
 }
 
+static tw_status count_moves(tw_store *store, uint64_t *count, tw_error *error)
+{
+    catalog *c = NULL;
+    TRY(store_begin(store, false, &c, error));
+    return store_end(store, c, quarantine_moves(c, count, error), error);
+}
+
 static tw_status measure(compaction *job, tw_error *error)
 {
     uint64_t moves_before = 0;
     uint64_t moves_after = 0;
-    do {
+    job->measured = false;
+    while (!job->measured) {
         for (candidate *c = job->first; c < job->end; c++) {
+            /* A segment that the search missed would seem unused. */
+            INVARIANT(c == job->first || c[-1].id < c->id);
             c->live_bytes = 0;
+            c->quarantined = false;
         }
-        TRY(quarantine_moves(job->store, &moves_before, error));
+        TRY(count_moves(job->store, &moves_before, error));
         TRY(list_all_pages(job->store, measure_page, job, error));
-        TRY(quarantine_moves(job->store, &moves_after, error));
-    } while (moves_after != moves_before);
+        TRY(count_moves(job->store, &moves_after, error));
+        job->measured = moves_after == moves_before;
+    }
     return TW_OK;
 }
 
@@ -132,8 +148,17 @@ static tw_status fence(compaction *job, tw_error *error)
     return job->fenced ? TW_OK : status;
 }
 
-static tw_status unlink_segment(compaction *job, const candidate *c, tw_error *error)
+static tw_status remove_segment(compaction *job, const candidate *c, tw_error *error)
 {
+    INVARIANT(job->exclusive && job->measured && c->live_bytes == 0 && !c->quarantined);
+    if (store_is_remote(job->store)) {
+        buffer_append(&job->removed, &c->id, sizeof c->id);
+        return TW_OK;
+    }
+    if (lock_is_held(job->locks_fd, LOCK_PINNED(c->id))) {
+        job->result->segments_in_use++;
+        return TW_OK;
+    }
     TRY(fence(job, error));
     char path[SEGMENT_PATH_BYTES];
     segment_path(c->id, path);
@@ -141,6 +166,7 @@ static tw_status unlink_segment(compaction *job, const candidate *c, tw_error *e
     if (code != 0 && code != ENOENT) {
         return fail_errno(error, code, "cannot remove %s/%s", job->store->folder, path);
     }
+    buffer_append(&job->removed, &c->id, sizeof c->id);
     job->result->segments_removed++;
     job->result->freed_bytes += c->file_bytes;
     return TW_OK;
@@ -152,28 +178,24 @@ static tw_status drop_rows(void *context, catalog *c, tw_error *error)
     return job->store->backend->segments->retire(job->store, c, buffer_slice(&job->removed), error);
 }
 
-/* Measures each candidate afresh, and removes those that no row and no reader needs. */
+/* Removes the candidates that no row and no reader needs, and ends the round. */
 static tw_status remove_unused(compaction *job, tw_error *error)
 {
-    tw_status status = measure(job, error);
     buffer_clear(&job->removed);
     for (candidate *c = job->first; c < job->end; c++) {
-        bool unused = status == TW_OK && !c->finished && c->live_bytes == 0;
-        if (unused && !store_is_remote(job->store) &&
-            lock_is_held(job->locks_fd, LOCK_PINNED(c->id))) {
-            job->result->segments_in_use++;
-        } else if (unused) {
-            status = store_is_remote(job->store) ? TW_OK : unlink_segment(job, c, error);
-            buffer_append(&job->removed, &c->id, sizeof c->id);
+        if (!c->finished && c->live_bytes == 0) {
+            TRY(remove_segment(job, c, error));
         }
         job->result->segments_in_quarantine += c->quarantined && !c->finished;
-        c->finished |= unused || c->moving || c->quarantined;
+        c->finished |= c->live_bytes == 0 || c->moving || c->quarantined;
         c->moving = false;
     }
-    TRY(status);
-    /* This also reads the engine's clock. */
-    TRY(job->removed.size > 0 ? store_sync(job->store, error) : TW_OK);
-    return job->removed.size > 0 ? store_change(job->store, drop_rows, job, error) : TW_OK;
+    if (job->removed.size == 0) {
+        return TW_OK;
+    }
+    /* This also reads S3's clock. */
+    TRY(store_sync(job->store, error));
+    return store_change(job->store, drop_rows, job, error);
 }
 
 static bool is_wasteful(const compaction *job, const candidate *c)
@@ -213,16 +235,18 @@ static bool choose_round(compaction *job)
         c->moving = !c->finished && (is_wasteful(job, c) || is_small(job, c)) &&
                     bytes < segments * job->store->segment_bytes && c->live_bytes <= room - bytes;
         if (c->moving) {
+            INVARIANT(!c->quarantined && c->live_bytes > 0);
             bytes += c->live_bytes;
             worthwhile += is_wasteful(job, c) ? 2 : 1;
         }
     }
+    INVARIANT(bytes <= room);
     return worthwhile >= 2;
 }
 
 static bool is_moving(const compaction *job, const extent *e)
 {
-    const candidate *c = find_candidate(job, e->segment);
+    const candidate *c = SEGMENT_FIND(job->candidates, candidate, e->segment);
     return c && c->moving;
 }
 
@@ -275,7 +299,9 @@ static tw_status move_page(void *context, page *p, tw_error *error)
         } else if (status != TW_OK) {
             return error_copy(error, &cause);
         }
-        TRY(writer_is_due(job->writer) ? tw_commit(job->writer, error) : TW_OK);
+        if (writer_is_due(job->writer)) {
+            TRY(tw_commit(job->writer, error));
+        }
     }
     return task_check(job->task, error);
 }
@@ -294,6 +320,7 @@ static tw_status free_in_place(compaction *job, tw_error *error)
     if (status == TW_OK && ids.size > 0 && job->dead_percent == COMPACT_THOROUGH_PERCENT) {
         status = fence(job, error);
         if (status == TW_OK) {
+            INVARIANT(job->exclusive && job->fenced);
             status = punch_segments(job->store, &ids, job->task, &done, &job->result->freed_bytes,
                                     error);
         }
@@ -303,60 +330,81 @@ static tw_status free_in_place(compaction *job, tw_error *error)
     return status;
 }
 
-static tw_status compact(compaction *job, tw_error *error)
+static tw_status begin(compaction *job, tw_error *error)
 {
     TRY(tw_writer_open(job->store, &job->writer, error));
     TRY(locks_open(job->store->folder_fd, true, &job->locks_fd, error));
-    bool alone = false;
-    TRY(lock_try_exclusive(job->locks_fd, LOCK_COMPACT, &alone, error));
-    if (!alone) {
+    TRY(lock_try_exclusive(job->locks_fd, LOCK_COMPACT, &job->exclusive, error));
+    if (!job->exclusive) {
         job->result->busy = true;
         return fail(error, TW_DENIED, "%s: another compaction is running, in %s", job->store->name,
                     lock_find_holder(job->locks_fd, LOCK_COMPACT).name);
     }
-    TRY(store_sync(job->store, error));
+    return store_sync(job->store, error);
+}
+
+static tw_status run_rounds(compaction *job, tw_error *error)
+{
     /* A damaged catalog can hide rows, whose segments would then seem unused. */
     TRY(store_check_catalog(job->store, job->task, error));
     tw_status status = quarantine_drop_obsolete(job->store, error);
     if (status != TW_OK && status != TW_NO_SPACE) {
         return status;
     }
-    TRY(list_candidates(job, error));
-    /* This first pass needs no free space. */
-    TRY(remove_unused(job, error));
-    while (job->dead_percent < COMPACT_NO_COPY_PERCENT && choose_round(job)) {
+    TRY(list_candidates(job, NULL, error));
+    /* The first pass needs no free space. */
+    for (;;) {
+        TRY(measure(job, error));
+        TRY(remove_unused(job, error));
+        if (job->dead_percent == COMPACT_NO_COPY_PERCENT || !choose_round(job)) {
+            return store_is_remote(job->store) ? TW_OK : free_in_place(job, error);
+        }
         TRY(list_all_pages(job->store, move_page, job, error));
         TRY(tw_commit(job->writer, error));
         reader_close(&job->reader);
-        TRY(remove_unused(job, error));
     }
-    if (!store_is_remote(job->store)) {
-        return free_in_place(job, error);
-    }
-    garbage_totals totals = {0};
-    status = job->store->backend->segments->collect(job->store, job->task, &totals, error);
-    job->result->segments_removed += totals.segments_removed;
-    job->result->segments_in_use += totals.segments_in_use;
-    job->result->freed_bytes += totals.freed_bytes;
-    return status;
 }
 
-tw_status store_compact(tw_store *store, unsigned dead_percent, task *t, compact_result *result,
-                        tw_error *error)
+/* Without `dead`, the segments to remove are found by reading the catalog. */
+static tw_status compact(compaction *job, const buffer *dead, tw_error *error)
 {
-    *result = (compact_result){0};
-    compaction job = {.store = store,
-                      .task = t,
-                      .dead_percent = dead_percent,
-                      .result = result,
-                      .locks_fd = -1,
-                      .reader = {.store = store}};
-    tw_status status = compact(&job, error);
-    result->freed_bytes -= MIN(result->freed_bytes, (uint64_t)t->bytes);
+    TRY(begin(job, error));
+    if (dead) {
+        job->measured = true;
+        TRY(list_candidates(job, dead, error));
+        TRY(remove_unused(job, error));
+    } else {
+        TRY(run_rounds(job, error));
+    }
+    if (!store_is_remote(job->store)) {
+        return TW_OK;
+    }
+    return job->store->backend->segments->collect(job->store, job->task, job->result, error);
+}
+
+static tw_status run(compaction job, const buffer *dead, tw_error *error)
+{
+    *job.result = (compact_result){0};
+    job.locks_fd = -1;
+    job.reader.store = job.store;
+    tw_status status = compact(&job, dead, error);
+    job.result->freed_bytes -= MIN(job.result->freed_bytes, (uint64_t)job.task->bytes);
     reader_close(&job.reader);
     tw_writer_close(job.writer);
     io_close(&job.locks_fd);
     buffer_free(&job.removed);
     buffer_free(&job.candidates);
     return status;
+}
+
+tw_status store_compact(tw_store *store, unsigned dead_percent, task *t, compact_result *result,
+                        tw_error *error)
+{
+    return run((compaction){store, t, dead_percent, result}, NULL, error);
+}
+
+tw_status store_remove_segments(tw_store *store, const buffer *dead, task *t,
+                                compact_result *result, tw_error *error)
+{
+    return run((compaction){store, t, COMPACT_NO_COPY_PERCENT, result}, dead, error);
 }

@@ -1,6 +1,7 @@
 #include "store/maintenance/punch.h"
 
 #include "base/io.h"
+#include "base/numbers.h"
 #include "store/locks.h"
 #include "store/read/list.h"
 #include "store/segments.h"
@@ -16,15 +17,14 @@ typedef struct punch {
 static tw_status keep_page(void *context, page *p, tw_error *error)
 {
     const punch *job = context;
-    const uint32_t *ids = BUFFER_ITEMS(*job->ids, uint32_t);
     for (const object *o = p->objects; o < p->objects + p->count; o++) {
         slice extents = o->extents;
         for (extent e; extent_next(&extents, &e);) {
-            const uint32_t *id = bsearch(&e.segment, ids, BUFFER_COUNT(*job->ids, uint32_t),
-                                         sizeof *ids, segment_id_compare);
+            const uint32_t *id = SEGMENT_FIND(*job->ids, uint32_t, e.segment);
             if (id) {
                 file_span span = {e.offset, e.size + extent_table_bytes(e.size)};
-                buffer_append(&job->kept[id - ids], &span, sizeof span);
+                buffer_append(&job->kept[id - BUFFER_ITEMS(*job->ids, uint32_t)], &span,
+                              sizeof span);
             }
         }
     }
@@ -33,9 +33,7 @@ static tw_status keep_page(void *context, page *p, tw_error *error)
 
 static int compare_spans(const void *a, const void *b)
 {
-    const file_span *left = a;
-    const file_span *right = b;
-    return (left->offset > right->offset) - (left->offset < right->offset);
+    return ORDER(((const file_span *)a)->offset, ((const file_span *)b)->offset);
 }
 
 static void punch_gaps(int fd, buffer *kept)

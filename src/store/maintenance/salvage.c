@@ -2,14 +2,13 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "store/catalog/quarantine.h"
 #include "store/locks.h"
-#include "store/maintenance/quarantine.h"
 #include "store/segments.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 typedef struct segment_seen {
     uint32_t id;
@@ -49,13 +48,6 @@ static tw_status set_catalog_aside(const tw_store *store, tw_error *error)
     return TW_OK;
 }
 
-static segment_seen *find_segment(const salvage *job, uint32_t id)
-{
-    size_t count = BUFFER_COUNT(job->segments, segment_seen);
-    return count ? bsearch(&id, job->segments.data, count, sizeof(segment_seen), segment_id_compare)
-                 : NULL;
-}
-
 static tw_status see_segment(salvage *job, uint32_t id, const buffer *registered, tw_error *error)
 {
     struct stat info;
@@ -67,11 +59,11 @@ static tw_status see_segment(salvage *job, uint32_t id, const buffer *registered
     }
     segment_seen s = {.id = id, .fresh = true, .file_bytes = (uint64_t)info.st_size};
     s.data_bytes = MIN(s.file_bytes, (uint64_t)info.st_blocks * 512);
-    s.registered =
-        registered->size > 0 && bsearch(&id, registered->data, BUFFER_COUNT(*registered, uint32_t),
-                                        sizeof id, segment_id_compare);
+    s.registered = SEGMENT_FIND(*registered, uint32_t, id);
     if (s.registered) {
-        TRY(quarantine_segment_changed(job->catalog, id, s.file_bytes, &s.fresh, error));
+        uint64_t noted_bytes = s.file_bytes;
+        TRY(quarantine_segment_bytes(job->catalog, id, &noted_bytes, error));
+        s.fresh = noted_bytes != s.file_bytes;
     }
     job->fresh_count += s.fresh;
     buffer_append(&job->segments, &s, sizeof s);
@@ -104,11 +96,11 @@ static bool account_for(const salvage *job, slice bucket, const object *o)
     bool whole = true;
     slice extents = o->extents;
     for (extent e; extent_next(&extents, &e);) {
-        whole &= find_segment(job, e.segment) != NULL;
+        whole &= SEGMENT_FIND(job->segments, segment_seen, e.segment) != NULL;
     }
     extents = o->extents;
     for (extent e; extent_next(&extents, &e);) {
-        segment_seen *s = find_segment(job, e.segment);
+        segment_seen *s = SEGMENT_FIND(job->segments, segment_seen, e.segment);
         if (s) {
             s->described_bytes += extent_footprint(&e, bucket, o) + SEGMENT_OVERHEAD_BYTES;
             s->incomplete |= !whole;
@@ -116,12 +108,6 @@ static bool account_for(const salvage *job, slice bucket, const object *o)
         }
     }
     return fresh && whole;
-}
-
-static tw_status read_time(void *context, const object *o, tw_error *error)
-{
-    *(int64_t *)context = o->facts.modified_ns;
-    return TW_OK;
 }
 
 static tw_status restore(void *context, slice bucket, const object *o, tw_error *error)
@@ -134,17 +120,19 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
         return TW_OK;
     }
     int64_t id = 0;
-    int64_t latest_ns = INT64_MIN;
+    object latest;
+    bool found = false;
     TRY(catalog_ensure_bucket(job->catalog, bucket, &id, error));
-    TRY(catalog_get(job->catalog, id, o->key, read_time, &latest_ns, error));
-    if (latest_ns == INT64_MIN && job->has_quarantine) {
-        TRY(quarantine_get(job->catalog, (url){bucket, o->key}, read_time, &latest_ns, error));
+    TRY(catalog_find(job->catalog, id, o->key, &latest, &found, error));
+    if (!found && job->has_quarantine) {
+        TRY(quarantine_find(job->catalog, (url){bucket, o->key}, &latest, &found, error));
     }
-    job->restored += latest_ns == INT64_MIN;
+    job->restored += !found;
     /* A tie is a copy that compaction made, in a later segment. */
-    return o->facts.modified_ns >= latest_ns
-               ? catalog_put(job->catalog, id, o->key, o->record, error)
-               : TW_OK;
+    if (found && o->facts.modified_ns < latest.facts.modified_ns) {
+        return TW_OK;
+    }
+    return catalog_put(job->catalog, id, o->key, o->record, error);
 }
 
 static tw_status walk_segment(salvage *job, segment_seen *s, tw_error *error)

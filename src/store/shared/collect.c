@@ -15,12 +15,12 @@ typedef struct collection {
     tw_store *store;
     s3_prefix *s3;
     task *task;
-    garbage_totals *result;
-    int64_t old_s; /* what happened before this time is past the grace */
-    buffer listed; /* of prefix_object */
-    buffer rows;   /* of segment_row */
-    buffer leased; /* ids, ascending */
-    buffer doomed; /* of segment_row */
+    compact_result *result;
+    int64_t old_s;  /* what happened before this time is past the grace period */
+    buffer listed;  /* of prefix_object */
+    buffer rows;    /* of segment_row */
+    buffer leased;  /* ids, ascending */
+    buffer garbage; /* of segment_row */
 } collection;
 
 static tw_status list(collection *job, const char *folder, size_t limit, tw_error *error)
@@ -33,7 +33,7 @@ static tw_status list(collection *job, const char *folder, size_t limit, tw_erro
         if (o->modified_s <= 0) {
             return fail(
                 error, TW_UNSUPPORTED,
-                "%s: the engine lists %s without its time, so nothing can be called garbage",
+                "%s: the S3 back end lists %s without its time, so nothing can be called garbage",
                 job->store->name, o->name);
         }
     }
@@ -63,57 +63,44 @@ static tw_status read_leases(collection *job, tw_error *error)
         buffer_free(&r.data);
         TRY(status);
     }
-    if (!buffer_reserve(&job->leased, 0) || job->leased.failed) {
-        return fail_memory(error);
-    }
-    qsort(job->leased.data, BUFFER_COUNT(job->leased, uint32_t), sizeof(uint32_t),
-          segment_id_compare);
-    return TW_OK;
+    segment_ids_sort(&job->leased);
+    return job->leased.failed ? fail_memory(error) : TW_OK;
 }
 
-static tw_status read_rows(collection *job, catalog *c, tw_error *error)
-{
-    buffer_clear(&job->rows);
-    TRY(buffer_reserve(&job->rows, 0) ? TW_OK : fail_memory(error));
-    return catalog_remote_segments(c, 0, UINT32_MAX, &job->rows, error);
-}
-
-/* Bars the listed segments that no commit has named for the whole grace, and dooms the barred. */
+/* Bars the listed segments that no commit has named for the whole grace period, and adds the barred
+ * ones to the garbage. */
 static tw_status bar_orphans(void *context, catalog *c, tw_error *error)
 {
     collection *job = context;
-    buffer_clear(&job->doomed);
-    TRY(read_rows(job, c, error));
+    buffer_clear(&job->garbage);
+    buffer_clear(&job->rows);
+    TRY(catalog_remote_segments(c, 0, UINT32_MAX, &job->rows, error));
     const prefix_object *o = NULL;
     for (size_t i = 0; (o = listed_at(job, i)); i++) {
         segment_row orphan = {segment_id_of_name(o->name + sizeof SEGMENTS_NAME), o->size};
-        const segment_row *row =
-            bsearch(&orphan.id, job->rows.data, BUFFER_COUNT(job->rows, segment_row),
-                    sizeof(segment_row), segment_id_compare);
+        const segment_row *row = SEGMENT_FIND(job->rows, segment_row, orphan.id);
         bool barred = row && row->size == 0;
         if (!row && orphan.id != 0 && o->modified_s < job->old_s) {
             TRY(catalog_add_remote(c, orphan.id, 0, &barred, error));
         }
         if (barred) {
-            buffer_append(&job->doomed, &orphan, sizeof orphan);
+            buffer_append(&job->garbage, &orphan, sizeof orphan);
         }
     }
     return TW_OK;
 }
 
-static void doom_dead(collection *job)
+static void add_dead(collection *job)
 {
     for (size_t i = 0; i < BUFFER_COUNT(job->rows, segment_row); i++) {
         const segment_row *row = &BUFFER_ITEMS(job->rows, segment_row)[i];
         if (row->died_s == 0) {
             continue;
         }
-        if (row->died_s >= job->old_s ||
-            bsearch(&row->id, job->leased.data, BUFFER_COUNT(job->leased, uint32_t),
-                    sizeof(uint32_t), segment_id_compare)) {
+        if (row->died_s >= job->old_s || SEGMENT_FIND(job->leased, uint32_t, row->id)) {
             job->result->segments_in_use++;
         } else {
-            buffer_append(&job->doomed, row, sizeof *row);
+            buffer_append(&job->garbage, row, sizeof *row);
         }
     }
 }
@@ -130,16 +117,18 @@ static tw_status delete_segment(void *context, unsigned worker, size_t item, tw_
 {
     collection *job = context;
     TRY(task_check(job->task, error));
-    return collect_segment(job->store, BUFFER_ITEMS(job->doomed, segment_row)[item].id, error);
+    return collect_segment(job->store, BUFFER_ITEMS(job->garbage, segment_row)[item].id, error);
 }
 
 /* A barred segment's row stays for good, as its writer may wake at any time. */
 static tw_status drop_rows(void *context, catalog *c, tw_error *error)
 {
     const collection *job = context;
-    for (size_t i = 0; i < BUFFER_COUNT(job->doomed, segment_row); i++) {
-        const segment_row *row = &BUFFER_ITEMS(job->doomed, segment_row)[i];
-        TRY(row->died_s ? catalog_drop_remote(c, row->id, error) : TW_OK);
+    for (size_t i = 0; i < BUFFER_COUNT(job->garbage, segment_row); i++) {
+        const segment_row *row = &BUFFER_ITEMS(job->garbage, segment_row)[i];
+        if (row->died_s) {
+            TRY(catalog_drop_remote(c, row->id, error));
+        }
     }
     return TW_OK;
 }
@@ -149,12 +138,12 @@ static tw_status collect_segments(collection *job, tw_error *error)
     TRY(read_leases(job, error));
     TRY(list(job, SEGMENTS_NAME "/", 0, error));
     TRY(store_change(job->store, bar_orphans, job, error));
-    doom_dead(job);
-    size_t count = BUFFER_COUNT(job->doomed, segment_row);
+    add_dead(job);
+    size_t count = BUFFER_COUNT(job->garbage, segment_row);
     TRY(parallel_for(count, THREADS_MAX, delete_segment, job, error));
     for (size_t i = 0; i < count; i++) {
         job->result->segments_removed++;
-        job->result->freed_bytes += BUFFER_ITEMS(job->doomed, segment_row)[i].size;
+        job->result->freed_bytes += BUFFER_ITEMS(job->garbage, segment_row)[i].size;
     }
     return count > 0 ? store_change(job->store, drop_rows, job, error) : TW_OK;
 }
@@ -172,7 +161,8 @@ static tw_status delete_listed_before(collection *job, const char *end, bool *al
     return TW_OK;
 }
 
-/* The snapshot before the newest stays, with the log from it on, in case the newest is damaged. */
+/* The catalog dump before the newest stays, with the log from it on, in case the newest is damaged.
+ */
 static tw_status collect_log(collection *job, tw_error *error)
 {
     TRY(list(job, DUMP_FOLDER, 0, error));
@@ -197,7 +187,7 @@ static tw_status collect_log(collection *job, tw_error *error)
     return TW_OK;
 }
 
-tw_status collect_garbage(tw_store *store, task *t, garbage_totals *result, tw_error *error)
+tw_status collect_garbage(tw_store *store, task *t, compact_result *result, tw_error *error)
 {
     shared *sh = shared_of(store);
     TRY(dump_if_due(store, t, error));
@@ -205,32 +195,33 @@ tw_status collect_garbage(tw_store *store, task *t, garbage_totals *result, tw_e
     collection job = {store, &sh->s3, t, result, sh->s3.now_s - sh->grace_period_s};
     tw_status status = collect_segments(&job, error);
     status = status == TW_OK ? collect_log(&job, error) : status;
-    buffer *lists[] = {&job.listed, &job.rows, &job.leased, &job.doomed};
+    buffer *lists[] = {&job.listed, &job.rows, &job.leased, &job.garbage};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         buffer_free(lists[i]);
     }
     return status;
 }
 
-typedef struct turn {
+typedef struct look {
     const shared *shared;
-    bool taken;
-} turn;
+    turn *seen;
+} look;
 
 static tw_status take_turn(void *context, catalog *c, tw_error *error)
 {
-    turn *wanted = context;
-    int64_t last_s = 0;
-    int64_t now_s = wanted->shared->s3.now_s;
-    TRY(catalog_fact(c, FACT_UPKEEP_S, &last_s, NULL, error));
-    wanted->taken = llabs(now_s - last_s) >= wanted->shared->grace_period_s;
-    return wanted->taken ? catalog_set_fact(c, FACT_UPKEEP_S, now_s, (slice){0}, error) : TW_OK;
+    const look *l = context;
+    turn before = *l->seen;
+    turn *now = l->seen;
+    int64_t now_s = l->shared->s3.now_s;
+    TRY(catalog_fact(c, FACT_POSITION, &now->position, NULL, error));
+    TRY(catalog_fact(c, FACT_UPKEEP_S, &now->last_s, NULL, error));
+    /* Taking a turn is a commit too. */
+    now->changed |= now->position != before.position + (now->last_s != before.last_s);
+    now->taken = llabs(now_s - now->last_s) >= l->shared->grace_period_s;
+    return now->taken ? catalog_set_fact(c, FACT_UPKEEP_S, now_s, (slice){0}, error) : TW_OK;
 }
 
-tw_status collect_take_turn(tw_store *store, bool *taken, tw_error *error)
+tw_status collect_take_turn(tw_store *store, turn *seen, tw_error *error)
 {
-    turn wanted = {shared_of(store)};
-    tw_status status = store_change(store, take_turn, &wanted, error);
-    *taken = status == TW_OK && wanted.taken;
-    return status;
+    return store_change(store, take_turn, &(look){shared_of(store), seen}, error);
 }

@@ -1,6 +1,6 @@
 #include "store/write/commit.h"
 
-#include "store/maintenance/quarantine.h"
+#include "store/catalog/quarantine.h"
 #include "store/write/uploads.h"
 
 /* Lives on the stack of the thread that waits for it. */

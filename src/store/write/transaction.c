@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "store/catalog/quarantine.h"
 #include "store/locks.h"
-#include "store/maintenance/quarantine.h"
 #include "store/write/uploads.h"
 
 /* Longer than SQLite sleeps between two tries for its lock. */

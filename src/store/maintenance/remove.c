@@ -1,8 +1,7 @@
-#include "store/write/remove.h"
+#include "store/maintenance/remove.h"
 
 #include "base/io.h"
 #include "store/maintenance/quarantine.h"
-#include "store/read/list.h"
 #include "store/write/writer.h"
 
 /* A commit takes room in the WAL, at worst about this much for each delete. */
@@ -62,18 +61,21 @@ static tw_status delete_page(void *context, page *p, tw_error *error)
     return commit_deletes(r, error);
 }
 
-static tw_status delete_if_named(void *context, const object *row, tw_error *error)
+static tw_status delete_quarantined(void *context, page *p, tw_error *error)
 {
     removal *r = context;
-    quarantined q;
     char folder[KEY_MAX_BYTES + 1];
-    TRY(quarantine_decode(row, &q, error));
-    bool under = r->recursive && slice_starts_with(q.name.key, key_as_folder(r->name.key, folder));
-    if (!slice_equal(q.name.bucket, r->name.bucket) ||
-        !(under || slice_equal(q.name.key, r->name.key))) {
-        return TW_OK;
+    slice prefix = key_as_folder(r->name.key, folder);
+    for (const object *row = p->objects; row < p->objects + p->count; row++) {
+        quarantined q;
+        TRY(quarantine_decode(row, &q, error));
+        bool under = r->recursive && slice_starts_with(q.name.key, prefix);
+        if (slice_equal(q.name.bucket, r->name.bucket) &&
+            (under || slice_equal(q.name.key, r->name.key))) {
+            TRY(delete_one_of_many(r, &(object){.key = q.name.key, .size = row->size}, error));
+        }
     }
-    return delete_one_of_many(r, &(object){.key = q.name.key, .size = row->size}, error);
+    return TW_OK;
 }
 
 static tw_status remove_all(removal *r, tw_error *error)
@@ -89,7 +91,7 @@ static tw_status remove_all(removal *r, tw_error *error)
         TRY(commit_deletes(r, error));
     }
     if (r->recursive || r->staged_objects == 0) {
-        TRY(quarantine_list(r->store, delete_if_named, r, error));
+        TRY(quarantine_list(r->store, QUARANTINE_OBJECTS, delete_quarantined, r, error));
     }
     if (name.key.size == 0) {
         TRY(writer_stage(r->writer, &(change){.kind = CHANGE_DROP_BUCKET, .name = name}, error));
