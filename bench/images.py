@@ -1,4 +1,4 @@
-"""Pictures to a GPU, beside PyTorch's DataLoader and bare nvJPEG. See docs/reference/benchmarks.md."""
+"""Images to a GPU, beside DataLoader and bare nvJPEG. See docs/reference/benchmarks.md."""
 
 import os
 import statistics
@@ -59,7 +59,7 @@ def pairs(loader: tw.Loader) -> Iterable:
 
 
 def epoch(batches: Iterable, step=lambda images, labels: None) -> tuple[float, float, float]:
-    """Pictures a second, the share of the time spent asking for a batch, and the busy cores."""
+    """Images a second, the share of the time spent asking for a batch, and the busy cores."""
     torch.cuda.synchronize()
     start, start_cpu, count, waited = time.perf_counter(), time.process_time(), 0, 0.0
     asked = start
@@ -117,7 +117,7 @@ def bench_eval(files: Path) -> None:
         ]
     )
     show("eval: distance from torchvision (target: 1)", [distances.mean().item()], "levels")
-    show("  of the worst picture", [distances.max().item()], "levels")
+    show("  of the worst image", [distances.max().item()], "levels")
 
 
 def bench_training(folder: Path, peers: dict) -> None:
@@ -152,7 +152,7 @@ def main() -> None:
         files, store = folder / "files", folder / "store"
         photos.write_photos(files, DISTINCT, COPIES)
         harness.cli(store, "import", files, URL)
-        print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, {COUNT:,} pictures")
+        print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, {COUNT:,} images")
         peers = {"as usually written": FromDataLoader(files, False)}
         peers |= {"normalising on the GPU": FromDataLoader(files, True)}
         bench_decoding(files, store, peers)

@@ -1,4 +1,4 @@
-"""Trains ResNet-50 on folders of pictures, straight from a bucket, the store or a disk.
+"""Trains ResNet-50 on folders of images, straight from a bucket, the store or a disk.
 
     python train_resnet50.py s3://data/imagenet/train/ --checkpoint resnet50.pt
     torchrun --nproc-per-node 8 train_resnet50.py s3://data/imagenet/train/ --checkpoint resnet50.pt
@@ -75,7 +75,7 @@ def main() -> None:
         stats = loader.stats()
         print(
             f"epoch {epoch}: {len(losses)} steps, loss {sum(losses) / max(len(losses), 1):.3f},"
-            f" {stats['samples_per_second']:,.0f} pictures/s, {stats['wait_share']:.1%} waiting"
+            f" {stats['samples_per_second']:,.0f} images/s, {stats['wait_share']:.1%} waiting"
         )
 
 

@@ -1,6 +1,6 @@
 #include "base/clock.h"
 #include "cli/feed_report.h"
-#include "transfer/engine.h"
+#include "transfer/path.h"
 
 #include <strings.h>
 
@@ -51,8 +51,9 @@ static void settle(struct argp_state *state)
 static const char *default_device(void)
 {
     const gpu *g = NULL;
-    if (transfer.path != TW_PATH_AUTO && transfer.path != TW_PATH_RDMA) {
-        return transfer.path == TW_PATH_HOST ? "cpu" : "cuda";
+    const path_ops *path = path_find(transfer.path);
+    if (path && path->to_gpu != path->to_host) {
+        return path->to_gpu ? "cuda" : "cpu";
     }
     if (gpu_open("cuda", &g, NULL) == TW_OK) {
         return "cuda";

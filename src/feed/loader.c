@@ -6,6 +6,7 @@
 #include "feed/prefetch.h"
 #include "feed/state.h"
 #include "source/source.h"
+#include "transfer/path.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -187,13 +188,13 @@ static tw_status start_feed(tw_loader *loader, const tw_loader_options *options,
 static tw_status read_to_host(feed *f, tw_transfer_options *transfer, tw_error *error)
 {
     TRY(gpu_open(transfer->device, &f->gpu, error));
-    bool kept = !f->gpu || transfer->path == TW_PATH_AUTO || transfer->path == TW_PATH_RDMA;
-    if (!kept && transfer->path != TW_PATH_STAGED) {
+    const path_ops *path = f->gpu ? path_find(transfer->path) : NULL;
+    if (path && (path->needs_files || !path->to_gpu)) {
         return fail(error, TW_UNSUPPORTED,
                     "%s take the path `staged` to a GPU, as their decoder reads host memory",
                     f->decoder.ops->name);
     }
-    transfer->path = kept ? transfer->path : TW_PATH_HOST;
+    transfer->path = path && !path->to_host ? TW_PATH_HOST : transfer->path;
     transfer->device = NULL;
     return TW_OK;
 }

@@ -1,4 +1,4 @@
-"""Pictures for the tests, and what torchvision's eval preset makes of them, by way of Pillow."""
+"""Images for the tests, and what torchvision's eval preset makes of them, by way of Pillow."""
 
 import io
 import struct

@@ -106,7 +106,7 @@ static tw_status open_arrays(samples *s, const tw_loader_options *given, tw_erro
     bool is_cut = false;
     TRY(dataset_blame(d, first, choose_type(s, &options, start, is_npy, &is_cut, error), error));
     if (is_cut) {
-        return records_open(s, is_npy, error);
+        return records_open(s, start, is_npy, error);
     }
     s->has_check_column = is_npy;
     s->columns += is_npy;

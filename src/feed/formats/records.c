@@ -25,13 +25,14 @@ static size_t start_bytes(const dataset *d, uint64_t object)
     return MIN(dataset_sample_bytes(d, object), NPY_HEADER_MAX_BYTES);
 }
 
-/* Reads the starts of up to HEADERS_AT_ONCE objects, `step` apart. */
+/* Reads the starts of up to HEADERS_AT_ONCE objects, `step` apart. That of object 0 is in
+ * `texts` from the beginning. */
 static tw_status read_starts(samples *s, uint64_t first, uint64_t step, object_starts texts,
                              tw_error *error)
 {
     const dataset *d = s->dataset;
-    for (uint64_t i = 0, object = first; i < HEADERS_AT_ONCE && object < d->count;
-         i++, object += step) {
+    for (uint64_t i = first == 0; i < HEADERS_AT_ONCE && first + i * step < d->count; i++) {
+        uint64_t object = first + i * step;
         TRY(slicer_add_ranges(&s->slicer, object, 0, start_bytes(d, object), (uintptr_t)texts[i],
                               &s->reader.ranges, error));
     }
@@ -213,7 +214,7 @@ static const format_ops records_format = {
     .add_ranges = add_ranges,
 };
 
-tw_status records_open(samples *s, bool has_headers, tw_error *error)
+tw_status records_open(samples *s, slice first, bool has_headers, tw_error *error)
 {
     const dataset *d = s->dataset;
     s->format = &records_format;
@@ -223,8 +224,11 @@ tw_status records_open(samples *s, bool has_headers, tw_error *error)
     }
     uint64_t header_bytes = 0;
     void *texts = malloc(sizeof(object_starts));
-    tw_status status =
-        texts ? cut_objects(s, has_headers, texts, &header_bytes, error) : fail_memory(error);
+    if (!texts) {
+        return fail_memory(error);
+    }
+    memcpy(texts, first.data, first.size);
+    tw_status status = cut_objects(s, has_headers, texts, &header_bytes, error);
     free(texts);
     TRY(status);
     s->bytes = s->count * s->sample_bytes;

@@ -3,6 +3,6 @@
 
 #include "feed/formats/samples.h"
 
-/* Takes over samples whose `type` is set, after a samples_read. With `has_headers` all objects must
- * be .npy files. */
-tw_status records_open(samples *s, bool has_headers, tw_error *error);
+/* Takes over samples whose `type` is set. `first` is the start of object 0, from samples_read. With
+ * `has_headers` all objects must be .npy files. */
+tw_status records_open(samples *s, slice first, bool has_headers, tw_error *error);

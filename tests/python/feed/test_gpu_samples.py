@@ -1,4 +1,4 @@
-"""Pictures, arrays, fields and S3 on a real GPU."""
+"""Images, arrays, fields and S3 on a real GPU."""
 
 import os
 import re
@@ -21,8 +21,8 @@ LEVELS = {"mean": 0, "std": 1 / 255}
 
 def decoded(url, device="cuda", batch_size=64, **options):
     with tw.Loader(url, batch_size, device=device, decode=tw.Images(**options)) as loader:
-        pictures = {k: p for b in loader for k, p in zip(b.keys, b.data.float().cpu(), strict=True)}
-    return pictures, loader.stats()
+        by_key = {k: p for b in loader for k, p in zip(b.keys, b.data.float().cpu(), strict=True)}
+    return by_key, loader.stats()
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def kinds(tmp_path_factory):
 
 
 @pytest.mark.parametrize("decoder", ["hardware", "cuda", "cpu"])
-def test_every_kind_of_picture_by_each_decoder(kinds, monkeypatch, decoder):
+def test_every_kind_of_image_by_each_decoder(kinds, monkeypatch, decoder):
     monkeypatch.setenv("TENSORWELL_JPEG_DECODER", decoder)
     folder, files = kinds
     for size, resize in (56, 64), (224, 256):
@@ -74,7 +74,7 @@ def test_dtypes_and_layouts(kinds):
         tw.Loader(kinds[0], decode=tw.Images(), path="mapped")
 
 
-def test_batches_past_one_launch_give_the_same_pictures(tmp_path):
+def test_batches_past_one_launch_give_the_same_images(tmp_path):
     large, small = encode(scene(0, 3000, 2000)), [encode(scene(i, 24, 16)) for i in range(5)]
     write_tree(tmp_path, {f"{i}.jpg": small[i % 5] if i % 250 else large for i in range(5000)})
     whole, in_parts = (decoded(tmp_path, batch_size=n, size=8)[0] for n in (5000, 33))
@@ -82,7 +82,7 @@ def test_batches_past_one_launch_give_the_same_pictures(tmp_path):
     assert len(whole) == 5000
 
 
-def test_each_corrupt_picture_raises_with_its_key(tmp_path):
+def test_each_corrupt_image_raises_with_its_key(tmp_path):
     for name, (data, words) in corrupt_kinds().items():
         folder = write_tree(tmp_path / name, {name: data, "sound.jpg": encode(scene(0))})
         with pytest.raises(tw.Error, match=f"{name}/{name}: .*{words}"):
@@ -107,7 +107,7 @@ def busy_card():
         process.kill()
 
 
-def test_a_thousand_corrupt_pictures_are_skipped_in_flat_memory(tmp_path, busy_card):
+def test_a_thousand_corrupt_images_are_skipped_in_flat_memory(tmp_path, busy_card):
     corrupt, sound = [data for data, _ in corrupt_kinds().values()], encode(scene(0), quality=90)
     # libjpeg reads this one's header and nvJPEG refuses it: it names a table that it lacks.
     scan = sound.index(b"\xff\xda")
@@ -199,8 +199,8 @@ def test_the_resample_kernel_under_the_sanitizer(kinds):
 
 def test_the_resnet_example_learns_and_resumes(store, tmp_path, monkeypatch):
     pytest.importorskip("torchvision")
-    pictures = [encode(scene(label)) for label in range(2)]
-    store.put({f"tw://data/{i % 2}/{i}.jpg": pictures[i % 2] for i in range(2048)})
+    files = [encode(scene(label)) for label in range(2)]
+    store.put({f"tw://data/{i % 2}/{i}.jpg": files[i % 2] for i in range(2048)})
     command = [sys.executable, ROOT / "examples/train_resnet50.py", "s3://data/"]
     command += ["--checkpoint", tmp_path / "model.pt", "--epochs"]
     with plain_server(store, monkeypatch):

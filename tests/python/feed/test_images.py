@@ -16,7 +16,7 @@ LEVELS = {"mean": 0, "std": 1 / 255}
 
 
 def decoded(url, batch_size=64, loader=None, **options):
-    """Each key's picture."""
+    """Each key's image."""
     batches = cpu_loader(url, batch_size, decode=tw.Images(**options), **loader or {})
     return {k: data for batch in batches for k, data in zip(batch.keys, batch.data, strict=True)}
 
@@ -28,7 +28,7 @@ def photos(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("size", "resize"), [(56, None), (33, 33), (200, 227)])
-def test_every_kind_of_picture_is_as_pillow_makes_it(tmp_path, size, resize):
+def test_every_kind_of_image_is_as_pillow_makes_it(tmp_path, size, resize):
     files = every_kind()
     ours = decoded(write_tree(tmp_path, files), size=size, resize=resize, train=False, **LEVELS)
     assert ours.keys() == files.keys()
@@ -60,9 +60,9 @@ def test_random_crops_are_distributed_as_torchvisions(tmp_path):
     y, x = np.mgrid[:256, :256].astype(np.uint8)
     data = encode(Image.fromarray(np.dstack([x, y, x])), "PNG")
     folder = write_tree(tmp_path, {f"{i}.png": data for i in range(1000)})
-    pictures = np.array(list(decoded(folder, size=16, **LEVELS).values()))
-    widths = (pictures[:, 0, 8, 12] - pictures[:, 0, 8, 4]) * 2
-    heights = (pictures[:, 1, 12, 8] - pictures[:, 1, 4, 8]) * 2
+    crops = np.array(list(decoded(folder, size=16, **LEVELS).values()))
+    widths = (crops[:, 0, 8, 12] - crops[:, 0, 8, 4]) * 2
+    heights = (crops[:, 1, 12, 8] - crops[:, 1, 4, 8]) * 2
     areas, ratios = np.abs(widths) * heights / 256**2, np.abs(widths) / heights
     assert 0.45 < np.mean(widths < 0) < 0.55
     assert 0.075 < areas.min() < 0.09
@@ -70,7 +70,7 @@ def test_random_crops_are_distributed_as_torchvisions(tmp_path):
     assert 0.45 < areas.mean() < 0.51  # large crops fit less often
     assert 0.73 < ratios.min() < 0.77
     assert 1.3 < ratios.max() < 1.37
-    assert np.abs(pictures[:, :2].mean((0, 2, 3)) - 127.5).max() < 4
+    assert np.abs(crops[:, :2].mean((0, 2, 3)) - 127.5).max() < 4
     whole = decoded(folder, size=16, scale=(1, 1), ratio=(1, 1), flip=False, **LEVELS)
     assert max(distance(p, evaluated(data, 16, 16)) for p in whole.values()) < 0.5
 
@@ -96,11 +96,11 @@ def test_augmentation_follows_from_seed_epoch_and_sample(photos, store):
         assert not any(np.array_equal(first[key], other[key]) for key in first)
 
 
-def test_litter_and_other_files_are_no_pictures(store):
+def test_junk_and_other_files_are_no_images(store):
     data = encode(scene(0))
-    litter = [".DS_Store", "cat/.DS_Store", "cat/._1.jpg", "__MACOSX/cat/1.jpg", "cat/Thumbs.db"]
-    litter += [".ipynb_checkpoints/1.jpg", "cat/", "cat_$folder$", "README.txt", "boxes/1.xml"]
-    objects = {f"tw://b/{key}": b"" if key.endswith("/") else b"junk" for key in litter}
+    junk = [".DS_Store", "cat/.DS_Store", "cat/._1.jpg", "__MACOSX/cat/1.jpg", "cat/Thumbs.db"]
+    junk += [".ipynb_checkpoints/1.jpg", "cat/", "cat_$folder$", "README.txt", "boxes/1.xml"]
+    objects = {f"tw://b/{key}": b"" if key.endswith("/") else b"junk" for key in junk}
     store.put(objects | {"tw://b/cat/1.JPG": data, "tw://b/dog/2.png": data})
     loader = cpu_loader("tw://b/", shuffle=False, decode=tw.Images(8), store=store.folder)
     (batch,) = loader
@@ -113,14 +113,14 @@ def test_litter_and_other_files_are_no_pictures(store):
 
 
 @pytest.mark.parametrize("name", corrupt_kinds())
-def test_a_corrupt_picture_raises_with_its_key(tmp_path, name):
+def test_a_corrupt_image_raises_with_its_key(tmp_path, name):
     data, words = corrupt_kinds()[name]
     write_tree(tmp_path, {f"a/{name}": data, "a/sound.jpg": encode(scene(0))})
     with pytest.raises(tw.Error, match=f"a/{name}: .*{words}"):
         decoded(tmp_path, size=16)
 
 
-def test_corrupt_pictures_are_skipped_and_counted(tmp_path):
+def test_corrupt_images_are_skipped_and_counted(tmp_path):
     sound = {f"{i:02}.jpg": encode(scene(i)) for i in range(0, 30, 3)}
     corrupt = {f"{3 * i + 1:02}.jpg": data for i, (data, _) in enumerate(corrupt_kinds().values())}
     notes = {
@@ -156,13 +156,13 @@ print(sizes[-1] - sizes[2])
 """
 
 
-def test_a_thousand_corrupt_pictures_leave_memory_flat(tmp_path):
+def test_a_thousand_corrupt_images_leave_memory_flat(tmp_path):
     kinds = [data for data, _ in corrupt_kinds().values()]
     write_tree(tmp_path, {f"{i}.jpg": kinds[i % 9] for i in range(1000)})
     assert int(python(MANY_CORRUPT, tmp_path)) < 8 * 2**20
 
 
-def test_damaged_pictures_under_the_sanitizers(tmp_path):
+def test_damaged_images_under_the_sanitizers(tmp_path):
     generator = random.Random(0)
     small = [data for data in every_kind().values() if len(data) < 20000]
     outcomes = set()

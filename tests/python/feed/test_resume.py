@@ -21,7 +21,7 @@ def take(loader, count=None):
 
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
-    """Opens `count` samples of 64 KiB. A block has 2 of them, and a window 80."""
+    """Opens `count` samples of 64 KiB. A block has 2 of them, and a shuffle buffer 80."""
     folder = tmp_path_factory.mktemp("records")
 
     def opened(count, batch_size, **options):

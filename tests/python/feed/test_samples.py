@@ -63,7 +63,7 @@ def test_members_that_share_a_stem_are_fields(anywhere, shuffle):
     assert (sorted(seen), loader.classes) == (list(range(300)), [])
 
 
-def test_pictures_take_labels_from_cls_files_unasked(anywhere):
+def test_images_take_labels_from_cls_files_unasked(anywhere):
     files = {f"shard/{i}.jpg": encode(scene(i, 20, 20)) for i in range(3)}
     files |= {f"shard/{i}.cls": b"%d" % (7 * i) for i in range(3)}
     (batch,) = anywhere(files)(decode=tw.Images(8), shuffle=False)

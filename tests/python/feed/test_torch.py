@@ -91,7 +91,7 @@ def test_a_job_of_two_is_killed_and_goes_on_as_three(corpus, tmp_path, monkeypat
     assert ([len(steps) for steps in after], rest.total()) == ([18] * 3, 3621)
 
 
-def test_pictures_and_labels_are_image_folders(tmp_path):
+def test_images_and_labels_are_image_folders(tmp_path):
     vision = pytest.importorskip("torchvision")
     names = ["n10", "n9", "a", "a-b", "B", "caf\u00e9", "a b"]
     files = {f"{names[i % 7]}/{i}.jpg": encode(scene(i, 300 + 31 * i, 375)) for i in range(14)}
@@ -108,9 +108,9 @@ def test_pictures_and_labels_are_image_folders(tmp_path):
     loader = tw.Loader(folder, device="cpu", decode=images)
     (batch,) = loader
     assert loader.classes == reference.classes
-    for key, picture, label in zip(batch.keys, batch.data, batch.labels.tolist(), strict=True):
+    for key, pixels, label in zip(batch.keys, batch.data, batch.labels.tolist(), strict=True):
         expected, _ = reference[reference.samples.index((str(folder / key), label))]
-        assert (picture - expected).abs().mean() * 255 * max(images.std) < 0.5
+        assert (pixels - expected).abs().mean() * 255 * max(images.std) < 0.5
     halved = tw.Images(train=False, dtype=torch.bfloat16, channels_last=True)
     (other,) = tw.Loader(folder, device="cpu", decode=halved)
     assert torch.equal(other.data, batch.data.bfloat16())

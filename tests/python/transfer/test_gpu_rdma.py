@@ -52,7 +52,7 @@ def test_tensors_out_and_in(corpus, way):
     way(read)
 
 
-def test_pictures(store, monkeypatch):
+def test_images(store, monkeypatch):
     store.put({f"tw://photos/{name}": data for name, data in every_kind().items()})
     with plain_server(store, monkeypatch, "--rdma"):
         by_rdma, by_http = (
