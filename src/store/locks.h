@@ -1,11 +1,23 @@
-/* How processes tell each other what they use: locks on single bytes of one empty file.
+/* Locks by which the processes on one machine tell each other what they use in a store.
  *
- * A lock belongs to the descriptor that took it, and the kernel drops it when that closes, so a
- * killed process leaves none behind. The child of a fork does not inherit them. Shared locks need
- * only read access, so they work on a read-only mount. One descriptor pins any number of segments.
+ * Terms:
+ *     lock       A shared or exclusive lock on one byte of the empty file LOCKS_NAME. The offset of
+ *                the byte says what is locked.
+ *     pin        A shared lock that keeps a segment from being removed.
+ *     signature  A second lock, whose offset encodes the holder's process id. The kernel does not
+ * say who holds a lock, so this lets a message name the process.
  *
- * The kernel does not say which process holds such a lock. So the holder of a lock that others may
- * be refused for signs it: it also locks a byte whose offset spells its process id. */
+ * A lock belongs to the descriptor that took it, and the kernel drops it when that closes. So a
+ * killed process leaves none behind, and two descriptors in one process exclude each other. The
+ * child of a fork inherits none. Shared locks need only read access, so they work on a read-only
+ * mount.
+ *
+ * Compaction and its rivals never wait for each other. They rely on order instead:
+ *   - A writer takes LOCK_WRITING before the segment has a row, and keeps it until its last commit
+ *     there. So a segment that has a row and no such lock gets no new objects.
+ *   - A reader pins all segments, reads the catalog, and unpins those that it does not need.
+ *     Compaction changes the rows first, and looks for pins afterwards. So either it sees the pin,
+ *     or the reader sees the new rows. */
 #pragma once
 
 #include "base/base.h"
@@ -18,7 +30,7 @@
 #define LOCK_COMPACT 2 /* exclusive to compact */
 #define LOCK_WAITING 3 /* shared by those who wait for their turn to commit */
 #define LOCK_KEYS 4    /* exclusive to change the access keys */
-#define LOCK_DUMP 5    /* in a shared store's cache: exclusive to make a snapshot, */
+#define LOCK_DUMP 5    /* in a shared store's cache: exclusive to make a catalog dump, */
 #define LOCK_RESTORE 6 /* to restore one, */
 #define LOCK_TRIM 7    /* and to remove files */
 #define LOCK_RECOVER 8 /* exclusive while LOCK_OPEN is, for recovery.h; openers wait for it */

@@ -36,7 +36,7 @@ static tw_status refuse_network(const char *folder, tw_error *error)
         return fail(error, TW_UNSUPPORTED,
                     "%s: cannot write a store on a network file system (%s), where the catalog's "
                     "locks do not hold; use a local disk, and share it with `tensorwell serve`; "
-                    "or keep it in an S3 engine, with `--store s3://...`",
+                    "or keep it in an S3 back end, with `--store s3://...`",
                     folder, type);
     }
     return TW_OK;

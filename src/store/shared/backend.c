@@ -24,12 +24,12 @@
 static tw_status choose_folder(tw_store *store, const char *given, tw_error *error)
 {
     const char *base = given && given[0] ? given : text_variable("TENSORWELL_CACHE_DIR");
-    const char *rest = base                              ? ""
-                       : text_variable("XDG_CACHE_HOME") ? "/tensorwell"
-                                                         : "/.cache/tensorwell";
-    base = base                              ? base
-           : text_variable("XDG_CACHE_HOME") ? text_variable("XDG_CACHE_HOME")
-                                             : text_variable("HOME");
+    const char *rest = "";
+    if (!base) {
+        base = text_variable("XDG_CACHE_HOME");
+        rest = base ? "/tensorwell" : "/.cache/tensorwell";
+        base = base ? base : text_variable("HOME");
+    }
     if (!base) {
         return fail(error, TW_INVALID, "a shared store needs a cache; set TENSORWELL_CACHE_DIR");
     }
@@ -49,8 +49,8 @@ static tw_status choose_folder(tw_store *store, const char *given, tw_error *err
                     "to a local folder",
                     path, type);
     }
-    char digits[2 * SHARED_ID_BYTES + 1] = "";
-    hex_encode(shared_of(store)->id, SHARED_ID_BYTES, digits);
+    char digits[2 * ID_BYTES + 1] = "";
+    hex_encode(shared_of(store)->id, ID_BYTES, digits);
     /* Each user has their own, as it holds the access keys. */
     int size = snprintf(store->folder, PATH_MAX - PREFIX_NAME_BYTES, "%s/store-%s-%u", real, digits,
                         geteuid());
@@ -58,35 +58,16 @@ static tw_status choose_folder(tw_store *store, const char *given, tw_error *err
                                                : fail_errno(error, ENAMETOOLONG, "%s", path);
 }
 
-static tw_status choose_limit(tw_store *store, uint64_t given, tw_error *error)
-{
-    shared *sh = shared_of(store);
-    TRY(cached_choose_limit(&given, error));
-    uint64_t free_bytes = 0;
-    io_space(store->folder_fd, &free_bytes, &(uint64_t){0});
-    sh->cache_bytes = given ? given : (free_bytes + *sh->cached_bytes) / 2;
-    return TW_OK;
-}
-
-/* To a store's callers, TW_NOT_FOUND means that it has not been made, not that some file is gone.
- */
-static tw_status not_as_absence(tw_status status, tw_error *error)
-{
-    if (status != TW_NOT_FOUND) {
-        return status;
-    }
-    if (error) {
-        error->status = TW_IO;
-    }
-    return TW_IO;
-}
-
 static tw_status use_folder(tw_store *store, const char *folder, uint64_t cache_bytes,
                             tw_error *error)
 {
     TRY(choose_folder(store, folder, error));
     TRY(shared_attach(store, error));
-    TRY(choose_limit(store, cache_bytes, error));
+    TRY(cached_choose_limit(&cache_bytes, error));
+    shared *sh = shared_of(store);
+    uint64_t free_bytes = 0;
+    io_space(store->folder_fd, &free_bytes, &(uint64_t){0});
+    sh->cache_bytes = cache_bytes ? cache_bytes : (free_bytes + *sh->cached_bytes) / 2;
     return store_sync(store, error);
 }
 

@@ -17,7 +17,7 @@
 #define DUE_ENTRIES 1000
 #define DUE_BYTES (16 * MIB)
 
-/* A large catalog waits for the log to reach this share of its size, so that snapshots cost a
+/* A large catalog waits for the log to reach this share of its size, so that dumps cost a
  * bounded multiple of the log. An entry's request counts as so many bytes. */
 #define DUE_DIVISOR 4
 #define ENTRY_COST_BYTES (DUE_BYTES / DUE_ENTRIES)
@@ -25,7 +25,7 @@
 #define RANGE_BYTES (8 * MIB)
 #define RANGES_AT_ONCE 8
 
-static void name_snapshot(int64_t position, uint32_t crc, char name[PREFIX_NAME_BYTES])
+static void name_dump(int64_t position, uint32_t crc, char name[PREFIX_NAME_BYTES])
 {
     snprintf(name, PREFIX_NAME_BYTES, DUMP_FOLDER "%020" PRId64 "-%08" PRIx32, position, crc);
 }
@@ -35,24 +35,24 @@ int64_t dump_position(const char *name)
     char *end = NULL;
     char expected[PREFIX_NAME_BYTES];
     int64_t position = strtoll(name + strlen(DUMP_FOLDER), &end, 10);
-    name_snapshot(position, *end ? (uint32_t)strtoul(end + 1, NULL, 16) : 0, expected);
+    name_dump(position, *end ? (uint32_t)strtoul(end + 1, NULL, 16) : 0, expected);
     return strcmp(name, expected) == 0 ? position : 0;
 }
 
-/* Where a copy lies for the moment. A lock gives it to one thread, and the next clears what a kill
- * has left. */
-typedef struct workshop {
+/* The folder that holds a dump on its way to or from S3. A lock gives it to one thread, which first
+ * clears what a killed process has left there. */
+typedef struct staging {
     int locks_fd;
     char folder[PATH_MAX + 16];
     char file[PATH_MAX + 32];
-} workshop;
+} staging;
 
-static void clear_workshop(const workshop *w)
+static void clear_staging(const staging *s)
 {
-    char journal[sizeof w->file + 16];
-    snprintf(journal, sizeof journal, "%s-journal", w->file);
+    char journal[sizeof s->file + 16];
+    snprintf(journal, sizeof journal, "%s-journal", s->file);
     unlink(journal);
-    unlink(w->file);
+    unlink(s->file);
 }
 
 /* The holder may be waiting out an outage. */
@@ -67,37 +67,37 @@ static tw_status wait_for_turn(int locks_fd, uint64_t byte, tw_error *error)
     }
 }
 
-static tw_status enter_workshop(const tw_store *store, workshop *w, bool making, tw_error *error)
+static tw_status enter_staging(const tw_store *store, staging *s, bool making, tw_error *error)
 {
-    snprintf(w->folder, sizeof w->folder, "%s/%s", store->folder, making ? "outgoing" : "incoming");
-    snprintf(w->file, sizeof w->file, "%s/" CATALOG_NAME, w->folder);
-    TRY(locks_open(store->folder_fd, true, &w->locks_fd, error));
-    tw_status status = wait_for_turn(w->locks_fd, making ? LOCK_DUMP : LOCK_RESTORE, error);
+    snprintf(s->folder, sizeof s->folder, "%s/%s", store->folder, making ? "outgoing" : "incoming");
+    snprintf(s->file, sizeof s->file, "%s/" CATALOG_NAME, s->folder);
+    TRY(locks_open(store->folder_fd, true, &s->locks_fd, error));
+    tw_status status = wait_for_turn(s->locks_fd, making ? LOCK_DUMP : LOCK_RESTORE, error);
     if (status == TW_OK) {
-        clear_workshop(w);
-        mkdir(w->folder, S_IRWXU);
+        clear_staging(s);
+        mkdir(s->folder, S_IRWXU);
     } else {
-        io_close(&w->locks_fd);
+        io_close(&s->locks_fd);
     }
     return status;
 }
 
-static void leave_workshop(workshop *w)
+static void leave_staging(staging *s)
 {
-    clear_workshop(w);
-    io_close(&w->locks_fd);
+    clear_staging(s);
+    io_close(&s->locks_fd);
 }
 
 /* ---- Making one ---- */
 
-typedef struct claim {
+typedef struct dump_claim {
     const tw_store *store;
     int64_t position;
     int64_t bytes;
     bool due;
-} claim;
+} dump_claim;
 
-static tw_status weigh(claim *wanted, catalog *c, tw_error *error)
+static tw_status check_if_due(dump_claim *wanted, catalog *c, tw_error *error)
 {
     int64_t last_position = 0;
     int64_t last_bytes = 0;
@@ -113,37 +113,38 @@ static tw_status weigh(claim *wanted, catalog *c, tw_error *error)
     return TW_OK;
 }
 
-static tw_status take_on(void *context, catalog *c, tw_error *error)
+static tw_status claim_dump(void *context, catalog *c, tw_error *error)
 {
-    claim *wanted = context;
-    TRY(weigh(wanted, c, error));
-    TRY(wanted->due ? catalog_set_fact(c, FACT_DUMP_AT, wanted->position, (slice){0}, error)
-                    : TW_OK);
-    return wanted->due ? catalog_set_fact(c, FACT_DUMP_BYTES, wanted->bytes, (slice){0}, error)
-                       : TW_OK;
+    dump_claim *wanted = context;
+    TRY(check_if_due(wanted, c, error));
+    if (!wanted->due) {
+        return TW_OK;
+    }
+    TRY(catalog_set_fact(c, FACT_DUMP_AT, wanted->position, (slice){0}, error));
+    return catalog_set_fact(c, FACT_DUMP_BYTES, wanted->bytes, (slice){0}, error);
 }
 
-static tw_status upload_copy(tw_store *store, const workshop *w, tw_error *error)
+static tw_status upload_copy(tw_store *store, const staging *s, tw_error *error)
 {
     catalog *c = NULL;
     int64_t position = 0;
-    tw_status status = catalog_open(w->folder, false, &c, error);
+    tw_status status = catalog_open(s->folder, false, &c, error);
     status = status == TW_OK ? catalog_fact(c, FACT_POSITION, &position, NULL, error) : status;
     catalog_close(c);
     TRY(status);
     int fd = -1;
     struct stat info = {0};
     void *bytes = NULL;
-    int code = io_open(AT_FDCWD, w->file, O_RDONLY, &fd);
+    int code = io_open(AT_FDCWD, s->file, O_RDONLY, &fd);
     code = code ? code : io_stat(fd, &info);
     size_t size = (size_t)info.st_size;
     code = code ? code : io_map(fd, 0, size, &bytes);
     io_close(&fd);
     if (code != 0) {
-        return fail_errno(error, code, "cannot read %s", w->file);
+        return fail_errno(error, code, "cannot read %s", s->file);
     }
     char name[PREFIX_NAME_BYTES];
-    name_snapshot(position, crc32c(bytes, size), name);
+    name_dump(position, crc32c(bytes, size), name);
     status =
         position > 0 ? prefix_put(&shared_of(store)->s3, name, (slice){bytes, size}, error) : TW_OK;
     io_unmap(bytes, size);
@@ -157,24 +158,26 @@ static tw_status pass_page(void *context, page *p, tw_error *error)
 
 tw_status dump_if_due(tw_store *store, task *t, tw_error *error)
 {
-    claim wanted = {store};
+    dump_claim wanted = {store};
     catalog *c = NULL;
     TRY(store_begin(store, false, &c, error));
-    TRY(store_end(store, c, weigh(&wanted, c, error), error));
-    TRY(wanted.due ? store_change(store, take_on, &wanted, error) : TW_OK);
+    TRY(store_end(store, c, check_if_due(&wanted, c, error), error));
+    if (wanted.due) {
+        TRY(store_change(store, claim_dump, &wanted, error));
+    }
     if (!wanted.due) {
         return TW_OK;
     }
     /* Damage to this node's copy must not reach the others. */
     TRY(list_all_pages(store, pass_page, t, error));
-    workshop w;
-    TRY(enter_workshop(store, &w, true, error));
+    staging s;
+    TRY(enter_staging(store, &s, true, error));
     c = NULL;
     tw_status status = store_connect(store, &c, error);
-    status = status == TW_OK ? catalog_copy_to(c, w.folder, error) : status;
+    status = status == TW_OK ? catalog_copy_to(c, s.folder, error) : status;
     catalog_close(c);
-    status = status == TW_OK ? upload_copy(store, &w, error) : status;
-    leave_workshop(&w);
+    status = status == TW_OK ? upload_copy(store, &s, error) : status;
+    leave_staging(&s);
     return status;
 }
 
@@ -197,20 +200,21 @@ static tw_status download(s3_prefix *b, const prefix_object *o, int fd, bool *so
         for (const prefix_read *r = ranges; status == TW_OK && r < ranges + count; r++) {
             state = crc32c_feed(state, r->data.data, r->data.size);
             int code = io_write(fd, r->data.data, r->data.size, r->first);
-            status = code ? fail_errno(error, code, "cannot write a snapshot to the cache") : TW_OK;
+            status =
+                code ? fail_errno(error, code, "cannot write a catalog dump to the cache") : TW_OK;
         }
     }
     for (size_t i = 0; i < RANGES_AT_ONCE; i++) {
         buffer_free(&ranges[i].data);
     }
     char name[PREFIX_NAME_BYTES];
-    name_snapshot(dump_position(o->name), ~state, name);
+    name_dump(dump_position(o->name), ~state, name);
     *sound = strcmp(name, o->name) == 0;
     return status;
 }
 
-/* Sets `*done` unless the snapshot is damaged or gone. */
-static tw_status install(tw_store *store, const workshop *w, const prefix_object *o, bool *done,
+/* Sets `*done` unless the dump is damaged or gone. */
+static tw_status install(tw_store *store, const staging *s, const prefix_object *o, bool *done,
                          tw_error *error)
 {
     catalog *connections[3] = {NULL};
@@ -221,12 +225,12 @@ static tw_status install(tw_store *store, const workshop *w, const prefix_object
     status = status ? status : catalog_fact(connections[1], FACT_POSITION, &position, NULL, error);
     *done = position >= dump_position(o->name); /* another process has been quicker */
     if (status == TW_OK && !*done) {
-        int code = io_open(AT_FDCWD, w->file, O_WRONLY | O_CREAT | O_TRUNC, &fd);
-        status = code ? fail_errno(error, code, "cannot create %s", w->file)
+        int code = io_open(AT_FDCWD, s->file, O_WRONLY | O_CREAT | O_TRUNC, &fd);
+        status = code ? fail_errno(error, code, "cannot create %s", s->file)
                       : download(&shared_of(store)->s3, o, fd, done, error);
         io_close(&fd);
         if (status == TW_OK && *done) {
-            status = catalog_open(w->folder, false, &connections[2], error);
+            status = catalog_open(s->folder, false, &connections[2], error);
         }
     }
     if (connections[2]) {
@@ -240,23 +244,24 @@ static tw_status install(tw_store *store, const workshop *w, const prefix_object
 
 tw_status dump_restore(tw_store *store, int64_t position, tw_error *error)
 {
-    workshop w;
-    TRY(enter_workshop(store, &w, false, error));
+    staging s;
+    TRY(enter_staging(store, &s, false, error));
     buffer found = {0};
     bool done = false;
     tw_status status = prefix_list(&shared_of(store)->s3, DUMP_FOLDER, 0, &found, error);
     for (size_t i = BUFFER_COUNT(found, prefix_object); status == TW_OK && !done && i-- > 0;) {
         const prefix_object *o = &BUFFER_ITEMS(found, prefix_object)[i];
-        status = dump_position(o->name) > position ? install(store, &w, o, &done, error) : TW_OK;
+        status = dump_position(o->name) > position ? install(store, &s, o, &done, error) : TW_OK;
     }
     buffer_free(&found);
-    leave_workshop(&w);
+    leave_staging(&s);
     if (status == TW_OK && !done) {
-        return fail(error, TW_IO,
-                    "%s: the log does not go on from entry %" PRId64
-                    ", and no sound snapshot lies past that; something else has deleted or changed "
-                    "objects there",
-                    store->name, position);
+        return fail(
+            error, TW_IO,
+            "%s: the log does not go on from entry %" PRId64
+            ", and no sound catalog dump lies past that; something else has deleted or changed "
+            "objects there",
+            store->name, position);
     }
     return status;
 }

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/interrupt.h"
-#include "base/text.h"
 #include "base/threads.h"
 #include "store/shared/shared.h"
 
@@ -37,7 +36,7 @@ static void *renew(void *context)
         if (sem_clockwait(&l->closing, CLOCK_MONOTONIC, &next) == 0) {
             break;
         }
-        /* Credentials that may only read leave the reader with the grace alone. */
+        /* Credentials that may only read leave the reader with only the grace period. */
         written |= prefix_put(&l->shared->s3, l->name, buffer_slice(&l->ids), NULL) == TW_OK;
     }
     if (written) {
@@ -48,9 +47,7 @@ static void *renew(void *context)
 
 tw_status lease_start(lease *l, tw_error *error)
 {
-    uint8_t nonce[SHARED_ID_BYTES];
-    TRY(shared_random(nonce, sizeof nonce, error));
-    hex_encode(nonce, sizeof nonce, l->name + strlen(LEASE_FOLDER));
+    TRY(prefix_name_lease("", l->name, error));
     sem_init(&l->closing, 0, 0);
     l->fork_generation = fork_generation();
     tw_status status = thread_start(&l->thread, renew, l, error);
@@ -64,7 +61,7 @@ tw_status lease_open(const tw_store *store, slice ids, lease **opened, tw_error 
     if (!l) {
         return fail_memory(error);
     }
-    *l = (lease){shared_of(store), LEASE_FOLDER};
+    *l = (lease){shared_of(store)};
     l->first_due_ns = next_due_ns(l);
     buffer_add(&l->ids, ids);
     return l->ids.failed ? fail_memory(error) : lease_start(l, error);

@@ -1,10 +1,8 @@
-/* How a reader of a shared store keeps its segments for longer than the grace: an object that lists
- * them, which a thread writes anew three times in each grace. A short reader never writes one. */
+/* A lease keeps a reader's segments for longer than the grace period. It is an object that lists
+ * them, which a thread writes three times in each grace period. A short reader never writes one. */
 #pragma once
 
 #include "store/store.h"
-
-#define LEASE_FOLDER "readers/"
 
 /* `ids` is an array of uint32_t. Close the lease after a failure too. */
 tw_status lease_open(const tw_store *store, slice ids, lease **opened, tw_error *error);

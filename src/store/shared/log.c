@@ -1,7 +1,31 @@
+/* The log of a shared store.
+ *
+ * Terms:
+ *     entry      One commit: an S3 object that holds a header and the catalog changes.
+ *     position   An entry's number, which is also its name. Positions start at 1 and have no gaps.
+ *     nonce      Random bytes in the header, by which a node recognizes an entry.
+ *     replica    This node's catalog. It has applied the entries up to some position, in order.
+ *     head       The last entry of the log.
+ *     dump       A copy of a replica in S3 (dump.c). The entries before an old dump are deleted.
+ *
+ * To catch up, a node reads a batch of the entries after its position, and applies them. The first
+ * missing entry marks the end. Each batch is twice as long as the one before.
+ *
+ * To commit, a node runs the transaction on its replica at position n, and records the changes. It
+ * then creates entry n + 1 with a conditional write, which only one node can win. The winner
+ * commits its replica. A loser rolls back, catches up, and runs the transaction again. If the reply
+ * is lost, the node reads the entry, and the nonce tells it who won.
+ *
+ * Old entries are deleted in ascending order. To a node that was paused, a deleted entry looks like
+ * the end of the log, and creating it again looks like a commit. So a node believes an answer about
+ * entry n + 1 only if it is *anchored*: either its own entry n is still there afterwards, or n was
+ * the head so recently, by S3's clock, that n + 1 cannot have come and gone. A node that is not
+ * anchored restores the newest dump. */
 #include "store/shared/log.h"
 
 #include "base/clock.h"
 #include "base/crc32c.h"
+#include "base/invariant.h"
 #include "store/shared/dump.h"
 
 #include <inttypes.h>
@@ -10,8 +34,7 @@
 
 #define ENTRY_MAGIC "TWLOG\r\n"
 #define ENTRY_MAX_BYTES GIB
-#define NONCE_BYTES 16
-#define WINDOW_MAX 64
+#define BATCH_MAX 64
 #define ROUNDING_S 2 /* dates are in whole seconds */
 #define CONFLICT_PAUSE_NS (20 * NS_PER_MS)
 
@@ -20,17 +43,17 @@ typedef struct entry_header {
     uint32_t version;
     uint32_t crc; /* of all that follows */
     int64_t position;
-    uint8_t store[SHARED_ID_BYTES];
-    uint8_t nonce[NONCE_BYTES];
+    uint8_t store[ID_BYTES];
+    uint8_t nonce[ID_BYTES];
 } entry_header;
 
 _Static_assert(sizeof(entry_header) == 56, "the stored size");
 
 /* The last entry that a catalog has applied. */
-typedef struct place {
+typedef struct log_point {
     int64_t position;
-    uint8_t nonce[NONCE_BYTES];
-} place;
+    uint8_t nonce[ID_BYTES];
+} log_point;
 
 void log_name(int64_t position, char name[PREFIX_NAME_BYTES])
 {
@@ -64,7 +87,7 @@ static tw_status parse_entry(const shared *sh, const prefix_read *r, int64_t pos
     return TW_OK;
 }
 
-static tw_status read_place(catalog *c, place *at, tw_error *error)
+static tw_status read_point(catalog *c, log_point *at, tw_error *error)
 {
     buffer nonce = {0};
     tw_status status = catalog_fact(c, FACT_POSITION, &at->position, &nonce, error);
@@ -73,7 +96,7 @@ static tw_status read_place(catalog *c, place *at, tw_error *error)
     return status;
 }
 
-static tw_status move_place(catalog *c, const entry_header *header, size_t size, tw_error *error)
+static tw_status advance_point(catalog *c, const entry_header *header, size_t size, tw_error *error)
 {
     int64_t bytes = 0;
     TRY(catalog_fact(c, FACT_LOG_BYTES, &bytes, NULL, error));
@@ -93,7 +116,7 @@ static void note_head(shared *sh, int64_t position, int64_t date_s)
 }
 
 /* Whether the entries after `at` had not been deleted by the time of a reply with this date. */
-static tw_status check_anchor(shared *sh, const place *at, int64_t date_s, bool *anchored,
+static tw_status check_anchor(shared *sh, const log_point *at, int64_t date_s, bool *anchored,
                               tw_error *error)
 {
     pthread_mutex_lock(&sh->mutex);
@@ -105,26 +128,26 @@ static tw_status check_anchor(shared *sh, const place *at, int64_t date_s, bool 
     }
     prefix_read r = {.size = sizeof(entry_header)};
     log_name(at->position, r.name);
-    /* Nothing is deleted before there is a snapshot. */
+    /* Nothing is deleted before there is a dump. */
     tw_status status = at->position > 0 ? prefix_get(&sh->s3, &r, 1, error)
                                         : prefix_list(&sh->s3, DUMP_FOLDER, 1, &r.data, error);
     *anchored = at->position == 0 ? r.data.size == 0
                                   : r.data.size == sizeof(entry_header) &&
                                         memcmp(r.data.data + offsetof(entry_header, nonce),
-                                               at->nonce, NONCE_BYTES) == 0;
+                                               at->nonce, ID_BYTES) == 0;
     buffer_free(&r.data);
     return status;
 }
 
 /* ---- Catching up ---- */
 
-typedef struct window {
-    place after;
+typedef struct batch {
+    log_point after;
     unsigned generation;
-    prefix_read entries[WINDOW_MAX];
+    prefix_read entries[BATCH_MAX];
     size_t size;
     size_t found; /* from the first on */
-} window;
+} batch;
 
 static tw_status read_keys(shared *sh, catalog *c, tw_error *error)
 {
@@ -140,85 +163,89 @@ static tw_status read_keys(shared *sh, catalog *c, tw_error *error)
     return status;
 }
 
-static tw_status start_window(tw_store *store, window *w, tw_error *error)
+static tw_status start_batch(tw_store *store, batch *b, tw_error *error)
 {
     catalog *c = NULL;
     TRY(shared_attach(store, error));
     TRY(store_begin_unsynced(store, false, &c, error));
-    w->generation = catalog_generation(c);
-    tw_status status = read_place(c, &w->after, error);
+    b->generation = catalog_generation(c);
+    tw_status status = read_point(c, &b->after, error);
     return store_end(store, c, status == TW_OK ? read_keys(shared_of(store), c, error) : status,
                      error);
 }
 
-static tw_status apply_entries(shared *sh, catalog *c, const window *w, tw_error *error)
+static tw_status apply_entries(shared *sh, catalog *c, const batch *b, tw_error *error)
 {
-    place at;
-    TRY(read_place(c, &at, error));
+    log_point at;
+    TRY(read_point(c, &at, error));
     /* Another process that shares the folder may have applied some, or wiped it. */
-    for (int64_t i = at.position - w->after.position; i >= 0 && (size_t)i < w->found; i++) {
-        const prefix_read *r = &w->entries[i];
+    for (int64_t i = at.position - b->after.position; i >= 0 && (size_t)i < b->found; i++) {
+        const prefix_read *r = &b->entries[i];
         entry_header header;
-        TRY(parse_entry(sh, r, w->after.position + i + 1, &header, error));
+        TRY(parse_entry(sh, r, b->after.position + i + 1, &header, error));
+        INVARIANT(r->found);
         tw_status status =
             catalog_replay(c, slice_from(buffer_slice(&r->data), sizeof header), error);
         if (status != TW_OK) {
             error_prefix(error, "%s/%s", sh->s3.address, r->name);
             return status;
         }
-        TRY(move_place(c, &header, r->data.size, error));
+        TRY(advance_point(c, &header, r->data.size, error));
     }
     return read_keys(sh, c, error);
 }
 
 /* Sets `*done` once it has reached the log's end. */
-static tw_status run_window(tw_store *store, window *w, bool *done, tw_error *error)
+static tw_status run_batch(tw_store *store, batch *b, bool *done, tw_error *error)
 {
     shared *sh = shared_of(store);
-    TRY(start_window(store, w, error));
-    for (size_t i = 0; i < w->size; i++) {
-        log_name(w->after.position + (int64_t)i + 1, w->entries[i].name);
+    INVARIANT(b->size > 0 && b->size <= BATCH_MAX);
+    TRY(start_batch(store, b, error));
+    for (size_t i = 0; i < b->size; i++) {
+        log_name(b->after.position + (int64_t)i + 1, b->entries[i].name);
     }
-    TRY(prefix_get(&sh->s3, w->entries, w->size, error));
+    TRY(prefix_get(&sh->s3, b->entries, b->size, error));
     int64_t latest_s = 0;
-    w->found = w->size;
-    for (size_t i = w->size; i-- > 0;) {
-        w->found = w->entries[i].found ? w->found : i;
-        latest_s = MAX(latest_s, w->entries[i].date_s);
+    b->found = b->size;
+    for (size_t i = b->size; i-- > 0;) {
+        b->found = b->entries[i].found ? b->found : i;
+        latest_s = MAX(latest_s, b->entries[i].date_s);
     }
     bool anchored = false;
-    TRY(check_anchor(sh, &w->after, latest_s, &anchored, error));
+    TRY(check_anchor(sh, &b->after, latest_s, &anchored, error));
     if (!anchored) {
-        return dump_restore(store, w->after.position, error);
+        return dump_restore(store, b->after.position, error);
     }
-    if (w->found > 0) {
+    if (b->found > 0) {
         catalog *c = NULL;
         TRY(store_begin_unsynced(store, true, &c, error));
-        TRY(store_end(store, c, apply_entries(sh, c, w, error), error));
+        TRY(store_end(store, c, apply_entries(sh, c, b, error), error));
     }
-    *done = w->found < w->size && w->generation == sh->generation;
+    *done = b->found < b->size && b->generation == sh->generation;
     if (*done) {
-        sh->synced_generation = w->generation;
-        note_head(sh, w->after.position + (int64_t)w->found, w->entries[w->found].date_s);
+        /* A replica that has been replaced never comes back. */
+        INVARIANT(b->generation >= sh->synced_generation);
+        sh->synced_generation = b->generation;
+        note_head(sh, b->after.position + (int64_t)b->found, b->entries[b->found].date_s);
     }
-    w->size = MIN(2 * w->size, WINDOW_MAX);
+    b->size = MIN(2 * b->size, BATCH_MAX);
     return TW_OK;
 }
 
 static tw_status catch_up(tw_store *store, size_t expected, tw_error *error)
 {
-    window w = {.size = expected + 1};
+    batch b = {.size = expected + 1};
     tw_status status = TW_OK;
     for (bool done = false, forgiven = false; status == TW_OK && !done;) {
-        status = run_window(store, &w, &done, error);
+        status = run_batch(store, &b, &done, error);
         /* A damaged catalog has been thrown away by now. */
         if (status == TW_CORRUPT && !forgiven) {
             forgiven = true;
             status = TW_OK;
         }
     }
-    for (size_t i = 0; i < WINDOW_MAX; i++) {
-        buffer_free(&w.entries[i].data);
+    for (size_t i = 0; i < BATCH_MAX; i++) {
+        buffer_free(&b.entries[i].data);
     }
     return status;
 }
@@ -251,7 +278,7 @@ static tw_status sync_expecting(tw_store *store, int64_t since_ns, size_t expect
 
 tw_status log_sync(tw_store *store, int64_t since_ns, tw_error *error)
 {
-    return log_is_synced(store, since_ns) ? TW_OK : sync_expecting(store, since_ns, 0, error);
+    return sync_expecting(store, since_ns, 0, error);
 }
 
 /* ---- Committing ---- */
@@ -296,7 +323,8 @@ static tw_status create_entry(shared *sh, int64_t position, slice entry, bool *w
         if (!read || status != TW_CHANGED || monotonic_ns() > deadline_ns) {
             if (status == TW_CHANGED) {
                 error_set(error, TW_IO, "%s",
-                          read ? "the engine reports a conflict that never ends" : cause.message);
+                          read ? "the S3 back end reports a conflict that never ends"
+                               : cause.message);
             }
             error_prefix(error, "the commit may or may not take effect");
             return status == TW_CHANGED ? TW_IO : status;
@@ -306,16 +334,18 @@ static tw_status create_entry(shared *sh, int64_t position, slice entry, bool *w
 
 static tw_status append_entry(shared *sh, catalog *c, slice changes, bool *won, tw_error *error)
 {
+    /* The changes were made on a replica, and are not yet visible there. */
+    INVARIANT(catalog_generation(c) > 0 && changes.size > 0);
     if (changes.size > ENTRY_MAX_BYTES) {
         return fail(error, TW_INVALID,
                     "a commit's keys and records may take 1 GiB; commit more often");
     }
-    place at;
-    TRY(read_place(c, &at, error));
+    log_point at;
+    TRY(read_point(c, &at, error));
     entry_header header = {ENTRY_MAGIC, SHARED_VERSION, .position = at.position + 1};
     memcpy(header.store, sh->id, sizeof sh->id);
-    TRY(shared_random(header.nonce, sizeof header.nonce, error));
-    TRY(move_place(c, &header, sizeof header + changes.size, error));
+    TRY(random_id(header.nonce, error));
+    TRY(advance_point(c, &header, sizeof header + changes.size, error));
     buffer entry = {0};
     buffer_append(&entry, &header, sizeof header);
     buffer_add(&entry, changes);
@@ -347,8 +377,9 @@ tw_status log_commit(tw_store *store, catalog *c, tw_status status, attempts *tr
     bool won = false;
     tw_status recorded = catalog_stop_recording(c, &changes, status == TW_OK ? error : NULL);
     status = status == TW_OK ? recorded : status;
-    status =
-        status == TW_OK && changes.size > 0 ? append_entry(sh, c, changes, &won, error) : status;
+    if (status == TW_OK && changes.size > 0) {
+        status = append_entry(sh, c, changes, &won, error);
+    }
     won &= status == TW_OK;
     /* The log has it, so if this copy cannot take it now, it will when it next catches up. */
     if (catalog_end(c, won ? read_keys(sh, c, NULL) : TW_CANCELLED, NULL) != TW_OK && won) {
@@ -360,7 +391,7 @@ tw_status log_commit(tw_store *store, catalog *c, tw_status status, attempts *tr
     }
     int64_t now_ns = monotonic_ns();
     int64_t patience_ns = prefix_patience_ns(&sh->s3);
-    /* A try that took longer has waited for the engine, not for other nodes. */
+    /* A try that took longer has waited for the S3 back end, not for other nodes. */
     tries->lost_ns += MIN(now_ns - tries->started_ns, patience_ns / 2);
     tries->started_ns = now_ns;
     if (tries->lost_ns > 2 * patience_ns) {

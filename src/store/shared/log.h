@@ -1,9 +1,4 @@
-/* A shared store's log. A commit is the next numbered entry, and only one node can create that.
- *
- * Old entries are deleted, in ascending order, so to a node that has slept a missing entry may look
- * like the log's end, and creating it like a commit. It therefore believes an answer about entry
- * n + 1 only if its own entry n is still there afterwards; or if, by the engine's clock, n was the
- * last entry too recently for n + 1 to have come and gone. */
+/* A shared store's log, which orders the commits of all nodes. log.c has the algorithm. */
 #pragma once
 
 #include "store/shared/shared.h"

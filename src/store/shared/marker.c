@@ -1,5 +1,5 @@
-/* The marker is the object that makes a prefix a store. A probe shows that the engine refuses to
- * create an object twice, which the marker and the log rest on. */
+/* The marker is the object that makes a prefix a store. A probe shows that the S3 back end refuses
+ * to create an object twice, which the marker and the log rest on. */
 #include "store/shared/marker.h"
 
 #include "base/clock.h"
@@ -13,8 +13,8 @@
 #define MARKER_NAME "tensorwell.json"
 #define LISTED_MAX 1000
 #define RIVAL_PAUSE_NS (50 * NS_PER_MS)
-#define GRACE_S 3600
-#define GRACE_MAX_S (UINT64_C(365) * 86400)
+#define GRACE_PERIOD_S 3600
+#define GRACE_PERIOD_MAX_S (UINT64_C(365) * 86400)
 
 static tw_status parse(shared *sh, slice text, tw_error *error)
 {
@@ -23,7 +23,7 @@ static tw_status parse(shared *sh, slice text, tw_error *error)
     const char *id = json_string_value(json_object_get(marker, "id"));
     sh->grace_period_s = json_integer_value(json_object_get(marker, "grace_seconds"));
     bool sound = version > 0 && id && hex_decode(slice_of(id), sh->id, sizeof sh->id) &&
-                 sh->grace_period_s > 0 && (uint64_t)sh->grace_period_s <= GRACE_MAX_S;
+                 sh->grace_period_s > 0 && (uint64_t)sh->grace_period_s <= GRACE_PERIOD_MAX_S;
     json_decref(marker);
     if (version > SHARED_VERSION) {
         return fail(error, TW_UNSUPPORTED,
@@ -36,7 +36,7 @@ static tw_status parse(shared *sh, slice text, tw_error *error)
                         sh->s3.address);
 }
 
-/* A proxy may have hidden that the engine is Google's, so its condition gets a try too. */
+/* A proxy may have hidden that the S3 back end is Google's, so its condition gets a try too. */
 static tw_status create_again(s3_prefix *b, const char *name, tw_error *error)
 {
     tw_error cause;
@@ -52,7 +52,7 @@ static tw_status create_again(s3_prefix *b, const char *name, tw_error *error)
         b->client->is_google = false;
     }
     return fail(error, TW_UNSUPPORTED,
-                "%s: the engine ignores `If-None-Match: *`, so nodes would overwrite each "
+                "%s: the S3 back end ignores `If-None-Match: *`, so nodes would overwrite each "
                 "other's commits; upgrade it, or use another",
                 b->address);
 }
@@ -60,7 +60,7 @@ static tw_status create_again(s3_prefix *b, const char *name, tw_error *error)
 static tw_status probe_own_key(s3_prefix *b, tw_error *error)
 {
     char name[PREFIX_NAME_BYTES];
-    TRY(prefix_name_probe("condition", name, error));
+    TRY(prefix_name_lease("/condition", name, error));
     tw_status status = prefix_create(b, name, slice_of(""), &(int64_t){0}, error);
     if (status == TW_OK || status == TW_CHANGED) {
         status = create_again(b, name, error);
@@ -69,7 +69,7 @@ static tw_status probe_own_key(s3_prefix *b, tw_error *error)
     return status;
 }
 
-/* This takes one request, and an engine that ignores the condition only writes the same bytes
+/* This takes one request, and an S3 back end that ignores the condition only writes the same bytes
  * again. But where a key takes one write a second, nodes that start together cannot all use it. */
 static tw_status probe_marker(s3_prefix *b, slice text, tw_error *error)
 {
@@ -85,14 +85,14 @@ static tw_status probe_marker(s3_prefix *b, slice text, tw_error *error)
 static tw_status create_marker(shared *sh, prefix_read *read, tw_error *error)
 {
     const char *text = text_variable("TENSORWELL_GRACE");
-    uint64_t grace_period_s = GRACE_S;
+    uint64_t grace_period_s = GRACE_PERIOD_S;
     if (text && (!text_number(slice_of(text), &grace_period_s) || grace_period_s < 1 ||
-                 grace_period_s > GRACE_MAX_S)) {
+                 grace_period_s > GRACE_PERIOD_MAX_S)) {
         return fail(error, TW_INVALID, "TENSORWELL_GRACE is \"%s\"; expected seconds, up to a year",
                     text);
     }
-    uint8_t id[SHARED_ID_BYTES];
-    TRY(shared_random(id, sizeof id, error));
+    uint8_t id[ID_BYTES];
+    TRY(random_id(id, error));
     char digits[2 * sizeof id];
     char marker[160];
     hex_encode(id, sizeof id, digits);
@@ -113,7 +113,7 @@ static tw_status create_marker(shared *sh, prefix_read *read, tw_error *error)
         }
         if (monotonic_ns() > deadline_ns) {
             return fail(error, TW_IO,
-                        "%s/" MARKER_NAME " was written, but cannot be read; check the engine",
+                        "%s/" MARKER_NAME " was written, but cannot be read; check the S3 back end",
                         sh->s3.address);
         }
         /* A rival's request is still under way. */

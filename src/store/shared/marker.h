@@ -3,5 +3,5 @@
 
 #include "store/shared/shared.h"
 
-/* Sets `id` and `grace_period_s`. With `write` it also probes that the engine can keep a log. */
+/* Sets `id` and `grace_period_s`. With `write`, it also probes that S3 can keep a log. */
 tw_status marker_open(shared *sh, bool create, bool write, tw_error *error);

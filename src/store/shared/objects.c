@@ -125,7 +125,7 @@ static tw_status fetch(const tw_store *store, uint32_t id, int fd, const file_sp
 static tw_status after_fork(const tw_store *store, lease *l, tw_error *error)
 {
     shared_init_mutexes(shared_of(store));
-    TRY(prefix_after_fork(&shared_of(store)->s3, error));
+    prefix_after_fork(&shared_of(store)->s3);
     return lease_start(l, error);
 }
 

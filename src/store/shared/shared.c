@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #define USAGE_NAME "usage"
@@ -137,11 +136,4 @@ void shared_init_mutexes(shared *sh)
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         pthread_mutex_init(all[i], NULL);
     }
-}
-
-tw_status shared_random(void *bytes, size_t size, tw_error *error)
-{
-    return getrandom(bytes, size, 0) == (ssize_t)size
-               ? TW_OK
-               : fail(error, TW_IO, "the kernel gives no random bytes");
 }

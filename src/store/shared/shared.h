@@ -1,8 +1,8 @@
-/* A store that an S3 engine keeps for many nodes. docs/guides/shared-store.md has the design.
+/* The state of a store that lives in S3, where many nodes share it.
  *
- * The store's folder is then a cache, laid out as a local store is: a copy of the catalog, which
- * log.c keeps up to date, and parts of the segments, which cached.c fetches. So all that reads a
- * local store reads this one too. */
+ * The store's folder is a cache, laid out as a local store is. It holds a replica of the catalog,
+ * which log.c keeps up to date, and parts of the segments. The folder may be wiped at any time. It
+ * is then made again, and the replica in it has the next *generation* number. */
 #pragma once
 
 #include "store/catalog/replica.h"
@@ -10,12 +10,11 @@
 #include "store/store.h"
 
 #define SHARED_VERSION 1
-#define SHARED_ID_BYTES 16
 
 typedef struct shared {
     /* Set at open. */
     s3_prefix s3;
-    uint8_t id[SHARED_ID_BYTES];
+    uint8_t id[ID_BYTES];
     int64_t grace_period_s; /* for which what is dead stays readable */
     uint64_t cache_bytes;
     _Atomic uint64_t *cached_bytes;  /* about; the processes that use the folder share it */
@@ -36,7 +35,7 @@ typedef struct shared {
     /* Under `mutex`. */
     pthread_mutex_t mutex;
     int64_t head;   /* this was the log's last entry... */
-    int64_t head_s; /* ...at this time, by the engine's clock; 0 if that is not known */
+    int64_t head_s; /* ...at this time, by S3's clock; 0 if that is not known */
     buffer keys;
     _Atomic int64_t keys_version;
 
@@ -62,6 +61,3 @@ tw_status shared_attach(const tw_store *store, tw_error *error);
 
 /* Throws this node's catalog away, unless that has happened since `c` was opened. */
 void shared_discard_catalog(const tw_store *store, const catalog *c);
-
-/* For ids and nonces. */
-tw_status shared_random(void *bytes, size_t size, tw_error *error);

@@ -213,7 +213,7 @@ def test_a_sleeper_and_a_newcomer_start_from_a_snapshot(short_grace, shared):
     shared.write(newest, shared.read(newest)[:-1] + b"!")
     assert shared.node().contents(URL) == {"old": b"newer"}
     shared.delete(older)
-    assert "no sound snapshot" in shared.node().run("ls", status=1).stderr
+    assert "no sound catalog dump" in shared.node().run("ls", status=1).stderr
 
 
 def test_garbage_outlasts_the_grace_and_its_readers(short_grace, shared, files):
