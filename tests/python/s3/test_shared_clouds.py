@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -18,10 +19,10 @@ ADDRESS = "s3://data/store"
 
 
 class Bucket:
-    """The little of S3 that a shared store needs."""
+    """The little of S3 that a shared store needs. What a test puts into `objects` is very old."""
 
     def __init__(self):
-        self.objects, self.lock = {}, threading.Lock()
+        self.objects, self.modified, self.lock = {}, {}, threading.Lock()
 
     def __call__(self, request):
         key = unquote(urlsplit(request.path).path).removeprefix("/data").removeprefix("/")
@@ -40,6 +41,7 @@ class Bucket:
         if self.only_new(request) and key in self.objects:
             return refusal(412, "PreconditionFailed")
         self.objects[key] = request.body
+        self.modified[key] = time.strftime("%FT%TZ", time.gmtime())
         return Reply(200, headers={"ETag": '"any"'})
 
     def get(self, request, key):
@@ -56,11 +58,13 @@ class Bucket:
 
     def list(self, prefix):
         rows = "".join(
-            f"<Contents><Key>{key}</Key><Size>{len(data)}</Size></Contents>"
+            f"<Contents><Key>{key}</Key><Size>{len(data)}</Size><LastModified>"
+            f"{self.modified.get(key, '2020-01-01T00:00:00Z')}</LastModified></Contents>"
             for key, data in sorted(self.objects.items())
             if key.startswith(prefix)
         )
-        return Reply(200, f"<ListBucketResult>{rows}</ListBucketResult>".encode())
+        document = f"<ListBucketResult>{rows}</ListBucketResult>".encode()
+        return Reply(200, document, {"Date": formatdate(usegmt=True)})
 
 
 class R2(Bucket):
