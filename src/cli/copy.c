@@ -2,7 +2,7 @@
 #include "cli/cli.h"
 #include "copy/export.h"
 #include "copy/import.h"
-#include "s3/client/client.h"
+#include "source/source.h"
 
 #include <unistd.h>
 
@@ -36,7 +36,7 @@ static int run_import(const arguments *given)
     tw_error error;
     task *t = progress_start("imported");
     const char *source = given->words[0];
-    tw_status status = unpack || s3_is_address(source)
+    tw_status status = unpack || source_of(source)->is_remote
                            ? import_listed(source, given->store, given->words[1], unpack, t, &error)
                            : import_files(source, given->store, given->words[1], t, &error);
     double seconds = progress_stop();

@@ -15,9 +15,9 @@
 
 /* One thread's own. */
 typedef struct source {
-    reader reader; /* for the store */
-    drain drain;   /* for S3 */
-    bool failed;   /* the latest failure was the drain's, which names the object */
+    reader reader;    /* for the store */
+    read_ahead input; /* for S3 */
+    bool failed;      /* the latest failure was the input's, which names the object */
 } source;
 
 typedef struct export_job {
@@ -34,20 +34,21 @@ typedef struct output {
     uint64_t size;
 } output;
 
-/* Passes on the bytes of the object that the drain has in hand. */
+/* Passes on the bytes of the object that `s->input` has reached. */
 static tw_status read_object(source *s, bytes_fn *take, void *context, tw_error *error)
 {
-    const dataset *d = s->drain.dataset;
+    const dataset *d = s->input.dataset;
     if (!d->ops->is_remote) {
-        return stored_read(d, *s->drain.objects, &s->reader, take, context, error);
+        return stored_read(d, *s->input.objects, &s->reader, take, context, error);
     }
-    uint64_t size = dataset_sample_bytes(d, *s->drain.objects);
-    for (uint64_t at = 0; at < size; at += DRAIN_READ_MAX_BYTES) {
+    uint64_t size = dataset_sample_bytes(d, *s->input.objects);
+    for (uint64_t at = 0; at < size; at += READ_AHEAD_MAX_BYTES) {
         slice bytes;
         tw_status status =
-            drain_read(&s->drain, at, MIN(size - at, DRAIN_READ_MAX_BYTES), &bytes, error);
+            read_ahead_take(&s->input, at, MIN(size - at, READ_AHEAD_MAX_BYTES), &bytes, error);
         s->failed = status != TW_OK;
-        TRY(status == TW_OK ? take(context, bytes, error) : status);
+        TRY(status);
+        TRY(take(context, bytes, error));
     }
     return TW_OK;
 }
@@ -55,7 +56,7 @@ static tw_status read_object(source *s, bytes_fn *take, void *context, tw_error 
 static void close_source(source *s)
 {
     reader_close(&s->reader);
-    drain_close(&s->drain);
+    read_ahead_close(&s->input);
 }
 
 static tw_status write_to_file(void *context, slice bytes, tw_error *error)
@@ -156,8 +157,8 @@ static tw_status export_run(void *context, unsigned worker, size_t item, tw_erro
     for (size_t i = 0; i < count; i++) {
         numbers[i] = (uint32_t)(item * job->run + i);
     }
-    drain_begin(&s->drain, numbers, count);
-    for (size_t i = 0; i < count; i++, drain_next(&s->drain)) {
+    read_ahead_begin(&s->input, numbers, count);
+    for (size_t i = 0; i < count; i++, read_ahead_next(&s->input)) {
         TRY(task_check(job->task, error));
         s->failed = false;
         tw_status status = export_sample(job, s, numbers[i], error);
@@ -169,7 +170,7 @@ static tw_status export_run(void *context, unsigned worker, size_t item, tw_erro
             dataset_name_sample(job->dataset, numbers[i], error);
         }
         if (status == TW_CANCELLED || status == TW_NO_SPACE || status == TW_NO_MEMORY ||
-            (s->failed && !drain_may_go_on(&s->drain, status))) {
+            (s->failed && !read_ahead_may_go_on(&s->input, status))) {
             return status;
         }
         task_problem(job->task, error);
@@ -191,10 +192,13 @@ static tw_status export_all(export_job *job, const char *folder, tw_error *error
     return code ? fail_errno(error, code, "cannot sync %s", folder) : TW_OK;
 }
 
+/* Only buckets are exported, so a path gets the error of a bad address. */
 static tw_status open_bucket(const dataset_request *request, dataset **opened, tw_error *error)
 {
     url name;
-    TRY(s3_is_address(request->address) ? TW_OK : url_parse(request->address, &name, error));
+    if (source_of(request->address)->is_file_tree) {
+        TRY(url_parse(request->address, &name, error));
+    }
     return dataset_open(request, opened, error);
 }
 
@@ -207,7 +211,7 @@ tw_status export_files(const char *store, const char *address, const char *folde
     TRY(path_check(folder, error));
     TRY(open_bucket(&request, &job.dataset, error));
     for (size_t i = 0; i < EXPORT_THREADS; i++) {
-        job.sources[i].drain = (drain){job.dataset, t};
+        job.sources[i].input = (read_ahead){job.dataset, t};
     }
     tw_status status = export_all(&job, folder, error);
     for (size_t i = 0; i < EXPORT_THREADS; i++) {
@@ -237,7 +241,7 @@ tw_status export_stream(const char *store, const char *address, int fd, tw_error
         .address = address, .store = store, .one_object = true, .keep_markers = true};
     TRY(open_bucket(&request, &d, error));
     task unwatched = {0};
-    source s = {.drain = {d, &unwatched, .objects = &(uint32_t){0}, .count = 1}};
+    source s = {.input = {d, &unwatched, .objects = &(uint32_t){0}, .count = 1}};
     tw_status status = read_object(&s, write_to_stream, &fd, error);
     if (status != TW_OK && !s.failed) {
         dataset_name_sample(d, 0, error);

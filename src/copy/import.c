@@ -31,7 +31,7 @@ typedef struct import_job {
     char folder[PATH_MAX]; /* as the user wrote it */
     slice bucket;
     slice prefix;
-    bool prefix_is_key; /* one file, given its whole key */
+    bool is_whole_key;
 
     /* Under `mutex`. */
     pthread_mutex_t mutex;
@@ -73,7 +73,7 @@ static slice key_of(const import_job *job, const char *path,
                     char key[KEY_MAX_BYTES + 1 + TW_KEY_BYTES])
 {
     char *end = mempcpy(key, job->prefix.data, job->prefix.size);
-    return (slice){key, (size_t)(stpcpy(end, job->prefix_is_key ? "" : path) - key)};
+    return (slice){key, (size_t)(stpcpy(end, job->is_whole_key ? "" : path) - key)};
 }
 
 static tw_status queue_file(void *context, int folder_fd, const char *name, slice path,
@@ -160,17 +160,11 @@ static tw_status import_run(worker *w, uint64_t *bytes, tw_error *error)
         tw_status status =
             import_file(im, job->folder_fd, w->paths[i], name, &w->old[i], &unchanged, error);
         if (status == TW_OK) {
-            ++*(unchanged ? &job->task->unchanged : &job->task->objects);
             *bytes += im->file_bytes;
         } else if (status != TW_CANCELLED) {
             name_file(job, w->paths[i], error);
         }
-        if (status != TW_OK && im->source_failed) {
-            task_problem(job->task, error);
-            continue;
-        }
-        TRY(status);
-        TRY(writer_is_due(im->writer) ? tw_commit(im->writer, error) : TW_OK);
+        TRY(import_conclude(im, status, unchanged, error));
     }
     return TW_OK;
 }
@@ -220,7 +214,7 @@ static tw_status run_import(import_job *job, const char *file, tw_error *error)
     size_t started = 0;
     while (status == TW_OK && started < count) {
         workers[started].job = job;
-        workers[started].importer = (importer){job->store, .task = job->task};
+        workers[started].importer = (importer){job->store, job->task};
         status = thread_start(&threads[started], run_worker, &workers[started], &cause);
         started += status == TW_OK;
     }
@@ -254,11 +248,7 @@ tw_status import_files(const char *source, const char *store, const char *addres
     const char *file = NULL;
     TRY(walk_open_root(source, job.folder, &job.folder_fd, &file, error));
     char prefix[KEY_MAX_BYTES + 1];
-    job.prefix = key_as_folder(name.key, prefix);
-    if (file && job.prefix.size > name.key.size) {
-        job.prefix = name.key;
-        job.prefix_is_key = true;
-    }
+    job.prefix = import_prefix(name.key, file != NULL, prefix, &job.is_whole_key);
     tw_status status = import_open_store(store, name.bucket, &job.store, error);
     if (status == TW_OK) {
         status = run_import(&job, file, error);

@@ -14,6 +14,6 @@ typedef enum unpacking {
     UNPACK_INTO_FOLDERS, /* each archive's into a folder of its name */
 } unpacking;
 
-/* The same for an s3:// source, or for any whose archives are to be unpacked. */
+/* The same for a remote source, or for any whose archives are to be unpacked. */
 tw_status import_listed(const char *source, const char *store, const char *address,
                         unpacking unpack, task *t, tw_error *error);

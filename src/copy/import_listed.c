@@ -17,9 +17,9 @@
 
 typedef struct worker {
     importer importer;
-    drain drain;
+    read_ahead input;
     buffer key;
-    uint64_t staged; /* of the archive in hand: objects, unchanged ones, and bytes */
+    uint64_t staged; /* of the current archive: objects, unchanged ones, and bytes */
     uint64_t staged_unchanged;
     uint64_t staged_bytes;
     uint64_t replaced; /* its members whose name came again, and the first such key */
@@ -30,7 +30,9 @@ typedef struct listed_job {
     dataset *dataset;
     task *task;
     unpacking unpack;
-    url target;
+    slice bucket;
+    slice prefix;
+    bool is_whole_key;
     buffer runs; /* where each starts, and the end: a uint32_t each */
     claims claims;
     worker workers[WORKERS];
@@ -50,18 +52,14 @@ static tw_status name_of(const listed_job *job, uint32_t number, char text[TW_KE
     return TW_OK;
 }
 
-/* Leaves the key for a name in `w->key`. One object may be given its whole key. */
+/* Leaves the key for a name in `w->key`. */
 static url target_of(const listed_job *job, worker *w, slice folder, slice name)
 {
-    char prefix[KEY_MAX_BYTES + 1];
-    slice under = key_as_folder(job->target.key, prefix);
-    bool whole = job->dataset->unfiltered && job->unpack == UNPACK_NOTHING &&
-                 under.size > job->target.key.size;
-    buffer_set(&w->key, whole ? job->target.key : under);
+    buffer_set(&w->key, job->prefix);
     buffer_add(&w->key, folder);
     buffer_append(&w->key, "/", folder.size > 0 && !slice_ends_with(folder, slice_of("/")));
-    buffer_append(&w->key, name.data, whole ? 0 : name.size);
-    return (url){job->target.bucket, buffer_slice(&w->key)};
+    buffer_append(&w->key, name.data, job->is_whole_key ? 0 : name.size);
+    return (url){job->bucket, buffer_slice(&w->key)};
 }
 
 /* Checks the key, claims it, and finds what the store has under it. */
@@ -69,9 +67,14 @@ static tw_status prepare(listed_job *job, worker *w, uint32_t source, url name, 
                          tw_error *error)
 {
     *old = (existing){0};
-    TRY(w->key.failed ? fail_memory(error) : key_check(name.key, error));
+    if (w->key.failed) {
+        return fail_memory(error);
+    }
+    TRY(key_check(name.key, error));
     uint32_t earlier = NO_CLAIM;
-    TRY(job->unpack ? claims_add(&job->claims, name.key, source, &earlier, error) : TW_OK);
+    if (job->unpack) {
+        TRY(claims_add(&job->claims, name.key, source, &earlier, error));
+    }
     if (earlier != NO_CLAIM && earlier != source) {
         char other[TW_KEY_BYTES];
         TRY(keys_get(job->dataset->keys, earlier, other, error));
@@ -95,7 +98,7 @@ static tw_status prepare(listed_job *job, worker *w, uint32_t source, url name, 
 static tw_status import_member(listed_job *job, worker *w, unpacker *u, slice folder,
                                const member *m, tw_error *error)
 {
-    uint32_t source = *w->drain.objects;
+    uint32_t source = *w->input.objects;
     url name = target_of(job, w, folder, m->path);
     existing old;
     tw_status status = m->flaw ? fail(error, TW_INVALID, "%s", m->flaw)
@@ -156,9 +159,9 @@ static tw_status import_archive(listed_job *job, worker *w, uint32_t number, sli
     importer *im = &w->importer;
     TRY(tw_commit(im->writer, error));
     w->staged = w->staged_unchanged = w->staged_bytes = w->replaced = 0;
-    drain_begin(&w->drain, &number, 1);
+    read_ahead_begin(&w->input, &number, 1);
     unpacker *u = NULL;
-    tw_status status = unpack_open(&w->drain, &u, error);
+    tw_status status = unpack_open(&w->input, &u, error);
     status = status == TW_OK ? import_members(job, w, u, name, error) : status;
     unpack_close(u);
     if (status == TW_OK) {
@@ -172,7 +175,9 @@ static tw_status import_archive(listed_job *job, worker *w, uint32_t number, sli
     im->writer = NULL;
     bool its_own = status == TW_CORRUPT || status == TW_CHANGED || status == TW_DENIED ||
                    status == TW_NOT_FOUND;
-    TRY(its_own ? TW_OK : status);
+    if (!its_own) {
+        return status;
+    }
     task_problem(job->task, error);
     return TW_OK;
 }
@@ -183,8 +188,8 @@ static tw_status read_listed(void *context, uint64_t offset, size_t size, slice 
                              tw_error *error)
 {
     worker *w = context;
-    tw_status status = drain_read(&w->drain, offset, size, bytes, error);
-    w->importer.source_failed = status != TW_OK && drain_may_go_on(&w->drain, status);
+    tw_status status = read_ahead_take(&w->input, offset, size, bytes, error);
+    w->importer.source_failed = status != TW_OK && read_ahead_may_go_on(&w->input, status);
     return status;
 }
 
@@ -225,8 +230,8 @@ static tw_status import_objects(listed_job *job, worker *w, const uint32_t *boun
     for (uint32_t number = bounds[0]; number < bounds[1]; number++) {
         TRY(choose(job, w, number, &run, error));
     }
-    drain_begin(&w->drain, run.numbers, run.count);
-    for (size_t i = 0; i < run.count; i++, drain_next(&w->drain)) {
+    read_ahead_begin(&w->input, run.numbers, run.count);
+    for (size_t i = 0; i < run.count; i++, read_ahead_next(&w->input)) {
         char text[TW_KEY_BYTES];
         slice name;
         TRY(name_of(job, run.numbers[i], text, &name, error));
@@ -236,13 +241,7 @@ static tw_status import_objects(listed_job *job, worker *w, const uint32_t *boun
         im->source_failed = false;
         tw_status status = import_object(im, &source, target_of(job, w, slice_of(""), name),
                                          &run.old[i], &unchanged, error);
-        if (im->source_failed) {
-            task_problem(job->task, error);
-            continue;
-        }
-        TRY(status);
-        ++*(unchanged ? &job->task->unchanged : &job->task->objects);
-        TRY(writer_is_due(im->writer) ? tw_commit(im->writer, error) : TW_OK);
+        TRY(import_conclude(im, status, unchanged, error));
     }
     return TW_OK;
 }
@@ -253,7 +252,9 @@ static tw_status import_run(void *context, unsigned number, size_t item, tw_erro
     worker *w = &job->workers[number];
     const uint32_t *bounds = BUFFER_ITEMS(job->runs, uint32_t) + item;
     TRY(task_check(job->task, error));
-    TRY(w->importer.writer ? TW_OK : tw_writer_open(w->importer.store, &w->importer.writer, error));
+    if (!w->importer.writer) {
+        TRY(tw_writer_open(w->importer.store, &w->importer.writer, error));
+    }
     char text[TW_KEY_BYTES];
     slice name;
     TRY(name_of(job, bounds[0], text, &name, error));
@@ -286,7 +287,7 @@ static tw_status run_workers(listed_job *job, tw_store *store, tw_error *error)
 {
     TRY(cut_runs(job, error));
     for (size_t i = 0; i < WORKERS; i++) {
-        job->workers[i] = (worker){{store, .task = job->task}, {job->dataset, job->task}};
+        job->workers[i] = (worker){{store, job->task}, {job->dataset, job->task}};
     }
     tw_status status =
         parallel_for(BUFFER_COUNT(job->runs, uint32_t) - 1, WORKERS, import_run, job, error);
@@ -297,7 +298,7 @@ static tw_status run_workers(listed_job *job, tw_store *store, tw_error *error)
                              : TW_OK;
         status = status == TW_OK ? kept : status;
         tw_writer_close(w->importer.writer);
-        drain_close(&w->drain);
+        read_ahead_close(&w->input);
         buffer_free(&w->key);
         buffer_free(&w->replaced_key);
     }
@@ -307,14 +308,23 @@ static tw_status run_workers(listed_job *job, tw_store *store, tw_error *error)
 tw_status import_listed(const char *source, const char *store, const char *address,
                         unpacking unpack, task *t, tw_error *error)
 {
-    listed_job job = {.task = t, .unpack = unpack, .claims.mutex = PTHREAD_MUTEX_INITIALIZER};
-    TRY(url_parse(address, &job.target, error));
-    TRY(s3_is_address(source) ? TW_OK : path_check(source, error));
+    url target;
+    TRY(url_parse(address, &target, error));
+    if (!source_of(source)->is_remote) {
+        TRY(path_check(source, error));
+    }
+    listed_job job = {.task = t,
+                      .unpack = unpack,
+                      .bucket = target.bucket,
+                      .claims.mutex = PTHREAD_MUTEX_INITIALIZER};
     dataset_request request = {
         .address = source, .keep_markers = true, .stop = {task_is_cancelled, t}};
     TRY(dataset_open(&request, &job.dataset, error));
+    char prefix[KEY_MAX_BYTES + 1];
+    job.prefix =
+        import_prefix(target.key, job.dataset->unfiltered && !unpack, prefix, &job.is_whole_key);
     tw_store *opened = NULL;
-    tw_status status = import_open_store(store, job.target.bucket, &opened, error);
+    tw_status status = import_open_store(store, job.bucket, &opened, error);
     status = status == TW_OK ? run_workers(&job, opened, error) : status;
     tw_store_close(opened);
     claims_free(&job.claims);

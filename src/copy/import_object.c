@@ -57,3 +57,21 @@ tw_status import_open_store(const char *folder, slice bucket, tw_store **store, 
     buffer_free(&changes);
     return status;
 }
+
+slice import_prefix(slice target, bool one_object, char text[KEY_MAX_BYTES + 1], bool *is_whole_key)
+{
+    slice folder = key_as_folder(target, text);
+    *is_whole_key = one_object && folder.size > target.size;
+    return *is_whole_key ? target : folder;
+}
+
+tw_status import_conclude(importer *im, tw_status status, bool unchanged, tw_error *error)
+{
+    if (status != TW_OK && im->source_failed) {
+        task_problem(im->task, error);
+        return TW_OK;
+    }
+    TRY(status);
+    ++*(unchanged ? &im->task->unchanged : &im->task->objects);
+    return writer_is_due(im->writer) ? tw_commit(im->writer, error) : TW_OK;
+}

@@ -4,19 +4,19 @@
 
 #define REMOTE_STEP_BYTES (32 * MIB)
 
-static uint64_t size_of(const drain *d, size_t number)
+static uint64_t size_of(const read_ahead *d, size_t number)
 {
     return dataset_sample_bytes(d->dataset, d->objects[number]);
 }
 
-void drain_begin(drain *d, const uint32_t *objects, size_t count)
+void read_ahead_begin(read_ahead *d, const uint32_t *objects, size_t count)
 {
     d->objects = objects;
     d->count = count;
     d->first = d->end = d->ahead = d->singly = 0;
 }
 
-void drain_next(drain *d)
+void read_ahead_next(read_ahead *d)
 {
     d->objects++;
     d->count--;
@@ -27,8 +27,8 @@ void drain_next(drain *d)
     d->singly -= d->singly > 0;
 }
 
-/* Reads the object in hand and those after it that fit. False if it is alone, or one fails. */
-static bool read_run(drain *d, uint64_t step, tw_status *status, tw_error *error)
+/* Reads the current object and those after it that fit. False if it is alone, or one fails. */
+static bool read_run(read_ahead *d, uint64_t step, tw_status *status, tw_error *error)
 {
     size_t count = 0;
     for (uint64_t at = 0; count < d->count && size_of(d, count) <= step - at; count++) {
@@ -42,19 +42,23 @@ static bool read_run(drain *d, uint64_t step, tw_status *status, tw_error *error
     *status = host_reader_run(d->host_reader, error);
     d->ahead = *status == TW_OK ? count - 1 : 0;
     d->singly = *status == TW_OK ? 0 : count;
-    return *status == TW_OK || !drain_may_go_on(d, *status);
+    return *status == TW_OK || !read_ahead_may_go_on(d, *status);
 }
 
-static tw_status refill(drain *d, uint64_t offset, tw_error *error)
+static tw_status refill(read_ahead *d, uint64_t offset, tw_error *error)
 {
     if (!d->host_reader) {
         d->host_reader = calloc(1, sizeof *d->host_reader);
-        TRY(d->host_reader ? host_reader_open(d->host_reader, d->dataset,
-                                              (interrupter){task_is_cancelled, d->task}, error)
-                           : fail_memory(error));
+        if (!d->host_reader) {
+            return fail_memory(error);
+        }
+        interrupter stop = {task_is_cancelled, d->task};
+        TRY(host_reader_open(d->host_reader, d->dataset, stop, error));
     }
-    uint64_t step = d->dataset->ops->is_remote ? REMOTE_STEP_BYTES : DRAIN_READ_MAX_BYTES;
-    TRY(buffer_reserve(&d->data, step) ? TW_OK : fail_memory(error));
+    uint64_t step = d->dataset->ops->is_remote ? REMOTE_STEP_BYTES : READ_AHEAD_MAX_BYTES;
+    if (!buffer_reserve(&d->data, step)) {
+        return fail_memory(error);
+    }
     uint64_t size = MIN(size_of(d, 0) - offset, step);
     d->at = d->first = d->end = d->ahead = 0;
     tw_status status = TW_OK;
@@ -67,18 +71,22 @@ static tw_status refill(drain *d, uint64_t offset, tw_error *error)
     return TW_OK;
 }
 
-tw_status drain_read(drain *d, uint64_t offset, size_t size, slice *bytes, tw_error *error)
+tw_status read_ahead_take(read_ahead *d, uint64_t offset, size_t size, slice *bytes,
+                          tw_error *error)
 {
     *bytes = slice_of("");
     TRY(task_check(d->task, error));
-    if (size > 0) {
-        TRY(offset >= d->first && offset + size <= d->end ? TW_OK : refill(d, offset, error));
-        *bytes = (slice){d->data.data + d->at + (offset - d->first), size};
+    if (size == 0) {
+        return TW_OK;
     }
+    if (offset < d->first || offset + size > d->end) {
+        TRY(refill(d, offset, error));
+    }
+    *bytes = (slice){d->data.data + d->at + (offset - d->first), size};
     return TW_OK;
 }
 
-void drain_close(drain *d)
+void read_ahead_close(read_ahead *d)
 {
     if (d->host_reader) {
         host_reader_close(d->host_reader);

@@ -12,7 +12,7 @@
 #define TAR_RECORD_BYTES 512
 
 struct unpacker {
-    drain *drain;
+    read_ahead *input;
     struct archive *archive;
     locale_t locale;
     locale_t old_locale;
@@ -50,13 +50,14 @@ static tw_status fail_damaged(const unpacker *u, const char *cause, tw_error *er
               "the archive is truncated, damaged, or neither tar nor zip (%s), so none of it was "
               "imported",
               cause ? cause : "libarchive gives no cause");
-    dataset_name_sample(u->drain->dataset, *u->drain->objects, error);
+    dataset_name_sample(u->input->dataset, *u->input->objects, error);
     return TW_CORRUPT;
 }
 
 static tw_status take_input(unpacker *u, slice *bytes)
 {
-    TRY(drain_read(u->drain, u->offset, MIN(u->size - u->offset, INPUT_BYTES), bytes, &u->failure));
+    TRY(read_ahead_take(u->input, u->offset, MIN(u->size - u->offset, INPUT_BYTES), bytes,
+                        &u->failure));
     u->offset += bytes->size;
     return TW_OK;
 }
@@ -66,7 +67,9 @@ static tw_status inflate_input(unpacker *u, slice *bytes)
     struct inflate_state *z = &u->gzip;
     for (*bytes = (slice){(const char *)u->inflated, 0}; bytes->size == 0;) {
         slice input = {(const char *)z->next_in, z->avail_in};
-        TRY(input.size == 0 ? take_input(u, &input) : TW_OK);
+        if (input.size == 0) {
+            TRY(take_input(u, &input));
+        }
         /* Zeros may follow a gzip stream, or another stream. */
         while (z->block_state == ISAL_BLOCK_FINISH && input.size > 0 && input.data[0] == 0) {
             input = slice_from(input, 1);
@@ -113,7 +116,7 @@ static tw_status start(unpacker *u, tw_error *error)
 {
     struct archive *a = u->archive;
     slice magic;
-    TRY(drain_read(u->drain, 0, MIN(u->size, 2), &magic, error));
+    TRY(read_ahead_take(u->input, 0, MIN(u->size, 2), &magic, error));
     u->is_gzip = slice_is(magic, "\x1f\x8b");
     isal_inflate_init(&u->gzip);
     u->gzip.crc_flag = ISAL_GZIP;
@@ -133,13 +136,13 @@ static tw_status start(unpacker *u, tw_error *error)
                : fail_damaged(u, archive_error_string(a), error);
 }
 
-tw_status unpack_open(drain *d, unpacker **opened, tw_error *error)
+tw_status unpack_open(read_ahead *d, unpacker **opened, tw_error *error)
 {
     unpacker *u = *opened = calloc(1, sizeof *u);
     if (!u) {
         return fail_memory(error);
     }
-    u->drain = d;
+    u->input = d;
     u->size = dataset_sample_bytes(d->dataset, *d->objects);
     /* libarchive gives names in the thread's encoding. */
     u->locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
@@ -209,8 +212,10 @@ tw_status unpack_next(unpacker *u, member *m, tw_error *error)
 tw_status unpack_read(void *context, uint64_t offset, size_t size, slice *bytes, tw_error *error)
 {
     unpacker *u = context;
-    TRY(task_check(u->drain->task, error));
-    TRY(buffer_reserve(&u->data, size + 1) ? TW_OK : fail_memory(error));
+    TRY(task_check(u->input->task, error));
+    if (!buffer_reserve(&u->data, size + 1)) {
+        return fail_memory(error);
+    }
     /* Asking for a byte past the end makes libarchive compare a zip member's checksum. */
     size_t wanted = size + (offset + size == u->member_size);
     *bytes = (slice){u->data.data, 0};

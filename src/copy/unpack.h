@@ -1,4 +1,4 @@
-/* The members of a tar or zip archive, which is the object that a drain has in hand. */
+/* The members of a tar or zip archive, which is the object that a read_ahead has reached. */
 #pragma once
 
 #include "copy/read_ahead.h"
@@ -15,7 +15,7 @@ typedef struct member {
 size_t unpack_ending(slice name);
 
 /* The calling thread must be the only one to use it. Errors name the archive. */
-tw_status unpack_open(drain *d, unpacker **opened, tw_error *error);
+tw_status unpack_open(read_ahead *d, unpacker **opened, tw_error *error);
 void unpack_close(unpacker *u);
 
 /* Passes over folders. Only the end proves that the archive was whole and undamaged. */

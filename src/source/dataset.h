@@ -6,7 +6,7 @@
 #include "base/object_read.h"
 #include "base/task.h"
 #include "source/keys.h"
-#include "store/shared/cached.h"
+#include "store/format/segment.h"
 
 #define DATASET_SAMPLES_MAX UINT32_MAX
 
@@ -58,7 +58,8 @@ typedef struct dataset_ops {
     /* The error for a file that ends too early, or whose bytes fail their checksum. */
     tw_status (*fail_file)(const dataset *d, uint32_t file, bool cut_short, tw_error *error);
 
-    /* If its files are a cache: as cached_fill, with a descriptor from `open_file`. */
+    /* If its files are a cache: fetches what the ranges lack. `fd` is from `open_file`, and the
+     * file has the layout of s3/cache/pieces.h. */
     tw_status (*fill)(const dataset *d, uint32_t file, int fd, const file_span *ranges,
                       size_t count, tw_error *error);
 

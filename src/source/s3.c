@@ -1,7 +1,7 @@
 /* S3 buckets as a source. */
-#include "source/s3.h"
 #include "s3/client/change.h"
 #include "source/kind.h"
+#include "source/s3_dataset.h"
 #include "store/format/url.h"
 
 static tw_status list_keys(source_context *c, s3_client *client, slice prefix, source_listing *l,

@@ -1,12 +1,12 @@
-#include "source/s3.h"
+#include "source/s3_dataset.h"
 
 #include "base/crc32c.h"
 #include "base/text.h"
+#include "s3/cache/folder.h"
+#include "s3/cache/ranges.h"
 #include "s3/client/listing.h"
-#include "source/cache.h"
 #include "store/format/url.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +19,7 @@ typedef struct remote {
     keys *listing; /* "KEY\nETAG\nSIZE" for each object; a location's `crc` is its number here */
     hasher identity;
 
-    cache *cache;
+    range_cache *cache;
     _Atomic uint64_t cached_bytes;
     _Atomic int cache_problem; /* an errno value */
 } remote;
@@ -27,7 +27,7 @@ typedef struct remote {
 typedef struct remote_link {
     const dataset *dataset;
     s3_session *session;
-    cache_reader cache_reader;
+    range_reader range_reader;
     char text[TW_KEY_BYTES];
 } remote_link;
 
@@ -110,13 +110,13 @@ static tw_status fetch(const dataset *d, source_link *given, object_read *reads,
     link->dataset = d;
     if (state->cache) {
         uint64_t wanted_bytes = bytes_of(reads, count);
-        count = cache_serve(state->cache, &link->cache_reader, reads, count);
+        count = range_cache_serve(state->cache, &link->range_reader, reads, count);
         state->cached_bytes += wanted_bytes - bytes_of(reads, count);
     }
     s3_fetch f = {reads, count, describe, link};
     tw_status status = s3_fetch_all(session, &f, error);
     *failed = f.failed;
-    int code = status == TW_OK && state->cache ? cache_put(state->cache, reads, count) : 0;
+    int code = status == TW_OK && state->cache ? range_cache_put(state->cache, reads, count) : 0;
     if (code != 0) {
         state->cache_problem = code;
     }
@@ -128,7 +128,7 @@ static void close_link(source_link *given)
     remote_link *link = given->state;
     if (link) {
         session_close(link->session);
-        cache_reader_close(&link->cache_reader);
+        range_reader_close(&link->range_reader);
         free(link);
     }
 }
@@ -141,7 +141,7 @@ static void name_key(const dataset *d, const char *key, tw_error *error)
 static void close_remote(dataset *d)
 {
     remote *state = d->state;
-    cache_close(state->cache);
+    range_cache_close(state->cache);
     s3_close(state->client);
     keys_release(state->listing);
     hasher_close(&state->identity);
@@ -173,13 +173,13 @@ static tw_status use_cache(dataset *d, const char *folder, uint64_t limit_bytes,
     if (!folder || !folder[0]) {
         return TW_OK;
     }
-    TRY(cached_choose_limit(&limit_bytes, error));
-    cache_request request = {folder, limit_bytes, .bytes = d->bytes, .entries = pieces};
+    TRY(cache_read_limit(&limit_bytes, error));
+    range_cache_request request = {folder, limit_bytes, .bytes = d->bytes, .entries = pieces};
     hasher_add(&state->identity, (slice){(const char *)&pieces, sizeof pieces});
     if (!hasher_finish(&state->identity, &request.identity)) {
         return fail_memory(error);
     }
-    TRY(cache_open(&request, &state->cache, error));
+    TRY(range_cache_open(&request, &state->cache, error));
     d->has_cache = state->cache != NULL;
     state->cache_problem = state->cache ? 0 : ENOSPC;
     return TW_OK;

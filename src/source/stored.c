@@ -147,10 +147,11 @@ static tw_status describe_segment(void *context, uint32_t file, s3_object *o, tw
 static tw_status fetch(const dataset *d, source_link *link, object_read *reads, size_t count,
                        const object_read **failed, tw_error *error)
 {
-    s3_client *client = remote_of(d).client;
     s3_session *session = link->state;
-    TRY(session ? TW_OK : session_open(client, link->connections, link->stop, &session, error));
-    link->state = session;
+    if (!session) {
+        TRY(session_open(remote_of(d).client, link->connections, link->stop, &session, error));
+        link->state = session;
+    }
     describer who = {d};
     s3_fetch f = {reads, count, describe_segment, &who, .long_ranges = true};
     tw_status status = s3_fetch_all(session, &f, error);
@@ -199,7 +200,7 @@ static tw_status find_sizes(dataset *d, catalog *c, tw_error *error)
     return TW_OK;
 }
 
-static tw_status choose_shared_way(dataset *d, tw_error *error)
+static tw_status choose_cache_or_stream(dataset *d, tw_error *error)
 {
     stored *state = d->state;
     uint64_t footprint = 0;
@@ -279,7 +280,9 @@ static tw_status add_object(void *context, const object *o, tw_error *error)
         if (e.size == 0 && o->size > 0) {
             continue;
         }
-        TRY(e.segment == l->last.id ? TW_OK : find_file(l, e.segment, error));
+        if (e.segment != l->last.id) {
+            TRY(find_file(l, e.segment, error));
+        }
         file_use *use = &BUFFER_ITEMS(d->uses, file_use)[l->last.file];
         use->first = MIN(use->first, e.offset);
         use->end = MAX(use->end, e.offset + e.size);
@@ -309,7 +312,7 @@ static tw_status list_objects(lister *l, tw_store *store, url name, tw_error *er
     return TW_OK;
 }
 
-static tw_status take_snapshot(lister *l, stored *state, url name, tw_error *error)
+static tw_status list_and_pin(lister *l, stored *state, url name, tw_error *error)
 {
     tw_store_options options = {sizeof options, .cache_dir = l->request->cache_dir,
                                 .cache_bytes = l->request->cache_bytes};
@@ -321,9 +324,9 @@ static tw_status take_snapshot(lister *l, stored *state, url name, tw_error *err
     TRY(store_pin(state->store, &state->pin_fd, error));
     TRY(list_objects(l, state->store, name, error));
     if (store_is_remote(state->store)) {
-        TRY(choose_shared_way(l->dataset, error));
+        TRY(choose_cache_or_stream(l->dataset, error));
     }
-    /* From here on the snapshot needs no catalog. */
+    /* From here on the dataset needs no catalog. */
     store_disconnect(state->store);
 
     uint64_t first = 0;
@@ -350,7 +353,7 @@ tw_status stored_open(dataset *d, const dataset_request *request, tw_error *erro
     state->pin_fd = -1;
     snprintf(state->bucket, sizeof state->bucket, "%.*s", SLICE_ARG(name.bucket));
     lister l = {.dataset = d, .request = request};
-    tw_status status = take_snapshot(&l, state, name, error);
+    tw_status status = list_and_pin(&l, state, name, error);
     buffer_free(&l.known);
     return status;
 }

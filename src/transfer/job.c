@@ -11,6 +11,7 @@
  * cache or the network runs the job once more. */
 #include "base/crc32c.h"
 #include "base/io.h"
+#include "s3/cache/pieces.h"
 #include "transfer/lane.h"
 
 #include <stdlib.h>
@@ -144,8 +145,8 @@ static tw_status fill_file(lane *l, const open_file *f, const part *parts, size_
         for (uint64_t bytes = 0, reached = 0; parts < end && bytes < l->engine->lane_bytes;
              parts++) {
             buffer_append(&l->needs, &(file_span){parts->offset, parts->size}, sizeof(file_span));
-            uint64_t start = MAX(reached, align_down(parts->offset, CACHED_PIECE_BYTES));
-            reached = MAX(reached, align_up(parts->offset + parts->size, CACHED_PIECE_BYTES));
+            uint64_t start = MAX(reached, align_down(parts->offset, PIECE_BYTES));
+            reached = MAX(reached, align_up(parts->offset + parts->size, PIECE_BYTES));
             bytes += reached - start;
         }
         if (l->needs.failed) {
@@ -196,7 +197,7 @@ static tw_status fetch_past_cache(lane *l, open_file *f, const part *parts, size
                                   tw_error *error)
 {
     for (const part *p = parts; p < parts + count; p++) {
-        bool cached = cached_has(f->fd, (file_span){p->offset, p->size}, false);
+        bool cached = pieces_are_present(f->fd, pieces_of(p->offset, p->size), false);
         TRY(fetch_by(l, l->engine->general, cached ? f : NULL, p, 1, error));
     }
     return TW_OK;
@@ -296,7 +297,7 @@ static tw_status refill(const lane *l, const range *first, const range *last, bo
     int fd = -1;
     TRY(d->ops->open_file(d, last->file, &fd, error));
     if (forgets) {
-        cached_forget(fd, all);
+        pieces_forget(fd, pieces_of(all.offset, all.size));
     }
     tw_status status = forgets ? TW_OK : d->ops->fill(d, last->file, fd, &all, 1, error);
     io_close(&fd);

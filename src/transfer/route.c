@@ -3,7 +3,8 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/memory.h"
-#include "source/s3.h"
+#include "s3/cache/pieces.h"
+#include "source/s3_dataset.h"
 
 #include <stdlib.h>
 
@@ -139,7 +140,8 @@ static void *map_chunk(const route *r, uint32_t file, file_span used, bool load,
     void *mapping = NULL;
     struct stat info;
     bool opened = d->ops->open_file(d, file, &fd, NULL) == TW_OK;
-    *absent = opened && d->ops->files_are_cache && !cached_has(fd, used, false) &&
+    *absent = opened && d->ops->files_are_cache &&
+              !pieces_are_present(fd, pieces_of(used.offset, used.size), false) &&
               (!load || d->ops->fill(d, file, fd, &used, 1, NULL) != TW_OK);
     uint64_t start = align_down(used.offset, HUGE_PAGE_BYTES);
     uint64_t end = used.offset + used.size;

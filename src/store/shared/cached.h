@@ -1,6 +1,5 @@
-/* A shared store's segments on this node: sparse files with the bytes at their own offsets, and far
- * past those a map of the pieces that are there. Nothing is synced. Readers verify what they read,
- * and have a range that fails fetched again. Whole files give way, the longest unused first.
+/* Fills the cache with a shared store's segments, in the layout of s3/cache/pieces.h. Readers
+ * verify what they read, and have a range that fails fetched again.
  *
  * When the disk takes no more, filling gives TW_NO_SPACE, and readers go past the cache. */
 #pragma once
@@ -11,25 +10,12 @@
 /* Past its limit, the cache is trimmed to this share of it. */
 #define CACHED_TRIM_PERCENT 80
 
-/* The least that is fetched. */
-#define CACHED_PIECE_BYTES (256 * KIB)
-
-/* Replaces 0 with $TENSORWELL_CACHE_SIZE, if that is set. */
-tw_status cached_choose_limit(uint64_t *bytes, tw_error *error);
-
 /* Opens the segment's file for reading, and makes an empty one if there is none. On a full disk it
  * may give an empty file that has no name, and takes no bytes. */
 tw_status cached_open(const tw_store *store, uint32_t id, int *fd, tw_error *error);
 
-/* In all that follows, `fd` is open on that file, without O_DIRECT. */
-
-/* Counts as a use. False if the file has given way. */
-bool cached_touch(int fd);
-
-bool cached_has(int fd, file_span range, bool no_wait);
-
 /* Fetches what the ranges lack, in ascending order. With `ahead`, more if reads seem to follow each
- * other. A segment that the engine lacks is TW_CORRUPT. */
+ * other. A segment that the S3 back end lacks is TW_CORRUPT. */
 tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_span *ranges,
                       size_t count, bool ahead, tw_error *error);
 
@@ -40,10 +26,18 @@ tw_status cached_read_past(const tw_store *store, uint32_t id, file_span range, 
 /* Stops filling until a time on the monotonic clock. A process warns of it once. */
 void cached_pause(const tw_store *store, int64_t until_ns, const char *folder, int code);
 
-void cached_forget(int fd, file_span range);
-
 /* Keeps a segment that this node has written, through a descriptor that may write. */
 void cached_adopt(const tw_store *store, int fd, uint64_t size);
 
 /* Removes files until they take at most so many bytes. */
 void cached_trim(const tw_store *store, uint64_t bytes);
+
+#include "s3/cache/folder.h"
+#include "s3/cache/pieces.h"
+#define cached_choose_limit cache_read_limit
+#define cached_touch cache_touch
+#define cached_has(fd, r, no_wait) pieces_are_present(fd, pieces_of((r).offset, (r).size), no_wait)
+static inline void cached_forget(int fd, file_span r)
+{
+    pieces_forget(fd, pieces_of(r.offset, r.size));
+}

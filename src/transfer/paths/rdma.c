@@ -2,7 +2,7 @@
  * takes the parts of an upload from there. */
 #include "base/crc32c.h"
 #include "s3/protocol/packed.h"
-#include "source/s3.h"
+#include "source/s3_dataset.h"
 #include "store/format/object.h"
 #include "transfer/lane.h"
 #include "transfer/paths/link.h"

@@ -30,7 +30,7 @@ ROWS = {
         ["measure", "fleet"],
         ["cli"],
     ],
-    "s3": [["protocol"], ["credentials"], ["client"]],
+    "s3": [["protocol"], ["credentials", "cache"], ["client"]],
     "store": [["format"], ["catalog"], ["local", "shared"], ["read"], ["write"], ["maintenance"]],
     "transfer": [["paths"]],
     "feed": [["order"], ["formats"], ["decoders"]],

@@ -1,13 +1,11 @@
-#include "source/cache.h"
+#include "s3/cache/ranges.h"
 
-#include "base/clock.h"
 #include "base/crc32c.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "base/warning.h"
+#include "s3/cache/folder.h"
 
-#include <dirent.h>
-#include <errno.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -35,7 +33,7 @@ typedef struct entry {
     _Atomic uint64_t place; /* 0 until it has one */
 } entry;
 
-struct cache {
+struct range_cache {
     int fd;
     header *header;
     entry *table;
@@ -50,85 +48,31 @@ static uint64_t data_start(uint64_t slots)
     return align_up(HEADER_BYTES + slots * sizeof(entry), HEADER_BYTES);
 }
 
-static void warn_once(const char *folder, int code)
-{
-    static atomic_bool warned;
-    if (!atomic_exchange(&warned, true)) {
-        warning_print(
-            "cannot write to the cache in %s: %s; what it lacks is downloaded in every epoch. "
-            "Free some space, or keep the cache on another disk",
-            folder, strerrordesc_np(code));
-    }
-}
-
 /* ---- Sharing the folder, with its lock held ---- */
 
-typedef struct neighbour {
-    char name[NAME_DIGITS + 1];
-    uint64_t size;
-    int64_t used_ns;
-} neighbour;
-
-static int compare_neighbours(const void *a, const void *b)
+/* Evicts idle datasets until `wanted` bytes fit the limit, and returns how many of them do. A
+ * dataset counts with its file's size, which is the share that it may still fill. */
+static uint64_t make_room(int folder_fd, const char *own, uint64_t limit, uint64_t wanted)
 {
-    int64_t left = ((const neighbour *)a)->used_ns;
-    int64_t right = ((const neighbour *)b)->used_ns;
-    return (left > right) - (left < right);
-}
-
-/* Lists the other datasets' files, oldest first. Returns the disk space that all files take. */
-static uint64_t list_neighbours(DIR *folder, const char *own, buffer *list)
-{
+    buffer files = {0};
+    cache_list(folder_fd, &files);
     uint64_t taken = 0;
-    for (const struct dirent *e = NULL; (e = readdir(folder));) {
-        struct stat info;
-        if (!hex_decode(slice_of(e->d_name), (char[NAME_DIGITS / 2]){0}, NAME_DIGITS / 2) ||
-            fstatat(dirfd(folder), e->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0) {
-            continue;
+    for (size_t i = 0; i < BUFFER_COUNT(files, cache_file); i++) {
+        cache_file *f = &BUFFER_ITEMS(files, cache_file)[i];
+        if (hex_decode(slice_of(f->name), (char[NAME_DIGITS / 2]){0}, NAME_DIGITS / 2)) {
+            taken += f->disk_bytes;
+            f->counts = strcmp(f->name, own) != 0;
+            f->bytes = f->size;
         }
-        taken += (uint64_t)info.st_blocks * 512;
-        neighbour n = {.size = (uint64_t)info.st_size, .used_ns = timespec_ns(info.st_mtim)};
-        memcpy(n.name, e->d_name, NAME_DIGITS);
-        buffer_append(list, &n, strcmp(n.name, own) != 0 ? sizeof n : 0);
     }
-    if (list->size > 0) {
-        qsort(list->data, BUFFER_COUNT(*list, neighbour), sizeof(neighbour), compare_neighbours);
-    }
-    return taken;
+    limit = limit ? limit : cache_default_limit(folder_fd, taken);
+    uint64_t others = cache_evict(folder_fd, &files, limit - MIN(wanted, limit));
+    bool failed = files.failed;
+    buffer_free(&files);
+    return failed ? 0 : MIN(wanted, limit - MIN(others, limit));
 }
 
-static bool remove_if_idle(int folder_fd, const char *name)
-{
-    int fd = -1;
-    bool removed = io_open(folder_fd, name, O_RDWR, &fd) == 0 &&
-                   flock(fd, LOCK_EX | LOCK_NB) == 0 && io_unlink(folder_fd, name) == 0;
-    io_close(&fd);
-    return removed;
-}
-
-/* Removes idle datasets until `wanted` bytes fit the limit, and returns how many of them do. */
-static uint64_t make_room(DIR *folder, const char *own, uint64_t limit, uint64_t wanted)
-{
-    buffer list = {0};
-    uint64_t taken = list_neighbours(folder, own, &list);
-    uint64_t free_bytes = 0;
-    if (limit == 0 && io_space(dirfd(folder), &free_bytes, &(uint64_t){0}) == 0) {
-        limit = (free_bytes + taken) / 2;
-    }
-    const neighbour *others = BUFFER_ITEMS(list, neighbour);
-    uint64_t promised = 0;
-    for (size_t i = 0; i < BUFFER_COUNT(list, neighbour); i++) {
-        promised += others[i].size;
-    }
-    for (size_t i = 0; i < BUFFER_COUNT(list, neighbour) && promised + wanted > limit; i++) {
-        promised -= remove_if_idle(dirfd(folder), others[i].name) ? others[i].size : 0;
-    }
-    bool failed = list.failed;
-    buffer_free(&list);
-    return failed ? 0 : MIN(wanted, limit - MIN(promised, limit));
-}
-
-static int create(cache *c, uint64_t slots)
+static int create(range_cache *c, uint64_t slots)
 {
     header fresh = {MAGIC, VERSION, slots, data_start(slots)};
     c->slots = slots;
@@ -138,7 +82,7 @@ static int create(cache *c, uint64_t slots)
 }
 
 /* Leaves `c->size` 0 if the file cannot be used. */
-static int set_up_file(cache *c, uint64_t room, uint64_t slots)
+static int set_up_file(range_cache *c, uint64_t room, uint64_t slots)
 {
     struct stat info;
     header found = {0};
@@ -164,21 +108,21 @@ static int set_up_file(cache *c, uint64_t room, uint64_t slots)
     return code;
 }
 
-static int open_in(cache *c, DIR *folder, const cache_request *request)
+static int open_in(range_cache *c, int folder_fd, const range_cache_request *request)
 {
     char name[NAME_DIGITS + 1] = "";
     hex_encode(request->identity.bytes, NAME_DIGITS / 2, name);
-    if (TEMP_FAILURE_RETRY(flock(dirfd(folder), LOCK_EX)) != 0) {
+    if (TEMP_FAILURE_RETRY(flock(folder_fd, LOCK_EX)) != 0) {
         return errno;
     }
     uint64_t slots = 2 * request->entries + PROBES_MAX;
     /* Two ranks that put the same sample in the same instant each take a place. */
     uint64_t wanted = data_start(slots) + request->bytes + request->bytes / 32 + ROOM_MIN_BYTES;
-    uint64_t room = make_room(folder, name, request->limit_bytes, wanted);
-    c->fd = openat(dirfd(folder), name, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    uint64_t room = make_room(folder_fd, name, request->limit_bytes, wanted);
+    c->fd = openat(folder_fd, name, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     int code = c->fd < 0 ? errno : set_up_file(c, room, slots);
     /* Closing would not do it, if another thread has forked meanwhile. */
-    flock(dirfd(folder), LOCK_UN);
+    flock(folder_fd, LOCK_UN);
     if (code != 0 || c->size == 0) {
         return code;
     }
@@ -191,10 +135,11 @@ static int open_in(cache *c, DIR *folder, const cache_request *request)
     return 0;
 }
 
-tw_status cache_open(const cache_request *request, cache **opened, tw_error *error)
+tw_status range_cache_open(const range_cache_request *request, range_cache **opened,
+                           tw_error *error)
 {
     *opened = NULL;
-    cache *c = calloc(1, sizeof *c);
+    range_cache *c = calloc(1, sizeof *c);
     if (!c) {
         return fail_memory(error);
     }
@@ -204,23 +149,20 @@ tw_status cache_open(const cache_request *request, cache **opened, tw_error *err
     int code = snprintf(path, sizeof path, "%s/" SUBFOLDER, request->folder) >= PATH_MAX
                    ? ENAMETOOLONG
                    : io_make_folders(path);
-    DIR *folder = code ? NULL : opendir(path);
-    if (code == 0) {
-        code = folder ? open_in(c, folder, request) : errno;
-    }
-    if (folder) {
-        closedir(folder);
-    }
+    int folder_fd = -1;
+    code = code ? code : io_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, &folder_fd);
+    code = code ? code : open_in(c, folder_fd, request);
+    io_close(&folder_fd);
     if (code == 0 && c->header) {
         *opened = c;
         return TW_OK;
     }
-    cache_close(c);
-    bool full = code == 0 || code == ENOSPC || code == EDQUOT;
+    range_cache_close(c);
+    bool full = code == 0 || cache_disk_is_full(code);
     return full ? TW_OK : fail_errno(error, code, "cannot keep a cache in %s", request->folder);
 }
 
-void cache_close(cache *c)
+void range_cache_close(range_cache *c)
 {
     if (c) {
         io_unmap(c->header, data_start(c->slots));
@@ -231,7 +173,7 @@ void cache_close(cache *c)
 
 /* ---- Entries ---- */
 
-static entry *find(const cache *c, const object_read *r, bool claim)
+static entry *find(const range_cache *c, const object_read *r, bool claim)
 {
     uint64_t hash = mix64(mix64((uint64_t)r->object << 32 | r->size) + r->offset);
     uint32_t tag = (uint32_t)mix64(hash) | 1;
@@ -255,12 +197,12 @@ static uint32_t sum_of(const object_read *r)
     return ~crc32c_feed(crc32c_feed(CRC32C_START, identity, sizeof identity), r->to, r->size);
 }
 
-static bool is_within(const cache *c, uint64_t place, uint32_t size)
+static bool is_within(const range_cache *c, uint64_t place, uint32_t size)
 {
     return place >= data_start(c->slots) && place <= c->size && size <= c->size - place;
 }
 
-size_t cache_serve(cache *c, cache_reader *r, object_read *reads, size_t count)
+size_t range_cache_serve(range_cache *c, range_reader *r, object_read *reads, size_t count)
 {
     buffer_clear(&r->requests);
     buffer_clear(&r->sums);
@@ -298,7 +240,7 @@ size_t cache_serve(cache *c, cache_reader *r, object_read *reads, size_t count)
     return missed;
 }
 
-void cache_reader_close(cache_reader *r)
+void range_reader_close(range_reader *r)
 {
     io_queue_close(r->queue);
     buffer_free(&r->requests);
@@ -306,7 +248,7 @@ void cache_reader_close(cache_reader *r)
 }
 
 /* 0 if there is no room. */
-static uint64_t take_place(cache *c, uint32_t size)
+static uint64_t take_place(range_cache *c, uint32_t size)
 {
     for (uint64_t end = c->header->end; is_within(c, end, size);) {
         if (atomic_compare_exchange_weak(&c->header->end, &end, end + size)) {
@@ -316,7 +258,7 @@ static uint64_t take_place(cache *c, uint32_t size)
     return 0;
 }
 
-int cache_put(cache *c, const object_read *reads, size_t count)
+int range_cache_put(range_cache *c, const object_read *reads, size_t count)
 {
     for (const object_read *r = reads; r < reads + count && !c->broken; r++) {
         entry *e = find(c, r, is_within(c, c->header->end, r->size));
@@ -328,7 +270,7 @@ int cache_put(cache *c, const object_read *reads, size_t count)
         e->place = place;
         int code = io_write(c->fd, r->to, r->size, place);
         if (code != 0) {
-            warn_once(c->folder, code);
+            cache_warn(c->folder, code);
             return atomic_exchange(&c->broken, true) ? 0 : code;
         }
         e->crc = sum_of(r);
