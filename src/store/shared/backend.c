@@ -1,4 +1,5 @@
 #include "store/shared/backend.h"
+#include "s3/cache/folder.h"
 
 #include "base/clock.h"
 #include "base/io.h"
@@ -63,11 +64,10 @@ static tw_status use_folder(tw_store *store, const char *folder, uint64_t cache_
 {
     TRY(choose_folder(store, folder, error));
     TRY(shared_attach(store, error));
-    TRY(cached_choose_limit(&cache_bytes, error));
+    TRY(cache_read_limit(&cache_bytes, error));
     shared *sh = shared_of(store);
-    uint64_t free_bytes = 0;
-    io_space(store->folder_fd, &free_bytes, &(uint64_t){0});
-    sh->cache_bytes = cache_bytes ? cache_bytes : (free_bytes + *sh->cached_bytes) / 2;
+    sh->cache_bytes =
+        cache_bytes ? cache_bytes : cache_default_limit(store->folder_fd, *sh->cached_bytes);
     return store_sync(store, error);
 }
 

@@ -31,13 +31,3 @@ void cached_adopt(const tw_store *store, int fd, uint64_t size);
 
 /* Removes files until they take at most so many bytes. */
 void cached_trim(const tw_store *store, uint64_t bytes);
-
-#include "s3/cache/folder.h"
-#include "s3/cache/pieces.h"
-#define cached_choose_limit cache_read_limit
-#define cached_touch cache_touch
-#define cached_has(fd, r, no_wait) pieces_are_present(fd, pieces_of((r).offset, (r).size), no_wait)
-static inline void cached_forget(int fd, file_span r)
-{
-    pieces_forget(fd, pieces_of(r.offset, r.size));
-}

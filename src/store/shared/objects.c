@@ -1,6 +1,8 @@
 #include "store/shared/objects.h"
 
 #include "base/io.h"
+#include "s3/cache/folder.h"
+#include "s3/cache/pieces.h"
 #include "store/locks.h"
 #include "store/segments.h"
 #include "store/shared/cached.h"
@@ -119,7 +121,14 @@ static tw_status fetch(const tw_store *store, uint32_t id, int fd, const file_sp
     if (mode != FETCH_NO_WAIT) {
         return cached_fill(store, id, fd, ranges, count, mode == FETCH_AHEAD, error);
     }
-    return count == 1 && cached_has(fd, *ranges, true) ? TW_OK : TW_WOULD_WAIT;
+    bool present =
+        count == 1 && pieces_are_present(fd, pieces_of(ranges->offset, ranges->size), true);
+    return present ? TW_OK : TW_WOULD_WAIT;
+}
+
+static void invalidate(int fd, file_span range)
+{
+    pieces_forget(fd, pieces_of(range.offset, range.size));
 }
 
 static tw_status after_fork(const tw_store *store, lease *l, tw_error *error)
@@ -142,8 +151,8 @@ const segment_ops s3_segments = {
     .remove = collect_segment,
     .fetch = fetch,
     .download = cached_read_past,
-    .touch = cached_touch,
-    .invalidate = cached_forget,
+    .touch = cache_touch,
+    .invalidate = invalidate,
     .trim = cached_trim,
     .collect = collect_garbage,
     .open_lease = lease_open,
