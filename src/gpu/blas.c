@@ -54,7 +54,9 @@ tw_status blas_open(void *stream, blas **opened, int *version, tw_error *error)
 {
     blas *b = NULL;
     pthread_once(&load_once, load);
-    TRY(load_outcome.status == TW_OK ? TW_OK : error_copy(error, &load_outcome));
+    if (load_outcome.status != TW_OK) {
+        return error_copy(error, &load_outcome);
+    }
     TRY(check(cublas.cublasCreate_v2(&b), "start", error));
     *opened = b;
     cublas.cublasGetVersion_v2(b, version);

@@ -31,10 +31,13 @@ static void load(void)
     }
 }
 
-tw_status driver_start(tw_error *error)
+tw_status driver_count_gpus(int *count, tw_error *error)
 {
     pthread_once(&load_once, load);
-    return load_outcome.status == TW_OK ? TW_OK : error_copy(error, &load_outcome);
+    if (load_outcome.status != TW_OK) {
+        return error_copy(error, &load_outcome);
+    }
+    return driver_check(driver.cuDeviceGetCount(count), "count the GPUs", error);
 }
 
 tw_status driver_load_library(const char *name, const library_symbol *symbols, size_t count,

@@ -61,8 +61,8 @@ struct gpu {
     uint64_t gather_tables;
 };
 
-/* Loads and starts the driver, once. */
-tw_status driver_start(tw_error *error);
+/* The first call loads and starts the driver, as all else needs. */
+tw_status driver_count_gpus(int *count, tw_error *error);
 
 tw_status driver_check(CUresult result, const char *action, tw_error *error);
 

@@ -115,10 +115,9 @@ tw_status gpu_open(const char *device, const gpu **opened, tw_error *error)
     int count = 0;
     TRY(gpu_parse_device(device, &ordinal, error));
     tw_error cause;
-    if (driver_start(&cause) != TW_OK) {
-        return fail(error, TW_GPU, "%s; choose the device \"cpu\"", cause.message);
+    if (driver_count_gpus(&count, &cause) != TW_OK) {
+        return fail(error, cause.status, "%s; choose the device \"cpu\"", cause.message);
     }
-    TRY(driver_check(driver.cuDeviceGetCount(&count), "count the GPUs", error));
     if (ordinal >= MIN(count, GPUS_MAX)) {
         return fail(error, TW_GPU, "%s: no such GPU; this process sees %d", device, count);
     }
@@ -358,31 +357,15 @@ void gpu_event_close(void *event)
     }
 }
 
-tw_status gpu_timer_start(gpu_timer *timer, void *stream, tw_error *error)
+tw_status gpu_event_record_time(void **event, void *stream, tw_error *error)
 {
-    return record(&timer->events[0], CU_EVENT_DEFAULT, stream, error);
+    return record(event, CU_EVENT_DEFAULT, stream, error);
 }
 
-tw_status gpu_timer_stop(gpu_timer *timer, void *stream, tw_error *error)
-{
-    return record(&timer->events[1], CU_EVENT_DEFAULT, stream, error);
-}
-
-tw_status gpu_timer_read(const gpu_timer *timer, bool *done, double *seconds, tw_error *error)
+tw_status gpu_event_seconds(void *first, void *second, double *seconds, tw_error *error)
 {
     float ms = 0;
-    TRY(gpu_event_poll(timer->events[1], done, error));
-    if (*done) {
-        TRY(driver_check(driver.cuEventElapsedTime(&ms, timer->events[0], timer->events[1]),
-                         "read the GPU's timer", error));
-        *seconds = (double)ms / 1000;
-    }
-    return TW_OK;
-}
-
-void gpu_timer_close(gpu_timer *timer)
-{
-    gpu_event_close(timer->events[0]);
-    gpu_event_close(timer->events[1]);
-    *timer = (gpu_timer){0};
+    CUresult result = driver.cuEventElapsedTime(&ms, first, second);
+    *seconds = (double)ms / 1000;
+    return driver_check(result, "read the GPU's timer", error);
 }

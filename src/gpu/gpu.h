@@ -71,15 +71,9 @@ tw_status gpu_event_record(void **event, void *stream, tw_error *error);
 tw_status gpu_event_poll(void *event, bool *done, tw_error *error);
 void gpu_event_close(void *event);
 
-/* Times the work on a stream by the GPU's clock. Starts as zeros. */
-typedef struct gpu_timer {
-    void *events[2];
-} gpu_timer;
-
-tw_status gpu_timer_start(gpu_timer *timer, void *stream, tw_error *error);
-tw_status gpu_timer_stop(gpu_timer *timer, void *stream, tw_error *error);
-tw_status gpu_timer_read(const gpu_timer *timer, bool *done, double *seconds, tw_error *error);
-void gpu_timer_close(gpu_timer *timer);
+/* For timing by the GPU's clock. Both events must be done before they are compared. */
+tw_status gpu_event_record_time(void **event, void *stream, tw_error *error);
+tw_status gpu_event_seconds(void *first, void *second, double *seconds, tw_error *error);
 
 /* Sleeps between two polls, longer the longer the wait has lasted. The driver's own waits spin on
  * a core, which the training process needs. */

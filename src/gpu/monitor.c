@@ -56,8 +56,7 @@ static void start(void)
 tw_status monitor_count(unsigned *count, tw_error *error)
 {
     int found = 0;
-    TRY(driver_start(error));
-    TRY(driver_check(driver.cuDeviceGetCount(&found), "count the GPUs", error));
+    TRY(driver_count_gpus(&found, error));
     *count = (unsigned)found;
     return found > 0 ? TW_OK : fail(error, TW_GPU, "there is no NVIDIA GPU to use");
 }

@@ -70,5 +70,5 @@ typedef struct gpu_reading {
     int64_t values[SENSOR_COUNT];
 } gpu_reading;
 
-/* What NVML denies, or is not asked for, is SENSOR_UNKNOWN. */
+/* What NVML denies, or is not asked for, is SENSOR_UNKNOWN; so is all of an identity of zeros. */
 gpu_reading monitor_read(const gpu_identity *identity, bool all);

@@ -51,14 +51,14 @@ typedef struct rdma_worker {
     void *handle;
     int fd; /* readable when there is progress to make */
 
-    /* For one that listens: gives the peer that a caller's ticket was made for, or NULL. */
-    rdma_peer *(*admit)(void *context, uint64_t ticket);
+    /* For one that listens: gives the peer that a client's token was made for, or NULL. */
+    rdma_peer *(*admit)(void *context, uint64_t token);
     void *context;
     void *listener;
 } rdma_worker;
 
-/* It shows `ticket` when it connects. It must not move while it is open. */
-tw_status rdma_worker_open(rdma_worker *w, rdma_domain *d, uint64_t ticket, tw_error *error);
+/* It sends `token` when it connects. It must not move while it is open. */
+tw_status rdma_worker_open(rdma_worker *w, rdma_domain *d, uint64_t token, tw_error *error);
 
 /* Nothing arrives afterwards, and its peers are gone. */
 void rdma_worker_close(rdma_worker *w);

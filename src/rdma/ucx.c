@@ -23,7 +23,7 @@ ucx_functions ucx;
 static pthread_once_t load_once = PTHREAD_ONCE_INIT;
 static tw_error load_outcome;
 static pid_t loading_process;
-static _Thread_local char complaint[256];
+static _Thread_local char last_log_line[256];
 
 static pthread_mutex_t domains_mutex = PTHREAD_MUTEX_INITIALIZER;
 static rdma_domain *domains;
@@ -45,12 +45,12 @@ static const struct {
     {"UCX_TCP_TX_SEG_SIZE", "TX_SEG_SIZE", "64K"},
 };
 
-static ucs_log_func_rc_t keep_complaint(const char *file, unsigned line, const char *function,
-                                        ucs_log_level_t level,
-                                        const ucs_log_component_config_t *component,
-                                        const char *format, va_list values)
+static ucs_log_func_rc_t keep_log_line(const char *file, unsigned line, const char *function,
+                                       ucs_log_level_t level,
+                                       const ucs_log_component_config_t *component,
+                                       const char *format, va_list values)
 {
-    vsnprintf(complaint, sizeof complaint, format, values);
+    vsnprintf(last_log_line, sizeof last_log_line, format, values);
     return UCS_LOG_FUNC_RC_STOP;
 }
 
@@ -58,9 +58,9 @@ tw_status ucx_check(ucs_status_t status, const char *action, tw_error *error)
 {
     if (status != UCS_OK) {
         error_set(error, TW_IO, "UCX cannot %s: %s%s%s", action, ucx.ucs_status_string(status),
-                  complaint[0] ? "; " : "", complaint);
+                  last_log_line[0] ? "; " : "", last_log_line);
     }
-    complaint[0] = '\0';
+    last_log_line[0] = '\0';
     return status == UCS_OK ? TW_OK : TW_IO;
 }
 
@@ -95,7 +95,7 @@ static void load(void)
     __typeof__(ucs_log_push_handler) *push = NULL;
     if (ours && !getenv("UCX_LOG_LEVEL") &&
         library_load(LIBRARY, &(library_symbol){"ucs_log_push_handler"}, 1, &push, NULL) == TW_OK) {
-        push(keep_complaint);
+        push(keep_log_line);
     }
     if (rdma_release() < OLDEST_MINOR) {
         error_set(&load_outcome, TW_UNSUPPORTED, "UCX 1.%u is too old; 1.%d or newer is needed",
@@ -158,7 +158,7 @@ static tw_status start(rdma_domain *d, tw_error *error)
         .features = UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP,
         .mt_workers_shared = 1,
     };
-    complaint[0] = '\0';
+    last_log_line[0] = '\0';
     ucs_status_t status = ucx.ucp_init_version(1, OLDEST_MINOR, &params, config, &d->context);
     ucx.ucp_config_release(config);
     TRY(ucx_check(status, "start", error));
@@ -177,7 +177,9 @@ static tw_status find_or_start(const char *devices, rdma_domain **opened, tw_err
         }
     }
     rdma_domain *d = malloc(sizeof *d);
-    TRY(d ? TW_OK : fail_memory(error));
+    if (!d) {
+        return fail_memory(error);
+    }
     *d = (rdma_domain){.next = domains};
     snprintf(d->devices, sizeof d->devices, "%s", devices);
     if (start(d, error) != TW_OK) {
@@ -191,7 +193,9 @@ static tw_status find_or_start(const char *devices, rdma_domain **opened, tw_err
 tw_status rdma_open(const char *host, rdma_domain **opened, tw_error *error)
 {
     pthread_once(&load_once, load);
-    TRY(load_outcome.status == TW_OK ? TW_OK : error_copy(error, &load_outcome));
+    if (load_outcome.status != TW_OK) {
+        return error_copy(error, &load_outcome);
+    }
     if (loading_process != getpid()) {
         return fail(error, TW_UNSUPPORTED,
                     "UCX does not survive a fork; start this process by `spawn` instead");

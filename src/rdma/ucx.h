@@ -32,5 +32,5 @@ struct rdma_domain {
     rdma_domain *next;
 };
 
-/* TW_IO unless it is UCS_OK. The message has what UCX last complained of on this thread. */
+/* TW_IO unless it is UCS_OK. The message has what UCX last logged on this thread. */
 tw_status ucx_check(ucs_status_t status, const char *action, tw_error *error);

@@ -14,12 +14,12 @@ enum {
     FLUSHING
 };
 
-tw_status rdma_worker_open(rdma_worker *w, rdma_domain *d, uint64_t ticket, tw_error *error)
+tw_status rdma_worker_open(rdma_worker *w, rdma_domain *d, uint64_t token, tw_error *error)
 {
     ucp_worker_params_t params = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_CLIENT_ID,
         .thread_mode = UCS_THREAD_MODE_SERIALIZED,
-        .client_id = ticket,
+        .client_id = token,
     };
     ucp_worker_h handle = NULL;
     TRY(ucx_check(ucx.ucp_worker_create(d->context, &params, &handle), "start a worker", error));
@@ -104,30 +104,32 @@ void rdma_connect(rdma_peer *p, rdma_worker *w, const char *host, unsigned port)
     }
 }
 
-static void take_call(ucp_conn_request_h call, void *context)
+static void accept_connection(ucp_conn_request_h request, void *context)
 {
     rdma_worker *w = context;
     ucp_conn_request_attr_t facts = {.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID};
-    rdma_peer *p = ucx.ucp_conn_request_query(call, &facts) == UCS_OK
+    rdma_peer *p = ucx.ucp_conn_request_query(request, &facts) == UCS_OK
                        ? w->admit(w->context, facts.client_id)
                        : NULL;
     if (p) {
-        open_endpoint(
-            p, w,
-            (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = call});
+        open_endpoint(p, w,
+                      (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST,
+                                        .conn_request = request});
     } else {
-        ucx.ucp_listener_reject(w->listener, call);
+        ucx.ucp_listener_reject(w->listener, request);
     }
 }
 
 tw_status rdma_listen(rdma_worker *w, const char *host, unsigned *port, tw_error *error)
 {
     struct addrinfo *address = resolve(host, 0);
-    TRY(ucx_check(address ? UCS_OK : UCS_ERR_INVALID_ADDR, "listen", error));
+    if (!address) {
+        return ucx_check(UCS_ERR_INVALID_ADDR, "listen", error);
+    }
     ucp_listener_params_t params = {
         .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
         .sockaddr = {address->ai_addr, address->ai_addrlen},
-        .conn_handler = {take_call, w},
+        .conn_handler = {accept_connection, w},
     };
     ucp_listener_h listener = NULL;
     ucs_status_t status = ucx.ucp_listener_create(w->handle, &params, &listener);

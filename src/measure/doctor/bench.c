@@ -1,10 +1,13 @@
 /* Reads and writes the same data by every path. summary.c draws the conclusions. */
-#include "measure/doctor/bench.h"
-
 #include "base/clock.h"
-#include "measure/doctor/summary.h"
-#include "measure/doctor/timing.h"
+#include "base/numbers.h"
+#include "measure/doctor/patterns.h"
+#include "measure/doctor/stages.h"
+#include "transfer/stats.h"
 
+#include <math.h>
+
+#define KEPT_LATENCIES 256
 #define LINK_COPIES 8
 #define WARMING_SECONDS 3 /* times those of a measurement */
 
@@ -37,26 +40,121 @@ typedef struct bench {
     device_io io;
 } bench;
 
+/* One measurement: requests one after another, for a while. */
+typedef struct timing {
+    double seconds;
+
+    /* Either reads: the plan's first `requests`, once, or with `loops` until the time is up. */
+    const plan *plan;
+    size_t requests;
+    bool loops;
+    double step_s; /* if not 0, each read overlaps a training step of this length */
+
+    /* Or writes of this part of the device's memory. */
+    uint64_t start;
+    uint64_t size;
+
+    /* The totals. */
+    buffer latencies_ms; /* doubles */
+    uint64_t bytes;
+    double busy_s;
+    double wait_s; /* by which reads outlasted their steps */
+    double cpu_s;
+} timing;
+
+static tw_status run_request(bench *b, timing *t, size_t index, tw_error *error)
+{
+    size_t count = 0;
+    const object_range *ranges = t->plan ? plan_request(t->plan, index, &count) : NULL;
+    int64_t cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    int64_t start_ns = monotonic_ns();
+    if (t->plan) {
+        TRY(device_io_read(&b->io, ranges, count, error));
+    } else {
+        TRY(device_io_write(&b->io, b->scratch.written, t->start, t->size, error));
+    }
+    double seconds = (double)(monotonic_ns() - start_ns) / NS_PER_S;
+    t->cpu_s += (double)(clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns) / NS_PER_S;
+    t->busy_s += seconds;
+    t->wait_s += fmax(seconds - t->step_s, 0);
+    t->bytes += t->size;
+    for (size_t i = 0; i < count; i++) {
+        t->bytes += ranges[i].size;
+    }
+    buffer_append(&t->latencies_ms, &(double){1000 * seconds}, sizeof(double));
+    /* The pause is real, as disks with a burst allowance gain from it. */
+    if (seconds < t->step_s) {
+        sleep_ns((int64_t)((t->step_s - seconds) * NS_PER_S));
+    }
+    return t->latencies_ms.failed ? fail_memory(error) : TW_OK;
+}
+
+static tw_status run_requests(bench *b, timing *t, tw_error *error)
+{
+    int64_t end_ns = monotonic_ns() + (int64_t)(t->seconds * NS_PER_S);
+    size_t done = 0;
+    size_t index = 0;
+    do {
+        index = t->plan ? done % t->requests : 0;
+        TRY(task_check(&b->x->task, error));
+        TRY(run_request(b, t, index, error));
+        done++;
+    } while (monotonic_ns() < end_ns && (!t->plan || t->loops || done < t->requests));
+    if (!t->plan) {
+        return device_io_verify_write(&b->io, b->scratch.written, t->start, t->size, error);
+    }
+    size_t count = 0;
+    const object_range *ranges = plan_request(t->plan, index, &count);
+    return device_io_verify_read(&b->io, ranges, count, error);
+}
+
+static void report(bench *b, timing *t, const char *work, pattern p)
+{
+    double *ms = BUFFER_ITEMS(t->latencies_ms, double);
+    size_t count = BUFFER_COUNT(t->latencies_ms, double);
+    json_t *kept = json_array();
+    for (size_t i = 0; i < MIN(count, KEPT_LATENCIES); i++) {
+        json_array_append_new(kept, json_real(ms[i]));
+    }
+    sort_numbers(ms, count);
+    double gb = (double)t->bytes / 1e9;
+    json_t *row = json_pack(
+        "{ss ss ss sI sI sf sf sf sf sf sf}", "path", b->current->name, "work", work, "pattern",
+        pattern_names[p], COUNT_FIELD("requests", count), COUNT_FIELD("bytes", t->bytes),
+        "gb_per_s", gb / t->busy_s, "ms_p50", ms[divide_up(count * 50, 100) - 1], "ms_p95",
+        ms[divide_up(count * 95, 100) - 1], "ms_p99", ms[divide_up(count * 99, 100) - 1],
+        "cpu_cores", t->cpu_s / t->busy_s, "cpu_s_per_gb", t->cpu_s / gb);
+    if (t->step_s > 0) {
+        double total_s = t->step_s * (double)count + t->wait_s;
+        json_object_set_new(row, "gpu_wait_share", json_real(t->wait_s / total_s));
+        json_object_set_new(row, "steps_per_s", json_real((double)count / total_s));
+    }
+    if (!b->io.posix) {
+        tw_transfer_stats stats = {.struct_size = sizeof stats};
+        tw_transfer_get_stats(b->io.transfer, &stats);
+        json_t *all = transfer_stats_as_json(&stats);
+        json_object_set(row, "paths", json_object_get(all, "paths"));
+        json_decref(all);
+    }
+    char name[96];
+    const char *unit = t->step_s > 0 ? "steps_per_s" : "gb_per_s";
+    snprintf(name, sizeof name, "%s_%s_%s_%s", b->current->name, work, pattern_names[p], unit);
+    record_put(b->x->record, "metrics", name, json_incref(json_object_get(row, unit)));
+    snprintf(name, sizeof name, "%s_%s_%s_ms", b->current->name, work, pattern_names[p]);
+    record_put(b->x->record, "samples", name, kept);
+    json_array_append_new(json_object_get(b->results, "rows"), row);
+    diagnosis_publish(b->x);
+}
+
+/* Reports the figures once the last request's bytes are verified. */
 static tw_status measure(bench *b, timing t, const char *work, pattern p, tw_error *error)
 {
-    t.io = &b->io;
-    t.task = &b->x->task;
-    json_t *row = json_pack("{ss ss ss}", "path", b->current->name, "work", work, "pattern",
-                            pattern_names[p]);
-    tw_status status = timing_run(&t, row, error);
+    engine_clear_stats(&b->io.transfer->engine);
+    tw_status status = run_requests(b, &t, error);
     if (status == TW_OK) {
-        char name[96];
-        const char *unit = t.step_s > 0 ? "steps_per_s" : "gb_per_s";
-        snprintf(name, sizeof name, "%s_%s_%s_%s", b->current->name, work, pattern_names[p], unit);
-        record_put(b->x->record, "metrics", name, json_incref(json_object_get(row, unit)));
-        snprintf(name, sizeof name, "%s_%s_%s_ms", b->current->name, work, pattern_names[p]);
-        record_put(b->x->record, "samples", name,
-                   json_incref(json_object_get(row, "latencies_ms")));
-        json_object_del(row, "latencies_ms");
-        json_array_append(json_object_get(b->results, "rows"), row);
-        diagnosis_publish(b->x);
+        report(b, &t, work, p);
     }
-    json_decref(row);
+    buffer_free(&t.latencies_ms);
     return status;
 }
 
@@ -121,7 +219,6 @@ static tw_status measure_writes(bench *b, tw_error *error)
     };
     for (pattern kind = PATTERN_LARGE; kind <= PATTERN_UNALIGNED; kind++) {
         timing t = shapes[kind];
-        t.file = b->scratch.written;
         t.seconds = b->x->options->seconds / 2;
         TRY(measure(b, t, "write", kind, error));
     }

@@ -1,6 +1,7 @@
 #include "measure/doctor/device_io.h"
 
 #include "base/io.h"
+#include "source/source.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -133,6 +134,12 @@ tw_status device_io_verify_read(device_io *m, const object_range *ranges, size_t
     return status;
 }
 
+static tw_status write_plainly(void *bytes, const file_run *run, tw_error *error)
+{
+    int code = io_write(run->fd, bytes, run->size, run->offset);
+    return code ? fail_errno(error, code, "cannot write") : TW_OK;
+}
+
 tw_status device_io_write(device_io *m, const char *path, uint64_t start, uint64_t size,
                           tw_error *error)
 {
@@ -142,24 +149,9 @@ tw_status device_io_write(device_io *m, const char *path, uint64_t start, uint64
     }
     const char *bytes = NULL;
     TRY(fetch(m, start, size, &bytes, error));
-    const char *name = basename(path);
-    char folder[PATH_MAX];
-    char temporary[IO_TEMPORARY_NAME_BYTES] = "";
-    snprintf(folder, sizeof folder, "%.*s", (int)(name - path), path);
-    int folder_fd = -1;
-    int fd = -1;
-    int code = io_open(AT_FDCWD, folder, O_PATH | O_DIRECTORY, &folder_fd);
-    code = code ? code : io_open_temporary(folder_fd, temporary, &fd);
-    code = code ? code : io_write(fd, bytes, size, 0);
-    code = code ? code : io_sync(fd);
-    code = code ? code : io_rename(folder_fd, temporary, name);
-    code = code ? code : io_sync_folder(folder_fd, ".");
-    if (code != 0 && fd >= 0) {
-        io_unlink(folder_fd, temporary);
-    }
-    io_close(&fd);
-    io_close(&folder_fd);
-    return code ? fail_errno(error, code, "cannot write %s", path) : TW_OK;
+    source_payload payload = {size, .needs_named_file = true, .to_file = write_plainly,
+                              .context = (void *)bytes};
+    return source_of(path)->write(&(source_context){0}, path, &payload, error);
 }
 
 tw_status device_io_verify_write(device_io *m, const char *path, uint64_t start, uint64_t size,

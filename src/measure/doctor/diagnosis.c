@@ -36,17 +36,19 @@ under_root(const diagnosis *x, char path[PATH_MAX], const char *format, va_list 
     vsnprintf(path + MIN(used, PATH_MAX / 2), PATH_MAX / 2, format, arguments);
 }
 
-const char *diagnosis_read(const diagnosis *x, buffer *text, const char *format, ...)
+slice diagnosis_read(diagnosis *x, const char *format, ...)
 {
     char path[PATH_MAX];
     va_list arguments;
     va_start(arguments, format);
     under_root(x, path, format, arguments);
     va_end(arguments);
-    buffer_clear(text);
-    io_read_file(AT_FDCWD, path, text);
-    text->size -= slice_ends_with(buffer_slice(text), slice_of("\n"));
-    return buffer_text(text);
+    buffer text = {0};
+    io_read_file(AT_FDCWD, path, &text);
+    text.size -= slice_ends_with(buffer_slice(&text), slice_of("\n"));
+    slice read = {buffer_text(&text), text.size};
+    buffer_append(&x->texts, &text, sizeof text);
+    return read;
 }
 
 bool diagnosis_resolve(const diagnosis *x, char real[PATH_MAX], const char *format, ...)

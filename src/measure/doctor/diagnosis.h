@@ -43,6 +43,7 @@ typedef struct diagnosis {
     /* Found by doctor_try. */
     bool direct;
 
+    buffer texts; /* of buffer: all that diagnosis_read has read */
     pthread_mutex_t mutex;
     json_t *published; /* under it: a copy of the record so far */
     tw_error error;
@@ -63,10 +64,9 @@ void diagnosis_add(diagnosis *x, const char *check, level l, const char *fix, co
 /* Lets the waiting thread have the record as it is now. */
 void diagnosis_publish(diagnosis *x);
 
-/* Replaces `text` with a file under the root, less its last line end. Empty if it cannot be read.
- */
-const char *diagnosis_read(const diagnosis *x, buffer *text, const char *format, ...)
-    PRINTF_LIKE(3);
+/* A file under the root, with a NUL in place of its last line end. It is empty if the file cannot
+ * be read, and lasts as long as the diagnosis. */
+slice diagnosis_read(diagnosis *x, const char *format, ...) PRINTF_LIKE(2);
 
 /* The real path of a file under the root, from that root on. False if there is none. */
 bool diagnosis_resolve(const diagnosis *x, char real[PATH_MAX], const char *format, ...)

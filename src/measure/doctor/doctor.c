@@ -4,12 +4,7 @@
 #include "measure/doctor/doctor.h"
 
 #include "measure/deadline.h"
-#include "measure/doctor/bench.h"
-#include "measure/doctor/remote.h"
-#include "measure/doctor/routes.h"
-#include "measure/doctor/software.h"
-#include "measure/doctor/storage.h"
-#include "measure/doctor/trial.h"
+#include "measure/doctor/stages.h"
 #include "source/source.h"
 #include "source/walk.h"
 #include "store/store.h"
@@ -70,10 +65,10 @@ static tw_status find_gpus(diagnosis *x, tw_error *error)
     if (status != TW_OK) {
         diagnosis_add(x, "gpu", LEVEL_UNKNOWN, NULL, "%s", cause.message);
     }
-    for (const gpu_identity *c = x->gpus.items; c < x->gpus.items + x->gpus.count; c++) {
-        gpus_add(x->record, c);
-        diagnosis_add(x, "gpu", LEVEL_OK, NULL, "cuda:%u is %s at %s", c->ordinal, c->model,
-                      c->pci_bus);
+    for (const gpu_identity *g = x->gpus.items; g < x->gpus.items + x->gpus.count; g++) {
+        gpus_add(x->record, g);
+        diagnosis_add(x, "gpu", LEVEL_OK, NULL, "cuda:%u is %s at %s", g->ordinal, g->model,
+                      g->pci_bus);
     }
     return TW_OK;
 }
@@ -141,6 +136,10 @@ tw_status doctor_run(const doctor_options *options, const record_origin *origin,
         json_decref(*record);
         *record = NULL;
     }
+    for (size_t i = 0; i < BUFFER_COUNT(x->texts, buffer); i++) {
+        buffer_free(&BUFFER_ITEMS(x->texts, buffer)[i]);
+    }
+    buffer_free(&x->texts);
     json_decref(x->record);
     json_decref(x->published);
     free(x);

@@ -1,5 +1,5 @@
 /* The way over PCIe from each GPU to the drives and the nearest NIC, and what stands in it. */
-#include "measure/doctor/routes.h"
+#include "measure/doctor/stages.h"
 
 #include <hwloc.h>
 #include <stdlib.h>
@@ -79,10 +79,9 @@ typedef enum acs {
     ACS_ON
 } acs;
 
-static acs read_acs(const diagnosis *x, hwloc_obj_t bridge)
+static acs read_acs(diagnosis *x, hwloc_obj_t bridge)
 {
-    buffer config = {0};
-    diagnosis_read(x, &config, "/sys/bus/pci/devices/%s/config", name_of(bridge).text);
+    slice config = diagnosis_read(x, "/sys/bus/pci/devices/%s/config", name_of(bridge).text);
     /* Only root may read past the first 64 bytes. */
     acs state = config.size < EXTENDED_CAPABILITIES ? ACS_HIDDEN : ACS_OFF;
     size_t at = EXTENDED_CAPABILITIES;
@@ -95,7 +94,6 @@ static acs read_acs(const diagnosis *x, hwloc_obj_t bridge)
         }
         at = header >> 20;
     }
-    buffer_free(&config);
     return state;
 }
 
@@ -217,24 +215,21 @@ static void report_acs(survey *s)
 
 static void check_iommu(diagnosis *x)
 {
-    buffer type = {0};
     bool grouped = false;
     for (size_t i = 0; i < x->gpus.count + x->drive_count; i++) {
         const char *bus =
             i < x->gpus.count ? x->gpus.items[i].pci_bus : x->drives[i - x->gpus.count];
-        diagnosis_read(x, &type, "/sys/bus/pci/devices/%s/iommu_group/type", bus);
+        slice type = diagnosis_read(x, "/sys/bus/pci/devices/%s/iommu_group/type", bus);
         grouped |= type.size > 0;
-        if (slice_starts_with(buffer_slice(&type), slice_of("DMA"))) {
+        if (slice_starts_with(type, slice_of("DMA"))) {
             diagnosis_add(x, "iommu", LEVEL_SLOWS, "Boot with `iommu=pt`, or with the IOMMU off",
                           "it translates for %s, which can slow or break transfers between devices",
                           bus);
-            buffer_free(&type);
             return;
         }
     }
     diagnosis_add(x, "iommu", LEVEL_OK, NULL, "%s",
                   grouped ? "it passes addresses through" : "none is in use");
-    buffer_free(&type);
 }
 
 void doctor_check_routes(diagnosis *x)
@@ -258,13 +253,11 @@ void doctor_check_routes(diagnosis *x)
         for (unsigned i = 0; i < x->gpus.count; i++) {
             survey_gpu(&s, &x->gpus.items[i]);
         }
-        buffer cpus = {0};
-        if (strstr(diagnosis_read(x, &cpus, "/proc/cpuinfo"), " hypervisor")) {
+        if (strstr(diagnosis_read(x, "/proc/cpuinfo").data, " hypervisor")) {
             diagnosis_add(
                 x, "route", LEVEL_NOTE, NULL,
                 "this is a virtual machine, whose host may have other routes, ACS and an IOMMU");
         }
-        buffer_free(&cpus);
         report_acs(&s);
     }
     if (x->gpus.count + x->drive_count > 0) {

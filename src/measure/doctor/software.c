@@ -1,8 +1,7 @@
 /* The kernel's side of the direct path, which is nvidia-fs or P2PDMA; cuFile's settings; limits. */
-#include "measure/doctor/software.h"
-
 #include "base/io.h"
 #include "base/text.h"
+#include "measure/doctor/stages.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -65,7 +64,7 @@ static bool check_settings(diagnosis *x)
         io_read_file(AT_FDCWD, path, &text);
     } else {
         path = "/etc/cufile.json";
-        diagnosis_read(x, &text, "%s", path);
+        buffer_set(&text, diagnosis_read(x, "%s", path));
     }
     json_error_t problem = {0};
     json_t *settings = NULL;
@@ -95,16 +94,10 @@ static bool check_settings(diagnosis *x)
     return p2pdma;
 }
 
-typedef enum presence {
-    ABSENT,
-    PRESENT,
-    HIDDEN
-} presence;
-
-/* Anyone may read the names in kallsyms. */
-static presence find_symbol(const buffer *symbols, const char *pattern)
+/* Anyone may read the names in kallsyms. If it is empty all the same, nothing is known to lack. */
+static bool lacks_symbol(slice symbols, const char *pattern)
 {
-    for (slice rest = buffer_slice(symbols); rest.size > 0;) {
+    for (slice rest = symbols; rest.size > 0;) {
         slice line = text_cut(&rest, '\n');
         text_cut(&line, ' ');
         text_cut(&line, ' ');
@@ -113,27 +106,25 @@ static presence find_symbol(const buffer *symbols, const char *pattern)
         if (line.size > 0 && line.data[0] == pattern[0] &&
             snprintf(name, sizeof name, "%.*s", SLICE_ARG(line)) > 0 &&
             fnmatch(pattern, name, 0) == 0) {
-            return PRESENT;
+            return false;
         }
     }
-    return symbols->size > 0 ? ABSENT : HIDDEN;
+    return symbols.size > 0;
 }
 
 /* What P2PDMA lacks here, or NULL. */
-static const char *p2pdma_gap(const diagnosis *x, const buffer *symbols, bool turned_on)
+static const char *p2pdma_gap(diagnosis *x, slice symbols, bool turned_on)
 {
-    buffer kernel = {0};
-    buffer driver = {0};
-    diagnosis_read(x, &kernel, "/proc/sys/kernel/osrelease");
-    const char *banner = diagnosis_read(x, &driver, "/proc/driver/nvidia/version");
+    const char *kernel = diagnosis_read(x, "/proc/sys/kernel/osrelease").data;
+    const char *banner = diagnosis_read(x, "/proc/driver/nvidia/version").data;
     /* The version follows two spaces. */
     const char *version = strstr(banner, "  ");
     const char *gap = NULL;
     if (!x->allows_p2pdma) {
         gap = "one NVMe drive on PCIe, without RAID or multipath";
-    } else if (strverscmp(buffer_text(&kernel), P2PDMA_KERNEL) < 0) {
+    } else if (strverscmp(kernel, P2PDMA_KERNEL) < 0) {
         gap = "Linux " P2PDMA_KERNEL " or newer";
-    } else if (find_symbol(symbols, "pci_p2pdma_add_resource") == ABSENT) {
+    } else if (lacks_symbol(symbols, "pci_p2pdma_add_resource")) {
         gap = "a kernel with CONFIG_PCI_P2PDMA";
     } else if (!strstr(banner, "Open Kernel") || !version ||
                strverscmp(version + 2, P2PDMA_DRIVER) < 0) {
@@ -141,12 +132,10 @@ static const char *p2pdma_gap(const diagnosis *x, const buffer *symbols, bool tu
     } else if (!turned_on) {
         gap = "\"use_pci_p2pdma\": true among the properties in cufile.json";
     }
-    buffer_free(&kernel);
-    buffer_free(&driver);
     return gap;
 }
 
-static void check_module(diagnosis *x, const buffer *symbols, bool needed)
+static void check_module(diagnosis *x, slice symbols, bool needed)
 {
     char path[PATH_MAX];
     const storage_driver *c = x->driver;
@@ -156,7 +145,7 @@ static void check_module(diagnosis *x, const buffer *symbols, bool needed)
                       needed ? "Install nvidia-gds on the host, and run `modprobe nvidia-fs`"
                              : NULL,
                       "the module is not loaded");
-    } else if (c && c->hook && find_symbol(symbols, c->hook) == ABSENT) {
+    } else if (c && c->hook && lacks_symbol(symbols, c->hook)) {
         diagnosis_add(x, "nvidia_fs", missing, needed ? c->fix : NULL,
                       "the module is loaded, but the %s driver has no hooks for it", c->name);
     } else if (!diagnosis_resolve(x, path, "/dev/nvidia-fs0")) {
@@ -170,10 +159,8 @@ static void check_module(diagnosis *x, const buffer *symbols, bool needed)
 
 void doctor_check_locked_memory(diagnosis *x)
 {
-    buffer text = {0};
-    const char *line = strstr(diagnosis_read(x, &text, "/proc/self/limits"), "Max locked memory");
-    slice rest = slice_of(line ? line + strlen("Max locked memory") : "");
-    rest = text_trim(rest);
+    const char *line = strstr(diagnosis_read(x, "/proc/self/limits").data, "Max locked memory");
+    slice rest = text_trim(slice_of(line ? line + strlen("Max locked memory") : ""));
     slice limit = text_cut(&rest, ' ');
     uint64_t bytes = 0;
     if (slice_is(limit, "unlimited")) {
@@ -192,21 +179,18 @@ void doctor_check_locked_memory(diagnosis *x)
                       "the limit is %" PRIu64 " KiB%s", bytes / KIB,
                       low ? ", which binds RDMA, but not the memory that CUDA pins" : "");
     }
-    buffer_free(&text);
 }
 
 void doctor_check_software(diagnosis *x)
 {
-    buffer symbols = {0};
-    diagnosis_read(x, &symbols, "/proc/kallsyms");
-    const char *gap = p2pdma_gap(x, &symbols, check_settings(x));
+    slice symbols = diagnosis_read(x, "/proc/kallsyms");
+    const char *gap = p2pdma_gap(x, symbols, check_settings(x));
     if (gap) {
         diagnosis_add(x, "p2pdma", LEVEL_NOTE, NULL, "this way around nvidia-fs needs %s", gap);
     } else {
         diagnosis_add(x, "p2pdma", LEVEL_OK, NULL,
                       "the drive, kernel, driver and settings allow it");
     }
-    check_module(x, &symbols, gap && !(x->driver && !x->driver->hook));
+    check_module(x, symbols, gap && !(x->driver && !x->driver->hook));
     doctor_check_locked_memory(x);
-    buffer_free(&symbols);
 }

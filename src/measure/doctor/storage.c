@@ -1,7 +1,6 @@
 /* The file system that a path is on, and the devices under that. The rules are cuFile's. */
-#include "measure/doctor/storage.h"
-
 #include "base/text.h"
+#include "measure/doctor/stages.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -49,8 +48,7 @@ static void unescape(slice text, char *out, size_t size)
 /* A later line hides an earlier one at the same place, or under it. */
 static bool find_mount(diagnosis *x, mount *m)
 {
-    buffer table = {0};
-    for (slice rest = slice_of(diagnosis_read(x, &table, "/proc/self/mountinfo")); rest.size > 0;) {
+    for (slice rest = diagnosis_read(x, "/proc/self/mountinfo"); rest.size > 0;) {
         slice line = text_cut(&rest, '\n');
         slice fields[5];
         for (size_t i = 0; i < COUNT_OF(fields); i++) {
@@ -72,7 +70,6 @@ static bool find_mount(diagnosis *x, mount *m)
         unescape(text_cut(&line, ' '), x->mount_source, sizeof x->mount_source);
         unescape(line, m->options, sizeof m->options);
     }
-    buffer_free(&table);
     return x->mount_point[0];
 }
 
@@ -127,11 +124,9 @@ static int check_members(diagnosis *x, const char *path, const char *folder, uns
 
 static void check_nvme(diagnosis *x, const char *path, const char *name)
 {
-    buffer transport = {0};
-    buffer model = {0};
-    diagnosis_read(x, &transport, "%s/device/transport", path);
-    slice maker = text_trim(slice_of(diagnosis_read(x, &model, "%s/device/model", path)));
-    if (slice_is(buffer_slice(&transport), "pcie")) {
+    slice transport = diagnosis_read(x, "%s/device/transport", path);
+    slice model = diagnosis_read(x, "%s/device/model", path);
+    if (slice_is(transport, "pcie")) {
         x->driver = &nvme;
         add_drive(x, path);
         /* Clouds present their network disks as NVMe. */
@@ -141,8 +136,8 @@ static void check_nvme(diagnosis *x, const char *path, const char *name)
         diagnosis_add(x, "device", remote ? LEVEL_NOTE : LEVEL_OK,
                       remote ? "Use the instance's local drives" : NULL,
                       "%s is NVMe on PCIe%s: %.*s", name,
-                      remote ? ", but a cloud's network disk" : "", SLICE_ARG(maker));
-    } else if (slice_is(buffer_slice(&transport), "rdma")) {
+                      remote ? ", but a cloud's network disk" : "", SLICE_ARG(text_trim(model)));
+    } else if (slice_is(transport, "rdma")) {
         x->driver = &fabric;
         x->allows_p2pdma = false;
         diagnosis_add(x, "device", LEVEL_OK, NULL, "%s is NVMe-oF over RDMA", name);
@@ -151,8 +146,6 @@ static void check_nvme(diagnosis *x, const char *path, const char *name)
                       "%s is NVMe-oF over %s, whose bytes the CPU carries", name,
                       transport.size > 0 ? transport.data : "an unknown transport");
     }
-    buffer_free(&transport);
-    buffer_free(&model);
 }
 
 static void check_disk(diagnosis *x, const char *given, unsigned depth)
@@ -161,18 +154,19 @@ static void check_disk(diagnosis *x, const char *given, unsigned depth)
     diagnosis_resolve(x, path, "%s%s", given,
                       diagnosis_resolve(x, path, "%s/partition", given) ? "/.." : "");
     const char *name = basename(path);
-    buffer text = {0};
-    if (diagnosis_read(x, &text, "%s/md/level", path)[0]) {
-        bool striped = strcmp(text.data, "raid0") == 0;
+    const char *raid = diagnosis_read(x, "%s/md/level", path).data;
+    const char *mapper = diagnosis_read(x, "%s/dm/name", path).data;
+    if (raid[0]) {
+        bool striped = strcmp(raid, "raid0") == 0;
         x->allows_p2pdma = false;
         diagnosis_add(x, "device", striped ? LEVEL_OK : LEVEL_BLOCKS,
-                      striped ? NULL : "Use RAID 0, or one drive", "%s is a %s array%s", name,
-                      text.data, striped ? "" : ", and cuFile takes only raid0");
+                      striped ? NULL : "Use RAID 0, or one drive", "%s is a %s array%s", name, raid,
+                      striped ? "" : ", and cuFile takes only raid0");
         check_members(x, path, "slaves", depth);
-    } else if (diagnosis_read(x, &text, "%s/dm/name", path)[0]) {
+    } else if (mapper[0]) {
         diagnosis_add(
             x, "device", LEVEL_BLOCKS, "Put the file system on the drive itself, or on RAID 0",
-            "%s is the device mapper's (LVM or encryption), which cuFile does not take", text.data);
+            "%s is the device mapper's (LVM or encryption), which cuFile does not take", mapper);
         check_members(x, path, "slaves", depth);
     } else if (slice_starts_with(slice_of(name), slice_of("nvme"))) {
         if (check_members(x, path, "multipath", depth) == 0) {
@@ -189,7 +183,6 @@ static void check_disk(diagnosis *x, const char *given, unsigned depth)
         diagnosis_add(x, "device", LEVEL_BLOCKS, MOVE_TO_NVME,
                       "%s is %s, which cannot write to a GPU's memory", name, kind);
     }
-    buffer_free(&text);
 }
 
 static void check_local(diagnosis *x, const mount *m)

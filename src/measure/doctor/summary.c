@@ -1,9 +1,5 @@
-#include "measure/doctor/summary.h"
-
-#include "base/base.h"
-#include "record/record.h"
-
-#include <math.h>
+/* What follows from the rows of doctor's benchmark. */
+#include "measure/doctor/stages.h"
 
 /* A rate this close to a limit is bound by it. */
 #define NEAR 0.7

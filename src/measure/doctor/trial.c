@@ -1,8 +1,8 @@
 /* The checks only explain. Whether the path is direct is decided here, by a real read. */
-#include "measure/doctor/trial.h"
-
 #include "gpu/direct.h"
 #include "measure/doctor/device_io.h"
+#include "measure/doctor/stages.h"
+#include "rdma/rdma.h"
 
 #include <inttypes.h>
 
@@ -34,7 +34,8 @@ static tw_status read_some(diagnosis *x, device_io *m, const char *address,
     return d->ops->is_remote ? TW_OK : device_io_verify_read(m, &e, 1, error);
 }
 
-tw_status doctor_try_path(diagnosis *x, const char *device, tw_path path, const char *address,
+/* Reads a little of what is at the address. */
+static tw_status try_path(diagnosis *x, const char *device, tw_path path, const char *address,
                           tw_transfer_stats *stats, tw_error *error)
 {
     const gpu *g = NULL;
@@ -56,7 +57,7 @@ static outcome try_cufile(diagnosis *x, const char *device, const char *address)
 {
     tw_transfer_stats stats;
     tw_error error;
-    tw_status status = doctor_try_path(x, device, TW_PATH_GDS, address, &stats, &error);
+    tw_status status = try_path(x, device, TW_PATH_GDS, address, &stats, &error);
     if (status != TW_OK) {
         bool refused = status == TW_UNSUPPORTED;
         diagnosis_add(x, "transfer", refused ? LEVEL_BLOCKS : LEVEL_UNKNOWN, NULL, "to %s: %s",
@@ -85,7 +86,7 @@ static void try_fallback(diagnosis *x, const char *device, const char *address)
 {
     tw_transfer_stats stats;
     tw_error error;
-    if (doctor_try_path(x, device, TW_PATH_AUTO, address, &stats, &error) == TW_OK) {
+    if (try_path(x, device, TW_PATH_AUTO, address, &stats, &error) == TW_OK) {
         diagnosis_add(x, "fallback", LEVEL_OK, NULL, "to %s: the bytes arrived intact by `%s`",
                       device,
                       stats.host_bytes     ? "host"
@@ -150,4 +151,62 @@ const char *doctor_try(diagnosis *x)
         return VERDICT_DIRECT;
     }
     return x->blocked ? VERDICT_INDIRECT : VERDICT_UNPROVEN;
+}
+
+/* ---- For an s3:// address: a read by the path `rdma`, and what UCX made of it ---- */
+
+/* Returns whether the bytes bypassed the CPU. */
+static bool judge(diagnosis *x, const char *device, const tw_transfer_stats *stats)
+{
+    const char *name = stats->ucx_transport;
+    record_put(x->record, "details", "ucx_transport", record_text(name));
+    if (stats->rdma_bytes == 0) {
+        diagnosis_add(x, "transfer", LEVEL_BLOCKS,
+                      "RDMA needs a card on both machines, and a UCX with verbs that UCX_TLS and "
+                      "UCX_NET_DEVICES let use it",
+                      "to %s: UCX used %s, which is %s and not RDMA", device, name,
+                      stats->ucx_shm_bytes ? "shared memory" : "TCP");
+        return false;
+    }
+    if (x->gpus.count > 0 && !stats->ucx_in_gpu) {
+        diagnosis_add(
+            x, "transfer", LEVEL_BLOCKS,
+            "Use a UCX that is built with CUDA, and load nvidia-peermem or the open driver",
+            "to %s: UCX used RDMA over %s, but into host memory", device, name);
+        return false;
+    }
+    diagnosis_add(x, "transfer", LEVEL_OK, NULL, "to %s: UCX used RDMA over %s", device, name);
+    return rdma_has_card();
+}
+
+const char *doctor_try_remote(diagnosis *x)
+{
+    if (rdma_has_card()) {
+        diagnosis_add(x, "rdma_card", LEVEL_OK, NULL, "there is an InfiniBand or RoCE card");
+    } else {
+        diagnosis_add(x, "rdma_card", LEVEL_BLOCKS, NULL,
+                      "there is no InfiniBand or RoCE card, so `auto` takes HTTP");
+    }
+    doctor_check_locked_memory(x);
+    bool direct = true;
+    for (unsigned i = 0; i < MAX(x->gpus.count, 1) && !x->task.cancelled; i++) {
+        device_name name = device_name_of(x->gpus.count ? &x->gpus.items[i] : NULL);
+        const char *device = name.text;
+        tw_transfer_stats stats;
+        tw_error error;
+        const char *address = x->options->address;
+        if (try_path(x, device, TW_PATH_RDMA, address, &stats, &error) == TW_OK) {
+            direct &= judge(x, device, &stats);
+        } else if (try_path(x, device, TW_PATH_AUTO, address, &stats, &x->error) == TW_OK) {
+            diagnosis_add(x, "transfer", LEVEL_BLOCKS, NULL, "to %s: %s", device, error.message);
+            diagnosis_add(x, "fallback", LEVEL_OK, NULL, "to %s: the bytes arrived over HTTP",
+                          device);
+            direct = false;
+        }
+        diagnosis_publish(x);
+    }
+    return x->gpus.count == 0  ? VERDICT_NO_GPU
+           : x->task.cancelled ? VERDICT_UNPROVEN
+           : direct            ? VERDICT_DIRECT
+                               : VERDICT_INDIRECT;
 }

@@ -25,7 +25,8 @@ typedef struct mark_job {
 
     /* The worker's. */
     mark_bench bench;
-    gpu_timer timer;
+    void *started; /* events, around the sample in hand */
+    void *ended;
 
     pthread_mutex_t mutex; /* the worker holds it to write */
     mark_results results;
@@ -58,14 +59,14 @@ static tw_status take_sample(mark_job *m, timing *t, double seconds, mark_sample
 {
     double count = fmin(fmax(round(seconds / t->pace.seconds), 1), OPERATIONS_MAX);
     int64_t start_ns = monotonic_ns();
-    TRY(gpu_timer_start(&m->timer, m->bench.stream, error));
+    TRY(gpu_event_record_time(&m->started, m->bench.stream, error));
     for (unsigned i = 0; i < (unsigned)count; i++) {
         if (m->stop) {
             return fail_cancelled(error);
         }
         TRY(t->test->queue(&m->bench, error));
     }
-    TRY(gpu_timer_stop(&m->timer, m->bench.stream, error));
+    TRY(gpu_event_record_time(&m->ended, m->bench.stream, error));
     /* No reading comes near the end, where it would give the GPU a rest. */
     bool done = false;
     for (unsigned taken = 0; !done; gpu_pause(start_ns)) {
@@ -76,8 +77,9 @@ static tw_status take_sample(mark_job *m, timing *t, double seconds, mark_sample
             append(m, t->readings, &reading, sizeof reading);
             taken++;
         }
-        TRY(gpu_timer_read(&m->timer, &done, &sample->seconds, error));
+        TRY(gpu_event_poll(m->ended, &done, error));
     }
+    TRY(gpu_event_seconds(m->started, m->ended, &sample->seconds, error));
     if (!(sample->seconds > 0 && isfinite(sample->seconds))) {
         return fail(error, TW_CORRUPT, "the GPU's timer gives %g s", sample->seconds);
     }
@@ -142,24 +144,24 @@ static tw_status run_tests(mark_job *m, const gpu *g, tw_error *error)
     return TW_OK;
 }
 
-static void read_gpu(mark_job *m, gpu_reading *reading, bool *read)
+static void read_gpu(mark_job *m, gpu_reading *reading)
 {
     gpu_reading now = monitor_read(&m->identity, true);
     publish(m, reading, &now, sizeof now);
-    publish(m, read, &(bool){true}, sizeof(bool));
 }
 
 static void *measure(void *context)
 {
     mark_job *m = context;
-    read_gpu(m, &m->results.before, &m->results.read_before);
+    read_gpu(m, &m->results.before);
     const gpu *g = NULL;
     tw_error error;
     tw_status status = gpu_open(device_name_of(&m->identity).text, &g, &error);
     if (status == TW_OK) {
         gpu_enter(g);
         status = run_tests(m, g, &error);
-        gpu_timer_close(&m->timer);
+        gpu_event_close(m->started);
+        gpu_event_close(m->ended);
         shared_free(g, &m->bench.host);
         gpu_stream_close(m->bench.stream);
         gpu_leave(g);
@@ -167,7 +169,7 @@ static void *measure(void *context)
     if (status != TW_OK) {
         publish(m, &m->results.error, &error, sizeof error);
     }
-    read_gpu(m, &m->results.after, &m->results.read_after);
+    read_gpu(m, &m->results.after);
     return NULL;
 }
 
@@ -183,6 +185,7 @@ json_t *mark_gpu(const gpu_identity *identity, const mark_options *options,
     }
     m->identity = *identity;
     m->bench.options = *options;
+    m->results.before = m->results.after = monitor_read(&(gpu_identity){0}, false);
     pthread_mutex_init(&m->mutex, NULL);
     gpus_add(record, identity);
     json_object_set_new(record, "settings",

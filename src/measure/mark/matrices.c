@@ -3,7 +3,6 @@
 #include "base/threads.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #define ZERO_SHARE_MAX 0.01
 #define VARIANCE_MIN 0.8
@@ -45,17 +44,9 @@ static double uniform(uint64_t seed)
     return ldexp((double)(mix64(seed + 1) >> 11) + 0.5, -53);
 }
 
-tw_status matrices_start(matrices *m, tw_error *error)
+void matrices_start(matrices *m)
 {
-    size_t side = m->side;
-    m->signs = calloc(4 * side, sizeof(double));
-    if (!m->signs) {
-        return fail_memory(error);
-    }
-    m->inner = m->signs + side;
-    m->expected = m->inner + side;
-    m->found = m->expected + side;
-    for (size_t i = 0; i < side; i++) {
+    for (size_t i = 0; i < m->side; i++) {
         m->signs[i] = mix64(~i) & 1 ? 1 : -1;
     }
     for (unsigned i = 0; i < HALF_VALUES; i++) {
@@ -65,13 +56,6 @@ tw_status matrices_start(matrices *m, tw_error *error)
         m->normal[i] = encode(m, sqrt(-2 * log(uniform(i))) * cos(2 * M_PI * uniform(i + 1)));
         m->normal[i + 1] = m->normal[i] ^ 0x8000;
     }
-    return TW_OK;
-}
-
-void matrices_free(matrices *m)
-{
-    free(m->signs);
-    m->signs = NULL;
 }
 
 typedef struct filling {

@@ -1,8 +1,8 @@
 /* The operands of mark's products, and the check of the result. All on the host. */
 #pragma once
 
-#include "base/base.h"
 #include "base/error.h"
+#include "measure/mark/options.h"
 
 #define HALF_VALUES 65536
 
@@ -15,15 +15,13 @@ typedef struct matrices {
     uint16_t normal[HALF_VALUES]; /* draws from N(0, 1), which every element picks from */
 
     /* Freivalds' check: product × signs must equal left × (right × signs). */
-    double *signs;
-    double *inner;
-    double *expected;
-    double *found;
+    double signs[MARK_SIDE_MAX];
+    double inner[MARK_SIDE_MAX];
+    double expected[MARK_SIDE_MAX];
+    double found[MARK_SIDE_MAX];
 } matrices;
 
-tw_status matrices_start(matrices *m, tw_error *error);
-void matrices_free(matrices *m);
-
+void matrices_start(matrices *m);
 void matrices_fill(const matrices *m, uint64_t seed, uint16_t *matrix);
 
 /* Give these the matrices as read back from the GPU, in this order. Each fails with TW_CORRUPT.

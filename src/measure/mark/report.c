@@ -226,8 +226,6 @@ void mark_report(json_t *record, const mark_results *results)
 {
     json_t *tests = json_object();
     gpu_reading peaks = monitor_read(&(gpu_identity){0}, false);
-    gpu_reading before = results->read_before ? results->before : peaks;
-    gpu_reading after = results->read_after ? results->after : peaks;
     bool complete = true;
     bool wrong = false;
     for (size_t i = 0; i < MARK_TEST_COUNT; i++) {
@@ -243,10 +241,10 @@ void mark_report(json_t *record, const mark_results *results)
         json_pack("{s[] so so so so so}", "health", "throttle_reasons",
                   describe_throttle(peaks.values[SENSOR_THROTTLE]), "cublas",
                   results->blas_version ? json_integer(results->blas_version) : json_null(),
-                  "before", describe_reading(&before), "after", describe_reading(&after), "tests",
-                  tests));
-    report_load(record, before.values, peaks.values);
-    wrong |= report_memory(record, before.values, after.values);
+                  "before", describe_reading(&results->before), "after",
+                  describe_reading(&results->after), "tests", tests));
+    report_load(record, results->before.values, peaks.values);
+    wrong |= report_memory(record, results->before.values, results->after.values);
     json_object_set_new(record, "status",
                         json_string(wrong      ? "failed"
                                     : complete ? "ok"

@@ -22,8 +22,6 @@ typedef struct mark_result {
 } mark_result;
 
 typedef struct mark_results {
-    bool read_before;
-    bool read_after;
     gpu_reading before; /* with no context of ours on the GPU */
     gpu_reading after;
     int blas_version;
@@ -31,5 +29,5 @@ typedef struct mark_results {
     mark_result tests[MARK_TEST_COUNT];
 } mark_results;
 
-/*  Fills in the figures, the flags, the notes and the status. */
+/* Fills in the figures, the flags, the notes and the status. */
 void mark_report(json_t *record, const mark_results *results);

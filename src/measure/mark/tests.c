@@ -43,7 +43,6 @@ void mark_bench_clear(mark_bench *b)
     }
     blas_close(b->blas);
     b->blas = NULL;
-    matrices_free(&b->matrices);
 }
 
 static tw_status upload(mark_bench *b, size_t index, uint64_t size, tw_error *error)
@@ -66,7 +65,7 @@ static tw_status prepare_product(const mark_test *test, mark_bench *b, double *w
     b->matrices.bfloat = test == &mark_tests[BF16];
     TRY(blas_open(b->stream, &b->blas, &b->blas_version, error));
     TRY(allocate(b, 3, matrix_bytes(b), error));
-    TRY(matrices_start(&b->matrices, error));
+    matrices_start(&b->matrices);
     /* The product's place gets such numbers too, lest it hold an earlier run's right result. */
     for (size_t i = LEFT; i <= PRODUCT; i++) {
         matrices_fill(&b->matrices, i + 1, (void *)b->host.host);

@@ -112,13 +112,13 @@ static void disconnect(rdma_link *k)
     buffer_clear(&k->endpoint);
 }
 
-typedef struct invitation {
+typedef struct handshake {
     uint64_t version, port, token, release;
     char server[RDMA_HOST_BYTES];
     char own[RDMA_HOST_BYTES];
-} invitation;
+} handshake;
 
-static tw_status ask_for_invitation(void *context, s3_call *c, tw_error *error)
+static tw_status request_handshake(void *context, s3_call *c, tw_error *error)
 {
     c->method = "POST";
     c->query[c->query_count++] = (field){SLICE(RDMA_PARAMETER), SLICE(RDMA_VERSION_TEXT)};
@@ -126,9 +126,9 @@ static tw_status ask_for_invitation(void *context, s3_call *c, tw_error *error)
 }
 
 /* The address is the one that answered, so a server cannot send its client anywhere else. */
-static tw_status take_invitation(void *context, s3_call *c, tw_status outcome, tw_error *error)
+static tw_status read_handshake(void *context, s3_call *c, tw_status outcome, tw_error *error)
 {
-    invitation *to = context;
+    handshake *to = context;
     TRY(outcome);
     slice text = call_document(c);
     const char *hosts[2] = {"", ""};
@@ -146,8 +146,8 @@ static tw_status take_invitation(void *context, s3_call *c, tw_status outcome, t
 
 static tw_status connect_link(rdma_link *k, s3_session *s, tw_error *error)
 {
-    invitation to = {0};
-    TRY(session_run(s, &(s3_work){1, ask_for_invitation, take_invitation, &to}, error));
+    handshake to = {0};
+    TRY(session_run(s, &(s3_work){1, request_handshake, read_handshake, &to}, error));
     TRY(rdma_open(to.own, &k->domain, error));
     /* Connections between 1.22 and 1.13 or 1.16 fail, after each has misread the other's address.
      */
@@ -226,7 +226,7 @@ tw_status link_prepare(rdma_link *k, server_plan *plan, s3_session *s, uint64_t 
     return TW_OK;
 }
 
-static bool attend(void *worker)
+static bool make_progress(void *worker)
 {
     return rdma_progress(worker);
 }
@@ -234,7 +234,7 @@ static bool attend(void *worker)
 s3_windowed link_begin_requests(rdma_link *k, uint64_t size)
 {
     return (s3_windowed){{k->token, k->region.address, size, buffer_slice(&k->key)},
-                         {k->worker.fd, attend, &k->worker}};
+                         {k->worker.fd, make_progress, &k->worker}};
 }
 
 void link_end_requests(rdma_link *k, const s3_windowed *windowed, tw_status outcome)
