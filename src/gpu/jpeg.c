@@ -53,7 +53,9 @@ static tw_status check(nvjpegStatus_t result, const char *action, tw_error *erro
 tw_status jpeg_open(jpeg_decoder *d, bool allow_hardware, tw_error *error)
 {
     pthread_once(&load_once, load);
-    TRY(load_outcome.status == TW_OK ? TW_OK : error_copy(error, &load_outcome));
+    if (load_outcome.status != TW_OK) {
+        return error_copy(error, &load_outcome);
+    }
     nvjpegHandle_t handle = NULL;
     /* Interpolating would make the hardware decoder five times as slow. Its pipeline gains a tenth
      * on an idle GPU, but beside a training step it falls behind, and slows the step. */
