@@ -6,16 +6,24 @@
 
 extern const source_ops store_source, s3_source, files_source;
 
-/* The first whose prefix starts the address is taken. That of files is empty, so it comes last. */
-static const source_ops *const sources[] = {&store_source, &s3_source, &files_source};
+/* An address that has none of their prefixes is a path. */
+static const source_ops *const sources[] = {&store_source, &s3_source};
 
 const source_ops *source_of(const char *address)
 {
-    const source_ops *const *source = sources;
-    while (strncasecmp(address, (*source)->prefix, strlen((*source)->prefix)) != 0) {
-        source++;
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        if (strncasecmp(address, sources[i]->prefix, strlen(sources[i]->prefix)) == 0) {
+            return sources[i];
+        }
     }
-    return *source;
+    return &files_source;
+}
+
+void source_context_close(source_context *c)
+{
+    tw_writer_close(c->writer);
+    tw_store_close(c->store);
+    *c = (source_context){0};
 }
 
 static tw_status list(dataset *d, const dataset_request *request, tw_error *error)

@@ -1,7 +1,7 @@
-#include "source/store.h"
-
+/* The store as a source. */
 #include "base/clock.h"
 #include "base/io.h"
+#include "source/kind.h"
 #include "source/stored.h"
 #include "store/format/etag.h"
 #include "store/maintenance/prune.h"
@@ -72,21 +72,10 @@ static tw_status list(source_context *c, const char *address, source_listing *l,
 
 /* ---- Changes ---- */
 
-tw_status source_open_writer(source_context *c, tw_error *error)
+static tw_status open_store(source_context *c, tw_error *error)
 {
-    if (!c->store) {
-        tw_store_options options = {.struct_size = sizeof options, .create = true};
-        TRY(tw_store_open(c->store_folder, &options, &c->store, error));
-    }
-    return c->writer ? TW_OK : tw_writer_open(c->store, &c->writer, error);
-}
-
-void source_close_store(source_context *c)
-{
-    tw_writer_close(c->writer);
-    tw_store_close(c->store);
-    c->writer = NULL;
-    c->store = NULL;
+    tw_store_options options = {.struct_size = sizeof options, .create = true};
+    return c->store ? TW_OK : tw_store_open(c->store_folder, &options, &c->store, error);
 }
 
 static tw_status write_extents(tw_writer *writer, const source_payload *payload, tw_error *error)
@@ -111,7 +100,10 @@ static tw_status write_extents(tw_writer *writer, const source_payload *payload,
 static tw_status commit_object(source_context *c, url name, const source_payload *payload,
                                tw_error *error)
 {
-    TRY(source_open_writer(c, error));
+    TRY(open_store(c, error));
+    if (!c->writer) {
+        TRY(tw_writer_open(c->store, &c->writer, error));
+    }
     if (payload->is_large) {
         TRY(store_check_room(c->store, payload->size, error));
     }
@@ -142,7 +134,7 @@ static tw_status write_object(source_context *c, const char *address, const sour
 
 static tw_status remove_object(source_context *c, const char *address, tw_error *error)
 {
-    TRY(source_open_writer(c, error));
+    TRY(open_store(c, error));
     return store_prune(c->store, address, error);
 }
 

@@ -21,7 +21,7 @@ typedef enum call_kind {
  * that when another starts. */
 typedef struct s3_windowed {
     window_name whole;
-    guest guest;
+    event_source events;
     unsigned unanswered; /* calls for which the server may still use the window */
 } s3_windowed;
 

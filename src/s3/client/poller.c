@@ -142,21 +142,22 @@ void poller_give_back(poller *p)
     }
 }
 
-void poller_host(poller *p, guest g)
+void poller_watch(poller *p, event_source events)
 {
-    if (p->guest.attend) {
-        epoll_ctl(p->epoll_fd, EPOLL_CTL_DEL, p->guest.fd, NULL);
+    if (p->events.progress) {
+        epoll_ctl(p->epoll_fd, EPOLL_CTL_DEL, p->events.fd, NULL);
     }
-    p->guest = g;
-    if (g.attend) {
-        epoll_ctl(p->epoll_fd, EPOLL_CTL_ADD, g.fd, &(struct epoll_event){EPOLLIN, {.fd = -1}});
+    p->events = events;
+    if (events.progress) {
+        epoll_ctl(p->epoll_fd, EPOLL_CTL_ADD, events.fd,
+                  &(struct epoll_event){EPOLLIN, {.fd = -1}});
     }
 }
 
 tw_status poller_turn(poller *p, int64_t until_ns, int64_t coalesce_ns, tw_error *error)
 {
     int64_t wait_ns = MIN(until_ns - monotonic_ns(), time_left_ns(p));
-    if (p->guest.attend && !p->guest.attend(p->guest.context)) {
+    if (p->events.progress && !p->events.progress(p->events.context)) {
         wait_ns = 0;
     }
     if (MIN(wait_ns, coalesce_ns) > 0) {

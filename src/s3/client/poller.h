@@ -8,18 +8,18 @@
 #include "s3/client/outage.h"
 #include "s3/protocol/http.h"
 
-/* Something else that a thread must see to while it waits. Zero is nothing. */
-typedef struct guest {
+/* More work for a thread that waits, such as an RDMA worker's events. Zero is none. */
+typedef struct event_source {
     int fd;
-    bool (*attend)(void *context); /* returns whether it can wait until `fd` is readable */
+    bool (*progress)(void *context); /* returns whether it can wait until `fd` is readable */
     void *context;
-} guest;
+} event_source;
 
 /* It must not move while it is open. */
 typedef struct poller {
     CURLM *multi;
     int epoll_fd;
-    guest guest;
+    event_source events;
     const s3_service *endpoint;
     unsigned peak; /* the most transfers at once, so about how many connections it has */
 } poller;
@@ -34,7 +34,7 @@ tw_status poller_borrow(const s3_service *endpoint, unsigned connections, poller
 /* It must have no transfers, and be this process's own. */
 void poller_give_back(poller *p);
 
-void poller_host(poller *p, guest g);
+void poller_watch(poller *p, event_source events);
 
 /* Waits, at most until `until_ns`, for transfers that can go on, and lets them. It sleeps through
  * the first `coalesce_ns` of a wait. */

@@ -378,9 +378,9 @@ tw_status session_run(s3_session *s, const s3_work *work, tw_error *error)
     s->began_ns = monotonic_ns();
     s->next = s->taken = 0;
     s->coalesce_ns = 0;
-    poller_host(s->poller, work->guest);
+    poller_watch(s->poller, work->events);
     tw_status status = drive(s, error);
-    poller_host(s->poller, (guest){0});
+    poller_watch(s->poller, (event_source){0});
     for (slot *place = s->slots; place < s->slots + s->slot_count; place++) {
         if (place->state == SLOT_IN_FLIGHT) {
             detach(s, place);
@@ -403,6 +403,6 @@ s3_call *session_begin(s3_session *s, call_kind kind, slice key)
 tw_status session_send(s3_session *s, s3_finish_fn *finish, void *context, tw_error *error)
 {
     const s3_windowed *windowed = s->slots->call.windowed;
-    s3_work work = {1, NULL, finish, context, windowed ? windowed->guest : (guest){0}};
+    s3_work work = {1, NULL, finish, context, windowed ? windowed->events : (event_source){0}};
     return session_run(s, &work, error);
 }

@@ -28,7 +28,7 @@ typedef struct s3_work {
 
     s3_finish_fn *finish;
     void *context;
-    guest guest;
+    event_source events;
 } s3_work;
 
 /* Stops at the first failure that a function returns, and leaves no call in flight. */

@@ -1,10 +1,10 @@
 #include "store/shared/backend.h"
-#include "s3/cache/folder.h"
 
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/mounts.h"
 #include "base/text.h"
+#include "s3/cache/folder.h"
 #include "store/shared/cached.h"
 #include "store/shared/collect.h"
 #include "store/shared/dump.h"

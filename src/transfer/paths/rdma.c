@@ -150,7 +150,7 @@ static tw_status finish(lane *l, void *state, tw_error *error)
     batch b = {l->route->dataset, link_begin_requests(&r->link, r->used)};
     cut_groups(&b, r);
     tw_status status =
-        session_run(s, &(s3_work){b.count, prepare, take_reply, &b, b.windowed.guest}, error);
+        session_run(s, &(s3_work){b.count, prepare, take_reply, &b, b.windowed.events}, error);
     link_end_requests(&r->link, &b.windowed, status);
     if (status == TW_OK) {
         uint32_t crc = 0;
