@@ -8,7 +8,7 @@
  * 2. The other parts are sorted, each file gets a path, and its parts are joined into spans.
  * 3. Each span is submitted to the path, which says where it will be. Its parts become pieces.
  * 4. The lane is flushed, and the checksums are compared. A mismatch in bytes that came from a
- * cache or the network runs the job once more. */
+ *    cache or the network runs the job once more. */
 #include "base/crc32c.h"
 #include "base/io.h"
 #include "s3/cache/pieces.h"
@@ -351,7 +351,7 @@ static tw_status run(lane *l, tw_error *error)
 }
 
 /* A mismatch may be only a cache's fault, or the network's. */
-static tw_status run_and_mend(lane *l, tw_error *error)
+static tw_status run_and_refetch(lane *l, tw_error *error)
 {
     l->mismatched = false;
     tw_status status = run(l, error);
@@ -376,15 +376,16 @@ tw_status engine_read(engine *e, unsigned lane_index, route *via, range *ranges,
     if (count > UINT32_MAX) {
         return fail_memory(error);
     }
+    static route no_files;
     lane *l = &e->lanes[lane_index];
-    l->route = via;
+    l->route = via ? via : &no_files;
     l->ranges = ranges;
     l->range_count = (uint32_t)count;
     l->remote_path = e->general;
-    const path_ops *path = via ? via->server.path : NULL;
+    const path_ops *path = l->route->server.path;
     tw_error cause;
-    tw_status status = path ? path->run_job(l, l->states[path->id], run_and_mend, &cause)
-                            : run_and_mend(l, &cause);
+    tw_status status = path ? path->run_job(l, l->states[path->id], run_and_refetch, &cause)
+                            : run_and_refetch(l, &cause);
     status = close_files(l, status, &cause);
     /* After a failure, a gather may still be writing. */
     lane_wait(l, NULL);
