@@ -5,7 +5,7 @@
 #include "record/record.h"
 
 #define POLL_NS (50 * NS_PER_MS)
-#define GRACE_NS (2 * NS_PER_S)
+#define GRACE_PERIOD_NS (2 * NS_PER_S)
 
 static atomic_bool left_threads;
 
@@ -31,7 +31,7 @@ deadline_outcome deadline_run(void *(*work)(void *), void *context, double secon
         }
     }
     *stop = true;
-    if (!join_within(thread, GRACE_NS)) {
+    if (!join_within(thread, GRACE_PERIOD_NS)) {
         *stuck = true;
         left_threads = true;
     }

@@ -18,7 +18,8 @@
  *
  * All other dead segments, such as those of overwritten objects and killed writers, need a scan.
  * They show as growth, so a sweep scans once the store has grown by as much as the catalog's size
- * since the last scan, or after a day. A small catalog is always scanned.
+ * since the last scan. It also scans after a day, or when a new segment shows that its writer was
+ * killed. A small catalog is always scanned.
  *
  * The journal and the note of the last scan are only hints, which are neither synced nor locked.
  * Losing either delays the freeing of space, and nothing else. */
@@ -37,10 +38,16 @@
 
 #define JOURNAL_NAME "pruned-v1"
 #define JOURNAL_MAX_BYTES (16 * MIB)
-/* Holds the segments' total size after the last scan. Its own time is that of the scan. */
 #define SCANNED_NAME "scanned-v1"
 #define SCAN_EVERY_S 86400
 #define SMALL_CATALOG_BYTES MIB
+#define NEWEST_SEGMENTS 1024 /* among which a sweep looks for a killed writer's */
+
+/* The contents of SCANNED_NAME: the store after the last scan. The file's time is the scan's. */
+typedef struct scan_note {
+    uint64_t total_bytes;
+    uint64_t last_segment;
+} scan_note;
 
 /* ---- The hints ---- */
 
@@ -57,10 +64,9 @@ static bool write_hint(const tw_store *store, const char *name, int flags, slice
     return written;
 }
 
-static bool note_scan(const tw_store *store, uint64_t total_bytes)
+static bool note_scan(const tw_store *store, scan_note note)
 {
-    return write_hint(store, SCANNED_NAME, O_TRUNC,
-                      (slice){(char *)&total_bytes, sizeof(uint64_t)});
+    return write_hint(store, SCANNED_NAME, O_TRUNC, (slice){(char *)&note, sizeof note});
 }
 
 /* If the journal cannot take the rows, as on a full disk, an empty note calls for a scan. */
@@ -70,25 +76,6 @@ static void journal_append(const tw_store *store, const buffer *entries)
         (entries->size > 0 && !write_hint(store, JOURNAL_NAME, O_APPEND, buffer_slice(entries)))) {
         write_hint(store, SCANNED_NAME, O_TRUNC, (slice){0});
     }
-}
-
-static bool is_scan_due(const tw_store *store, uint64_t total_bytes)
-{
-    struct stat database = {0};
-    struct stat info;
-    fstatat(store->folder_fd, CATALOG_NAME, &database, 0);
-    if ((uint64_t)database.st_size <= SMALL_CATALOG_BYTES) {
-        return true;
-    }
-    if (fstatat(store->folder_fd, SCANNED_NAME, &info, 0) != 0) {
-        return !note_scan(store, total_bytes); /* growth counts from the first sweep on */
-    }
-    buffer note = {0};
-    io_read_file(store->folder_fd, SCANNED_NAME, &note);
-    bool due = note.size != sizeof(uint64_t) || llabs(time(NULL) - info.st_mtime) >= SCAN_EVERY_S ||
-               total_bytes >= *BUFFER_ITEMS(note, uint64_t) + (uint64_t)database.st_size;
-    buffer_free(&note);
-    return due;
 }
 
 static void encode_entry(buffer *entries, slice bucket, const object *o)
@@ -136,7 +123,7 @@ tw_status store_prune(tw_store *store, const char *address, tw_error *error)
     return status;
 }
 
-/* ---- Sweeping ---- */
+/* ---- Proving segments dead ---- */
 
 typedef struct sweep {
     tw_store *store;
@@ -265,26 +252,70 @@ static tw_status find_dead(sweep *job, tw_error *error)
     return status;
 }
 
-/* The size of the listed segments, less those that are known to be dead. */
-static uint64_t total_bytes(const sweep *job)
+/* ---- When to scan ---- */
+
+/* Segments that are known to be dead do not count. */
+static scan_note describe_store(const sweep *job)
 {
-    uint64_t total = 0;
+    scan_note now = {0};
     for (size_t i = 0; i < BUFFER_COUNT(job->segments, segment_row); i++) {
         const segment_row *s = &BUFFER_ITEMS(job->segments, segment_row)[i];
-        total += SEGMENT_FIND(job->dead, uint32_t, s->id) ? 0 : s->size;
+        now.total_bytes += SEGMENT_FIND(job->dead, uint32_t, s->id) ? 0 : s->size;
+        now.last_segment = s->id;
     }
-    return total;
+    return now;
 }
+
+/* A writer that is killed before its first commit leaves a frame with a blank header. It uploads no
+ * such segment, so only local ones are looked at. */
+static bool has_killed_writer(sweep *job, uint64_t after_id)
+{
+    const segment_row *segments = BUFFER_ITEMS(job->segments, segment_row);
+    size_t count = store_is_remote(job->store) ? 0 : BUFFER_COUNT(job->segments, segment_row);
+    file_span header = {frame_after(sizeof(segment_header)), sizeof(frame_header)};
+    for (size_t i = count - MIN(count, NEWEST_SEGMENTS); i < count; i++) {
+        if (segments[i].id > after_id && read_span(job, segments[i].id, header, NULL) == TW_OK &&
+            BUFFER_ITEMS(job->bytes, frame_header)->offset == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_scan_due(sweep *job)
+{
+    int folder_fd = job->store->folder_fd;
+    struct stat database = {0};
+    fstatat(folder_fd, CATALOG_NAME, &database, 0);
+    if ((uint64_t)database.st_size <= SMALL_CATALOG_BYTES) {
+        return true;
+    }
+    uint64_t total_bytes = describe_store(job).total_bytes;
+    int fd = -1;
+    if (io_open(folder_fd, SCANNED_NAME, O_RDONLY, &fd) != 0) {
+        /* Growth and age count from the first sweep on. */
+        return !note_scan(job->store, (scan_note){total_bytes}) || has_killed_writer(job, 0);
+    }
+    struct stat info;
+    scan_note last;
+    bool known = io_stat(fd, &info) == 0 && io_read_all(fd, &last, sizeof last, 0) == 0;
+    io_close(&fd);
+    return !known || llabs(time(NULL) - info.st_mtime) >= SCAN_EVERY_S ||
+           total_bytes >= last.total_bytes + (uint64_t)database.st_size ||
+           has_killed_writer(job, last.last_segment);
+}
+
+/* ---- The sweep as a whole ---- */
 
 static tw_status run_sweep(sweep *job, compact_result *result, tw_error *error)
 {
     tw_store *store = job->store;
     TRY(find_dead(job, error));
     TRY(store_remove_segments(store, &job->dead, &(task){0}, result, error));
-    if (is_scan_due(store, total_bytes(job))) {
+    if (is_scan_due(job)) {
         TRY(store_compact(store, COMPACT_NO_COPY_PERCENT, &(task){0}, result, error));
         TRY(store_list_segments(store, &job->segments, &(uint64_t){0}, error));
-        note_scan(store, total_bytes(job));
+        note_scan(store, describe_store(job));
     }
     return TW_OK;
 }

@@ -114,6 +114,25 @@ def test_a_prune_finishes_the_one_that_was_killed(local):
     assert prune(1) and not any(path.exists() for path in segments)
 
 
+def test_a_prune_frees_what_a_killed_writer_has_left(local):
+    before = local.segments()
+    code = """if True:
+        import ctypes, os
+        from support import StoreOptions, call
+        store, writer = ctypes.c_void_p(), ctypes.c_void_p()
+        options = StoreOptions(ctypes.sizeof(StoreOptions), True)
+        call("tw_store_open", None, ctypes.byref(options), ctypes.byref(store))
+        call("tw_writer_open", store, ctypes.byref(writer))
+        call("tw_put", writer, b"tw://runs/0", bytes(3 << 20), ctypes.c_size_t(3 << 20))
+        os._exit(0)
+    """
+    python(code)
+    assert local.segments() != before
+    sweep()
+    assert local.segments() == before
+    assert prune()
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("size", [0, 100])
 def test_a_segment_with_another_object_stays(local, order, size):
@@ -122,6 +141,15 @@ def test_a_segment_with_another_object_stays(local, order, size):
     segments = local.segments()
     assert prune(0) and local.segments() == segments
     assert local.contents("tw://runs/") == {"kept": b"k" * size}
+
+
+def test_a_segment_with_an_earlier_commit_stays(local):
+    """The small object's frame fits into the padding that a large one has anyway."""
+    with _transfers.borrow(None) as transfer:
+        transfer.put(b"tw://runs/kept", b"kept")
+        transfer.put(b"tw://runs/0", bytes(2 * MIB))
+    assert prune(0)
+    assert local.contents("tw://runs/") == {"kept": b"kept"}
 
 
 def test_an_object_that_a_repair_brings_back_stays(local):

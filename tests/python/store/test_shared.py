@@ -228,6 +228,13 @@ def test_garbage_outlasts_the_grace_and_its_readers(short_grace, shared, files):
     assert shared.objects("readers/") == {}
 
 
+def test_an_idle_server_frees_what_another_node_removes(short_grace, shared, files):
+    with shared.node().serve():
+        time.sleep(3)
+        shared.node().run("rm", "-r", URL)
+        eventually(lambda: not shared.objects("segments/"))
+
+
 def test_a_reader_that_sleeps_past_the_grace_gets_an_error(short_grace, shared, files):
     code = f"""
         import os, signal
