@@ -2,8 +2,6 @@
 #include "cli/feed_report.h"
 #include "transfer/path.h"
 
-#include <strings.h>
-
 #define POLL_MS 100
 #define STEP_MAX_S 3600
 #define IMAGE_SIDE_MAX 8192
@@ -17,14 +15,8 @@ static double price_per_hour = -1;
 
 static void parse_shuffle(struct argp_state *state, char *text, const cli_option *o)
 {
-    static const char *const names[] = {"exact", "blocks", "none"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (strcasecmp(text, names[i]) == 0) {
-            options.shuffle = (tw_shuffle)i;
-            return;
-        }
-    }
-    argp_error(state, "the shuffle is \"%s\"; expected exact, blocks or none", text);
+    static const char *const names[] = {"exact", "blocks", "none", NULL};
+    options.shuffle = (tw_shuffle)parse_word(state, text, o, names);
 }
 
 static void parse_path(struct argp_state *state, char *text, const cli_option *o)

@@ -1,14 +1,6 @@
 #include "cli/cli.h"
 
-#include <errno.h>
 #include <signal.h>
-
-enum {
-    OPTION_STORE = 0x100,
-    OPTION_JSON,
-    OPTION_CACHE_DIR,
-    OPTION_CACHE_SIZE,
-};
 
 static const command *const commands[] = {
     &import_command, &export_command,  &ls_command,     &cat_command,   &rm_command,
@@ -16,95 +8,81 @@ static const command *const commands[] = {
     &mark_command,   &doctor_command,  &replay_command, &fleet_command, &accept_command,
 };
 
-typedef struct invocation {
-    const command *command;
-    arguments given;
-} invocation;
+static const command *chosen;
+static int chosen_at; /* its name's place among the program's words */
+static arguments given;
 
-static const struct argp_option common_options[] = {
-    {"store", OPTION_STORE, "STORE", 0,
+static void set_cache_dir(struct argp_state *state, char *text, const cli_option *o)
+{
+    setenv("TENSORWELL_CACHE_DIR", text, 1);
+}
+
+static void set_cache_size(struct argp_state *state, char *text, const cli_option *o)
+{
+    parse_size(state, text);
+    setenv("TENSORWELL_CACHE_SIZE", text, 1);
+}
+
+/* These may come before the command or after it. */
+static const cli_option common_options[] = {
+    {"store", "STORE",
      "A folder or s3://BUCKET/PREFIX (default: $TENSORWELL_STORE, else $XDG_DATA_HOME/tensorwell)",
-     0},
-    {"cache-dir", OPTION_CACHE_DIR, "FOLDER", 0,
+     option_text, &given.store},
+    {"cache-dir", "FOLDER",
      "Keep what comes from S3 here (default: $TENSORWELL_CACHE_DIR, else for a store "
      "$XDG_CACHE_HOME/tensorwell)",
-     0},
-    {"cache-size", OPTION_CACHE_SIZE, "SIZE", 0,
+     set_cache_dir},
+    {"cache-size", "SIZE",
      "The most to keep there (default: $TENSORWELL_CACHE_SIZE, else half of the disk's free space)",
-     0},
-    {"json", OPTION_JSON, NULL, 0, "Print the result as JSON", 0},
+     set_cache_size},
+    {"json", NULL, "Print the result as JSON", option_flag, &given.json},
     {0},
 };
 
-static error_t parse_common(int key, const char *text, struct argp_state *state)
-{
-    arguments *given = &((invocation *)state->input)->given;
-    switch (key) {
-    case OPTION_STORE:
-        given->store = text;
-        return 0;
-    case OPTION_JSON:
-        given->json = true;
-        return 0;
-    case OPTION_CACHE_DIR:
-        return setenv("TENSORWELL_CACHE_DIR", text, 1);
-    case OPTION_CACHE_SIZE:
-        parse_size(state, text);
-        return setenv("TENSORWELL_CACHE_SIZE", text, 1);
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
-}
-
 static error_t parse_after_command(int key, char *text, struct argp_state *state)
 {
-    invocation *call = state->input;
-    arguments *given = &call->given;
-    if (key == ARGP_KEY_ARG && given->word_count < call->command->words_max) {
-        given->words[given->word_count++] = text;
+    if (key == ARGP_KEY_ARG && given.word_count < chosen->words_max) {
+        given.words[given.word_count++] = text;
         return 0;
     }
-    if (key == ARGP_KEY_END && given->word_count < call->command->words_min) {
-        argp_error(state, "expected %s", call->command->usage);
+    if (key == ARGP_KEY_END && given.word_count < chosen->words_min) {
+        argp_error(state, "expected %s", chosen->usage);
     }
-    return parse_common(key, text, state);
+    return ARGP_ERR_UNKNOWN;
 }
 
-static void parse_command(invocation *call, int count, char **words)
+static void parse_command(int count, char **words)
 {
     static char name[64];
-    const command *c = call->command;
     char help[2048];
-    snprintf(name, sizeof name, "tensorwell %s", c->name);
-    snprintf(help, sizeof help, "%s.\v%s", c->summary, c->help);
+    snprintf(name, sizeof name, "tensorwell %s", chosen->name);
+    snprintf(help, sizeof help, "%s.\v%s", chosen->summary, chosen->help);
     words[0] = name;
-    const struct argp_child children[] = {{.argp = option_table_parser(&c->options)}, {0}};
-    const struct argp parser = {common_options, parse_after_command, c->usage, help,
-                                .children = children};
-    argp_parse(&parser, count, words, 0, NULL, call);
+    const struct argp_child children[] = {{option_table_parser(common_options, &chosen->options)},
+                                          {0}};
+    const struct argp parser = {NULL, parse_after_command, chosen->usage, help, children};
+    argp_parse(&parser, count, words, 0, NULL, NULL);
 }
 
 static error_t parse_before_command(int key, char *text, struct argp_state *state)
 {
-    invocation *call = state->input;
     if (key == ARGP_KEY_NO_ARGS) {
         argp_state_help(state, stderr,
                         ARGP_HELP_SHORT_USAGE | ARGP_HELP_LONG | ARGP_HELP_DOC |
                             ARGP_HELP_EXIT_ERR);
     }
     if (key != ARGP_KEY_ARG) {
-        return parse_common(key, text, state);
+        return ARGP_ERR_UNKNOWN;
     }
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(text, commands[i]->name) == 0) {
-            call->command = commands[i];
-            parse_command(call, state->argc - state->next + 1, state->argv + state->next - 1);
-            state->next = state->argc;
-            return 0;
-        }
+        chosen = strcmp(text, commands[i]->name) == 0 ? commands[i] : chosen;
     }
-    argp_error(state, "there is no command \"%s\"", text);
-    return EINVAL;
+    if (!chosen) {
+        argp_error(state, "there is no command \"%s\"", text);
+    }
+    chosen_at = state->next - 1;
+    state->next = state->argc;
+    return 0;
 }
 
 static void describe_program(char *help, size_t size)
@@ -129,15 +107,17 @@ int main(int count, char **words)
 
     char help[2048];
     describe_program(help, sizeof help);
-    const struct argp parser = {common_options, parse_before_command, "COMMAND [ARGUMENT...]",
-                                .doc = help};
-    const char *after_command[count];
-    invocation call = {.given.words = after_command};
-    memset(after_command, 0, sizeof after_command);
-    if (argp_parse(&parser, count, words, ARGP_IN_ORDER, NULL, &call) != 0 || !call.command) {
+    const struct argp_child children[] = {{option_table_parser(common_options, &(option_table){0})},
+                                          {0}};
+    const struct argp parser = {NULL, parse_before_command, "COMMAND [ARGUMENT...]", help,
+                                children};
+    given.words = calloc((size_t)count, sizeof *given.words);
+    if (!given.words || argp_parse(&parser, count, words, ARGP_IN_ORDER, NULL, NULL) != 0 ||
+        !chosen) {
         return EXIT_USAGE;
     }
-    int status = call.command->run(&call.given);
+    parse_command(count - chosen_at, words + chosen_at);
+    int status = chosen->run(&given);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         cli_say("cannot write the output");
         return EXIT_FAILURE;

@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include "base/buffer.h"
 #include "base/text.h"
 
 #include <assert.h>
@@ -12,6 +13,7 @@
 #define PRICE_MAX 1000000
 
 static const option_table *tables;
+static size_t entry_count;
 static const cli_option *entries[OPTIONS_MAX];
 static struct argp_option described[OPTIONS_MAX + 1];
 
@@ -48,6 +50,31 @@ double parse_amount(struct argp_state *state, const char *text, const char *unit
     return value;
 }
 
+const char *parse_name(struct argp_state *state, const char *text, const cli_option *o)
+{
+    if (strlen(text) < o->low || strlen(text) > o->high || !text_is_utf8(slice_of(text))) {
+        argp_error(state, "--%s takes UTF-8 text of %" PRIu64 " to %" PRIu64 " bytes", o->name,
+                   o->low, o->high);
+    }
+    return text[0] ? text : NULL;
+}
+
+unsigned parse_word(struct argp_state *state, const char *text, const cli_option *o,
+                    const char *const *words)
+{
+    for (unsigned i = 0; words[i]; i++) {
+        if (text_matches(slice_of(text), words[i])) {
+            return i;
+        }
+    }
+    static buffer list;
+    for (unsigned i = 0; words[i]; i++) {
+        buffer_printf(&list, "%s%s", i == 0 ? "" : words[i + 1] ? ", " : " or ", words[i]);
+    }
+    argp_error(state, "--%s is \"%s\"; expected %s", o->name, text, buffer_text(&list));
+    return 0;
+}
+
 void option_flag(struct argp_state *state, char *text, const cli_option *o)
 {
     *(bool *)o->target = true;
@@ -56,6 +83,11 @@ void option_flag(struct argp_state *state, char *text, const cli_option *o)
 void option_text(struct argp_state *state, char *text, const cli_option *o)
 {
     *(const char **)o->target = text;
+}
+
+void option_name(struct argp_state *state, char *text, const cli_option *o)
+{
+    *(const char **)o->target = parse_name(state, text, o);
 }
 
 void option_count(struct argp_state *state, char *text, const cli_option *o)
@@ -98,7 +130,7 @@ static void settle(const option_table *table, struct argp_state *state)
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-    for (size_t i = 0; i < OPTIONS_MAX && entries[i]; i++) {
+    for (size_t i = 0; i < entry_count; i++) {
         if (entries[i]->name && described[i].key == key) {
             entries[i]->parse(state, text, entries[i]);
             return 0;
@@ -110,19 +142,26 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     return ARGP_ERR_UNKNOWN;
 }
 
-const struct argp *option_table_parser(const option_table *table)
+static void add_options(const cli_option *list)
+{
+    for (const cli_option *o = list; o && o->help; o++) {
+        assert(entry_count < OPTIONS_MAX);
+        int key = o->letter ? o->letter : FIRST_KEY + (int)entry_count;
+        described[entry_count] =
+            (struct argp_option){o->name, o->name ? key : 0, o->value_name,
+                                 o->value_is_optional ? OPTION_ARG_OPTIONAL : 0, o->help};
+        entries[entry_count++] = o;
+    }
+}
+
+const struct argp *option_table_parser(const cli_option *common, const option_table *table)
 {
     static const struct argp parser = {described, parse_option};
-    int count = 0;
+    entry_count = 0;
+    add_options(common);
     for (tables = table; table; table = table->shared) {
-        for (const cli_option *o = table->options; o && o->help; o++, count++) {
-            assert(count < OPTIONS_MAX);
-            int key = o->letter ? o->letter : FIRST_KEY + count;
-            described[count] =
-                (struct argp_option){o->name, o->name ? key : 0, o->value_name,
-                                     o->value_is_optional ? OPTION_ARG_OPTIONAL : 0, o->help};
-            entries[count] = o;
-        }
+        add_options(table->options);
     }
+    described[entry_count] = (struct argp_option){0};
     return &parser;
 }

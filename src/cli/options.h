@@ -30,6 +30,7 @@ typedef struct option_table {
 
 option_fn option_flag;    /* to a bool */
 option_fn option_text;    /* to a const char * */
+option_fn option_name;    /* the same, for UTF-8 of `low` to `high` bytes; empty gives NULL */
 option_fn option_count;   /* to an unsigned, from `low` to `high` */
 option_fn option_seconds; /* to a double, above 0 and up to `high` */
 option_fn option_delay;   /* the same, but it may be 0 */
@@ -40,6 +41,11 @@ option_fn option_dollars; /* to a double */
 uint64_t parse_count(struct argp_state *state, const char *text, const cli_option *o);
 uint64_t parse_size(struct argp_state *state, const char *text);
 double parse_amount(struct argp_state *state, const char *text, const char *unit, uint64_t high);
+const char *parse_name(struct argp_state *state, const char *text, const cli_option *o);
 
-/* Call it once, for the command that runs. */
-const struct argp *option_table_parser(const option_table *table);
+/* The index of the text in `words`, which ends with NULL. Case does not matter. */
+unsigned parse_word(struct argp_state *state, const char *text, const cli_option *o,
+                    const char *const *words);
+
+/* A parser for the options `common` and those of `table`. It holds until the next call. */
+const struct argp *option_table_parser(const cli_option *common, const option_table *table);

@@ -1,7 +1,6 @@
 #include "cli/recording.h"
 
 #include "base/date.h"
-#include "base/text.h"
 #include "measure/deadline.h"
 #include "record/write.h"
 
@@ -11,14 +10,6 @@
 
 static record_origin origin;
 static const char *destination;
-
-static void parse_name(struct argp_state *state, char *text, const cli_option *o)
-{
-    if (strlen(text) > NAME_MAX_BYTES || !text_is_utf8(slice_of(text))) {
-        argp_error(state, "a name must be UTF-8 text of up to %d bytes", NAME_MAX_BYTES);
-    }
-    option_text(state, text[0] ? text : NULL, o);
-}
 
 static void parse_price(struct argp_state *state, char *text, const cli_option *o)
 {
@@ -53,14 +44,17 @@ static const cli_option option_list[] = {
     {.help = "The record:"},
     {"output", "RECORDS", "Add the records to a file, or a tw:// or s3:// address", option_text,
      &destination, .letter = 'o'},
-    {"provider", "NAME", "Who rents the machine out", parse_name, &origin.provider},
-    {"region", "NAME", "Where it is", parse_name, &origin.region},
-    {"instance-type", "NAME", "What it is sold as", parse_name, &origin.instance_type},
-    {"allocation", "ID", "This rental of it (default: the boot id)", parse_name,
-     &origin.allocation},
+    {"provider", "NAME", "Who rents the machine out", option_name, &origin.provider,
+     .high = NAME_MAX_BYTES},
+    {"region", "NAME", "Where it is", option_name, &origin.region, .high = NAME_MAX_BYTES},
+    {"instance-type", "NAME", "What it is sold as", option_name, &origin.instance_type,
+     .high = NAME_MAX_BYTES},
+    {"allocation", "ID", "This rental of it (default: the boot id)", option_name,
+     &origin.allocation, .high = NAME_MAX_BYTES},
     {"price-per-hour", "USD", "The price of one GPU", parse_price, &origin.price_per_hour},
     {"price-date", "DATE", "When that was quoted (default: today)", parse_date},
-    {"price-terms", "TEXT", "Such as on-demand, spot or 1-year", parse_name, &origin.price_terms},
+    {"price-terms", "TEXT", "Such as on-demand, spot or 1-year", option_name, &origin.price_terms,
+     .high = NAME_MAX_BYTES},
     {0},
 };
 

@@ -4,40 +4,20 @@
 #include "cli/recording.h"
 #include "cli/replay_report.h"
 
-#include <strings.h>
-
 #define NAME_MAX_BYTES 1024
 #define DURATION_MAX_S (31 * 86400)
 #define SPEED_MAX 1000000
 
+static const char *const preset_names[] = {"chat", "summary", NULL};
 static const struct preset {
-    const char *name;
     uint32_t input_tokens;
     uint32_t output_tokens;
-} presets[] = {{"chat", 128, 128}, {"summary", 4096, 512}};
+} presets[] = {{128, 128}, {4096, 512}};
 
 static replay_options options = {.timeout_s = 120};
 static const struct preset *preset;
 static size_t uuid_count;
 static bool gpus_counted;
-
-static const char *parse_text(struct argp_state *state, const char *text, const char *what)
-{
-    if (!text[0] || strlen(text) > NAME_MAX_BYTES || !text_is_utf8(slice_of(text))) {
-        argp_error(state, "%s must be UTF-8 text of 1 to %d bytes", what, NAME_MAX_BYTES);
-    }
-    return text;
-}
-
-static void parse_model(struct argp_state *state, char *text, const cli_option *o)
-{
-    options.model = parse_text(state, text, "the model's name");
-}
-
-static void parse_gpu_model(struct argp_state *state, char *text, const cli_option *o)
-{
-    options.gpu_model = parse_text(state, text, "the GPU's model");
-}
 
 static void parse_gpus(struct argp_state *state, char *text, const cli_option *o)
 {
@@ -55,24 +35,13 @@ static void parse_speed(struct argp_state *state, char *text, const cli_option *
 
 static void parse_api(struct argp_state *state, char *text, const cli_option *o)
 {
-    for (replay_api api = API_COMPLETIONS; api < API_COUNT; api++) {
-        if (strcasecmp(text, api_names[api]) == 0) {
-            options.api = api;
-            return;
-        }
-    }
-    argp_error(state, "the API is \"%s\"; expected completions or chat", text);
+    const char *const names[] = {api_names[API_COMPLETIONS], api_names[API_CHAT], NULL};
+    options.api = API_COMPLETIONS + parse_word(state, text, o, names);
 }
 
 static void parse_preset(struct argp_state *state, char *text, const cli_option *o)
 {
-    for (size_t i = 0; i < COUNT_OF(presets); i++) {
-        if (strcasecmp(text, presets[i].name) == 0) {
-            preset = &presets[i];
-            return;
-        }
-    }
-    argp_error(state, "the preset is \"%s\"; expected chat or summary", text);
+    preset = &presets[parse_word(state, text, o, preset_names)];
 }
 
 /* In ms. A number alone is so many `bare_ms`, or an error if that is 0. */
@@ -154,7 +123,7 @@ static void parse_uuids(struct argp_state *state, char *text, const cli_option *
             argp_error(state, "--gpu-uuid takes up to %d GPUs", REPLAY_GPUS_MAX);
             return;
         }
-        options.gpu_uuids[uuid_count++] = parse_text(state, item, "a UUID");
+        options.gpu_uuids[uuid_count++] = parse_name(state, item, o);
     }
 }
 
@@ -235,7 +204,8 @@ static int run_replay(const arguments *given)
 }
 
 static const cli_option option_list[] = {
-    {"model", "NAME", "The model, as the server names it", parse_model},
+    {"model", "NAME", "The model, as the server names it", option_name, &options.model, 1,
+     NAME_MAX_BYTES},
     {"api", "API", "completions or chat (default: the first that it has)", parse_api},
     {"preset", "NAME", "chat (the default), 128 tokens in and 128 out; or summary, 4096 and 512",
      parse_preset},
@@ -258,8 +228,9 @@ static const cli_option option_list[] = {
     {"deadline", "SECONDS", "Stop after this long, with the results so far", parse_time,
      &options.deadline_s},
     {"gpu-model", "NAME",
-     "The server's GPUs (default: this machine's, if the server is on loopback)", parse_gpu_model},
-    {"gpu-uuid", "UUID,...", "Which ones they are", parse_uuids},
+     "The server's GPUs (default: this machine's, if the server is on loopback)", option_name,
+     &options.gpu_model, 1, NAME_MAX_BYTES},
+    {"gpu-uuid", "UUID,...", "Which ones they are", parse_uuids, .low = 1, .high = NAME_MAX_BYTES},
     {"gpus", "N", "How many they are; 0 for a server on the CPU", parse_gpus,
      .high = REPLAY_GPUS_MAX},
     {0},

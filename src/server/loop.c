@@ -79,6 +79,7 @@ static void add_connections(loop *l)
     pthread_mutex_lock(&l->mutex);
     buffer accepted = l->accepted;
     l->accepted = (buffer){0};
+    l->has_accepted = false;
     pthread_mutex_unlock(&l->mutex);
     for (size_t i = 0; i < BUFFER_COUNT(accepted, accepted_socket); i++) {
         const accepted_socket *a = &BUFFER_ITEMS(accepted, accepted_socket)[i];
@@ -126,7 +127,9 @@ static void *loop_work(void *argument)
     view_prepare_thread();
     for (;;) {
         dispatcher_begin_turn(d);
-        add_connections(l);
+        if (l->has_accepted) {
+            add_connections(l);
+        }
         point_out_hangups(l);
         MHD_run(l->daemon);
         dispatcher_end_turn(d);
@@ -163,6 +166,7 @@ void loop_adopt(loop *l, const accepted_socket *connection)
     accepted_socket *slot = BUFFER_PUSH(&l->accepted, accepted_socket);
     if (slot) {
         *slot = *connection;
+        l->has_accepted = true;
         l->dispatcher.counters->connections++;
     }
     pthread_mutex_unlock(&l->mutex);

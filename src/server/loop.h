@@ -25,6 +25,7 @@ typedef struct loop {
     /* Under `mutex`. */
     pthread_mutex_t mutex;
     buffer accepted;
+    atomic_bool has_accepted; /* read without the lock, which most turns then need not take */
 
     /* Its own thread's. */
     dispatcher dispatcher;

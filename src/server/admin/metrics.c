@@ -120,7 +120,7 @@ s3_code get_metrics(request *r)
         remote_info remote = s->store->backend->segments->describe(s->store);
         add_value(out, "lost_commits_total", "Tries at which another node was first.",
                   s->totals.lost_commits);
-        add_value(out, "engine_requests_total", "To the shared store's engine.",
+        add_value(out, "engine_requests_total", "To the shared store's S3 back end.",
                   remote.client->counts.requests);
         add_value(out, "cached_bytes", "Of the shared store, on this node.", remote.cached_bytes);
     }

@@ -55,7 +55,7 @@
       "allowed size.")                                                                             \
     X(RequestTimeTooSkewed, 403, "The difference between the request time and the current time "   \
       "is too large.")                                                                             \
-    X(ServiceUnavailable, 503, "The engine that keeps this store cannot be used now. Try again.")  \
+    X(ServiceUnavailable, 503, "This store's S3 back end cannot be used now. Try again.")          \
     X(SignatureDoesNotMatch, 403, "The request signature we calculated does not match the "        \
       "signature you provided. Check your key and signing method.")                                \
     X(SlowDown, 503, "Please reduce your request rate.")                                           \

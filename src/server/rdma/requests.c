@@ -60,8 +60,10 @@ static s3_code fill_buffer(request *r)
     tw_status status =
         stream_read(s, &r->context->reader, buffer_of(r), size, &x->staged, &r->error);
     /* The stream has moved on, so this step must not run again. */
-    s3_code code = status == TW_OK ? S3_OK : request_failed(r, status);
-    CHECK(code == S3_MOVED ? S3_InternalError : code);
+    if (status != TW_OK) {
+        s3_code code = request_failed(r, status);
+        return code == S3_MOVED ? S3_InternalError : code;
+    }
     x->crc = crc32c_feed(x->crc, buffer_of(r), size);
     return rdma_transfer_move(r, s->left > 0 ? ON_READER : ON_LOOP, after_put);
 }

@@ -185,7 +185,7 @@ def test_a_remote_server_has_only_the_cards_that_are_named(llm):
         ("--speed 2", "is for a --trace"),
         ("--gpus 2", "need a --gpu-model"),
         ("--gpus 2 --gpu-model H100 --gpu-uuid a", "names 1"),
-        ("--model=", "the model's name"),
+        ("--model=", "--model takes UTF-8 text"),
     ],
 )
 def test_wrong_usage_sends_nothing(llm, words, message):
