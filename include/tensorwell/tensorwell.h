@@ -242,14 +242,53 @@ typedef struct tw_save_options {
     size_t struct_size;
     const char *const *metadata; /* key, value, key, value, and so on, then NULL */
     void *stream;                /* the CUstream whose work on the tensors comes first */
-    bool snapshot_on_gpu;        /* for tw_saver_start, in place of pinned memory */
+    bool snapshot_on_gpu;        /* a snapshot keeps the GPU's tensors there, not in pinned memory */
+
+    /* With `snapshot_on_gpu`, memory for the copies, as large as the GPU's tensors together. It is
+     * in use until the snapshot is released or the saver's save ends. Default: it is allocated. */
+    void *gpu_memory;
+    uint64_t gpu_memory_bytes;
 } tw_save_options;
 
 /* As tw_write. */
 TW_API tw_status tw_tensors_save(tw_transfer *transfer, const char *url, const tw_tensor *tensors,
                                  size_t count, const tw_save_options *options, tw_error *error);
 
-/* Saves in the background, one file at a time. It keeps its snapshot's memory for the next. */
+/* A snapshot is a copy of tensors, which can be saved while the originals change. Its functions may
+ * be called from any thread. The snapshots of all ranks on a host may take half of its memory. */
+typedef struct tw_snapshot tw_snapshot;
+
+/* Copies the tensors after the stream's work, and returns once they may be changed. `device` is as
+ * in tw_transfer_options. After TW_NO_MEMORY, releasing an earlier snapshot may make room. */
+TW_API tw_status tw_snapshot_take(const char *device, const tw_tensor *tensors, size_t count,
+                                  const tw_save_options *options, tw_snapshot **snapshot,
+                                  tw_error *error);
+
+/* Later versions may add fields at the end. */
+typedef struct tw_snapshot_view {
+    const tw_tensor *copies; /* in the order given, with only `size`, `memory` and `on_host` set */
+    void *host_memory;       /* holds all the copies that are on the host */
+    uint64_t host_bytes;
+} tw_snapshot_view;
+
+TW_API const tw_snapshot_view *tw_snapshot_get(const tw_snapshot *snapshot);
+
+/* As tw_tensors_save. The transfer's device must be the snapshot's. */
+TW_API tw_status tw_snapshot_save(const tw_snapshot *snapshot, tw_transfer *transfer,
+                                  const char *url, tw_error *error);
+
+/* Says that the copies are not needed any more, so that a later snapshot may overwrite them. Their
+ * host memory stays mapped until the close. It may be called more than once. */
+TW_API void tw_snapshot_release(tw_snapshot *snapshot);
+
+/* Releases the snapshot, and frees the handle. */
+TW_API void tw_snapshot_close(tw_snapshot *snapshot);
+
+/* Pinning is slow, so the process keeps the host memory of released snapshots for later ones. This
+ * frees that memory. */
+TW_API void tw_snapshot_free_idle(void);
+
+/* Takes snapshots, and saves them on a thread of its own, one file at a time. */
 typedef struct tw_saver tw_saver;
 
 TW_API tw_status tw_saver_open(const tw_transfer_options *options, tw_saver **saver,
@@ -263,7 +302,7 @@ TW_API tw_status tw_saver_start(tw_saver *saver, const char *url, const tw_tenso
 /* Waits until the save in hand is durable, or gives its failure, once. */
 TW_API tw_status tw_saver_wait(tw_saver *saver, tw_error *error);
 
-/* Waits likewise, and frees the saver in any case. */
+/* Waits likewise, and frees the saver and the idle memory of snapshots in any case. */
 TW_API tw_status tw_saver_close(tw_saver *saver, tw_error *error);
 
 /* ---- The loader ---- */

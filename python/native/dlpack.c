@@ -3,6 +3,27 @@
 
 #include "tensors/types.h"
 
+shared_handle *shared_handle_new(void *handle, void (*close)(void *handle))
+{
+    shared_handle *shared = malloc(sizeof *shared);
+    if (!shared) {
+        close(handle);
+        PyErr_NoMemory();
+        return NULL;
+    }
+    *shared = (shared_handle){1, handle, close};
+    return shared;
+}
+
+void shared_handle_release(void *shared)
+{
+    shared_handle *s = shared;
+    if (s && --s->references == 0) {
+        s->close(s->handle);
+        free(s);
+    }
+}
+
 typedef struct exported {
     DLManagedTensor managed;
     void (*release)(void *owner);

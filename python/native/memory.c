@@ -1,7 +1,6 @@
-/* Memory for a snapshot, or for a tensor that no framework allocates. */
+/* Memory for a tensor that no framework allocates. */
 #include "native.h"
 
-#include "tensors/save.h"
 #include "tensors/types.h"
 #include "transfer/engine.h"
 
@@ -11,7 +10,6 @@ typedef struct block {
     atomic_uint references;
     pid_t process;
     const gpu *gpu;
-    shared_memory snapshot;
     device_memory plain;
 } block;
 
@@ -26,20 +24,18 @@ static void release(void *context)
     /* A forked child has neither the GPU nor a snapshot's pages. */
     if (b && --b->references == 0 && b->process == getpid()) {
         gpu_enter(b->gpu);
-        snapshot_free(b->gpu, &b->snapshot);
         device_free(b->gpu, &b->plain);
         gpu_leave(b->gpu);
         free(b);
     }
 }
 
-static tw_status allocate(block *b, const char *device, uint64_t size, bool for_snapshot,
+static tw_status allocate(block *b, const char *device, uint64_t size, 
                           tw_error *error)
 {
     TRY(gpu_open(device, &b->gpu, error));
     gpu_enter(b->gpu);
-    tw_status status = for_snapshot ? snapshot_allocate(b->gpu, size, &b->snapshot, error)
-                                    : device_reserve(b->gpu, &b->plain, size, error);
+    tw_status status = device_reserve(b->gpu, &b->plain, size, error);
     gpu_leave(b->gpu);
     return status;
 }
@@ -48,8 +44,7 @@ static PyObject *memory_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 {
     const char *device = NULL;
     uint64_t size = 0;
-    int for_snapshot = 0;
-    if (!PyArg_ParseTuple(arguments, "sKp", &device, &size, &for_snapshot)) {
+    if (!PyArg_ParseTuple(arguments, "sK", &device, &size)) {
         return NULL;
     }
     memory_object *self = (memory_object *)PyType_GenericAlloc(type, 0);
@@ -60,7 +55,7 @@ static PyObject *memory_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     *self->block = (block){1, getpid()};
     tw_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    tw_status status = allocate(self->block, device, size, for_snapshot, &error);
+    tw_status status = allocate(self->block, device, size, &error);
     PyEval_RestoreThread(thread);
     if (status != TW_OK) {
         Py_DECREF(self);
@@ -77,12 +72,12 @@ static void memory_dealloc(PyObject *self)
 
 static void *address_of(const block *b)
 {
-    return b->snapshot.host ? b->snapshot.host : pointer_to(b->plain.address);
+    return pointer_to(b->plain.address);
 }
 
 static int ordinal_of(const block *b)
 {
-    return b->snapshot.host ? -1 : gpu_ordinal(b->gpu);
+    return gpu_ordinal(b->gpu);
 }
 
 static PyObject *memory_address(memory_object *self, PyObject *unused)
@@ -92,7 +87,7 @@ static PyObject *memory_address(memory_object *self, PyObject *unused)
 
 static PyObject *memory_size(memory_object *self, PyObject *unused)
 {
-    return PyLong_FromUnsignedLongLong(self->block->snapshot.size + self->block->plain.size);
+    return PyLong_FromUnsignedLongLong(self->block->plain.size);
 }
 
 static PyObject *memory_gpu(memory_object *self, PyObject *unused)
@@ -114,7 +109,7 @@ static PyObject *memory_capsule(memory_object *self, PyObject *arguments)
     const tensor_type *type = tensor_type_named(name);
     uint64_t bytes = 0;
     if (!type || !shape_bytes(shape, (uint32_t)rank, type->bytes, &bytes) ||
-        bytes > b->snapshot.size + b->plain.size) {
+        bytes > b->plain.size) {
         PyErr_SetString(PyExc_BufferError, "the dtype and the shape do not fit the memory");
         return NULL;
     }

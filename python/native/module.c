@@ -1,6 +1,6 @@
 #include "native.h"
 
-PyTypeObject *batch_type, *file_type;
+PyTypeObject *batch_type, *snapshot_type;
 
 PyObject *raise_error(const tw_error *error)
 {
@@ -74,13 +74,14 @@ PyMODINIT_FUNC PyInit__native(void)
         {"describe_capsule", dlpack_describe, METH_O, NULL},
         {"set_exit_failure", exit_set_failure, METH_O, NULL},
         {"abandon_outages", exit_abandon_outages, METH_NOARGS, NULL},
+        {"free_idle_snapshots", snapshot_free_idle, METH_NOARGS, NULL},
         {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorwell._native",
                                      .m_size = -1, .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
     if (!module || !(batch_type = add_type(module, &batch_spec)) ||
-        !(file_type = add_type(module, &file_spec)) || !add_type(module, &transfer_spec) ||
+        !(snapshot_type = add_type(module, &snapshot_spec)) || !add_type(module, &transfer_spec) ||
         !add_type(module, &memory_spec) || !add_type(module, &loader_spec) ||
         !add_type(module, &picker_spec) ||
         PyModule_AddStringConstant(module, "version", tw_version()) != 0) {
@@ -88,6 +89,6 @@ PyMODINIT_FUNC PyInit__native(void)
         return NULL;
     }
     Py_INCREF((PyObject *)batch_type);
-    Py_INCREF((PyObject *)file_type);
+    Py_INCREF((PyObject *)snapshot_type);
     return module;
 }

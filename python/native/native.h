@@ -8,9 +8,10 @@
 
 #include <dlpack/dlpack.h>
 #include <jansson.h>
+#include <stdatomic.h>
 
-extern PyType_Spec loader_spec, batch_spec, picker_spec, transfer_spec, file_spec, memory_spec;
-extern PyTypeObject *batch_type, *file_type;
+extern PyType_Spec loader_spec, batch_spec, picker_spec, transfer_spec, snapshot_spec, memory_spec;
+extern PyTypeObject *batch_type, *snapshot_type;
 
 /* Raises the tensorwell.Error that fits, unless a signal's handler has raised; returns NULL. */
 PyObject *raise_error(const tw_error *error);
@@ -42,7 +43,21 @@ bool is_interrupted(void *context);
  */
 bool take_strings(PyObject *given, const char ***strings);
 
-/* dlpack.c. The capsule holds `owner`, and any thread may release that without the interpreter. */
+/* A converter for "O&", from an int. */
+int take_pointer(PyObject *given, void **pointer);
+
+/* dlpack.c. A handle of the library that an object shares with its capsules. */
+typedef struct shared_handle {
+    atomic_uint references;
+    void *handle;
+    void (*close)(void *handle);
+} shared_handle;
+
+/* It has one reference. If memory runs out, this closes the handle and raises. */
+shared_handle *shared_handle_new(void *handle, void (*close)(void *handle));
+void shared_handle_release(void *shared);
+
+/* The capsule holds `owner`, and any thread may release that without the interpreter. */
 PyObject *dlpack_export(const DLTensor *tensor, void (*release)(void *owner), void *owner);
 PyObject *dlpack_describe(PyObject *module, PyObject *capsule);
 
@@ -50,7 +65,20 @@ PyObject *dlpack_describe(PyObject *module, PyObject *capsule);
 PyObject *exit_set_failure(PyObject *module, PyObject *message);
 PyObject *exit_abandon_outages(PyObject *module, PyObject *unused);
 
-const struct tensor_file *file_of(PyObject *self);
+/* save.c. Tensors that are to be saved. Their names and memory belong to the package. */
+typedef struct tensor_list {
+    tw_tensor *tensors;
+    size_t count;
+    int64_t *shapes;
+    tw_save_options options;
+} tensor_list;
+
+/* A converter for "O&". Start the list as zeros, and free it even after a failure. */
+int tensor_list_take(PyObject *given, tensor_list *list);
+void tensor_list_free(tensor_list *list);
+
+const tw_snapshot *snapshot_of(PyObject *self);
+PyObject *snapshot_free_idle(PyObject *module, PyObject *unused);
 
 /* Start it with `thread`: where the thread's state is kept while the library works. */
 typedef struct open_options {

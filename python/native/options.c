@@ -96,6 +96,12 @@ int options_take_path(PyObject *given, open_options *o)
            (path_parse(name, &o->transfer.path, &error) == TW_OK || raise_error(&error));
 }
 
+int take_pointer(PyObject *given, void **pointer)
+{
+    *pointer = PyLong_AsVoidPtr(given);
+    return !PyErr_Occurred();
+}
+
 int take_shape(PyObject *given, int64_t *shape)
 {
     Py_ssize_t rank = PyTuple_Size(given);

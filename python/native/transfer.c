@@ -3,7 +3,6 @@
 
 #include "base/interrupt.h"
 #include "base/io.h"
-#include "tensors/save.h"
 #include "tensors/tensors.h"
 #include "transfer/stats.h"
 
@@ -192,9 +191,20 @@ static PyObject *transfer_read(transfer_object *self, PyObject *list)
 static PyObject *transfer_save(transfer_object *self, PyObject *arguments)
 {
     const char *address = NULL;
-    PyObject *file = NULL;
-    return none_if(PyArg_ParseTuple(arguments, "yO!", &address, file_type, &file) &&
-                   WORKS(self, file_write(file_of(file), self->transfer, address, &self->error)));
+    tensor_list list = {0};
+    bool sound = PyArg_ParseTuple(arguments, "yO&", &address, tensor_list_take, &list) &&
+                 WORKS(self, tw_tensors_save(self->transfer, address, list.tensors, list.count,
+                                             &list.options, &self->error));
+    tensor_list_free(&list);
+    return none_if(sound);
+}
+
+static PyObject *transfer_save_snapshot(transfer_object *self, PyObject *arguments)
+{
+    const char *address = NULL;
+    PyObject *snapshot = NULL;
+    return none_if(PyArg_ParseTuple(arguments, "yO!", &address, snapshot_type, &snapshot) &&
+                   WORKS(self, tw_snapshot_save(snapshot_of(snapshot), self->transfer, address, &self->error)));
 }
 
 /* ---- For a checkpoint's index and folder. The transfer's device is the CPU. ---- */
@@ -273,6 +283,7 @@ static PyMethodDef transfer_methods[] = {
     {"open", (PyCFunction)transfer_open, METH_VARARGS, NULL},
     {"read", (PyCFunction)transfer_read, METH_O, NULL},
     {"save", (PyCFunction)transfer_save, METH_VARARGS, NULL},
+    {"save_snapshot", (PyCFunction)transfer_save_snapshot, METH_VARARGS, NULL},
     {"put", (PyCFunction)transfer_put, METH_VARARGS, NULL},
     {"get", (PyCFunction)transfer_get, METH_VARARGS, NULL},
     {"names", (PyCFunction)transfer_names, METH_VARARGS, NULL},

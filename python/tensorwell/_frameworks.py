@@ -117,7 +117,7 @@ class Framework:
 
     def empty(self, dtype: str, shape: tuple[int, ...], size: int) -> tuple[Any, int]:
         """A tensor with memory of its own, and its address. It may raise MemoryError."""
-        memory = _native.Memory(self.device, size, False)
+        memory = _native.Memory(self.device, size)
         return Tensor(memory, dtype, shape), memory.address()
 
     def settle(self) -> None:

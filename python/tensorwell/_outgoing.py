@@ -4,7 +4,7 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorwell import _native
 from tensorwell._arguments import text
@@ -19,6 +19,15 @@ _LEGACY_STREAM = 1
 @functools.cache
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+class TensorList(NamedTuple):
+    """As native/save.c takes it."""
+
+    # Each tensor's name, dtype, shape, size and address, and whether it is on the host.
+    rows: list[tuple[Any, ...]]
+    metadata: tuple[bytes, ...] | None
+    stream: int
 
 
 class Outgoing:
@@ -46,9 +55,12 @@ class Outgoing:
             if raw:
                 rows = [(name, "uint8", (size,), size, *rest) for name, _, _, size, *rest in rows]
             pairs = [text("metadata", part) for pair in (metadata or {}).items() for part in pair]
-            self.file = _native.File(self.device, rows, None if metadata is None else tuple(pairs))
+            self.tensors = TensorList(rows, None if metadata is None else tuple(pairs), self.stream)
         except InvalidError as cause:
             raise InvalidError(f"{url}: {cause}") from None
+
+    def gpu_size(self) -> int:
+        return sum(size for _, _, _, size, _, on_host in self.tensors.rows if not on_host)
 
     def _is_torch(self, tensor: Any) -> bool:
         return bool(self._torch and isinstance(tensor, self._torch.Tensor))

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorwell import _background, _snapshots, _transfers
 from tensorwell._arguments import Address, anchored
-from tensorwell._errors import NoMemoryError
+from tensorwell._errors import InvalidError, NoMemoryError
 from tensorwell._outgoing import Outgoing
 
 _PENDING_MAX = 4
@@ -37,9 +37,8 @@ def save(
     address = anchored(url)
     outgoing = Outgoing(address, tensors, metadata)
     _background.wait_for(address)
-    outgoing.file.wait(outgoing.stream)
     with _transfers.borrow(store, outgoing.device, path, stats) as transfer:
-        transfer.save(os.fsencode(address), outgoing.file)
+        transfer.save(os.fsencode(address), outgoing.tensors)
 
 
 def async_save(
@@ -65,27 +64,29 @@ def async_save(
     store = None if store is None else anchored(store)
     on_gpu = _snapshots.is_on_gpu(snapshot)
     outgoing = Outgoing(address, tensors, metadata)
-    file, device = outgoing.file, outgoing.device
+    device = outgoing.device
     _transfers.prepare(device, path)
     copy = _take(address, outgoing, on_gpu)
 
-    def drain() -> None:
+    def write() -> None:
         try:
             with _transfers.borrow(store, device, path, stats) as transfer:
-                transfer.save(os.fsencode(address), file)
+                transfer.save_snapshot(os.fsencode(address), copy.native)
         finally:
             copy.release()
 
-    return _background.submit(address, drain)
+    return _background.submit(address, write)
 
 
 def _take(address: str, outgoing: Outgoing, on_gpu: bool) -> _snapshots.Snapshot:
-    """It waits for earlier saves while they are too many, or hold the memory."""
+    """Takes a snapshot. It waits for earlier saves while they are too many, or hold the memory."""
     while True:
         earlier = _background.pending()
         try:
             if len(earlier) < _PENDING_MAX:
                 return _snapshots.Snapshot(outgoing, on_gpu)
+        except InvalidError as cause:
+            raise InvalidError(f"{address}: {cause}") from None
         except NoMemoryError as cause:
             if not earlier:
                 raise NoMemoryError(f"{address}: {cause}") from None

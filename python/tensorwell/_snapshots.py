@@ -1,27 +1,11 @@
-"""Takes snapshots, and keeps their host memory for the next: pinning costs ten times the copy."""
+"""Takes snapshots. Those on a GPU get their memory from PyTorch, which holds most of what is spare."""
 
-import os
 import sys
-import threading
-from collections import defaultdict
 from typing import Any
 
 from tensorwell import _native
 from tensorwell._errors import InvalidError, NoMemoryError
 from tensorwell._outgoing import Outgoing
-
-# A finalizer may add to the lists at any time, so only taking from them needs the lock.
-_idle: defaultdict[str, list[_native.Memory]] = defaultdict(list)
-_lock = threading.Lock()
-
-
-def _forget() -> None:
-    """A child lacks the areas' pages, so those that come back late go to the old lists."""
-    global _idle, _lock
-    _idle, _lock = defaultdict(list), threading.Lock()
-
-
-os.register_at_fork(after_in_child=_forget)
 
 
 def is_on_gpu(snapshot: str) -> bool:
@@ -30,58 +14,37 @@ def is_on_gpu(snapshot: str) -> bool:
     return snapshot == "gpu"
 
 
-def free_idle() -> None:
-    with _lock:
-        for areas in list(_idle.values()):
-            areas.clear()
-
-
-def _host_area(device: str, size: int) -> _native.Memory:
-    with _lock:
-        areas = _idle[device]
-        if fitting := [area for area in areas if area.size() >= size]:
-            best = min(fitting, key=_native.Memory.size)
-            areas.remove(best)
-            return best
-        areas.clear()
-    return _native.Memory(device, size, True)
-
-
-def _gpu_area(device: str, size: int) -> tuple[Any, int]:
-    # PyTorch's allocator holds most of what is spare.
+def _gpu_area(device: str, size: int, spare: Any) -> Any:
+    """Returns a tensor of this size, or None if the library is to allocate the memory."""
     torch = sys.modules.get("torch")
-    if not torch or not torch.cuda.is_initialized():
-        memory = _native.Memory(device, size, False)
-        return memory, memory.address()
+    if not size or not torch or not torch.cuda.is_initialized():
+        return None
+    if spare is not None and (str(spare.device), len(spare)) == (device, size):
+        return spare
     try:
-        tensor = torch.empty(size, dtype=torch.uint8, device=device)
+        return torch.empty(size, dtype=torch.uint8, device=device)
     except torch.cuda.OutOfMemoryError:
         raise NoMemoryError(
             f"{device} has no memory to spare for a snapshot of {size / 2**20:,.0f} MiB; "
             'pass snapshot="pinned"'
         ) from None
-    return tensor, tensor.data_ptr()
 
 
 class Snapshot:
-    """Points a file at copies of its tensors. `spare` is an earlier snapshot's `gpu`."""
+    """The library's snapshot, and the tensor that holds its copies on the GPU, if there is one.
+
+    `spare` is that tensor from an earlier snapshot.
+    """
 
     def __init__(self, outgoing: Outgoing, on_gpu: bool, spare: Any = None) -> None:
-        device = outgoing.device
-        self._idle = _idle[device]
-        host_size, gpu_size = outgoing.file.sizes()
-        if not on_gpu:
-            host_size, gpu_size = host_size + gpu_size, 0
-        self.gpu, gpu_address = None, 0
-        if spare is not None and (str(spare.device), len(spare)) == (device, gpu_size):
-            self.gpu, gpu_address = spare, spare.data_ptr()
-        elif gpu_size:
-            self.gpu, gpu_address = _gpu_area(device, gpu_size)
-        self.host = _host_area(device, host_size) if host_size else None
-        host_address = self.host.address() if self.host else 0
-        outgoing.file.snapshot(host_address, gpu_address, outgoing.stream)
+        size = outgoing.gpu_size() if on_gpu else 0
+        self.gpu_area = _gpu_area(outgoing.device, size, spare)
+        address = 0 if self.gpu_area is None else self.gpu_area.data_ptr()
+        self.native: Any = _native.Snapshot(outgoing.device, outgoing.tensors, on_gpu, address, size)
 
-    def release(self) -> None:
-        host, self.host, self.gpu = self.host, None, None
-        if host:
-            self._idle.append(host)
+    def release(self) -> Any:
+        """Lets later snapshots have the memory. The first call returns `gpu_area`."""
+        native, area, self.native, self.gpu_area = self.native, self.gpu_area, None, None
+        if native:
+            native.release()
+        return area

@@ -10,15 +10,18 @@ tw_status file_describe(tensor_file *f, const gpu *g, const tw_tensor *tensors, 
                         const char *const *metadata, tw_error *error)
 {
     *f = (tensor_file){.count = count, .tensors = calloc(count + 1, sizeof *tensors)};
-    TRY(f->tensors ? TW_OK : fail_memory(error));
+    if (!f->tensors) {
+        return fail_memory(error);
+    }
     for (size_t i = 0; i < count; i++) {
-        f->tensors[i] = tensors[i];
-        f->tensors[i].on_host |= !g;
-        *(f->tensors[i].on_host ? &f->host_bytes : &f->gpu_bytes) += tensors[i].size;
+        const tw_tensor *t = &tensors[i];
+        bool on_host = t->on_host || !g;
+        f->tensors[i] = (tw_tensor){.size = t->size, .memory = t->memory, .on_host = on_host};
+        *(on_host ? &f->host_bytes : &f->gpu_bytes) += t->size;
     }
     f->order = header_order(f->tensors, count);
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): file_free has it */
-    return f->order ? header_write(f->tensors, f->order, count, metadata, &f->header, error)
+    return f->order ? header_write(tensors, f->order, count, metadata, &f->header, error)
                     : fail_memory(error);
 }
 
@@ -60,7 +63,9 @@ tw_status tw_tensors_save(tw_transfer *transfer, const char *address, const tw_t
     const gpu *g = transfer->engine.gpu;
     tensor_file f;
     tw_status status = file_describe(&f, g, tensors, count, given.metadata, error);
-    status = status == TW_OK ? file_wait(&f, g, given.stream, error) : status;
+    if (status == TW_OK) {
+        status = file_wait(&f, g, given.stream, error);
+    }
     if (status == TW_OK) {
         status = file_write(&f, transfer, address, error);
     } else {

@@ -1,7 +1,6 @@
 """Copies a state for `dcp.async_save`, with all its tensors in one snapshot."""
 
 import copy
-import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.tensor import DTensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensorwell import _snapshots
+from tensorwell import _native, _snapshots
 from tensorwell._outgoing import Outgoing
 
 # For each staged tensor, what lets the next snapshot have its memory.
@@ -18,7 +17,7 @@ _releases = WeakIdKeyDictionary()
 
 
 def release_staged(values: Iterable[Any]) -> None:
-    """They are saved. DCP holds on to them until the garbage is next collected."""
+    """Releases the snapshot of a state that is saved, since DCP keeps the state for a while."""
     for value in values:
         if isinstance(value, torch.Tensor) and value in _releases:
             _releases[value]()
@@ -36,14 +35,14 @@ def _collect(value: Any, found: dict[int, Any]) -> None:
             _collect(part, found)
 
 
-def _views(snapshot: _snapshots.Snapshot, tensors: list[Any], addresses: list[int]) -> list[Any]:
-    areas = [] if snapshot.gpu is None else [snapshot.gpu]
-    if snapshot.host:
-        areas.append(torch.from_dlpack(snapshot.host.capsule("uint8", (snapshot.host.size(),))))
-        weakref.finalize(areas[-1].untyped_storage(), snapshot.release).atexit = False
+def _views(snapshot: _snapshots.Snapshot, tensors: list[Any]) -> list[Any]:
+    """Returns the copies as tensors. They keep the snapshot's memory mapped."""
+    areas = [] if snapshot.gpu_area is None else [snapshot.gpu_area]
+    if capsule := snapshot.native.host_capsule():
+        areas.append(torch.from_dlpack(capsule))
     spans = [(area.data_ptr(), len(area), area.untyped_storage(), area) for area in areas]
     views = []
-    for tensor, address in zip(tensors, addresses, strict=True):
+    for tensor, address in zip(tensors, snapshot.native.addresses(), strict=True):
         for first, size, storage, area in spans if tensor.numel() else ():
             if first <= address < first + size:
                 offset = (address - first) // tensor.element_size()
@@ -78,15 +77,11 @@ class Stager(AsyncStager):  # type: ignore[misc]
         outgoing = Outgoing("the snapshot", {str(i): t for i, t in enumerate(tensors)}, raw=True)
         spares = self._spares
         snapshot = _snapshots.Snapshot(outgoing, self._on_gpu, spares.pop() if spares else None)
-        views = _views(snapshot, tensors, outgoing.file.addresses())
-        # The snapshot must not keep this: it lives as long as the tensors on the host do.
-        held = [snapshot.gpu] * (snapshot.gpu is not None)
-        snapshot.gpu = None
+        views = _views(snapshot, tensors)
 
         def release() -> None:
-            snapshot.release()
-            if held:
-                spares[:] = [held.pop()]
+            if (area := snapshot.release()) is not None:
+                spares[:] = [area]
 
         copies = {}
         for (key, (value, local)), view in zip(found.items(), views, strict=True):
@@ -106,4 +101,4 @@ class Stager(AsyncStager):  # type: ignore[misc]
     def close(self) -> None:
         """Frees the memory that waits for the next snapshot."""
         self._spares.clear()
-        _snapshots.free_idle()
+        _native.free_idle_snapshots()

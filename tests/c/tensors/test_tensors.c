@@ -1,7 +1,13 @@
 /* Loading and saving tensors, on the stand-in for a GPU. */
 #include "support.h"
 
+#include "base/memory.h"
+#include "tensors/budget.h"
 #include "transfer/transfer.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define ROWS 1500
 #define COLUMNS 1031
@@ -176,6 +182,109 @@ static void a_failure_is_given_once_and_keeps_the_old_version(void **state)
     assert_fails(tw_saver_close(saver, &fx.error), TW_IO, "tw://b/m");
 }
 
+static tw_snapshot *take_snapshot(size_t count, const tw_save_options *how)
+{
+    tw_snapshot *snapshot = NULL;
+    assert_ok(tw_snapshot_take("cuda", tensors, count, how, &snapshot, &fx.error));
+    return snapshot;
+}
+
+static void a_snapshots_memory_is_reused_only_after_its_release(void **state)
+{
+    tw_snapshot *large = take_snapshot(4, NULL);
+    fill(2);
+    tw_snapshot *small = take_snapshot(1, NULL);
+    const tw_snapshot_view *view = tw_snapshot_get(large);
+    void *small_memory = tw_snapshot_get(small)->host_memory;
+    assert_true(view->host_bytes == ALL_BYTES && view->copies[1].on_host);
+    assert_memory_equal(tw_snapshot_get(small)->copies[0].memory, bytes, MATRIX_BYTES);
+    assert_ok(tw_snapshot_save(large, transfer, "tw://b/m", &fx.error));
+    assert_saved("tw://b/m", 1);
+
+    tw_snapshot_close(small);
+    tw_snapshot_release(large);
+    tw_snapshot_release(large);
+    assert_fails(tw_snapshot_save(large, transfer, "tw://b/m", &fx.error), TW_INVALID, "released");
+    tw_snapshot *later[3];
+    for (size_t i = 0; i < 3; i++) {
+        later[i] = take_snapshot(1, NULL);
+        assert_int_equal(tw_snapshot_get(later[i])->host_memory == small_memory, i == 0);
+        assert_int_equal(tw_snapshot_get(later[i])->host_memory == view->host_memory, i == 1);
+    }
+    for (size_t i = 0; i < 3; i++) {
+        tw_snapshot_close(later[i]);
+    }
+    tw_snapshot_free_idle();
+    assert_memory_equal(view->host_memory, bytes, MATRIX_BYTES); /* it is still mapped */
+    tw_snapshot_close(large);
+}
+
+static void a_snapshot_on_the_gpu_takes_the_callers_memory_or_its_own(void **state)
+{
+    tw_save_options how = {sizeof how, .snapshot_on_gpu = true};
+    tw_snapshot *snapshot = NULL;
+    for (size_t i = 0; i < 2; i++) {
+        fill(i);
+        snapshot = take_snapshot(4, &how);
+        const tw_snapshot_view *view = tw_snapshot_get(snapshot);
+        assert_true(view->host_bytes == BIAS_BYTES && !view->copies[0].on_host);
+        assert_int_equal(view->copies[0].memory == how.gpu_memory, i);
+        fill(99);
+        assert_ok(tw_snapshot_save(snapshot, transfer, "tw://b/m", &fx.error));
+        tw_snapshot_close(snapshot);
+        assert_saved("tw://b/m", i);
+        how.gpu_memory = pointer_to(memory.address + ALL_BYTES);
+        how.gpu_memory_bytes = 2 * MATRIX_BYTES;
+    }
+    how.gpu_memory_bytes--;
+    assert_fails(tw_snapshot_take("cuda", tensors, 4, &how, &snapshot, &fx.error), TW_INVALID,
+                 "bytes of GPU memory");
+    assert_ok(tw_snapshot_take("cpu", tensors + 2, 1, NULL, &snapshot, &fx.error));
+    assert_fails(tw_snapshot_save(snapshot, transfer, "tw://b/m", &fx.error), TW_INVALID,
+                 "different devices");
+    tw_snapshot_close(snapshot);
+    tw_snapshot_free_idle();
+}
+
+/* Starts a rank that stops once it has taken the bytes, and has given half of them back. */
+static pid_t start_rank(uint64_t size)
+{
+    pid_t rank = fork();
+    if (rank == 0) {
+        if (budget_take(size, NULL) == TW_OK) {
+            budget_give_back(size / 2);
+            raise(SIGSTOP);
+        }
+        _exit(1);
+    }
+    int status = 0;
+    assert_true(waitpid(rank, &status, WUNTRACED) == rank && WIFSTOPPED(status));
+    return rank;
+}
+
+static void the_ranks_together_take_half_of_the_memory(void **state)
+{
+    setenv("LOCAL_WORLD_SIZE", "8", 1);
+    setenv("SLURM_JOB_ID", text("%d", getpid()), 1);
+    uint64_t quarter = align_down(memory_limit_bytes() / 2 / 4, MIB);
+    assert_ok(budget_take(4 * quarter, &fx.error));
+    assert_fails(budget_take(8 * MIB, &fx.error), TW_NO_MEMORY, "other ranks 0 MiB");
+    budget_give_back(4 * quarter);
+
+    pid_t ranks[] = {start_rank(2 * quarter), start_rank(2 * quarter)};
+    tw_status too_much = budget_take(3 * quarter, NULL);
+    tw_status the_rest = budget_take(2 * quarter, NULL);
+    for (size_t i = 0; i < 2; i++) {
+        kill(ranks[i], SIGKILL);
+        waitpid(ranks[i], NULL, 0);
+    }
+    assert_true(too_much == TW_NO_MEMORY && the_rest == TW_OK);
+    assert_ok(budget_take(2 * quarter, &fx.error));
+    budget_give_back(4 * quarter);
+    unsetenv("LOCAL_WORLD_SIZE");
+    unsetenv("SLURM_JOB_ID");
+}
+
 static void wrong_tensors_are_refused(void **state)
 {
     tensors[1].name = "a";
@@ -227,6 +336,9 @@ int main(void)
         MODEL_TEST(a_box_is_read_exactly),
         MODEL_TEST(a_saver_writes_its_snapshot_and_not_later_changes),
         MODEL_TEST(a_failure_is_given_once_and_keeps_the_old_version),
+        MODEL_TEST(a_snapshots_memory_is_reused_only_after_its_release),
+        MODEL_TEST(a_snapshot_on_the_gpu_takes_the_callers_memory_or_its_own),
+        cmocka_unit_test(the_ranks_together_take_half_of_the_memory),
         MODEL_TEST(wrong_tensors_are_refused),
         MODEL_TEST(a_changed_header_is_read_or_refused_by_name),
     };

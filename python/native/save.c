@@ -1,0 +1,160 @@
+/* Tensors that are to be saved, and snapshots of them. */
+#include "native.h"
+
+static bool take_tensors(PyObject *rows, tensor_list *list)
+{
+    list->count = (size_t)PyList_Size(rows);
+    list->tensors = calloc(list->count + 1, sizeof *list->tensors);
+    list->shapes = malloc((list->count + 1) * TW_TENSOR_RANK_MAX * sizeof *list->shapes);
+    if (!list->tensors || !list->shapes) {
+        return PyErr_NoMemory();
+    }
+    int64_t *shape = list->shapes;
+    for (size_t i = 0; i < list->count; i++) {
+        tw_tensor *t = &list->tensors[i];
+        PyObject *given = NULL;
+        int on_host = 0;
+        int rank = PyArg_ParseTuple(PyList_GetItem(rows, (Py_ssize_t)i), "ysOKO&p", &t->name,
+                                    &t->dtype, &given, &t->size, take_pointer, &t->memory, &on_host)
+                       ? take_shape(given, shape)
+                       : -1;
+        if (rank < 0) {
+            return false;
+        }
+        t->shape = shape;
+        t->rank = (uint32_t)rank;
+        t->on_host = on_host;
+        shape += rank;
+    }
+    return true;
+}
+
+int tensor_list_take(PyObject *given, tensor_list *list)
+{
+    PyObject *rows = NULL;
+    PyObject *pairs = NULL;
+    const char **metadata = NULL;
+    bool sound = PyArg_ParseTuple(given, "O!OO&", &PyList_Type, &rows, &pairs, take_pointer,
+                                  &list->options.stream) &&
+                 take_tensors(rows, list) && take_strings(pairs, &metadata);
+    list->options.struct_size = sizeof list->options;
+    list->options.metadata = metadata;
+    return sound;
+}
+
+void tensor_list_free(tensor_list *list)
+{
+    free(list->tensors);
+    free(list->shapes);
+    free((void *)list->options.metadata);
+}
+
+typedef struct snapshot_object {
+    PyObject base;
+    shared_handle *snapshot;
+    size_t count;
+} snapshot_object;
+
+const tw_snapshot *snapshot_of(PyObject *self)
+{
+    return ((snapshot_object *)self)->snapshot->handle;
+}
+
+static void close_snapshot(void *snapshot)
+{
+    tw_snapshot_close(snapshot);
+}
+
+static bool take_snapshot(snapshot_object *self, const char *device, const tensor_list *list)
+{
+    tw_snapshot *taken = NULL;
+    tw_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    tw_status status =
+        tw_snapshot_take(device, list->tensors, list->count, &list->options, &taken, &error);
+    PyEval_RestoreThread(thread);
+    if (status != TW_OK) {
+        return raise_error(&error);
+    }
+    self->count = list->count;
+    self->snapshot = shared_handle_new(taken, close_snapshot);
+    return self->snapshot;
+}
+
+static PyObject *snapshot_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+{
+    const char *device = NULL;
+    tensor_list list = {0};
+    int on_gpu = 0;
+    PyObject *self =
+        PyArg_ParseTuple(arguments, "sO&pO&K", &device, tensor_list_take, &list, &on_gpu,
+                         take_pointer, &list.options.gpu_memory, &list.options.gpu_memory_bytes)
+            ? PyType_GenericAlloc(type, 0)
+            : NULL;
+    list.options.snapshot_on_gpu = on_gpu;
+    if (self && !take_snapshot((snapshot_object *)self, device, &list)) {
+        Py_CLEAR(self);
+    }
+    tensor_list_free(&list);
+    return self;
+}
+
+static void snapshot_dealloc(PyObject *self)
+{
+    shared_handle_release(((snapshot_object *)self)->snapshot);
+    object_free(self);
+}
+
+static PyObject *snapshot_addresses(snapshot_object *self, PyObject *unused)
+{
+    const tw_tensor *copies = tw_snapshot_get(self->snapshot->handle)->copies;
+    PyObject *list = PyList_New((Py_ssize_t)self->count);
+    for (size_t i = 0; list && i < self->count; i++) {
+        PyObject *address = PyLong_FromVoidPtr((void *)copies[i].memory);
+        if (!address || PyList_SetItem(list, (Py_ssize_t)i, address) != 0) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
+static PyObject *snapshot_host_capsule(snapshot_object *self, PyObject *unused)
+{
+    const tw_snapshot_view *view = tw_snapshot_get(self->snapshot->handle);
+    if (view->host_bytes == 0) {
+        return Py_NewRef(Py_None);
+    }
+    DLTensor bytes = {view->host_memory, {kDLCPU}, 1, {kDLUInt, 8, 1},
+                      &(int64_t){(int64_t)view->host_bytes}, &(int64_t){1}};
+    self->snapshot->references++;
+    return dlpack_export(&bytes, shared_handle_release, self->snapshot);
+}
+
+static PyObject *snapshot_release(snapshot_object *self, PyObject *unused)
+{
+    tw_snapshot_release(self->snapshot->handle);
+    return Py_NewRef(Py_None);
+}
+
+PyObject *snapshot_free_idle(PyObject *module, PyObject *unused)
+{
+    tw_snapshot_free_idle();
+    return Py_NewRef(Py_None);
+}
+
+static PyMethodDef snapshot_methods[] = {
+    {"addresses", (PyCFunction)snapshot_addresses, METH_NOARGS, NULL},
+    {"host_capsule", (PyCFunction)snapshot_host_capsule, METH_NOARGS, NULL},
+    {"release", (PyCFunction)snapshot_release, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot snapshot_slots[] = {
+    {Py_tp_new, snapshot_new},
+    {Py_tp_dealloc, snapshot_dealloc},
+    {Py_tp_methods, snapshot_methods},
+    {0},
+};
+
+PyType_Spec snapshot_spec = {"tensorwell._native.Snapshot", sizeof(snapshot_object), 0,
+                             Py_TPFLAGS_DEFAULT, snapshot_slots};
