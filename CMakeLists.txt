@@ -42,7 +42,7 @@ find_path(JSMN_HEADERS jsmn.h REQUIRED)
 find_path(DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
 include(cmake/nvidia.cmake)
 
-# The command line and the Python extension link this statically, so they may use what is private.
+# The command line links this statically, so it may use what is private.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/copy/*.c src/server/*.c src/record/*.c
@@ -51,9 +51,10 @@ list(REMOVE_ITEM core_sources ${cli_sources} ${program_sources})
 add_library(core OBJECT ${core_sources} ${KERNELS})
 target_include_directories(core PUBLIC include src)
 target_include_directories(core SYSTEM PRIVATE ${UCX_HEADERS})
+set(core_libraries PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(
   core
-  PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m
+  PUBLIC ${core_libraries}
   PRIVATE nvidia_headers)
 # GCC vectorises loops of unknown length only at this level.
 set_source_files_properties(src/feed/decoders/resample.c PROPERTIES COMPILE_OPTIONS -O3)
@@ -66,11 +67,13 @@ add_executable(cli ${cli_sources})
 target_link_libraries(cli PRIVATE core program)
 set_target_properties(cli PROPERTIES OUTPUT_NAME tensorwell)
 
+# The extension holds the whole library, but sees only its public header.
 file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)
-add_library(native MODULE ${native_sources})
+add_library(native MODULE ${native_sources} $<TARGET_OBJECTS:core>)
+target_include_directories(native PRIVATE include)
 target_compile_definitions(native PRIVATE Py_LIMITED_API=0x030A0000)
 target_include_directories(native SYSTEM PRIVATE ${DLPACK_HEADERS})
-target_link_libraries(native PRIVATE core Python::Module)
+target_link_libraries(native PRIVATE ${core_libraries} Python::Module)
 target_link_options(native PRIVATE -Wl,-Bsymbolic)
 set_target_properties(native PROPERTIES PREFIX _ SUFFIX .abi3.so)
 

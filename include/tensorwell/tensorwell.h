@@ -83,8 +83,8 @@ typedef struct tw_object_info {
 /* Returns false to end the listing. */
 typedef bool tw_list_fn(const tw_object_info *object, void *context);
 
-/* Visits the objects whose keys start with the URL's prefix, in byte order. A listing is not a
- * snapshot: it may or may not show what is committed while it runs. */
+/* Visits the objects whose keys start with the URL's prefix, in byte order. A listing may or may
+ * not show what is committed while it runs. */
 TW_API tw_status tw_list(tw_store *store, const char *url, tw_list_fn *visit, void *context,
                          tw_error *error);
 
@@ -125,6 +125,12 @@ typedef struct tw_transfer_options {
     const char *device; /* "cpu" (the default), "cuda" or "cuda:N" */
     tw_path path;
     uint64_t memory_budget_bytes; /* default: half of the memory, divided among the host's ranks */
+
+    /* If set, a long call on the transfer asks this now and then, on the calling thread. Once it
+     * returns true, calls give up with TW_CANCELLED until tw_transfer_reset. A loader ignores it.
+     */
+    bool (*interrupted)(void *context);
+    void *interrupted_context;
 } tw_transfer_options;
 
 /* Set `struct_size` before asking for statistics. */
@@ -139,7 +145,7 @@ typedef struct tw_transfer_stats {
     uint64_t fallbacks;        /* times that a path refused a file, which then took another */
     char fallback_reason[512]; /* the latest */
 
-    /* Of a loader that reads from S3. */
+    /* Of a loader that reads from S3, and from tw_tensors_get_stats. */
     uint64_t s3_requests;
     uint64_t s3_retries;
     uint64_t s3_bytes;     /* of objects, received */
@@ -159,6 +165,31 @@ TW_API tw_status tw_transfer_open(const tw_transfer_options *options, tw_transfe
                                   tw_error *error);
 TW_API void tw_transfer_get_stats(tw_transfer *transfer, tw_transfer_stats *stats);
 TW_API void tw_transfer_close(tw_transfer *transfer);
+
+/* Prepares a transfer for another job, which is much quicker than opening one. It lets go of its
+ * store, sets its statistics to zero, and takes `store` and `interrupted` from the options. Its
+ * device, path, budget and pinned memory stay. Close its objects and tensors first. */
+TW_API tw_status tw_transfer_reset(tw_transfer *transfer, const tw_transfer_options *options,
+                                   tw_error *error);
+
+/* For a process that is ending. From now on no call waits for an S3 service that is down, while
+ * requests to other services finish. Any thread may call it. */
+TW_API void tw_abandon_outages(void);
+
+/* Memory for a program that has no CUDA allocator. Later versions may add fields at the end. */
+typedef struct tw_memory {
+    void *data;
+    uint64_t size;
+    int gpu; /* the CUDA ordinal, or -1 for host memory */
+} tw_memory;
+
+/* `device` is as in tw_transfer_options. Any thread may free the memory. */
+TW_API tw_status tw_memory_allocate(const char *device, uint64_t size, tw_memory **memory,
+                                    tw_error *error);
+TW_API void tw_memory_free(tw_memory *memory);
+
+/* Copies from memory on that GPU, such as a batch's, or from host memory if `gpu` is -1. */
+TW_API tw_status tw_copy_to_host(int gpu, void *to, const void *from, size_t size, tw_error *error);
 
 /* One version of a stored object, whatever is committed later; or a plain file or an S3 object,
  * whose reads fail with TW_CHANGED once it changes. Close it before its transfer. */
@@ -186,6 +217,28 @@ TW_API tw_status tw_read(tw_object *object, const tw_range *ranges, size_t count
 TW_API tw_status tw_write(tw_transfer *transfer, const char *url, const tw_range *ranges,
                           size_t count, tw_error *error);
 
+/* ---- Folders, under any address ---- */
+
+/* Returns false to end the listing. */
+typedef bool tw_name_fn(const char *name, void *context);
+
+/* Visits the names right under a folder or a prefix, in no order. Those of folders end in '/'.
+ * There are no names under what a first write would create: a folder, a prefix, a store, or a
+ * store's bucket. Whatever else hides the names is an error, and so is a missing S3 bucket. */
+TW_API tw_status tw_folder_list(tw_transfer *transfer, const char *url, tw_name_fn *visit,
+                                void *context, tw_error *error);
+
+/* Creates a folder of plain files and its parents, durably. A prefix needs no creating, so for
+ * other addresses it does nothing. */
+TW_API tw_status tw_folder_create(tw_transfer *transfer, const char *url, tw_error *error);
+
+/* Removes one file or object, durably. One that does not exist is no error. */
+TW_API tw_status tw_remove(tw_transfer *transfer, const char *url, tw_error *error);
+
+/* Frees the disk space of objects removed from the transfer's store, where that needs no copying.
+ * What a reader still uses stays. It does nothing while a compaction is at work. */
+TW_API tw_status tw_reclaim_space(tw_transfer *transfer, tw_error *error);
+
 /* ---- Tensors, in safetensors files ---- */
 
 #define TW_TENSOR_RANK_MAX 64
@@ -209,6 +262,9 @@ typedef struct tw_tensors_options {
     /* Chooses tensors, by names or by patterns with `*` or `?`, each of which must match one.
      * Shards that hold none need not be there. The list ends with NULL. Default: all. */
     const char *const *names;
+
+    /* Opens just these files of the folder, with no index. The list ends with NULL. */
+    const char *const *files;
 } tw_tensors_options;
 
 /* One version of a file, or of a model's shards. Close it before its transfer. */
@@ -223,6 +279,12 @@ TW_API tw_status tw_tensors_open(tw_transfer *transfer, const char *url,
 TW_API const tw_tensor *tw_tensors_get(const tw_tensors *tensors, size_t index);
 TW_API const tw_tensor *tw_tensors_find(const tw_tensors *tensors, const char *name);
 TW_API const char *tw_tensors_metadata(const tw_tensors *tensors, const char *key);
+
+/* All the metadata as one JSON object, for the caller to free(). NULL if memory runs out. */
+TW_API char *tw_tensors_metadata_json(const tw_tensors *tensors);
+
+/* The transfer's statistics, with the requests to S3 that these tensors have taken. */
+TW_API void tw_tensors_get_stats(tw_tensors *tensors, tw_transfer_stats *stats);
 
 /* A tensor, or a box within it, and where it goes. The memory is as for tw_range. */
 typedef struct tw_tensor_part {
@@ -242,7 +304,7 @@ typedef struct tw_save_options {
     size_t struct_size;
     const char *const *metadata; /* key, value, key, value, and so on, then NULL */
     void *stream;                /* the CUstream whose work on the tensors comes first */
-    bool snapshot_on_gpu;        /* a snapshot keeps the GPU's tensors there, not in pinned memory */
+    bool snapshot_on_gpu; /* a snapshot keeps the GPU's tensors there, not in pinned memory */
 
     /* With `snapshot_on_gpu`, memory for the copies, as large as the GPU's tensors together. It is
      * in use until the snapshot is released or the saver's save ends. Default: it is allocated. */
@@ -299,7 +361,7 @@ TW_API tw_status tw_saver_open(const tw_transfer_options *options, tw_saver **sa
 TW_API tw_status tw_saver_start(tw_saver *saver, const char *url, const tw_tensor *tensors,
                                 size_t count, const tw_save_options *options, tw_error *error);
 
-/* Waits until the save in hand is durable, or gives its failure, once. */
+/* Waits until the latest save is durable, or gives its failure, once. */
 TW_API tw_status tw_saver_wait(tw_saver *saver, tw_error *error);
 
 /* Waits likewise, and frees the saver and the idle memory of snapshots in any case. */
@@ -313,7 +375,7 @@ typedef enum tw_shuffle {
     TW_SHUFFLE_NONE = 2,   /* key order */
 } tw_shuffle;
 
-/* Decodes JPEG and PNG samples to RGB pictures of one size. */
+/* Decodes JPEG and PNG samples to RGB images of one size. */
 typedef struct tw_images_options {
     size_t struct_size;
     uint32_t height; /* default 224 */
@@ -390,7 +452,7 @@ typedef struct tw_loader_stats {
     double wait_share; /* from 0 to 1 */
     uint64_t skipped;  /* corrupt samples that were left out */
 
-    /* The pictures that each decoder took, prefetch included. */
+    /* The images that each decoder took, prefetch included. */
     uint64_t hardware_images;
     uint64_t cuda_images;
     uint64_t cpu_images;
@@ -399,7 +461,7 @@ typedef struct tw_loader_stats {
 typedef struct tw_loader tw_loader;
 typedef struct tw_batch tw_batch;
 
-/* Takes a snapshot of the objects under a prefix, or lists the files under a folder. */
+/* Lists the objects under a prefix, or the files under a folder. It sees no later change. */
 TW_API tw_status tw_loader_open(const char *url, const tw_loader_options *options,
                                 tw_loader **loader, tw_error *error);
 
@@ -441,6 +503,10 @@ TW_API tw_status tw_loader_load_state(tw_loader *loader, const char *state, uint
 /* Either struct may be NULL. */
 TW_API void tw_loader_get_stats(tw_loader *loader, tw_loader_stats *stats,
                                 tw_transfer_stats *transfer);
+
+/* Statistics as one JSON object, with the fields of `tensorwell feed --json`, for the caller to
+ * free(). `stats` may be NULL. Gives NULL if memory runs out or a `struct_size` is wrong. */
+TW_API char *tw_stats_json(const tw_loader_stats *stats, const tw_transfer_stats *transfer);
 
 /* Batches that were handed out stay valid. */
 TW_API void tw_loader_close(tw_loader *loader);
@@ -487,6 +553,41 @@ TW_API tw_status tw_batch_use_stream(tw_batch *batch, void *stream, tw_error *er
 
 TW_API void tw_batch_retain(tw_batch *batch);
 TW_API void tw_batch_release(tw_batch *batch);
+
+/* ---- Random access to samples ---- */
+
+/* The samples that a loader would give, numbered in key order, and read into host memory. Unlike
+ * other handles, a dataset goes on working in the child of a fork. */
+typedef struct tw_dataset tw_dataset;
+
+/* Of the options it takes the store, `glob`, `fields`, the cache and `interrupted`, which reads ask
+ * too. `listing` is NULL, or comes from tw_dataset_save: then it fails with TW_CHANGED unless it
+ * finds the same samples, and it does not list S3 again. */
+TW_API tw_status tw_dataset_open(const char *url, const tw_loader_options *options,
+                                 const void *listing, size_t listing_size, tw_dataset **dataset,
+                                 tw_error *error);
+
+/* Gives a listing, for the caller to free(), with which a worker process opens the same dataset.
+ * The worker must have the same version of the library. */
+TW_API tw_status tw_dataset_save(const tw_dataset *dataset, void **listing, size_t *listing_size,
+                                 tw_error *error);
+
+/* As for a loader. */
+TW_API uint64_t tw_dataset_samples(const tw_dataset *dataset);
+TW_API const char *tw_dataset_class(const tw_dataset *dataset, uint32_t label);
+TW_API const char *tw_dataset_warning(const tw_dataset *dataset);
+TW_API tw_status tw_dataset_key(const tw_dataset *dataset, uint64_t sample, char key[TW_KEY_BYTES],
+                                tw_error *error);
+
+/* The bytes in one field of a sample, or 0 if there is none. Without `fields`, it has one field. */
+TW_API uint64_t tw_dataset_size(const tw_dataset *dataset, uint64_t sample, uint32_t field);
+
+/* Reads `count` samples at once, as tw_read does. `memory` has an address for each field of the
+ * first sample, then for each of the second, and so on. `labels` may be NULL, or gets each sample's
+ * label, which is -1 if it has none. */
+TW_API tw_status tw_dataset_read(tw_dataset *dataset, const uint64_t *samples, size_t count,
+                                 void *const *memory, int64_t *labels, tw_error *error);
+TW_API void tw_dataset_close(tw_dataset *dataset);
 
 #ifdef __cplusplus
 }

@@ -1,7 +1,5 @@
 #include "native.h"
 
-#include "feed/batch.h"
-
 /* As in _batch.py. Each field then has two: its data, and its offsets. */
 enum {
     ARRAY_INDEX,
@@ -16,7 +14,7 @@ typedef struct batch_object {
 
 typedef struct array {
     void *data; /* NULL for labels that the dataset lacks, and for the offsets of decoded data */
-    const dtype *type;
+    const char *dtype;
     int rank;
     int64_t shape[TW_RANK_MAX + 1];
     int64_t strides[TW_RANK_MAX + 1];
@@ -47,18 +45,15 @@ static bool find_array(const batch_object *self, PyObject *which, array *found)
         PyErr_SetString(PyExc_IndexError, "a batch has no such array");
         return false;
     }
-    *found = (array){number == ARRAY_INDEX ? view->index : view->labels,
-                     dtype_of('i', 8),
-                     1,
-                     {view->count},
-                     {1}};
+    *found =
+        (array){number == ARRAY_INDEX ? view->index : view->labels, "int64", 1, {view->count}, {1}};
     if (number == ARRAY_FIELDS && view->dtype) {
-        *found = (array){view->data, dtype_named(view->dtype), (int)view->rank};
+        *found = (array){view->data, view->dtype, (int)view->rank};
         memcpy(found->shape, view->shape, sizeof view->shape);
         memcpy(found->strides, view->strides, sizeof view->strides);
     } else if (number >= ARRAY_FIELDS && number % 2 == 0) {
         const tw_field *f = &view->fields[(number - ARRAY_FIELDS) / 2];
-        *found = (array){f->data, dtype_of('u', 1), 1, {(int64_t)f->bytes}, {1}};
+        *found = (array){f->data, "uint8", 1, {(int64_t)f->bytes}, {1}};
     } else if (number >= ARRAY_FIELDS) {
         bool decoded = number == ARRAY_FIELDS + 1 && view->dtype;
         found->data = decoded ? NULL : view->fields[(number - ARRAY_FIELDS) / 2].offsets;
@@ -72,16 +67,8 @@ static PyObject *batch_layout(batch_object *self, PyObject *which)
     array a;
     return find_array(self, which, &a)
                ? Py_BuildValue("NNNs", PyLong_FromVoidPtr(a.data), tuple_of(a.shape, a.rank),
-                               tuple_of(a.strides, a.rank), a.type->name)
+                               tuple_of(a.strides, a.rank), a.dtype)
                : NULL;
-}
-
-static DLDataType dlpack_type(const dtype *type)
-{
-    /* By DLPack's codes. Its header in Debian 12 lacks the last. */
-    static const char kinds[] = "iuf-Bcb";
-    return (DLDataType){(uint8_t)(strchr(kinds, type->kind) - kinds), (uint8_t)(8 * type->bytes),
-                        1};
 }
 
 static void release_batch(void *batch)
@@ -95,10 +82,8 @@ static PyObject *batch_capsule(batch_object *self, PyObject *which)
     if (!find_array(self, which, &a)) {
         return NULL;
     }
-    int ordinal = tw_batch_get(self->batch)->gpu;
-    DLTensor tensor = {a.data,  {ordinal < 0 ? kDLCPU : kDLCUDA, MAX(ordinal, 0)},
-                       a.rank,  dlpack_type(a.type),
-                       a.shape, a.strides};
+    DLDevice device = dlpack_device(tw_batch_get(self->batch)->gpu);
+    DLTensor tensor = {a.data, device, a.rank, dlpack_type(a.dtype), a.shape, a.strides};
     tw_batch_retain(self->batch);
     return dlpack_export(&tensor, release_batch, self->batch);
 }
@@ -109,14 +94,14 @@ static PyObject *batch_to_host(batch_object *self, PyObject *which)
     if (!find_array(self, which, &a)) {
         return NULL;
     }
-    int64_t size = a.type->bytes;
+    int64_t size = (int64_t)dlpack_bytes(dlpack_type(a.dtype));
     for (int i = 0; i < a.rank; i++) {
         size *= a.shape[i];
     }
     PyObject *copy = PyByteArray_FromStringAndSize(NULL, size);
     tw_error error;
-    if (copy && batch_copy_out(self->batch, a.data, PyByteArray_AsString(copy), (size_t)size,
-                               &error) != TW_OK) {
+    if (copy && tw_copy_to_host(tw_batch_get(self->batch)->gpu, PyByteArray_AsString(copy), a.data,
+                                (size_t)size, &error) != TW_OK) {
         Py_DECREF(copy);
         return raise_error(&error);
     }

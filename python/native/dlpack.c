@@ -1,7 +1,63 @@
 /* DLPack's capsules, made and read. */
 #include "native.h"
 
-#include "tensors/types.h"
+/* DLPack's header in Debian 12 has no names for the codes from 6 on. */
+static const struct {
+    const char *name;
+    DLDataType type;
+} types[] = {
+    {"uint8", {kDLUInt, 8, 1}},
+    {"int64", {kDLInt, 64, 1}},
+    {"float32", {kDLFloat, 32, 1}},
+    {"bfloat16", {kDLBfloat, 16, 1}},
+    {"float16", {kDLFloat, 16, 1}},
+    {"float64", {kDLFloat, 64, 1}},
+    {"uint16", {kDLUInt, 16, 1}},
+    {"uint32", {kDLUInt, 32, 1}},
+    {"uint64", {kDLUInt, 64, 1}},
+    {"int8", {kDLInt, 8, 1}},
+    {"int16", {kDLInt, 16, 1}},
+    {"int32", {kDLInt, 32, 1}},
+    {"complex64", {kDLComplex, 64, 1}},
+    {"complex128", {kDLComplex, 128, 1}},
+    {"bool", {6, 8, 1}},
+    {"float8_e4m3fn", {10, 8, 1}},
+    {"float8_e4m3fnuz", {11, 8, 1}},
+    {"float8_e5m2", {12, 8, 1}},
+    {"float8_e5m2fnuz", {13, 8, 1}},
+    {"float8_e8m0fnu", {14, 8, 1}},
+    {"float4_e2m1fn_x2", {17, 4, 2}},
+};
+
+DLDataType dlpack_type(const char *name)
+{
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+        if (strcmp(name, types[i].name) == 0) {
+            return types[i].type;
+        }
+    }
+    return (DLDataType){0};
+}
+
+static const char *name_of(DLDataType type)
+{
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+        if (memcmp(&type, &types[i].type, sizeof type) == 0) {
+            return types[i].name;
+        }
+    }
+    return NULL;
+}
+
+uint64_t dlpack_bytes(DLDataType type)
+{
+    return (uint64_t)type.bits * type.lanes / 8;
+}
+
+DLDevice dlpack_device(int gpu)
+{
+    return (DLDevice){gpu < 0 ? kDLCPU : kDLCUDA, MAX(gpu, 0)};
+}
 
 shared_handle *shared_handle_new(void *handle, void (*close)(void *handle))
 {
@@ -70,14 +126,13 @@ PyObject *dlpack_describe(PyObject *module, PyObject *capsule)
         return NULL;
     }
     const DLTensor *t = &managed->dl_tensor;
-    const tensor_type *type = tensor_type_of_dlpack(t->dtype.code, t->dtype.bits, t->dtype.lanes);
     bool contiguous = true;
     int64_t count = 1;
     for (int i = t->ndim; i-- > 0; count *= t->shape[i]) {
         contiguous &= !t->strides || t->shape[i] == 1 || t->strides[i] == count;
     }
-    return Py_BuildValue("zNLKN", type ? type->name : NULL, tuple_of(t->shape, t->ndim),
-                         (long long)count * (type ? type->bytes : 0),
+    return Py_BuildValue("zNLKN", name_of(t->dtype), tuple_of(t->shape, t->ndim),
+                         (long long)count * (long long)dlpack_bytes(t->dtype),
                          (unsigned long long)(uintptr_t)t->data + t->byte_offset,
                          PyBool_FromLong(contiguous || count == 0));
 }

@@ -2,8 +2,6 @@
  * cannot change that status without cutting the others short. */
 #include "native.h"
 
-#include "s3/client/outage.h"
-
 #include <unistd.h>
 
 static char failure[2 * sizeof(tw_error)];
@@ -36,6 +34,6 @@ PyObject *exit_set_failure(PyObject *module, PyObject *message)
 
 PyObject *exit_abandon_outages(PyObject *module, PyObject *unused)
 {
-    outage_abandon_all();
+    tw_abandon_outages();
     return Py_NewRef(Py_None);
 }

@@ -1,8 +1,5 @@
 #include "native.h"
 
-#include "base/error.h"
-#include "feed/stats.h"
-
 /* How long a wait goes between two looks for Ctrl-C. */
 #define POLL_MS 50
 
@@ -16,15 +13,16 @@ static PyObject *loader_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 {
     PyThreadState *thread = NULL;
     open_options o = {.thread = &thread};
+    int path = 0;
     int shuffle = 0;
     int drop_last = 0;
-    if (!PyArg_ParseTuple(arguments, "O&O&O&sO&KIiKpII", options_take_source, &o,
+    if (!PyArg_ParseTuple(arguments, "O&O&O&siKIiKpII", options_take_source, &o,
                           options_take_images, &o, options_take_arrays, &o, &o.transfer.device,
-                          options_take_path, &o, &o.transfer.memory_budget_bytes,
-                          &o.loader.batch_size, &shuffle, &o.loader.seed, &drop_last,
-                          &o.loader.rank, &o.loader.world_size)) {
+                          &path, &o.transfer.memory_budget_bytes, &o.loader.batch_size, &shuffle,
+                          &o.loader.seed, &drop_last, &o.loader.rank, &o.loader.world_size)) {
         return NULL;
     }
+    o.transfer.path = (tw_path)path;
     o.loader.shuffle = (tw_shuffle)shuffle;
     o.loader.drop_last = drop_last;
     tw_error error;
@@ -62,10 +60,7 @@ static bool is_usable(const loader_object *self)
     if (self->loader && !self->busy) {
         return true;
     }
-    tw_error error;
-    error_set(&error, TW_INVALID, "the loader is %s",
-              self->loader ? "in use by another thread" : "closed");
-    raise_error(&error);
+    raise_invalid("the loader is %s", self->loader ? "in use by another thread" : "closed");
     return false;
 }
 
@@ -182,7 +177,13 @@ static PyObject *loader_load_state(loader_object *self, PyObject *text)
 
 static PyObject *loader_stats(loader_object *self, PyObject *unused)
 {
-    return is_usable(self) ? json_to_text(stats_as_json(self->loader)) : NULL;
+    if (!is_usable(self)) {
+        return NULL;
+    }
+    tw_loader_stats stats = {.struct_size = sizeof stats};
+    tw_transfer_stats transfer = {.struct_size = sizeof transfer};
+    tw_loader_get_stats(self->loader, &stats, &transfer);
+    return json_to_text(tw_stats_json(&stats, &transfer));
 }
 
 static PyMethodDef loader_methods[] = {

@@ -1,98 +1,61 @@
 /* Memory for a tensor that no framework allocates. */
 #include "native.h"
 
-#include "tensors/types.h"
-#include "transfer/engine.h"
-
-#include <unistd.h>
-
-typedef struct block {
-    atomic_uint references;
-    pid_t process;
-    const gpu *gpu;
-    device_memory plain;
-} block;
-
 typedef struct memory_object {
     PyObject base;
-    block *block;
+    shared_handle *memory;
 } memory_object;
 
-static void release(void *context)
+static const tw_memory *memory_of(const memory_object *self)
 {
-    block *b = context;
-    /* A forked child has neither the GPU nor a snapshot's pages. */
-    if (b && --b->references == 0 && b->process == getpid()) {
-        gpu_enter(b->gpu);
-        device_free(b->gpu, &b->plain);
-        gpu_leave(b->gpu);
-        free(b);
-    }
+    return self->memory->handle;
 }
 
-static tw_status allocate(block *b, const char *device, uint64_t size, 
-                          tw_error *error)
+static void free_memory(void *memory)
 {
-    TRY(gpu_open(device, &b->gpu, error));
-    gpu_enter(b->gpu);
-    tw_status status = device_reserve(b->gpu, &b->plain, size, error);
-    gpu_leave(b->gpu);
-    return status;
+    tw_memory_free(memory);
 }
 
 static PyObject *memory_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     const char *device = NULL;
     uint64_t size = 0;
-    if (!PyArg_ParseTuple(arguments, "sK", &device, &size)) {
+    memory_object *self = PyArg_ParseTuple(arguments, "sK", &device, &size)
+                              ? (memory_object *)PyType_GenericAlloc(type, 0)
+                              : NULL;
+    if (!self) {
         return NULL;
     }
-    memory_object *self = (memory_object *)PyType_GenericAlloc(type, 0);
-    if (!self || !(self->block = malloc(sizeof(block)))) {
-        Py_XDECREF((PyObject *)self);
-        return PyErr_NoMemory();
-    }
-    *self->block = (block){1, getpid()};
+    tw_memory *memory = NULL;
     tw_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    tw_status status = allocate(self->block, device, size, &error);
+    tw_status status = tw_memory_allocate(device, size, &memory, &error);
     PyEval_RestoreThread(thread);
-    if (status != TW_OK) {
-        Py_DECREF(self);
-        return raise_error(&error);
+    if (status == TW_OK) {
+        self->memory = shared_handle_new(memory, free_memory);
+    } else {
+        raise_error(&error);
+    }
+    if (!self->memory) {
+        Py_CLEAR(self);
     }
     return (PyObject *)self;
 }
 
 static void memory_dealloc(PyObject *self)
 {
-    release(((memory_object *)self)->block);
+    shared_handle_release(((memory_object *)self)->memory);
     object_free(self);
-}
-
-static void *address_of(const block *b)
-{
-    return pointer_to(b->plain.address);
-}
-
-static int ordinal_of(const block *b)
-{
-    return gpu_ordinal(b->gpu);
 }
 
 static PyObject *memory_address(memory_object *self, PyObject *unused)
 {
-    return PyLong_FromVoidPtr(address_of(self->block));
-}
-
-static PyObject *memory_size(memory_object *self, PyObject *unused)
-{
-    return PyLong_FromUnsignedLongLong(self->block->plain.size);
+    return PyLong_FromVoidPtr(memory_of(self)->data);
 }
 
 static PyObject *memory_gpu(memory_object *self, PyObject *unused)
 {
-    return PyLong_FromLong(ordinal_of(self->block));
+    return PyLong_FromLong(memory_of(self)->gpu);
 }
 
 static PyObject *memory_capsule(memory_object *self, PyObject *arguments)
@@ -105,28 +68,27 @@ static PyObject *memory_capsule(memory_object *self, PyObject *arguments)
     if (rank < 0) {
         return NULL;
     }
-    block *b = self->block;
-    const tensor_type *type = tensor_type_named(name);
-    uint64_t bytes = 0;
-    if (!type || !shape_bytes(shape, (uint32_t)rank, type->bytes, &bytes) ||
-        bytes > b->plain.size) {
+    const tw_memory *memory = memory_of(self);
+    DLDataType type = dlpack_type(name);
+    int64_t count = 1;
+    bool fits = type.bits > 0;
+    bool empty = false;
+    for (int i = rank; i-- > 0;) {
+        strides[i] = count;
+        empty |= shape[i] == 0;
+        fits &= shape[i] >= 0 && !__builtin_mul_overflow(count, MAX(shape[i], 1), &count);
+    }
+    if (!fits || (!empty && (uint64_t)count > memory->size / dlpack_bytes(type))) {
         PyErr_SetString(PyExc_BufferError, "the dtype and the shape do not fit the memory");
         return NULL;
     }
-    for (int i = rank; i-- > 0;) {
-        strides[i] = i + 1 < rank ? strides[i + 1] * MAX(shape[i + 1], 1) : 1;
-    }
-    DLDataType element = {type->dlpack_code, (uint8_t)(8 * type->bytes / type->packed),
-                          type->packed};
-    DLDevice device = {ordinal_of(b) < 0 ? kDLCPU : kDLCUDA, MAX(ordinal_of(b), 0)};
-    b->references++;
-    return dlpack_export(&(DLTensor){address_of(b), device, rank, element, shape, strides}, release,
-                         b);
+    DLTensor tensor = {memory->data, dlpack_device(memory->gpu), rank, type, shape, strides};
+    self->memory->references++;
+    return dlpack_export(&tensor, shared_handle_release, self->memory);
 }
 
 static PyMethodDef memory_methods[] = {
     {"address", (PyCFunction)memory_address, METH_NOARGS, NULL},
-    {"size", (PyCFunction)memory_size, METH_NOARGS, NULL},
     {"gpu", (PyCFunction)memory_gpu, METH_NOARGS, NULL},
     {"capsule", (PyCFunction)memory_capsule, METH_VARARGS, NULL},
     {0},

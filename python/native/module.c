@@ -19,6 +19,16 @@ PyObject *raise_error(const tw_error *error)
     return NULL;
 }
 
+PyObject *raise_invalid(const char *format, ...)
+{
+    tw_error error = {TW_INVALID};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error.message, sizeof error.message, format, arguments);
+    va_end(arguments);
+    return raise_error(&error);
+}
+
 PyObject *outcome_of(tw_status status, const tw_error *error)
 {
     /* A signal's handler may have raised just as the work ended. */
@@ -37,12 +47,10 @@ PyObject *tuple_of(const int64_t *numbers, int count)
     return tuple;
 }
 
-PyObject *json_to_text(json_t *json)
+PyObject *json_to_text(char *json)
 {
-    char *dumped = json_dumps(json, 0);
-    PyObject *text = dumped ? PyUnicode_FromString(dumped) : PyErr_NoMemory();
-    free(dumped);
-    json_decref(json);
+    PyObject *text = json ? PyUnicode_FromString(json) : PyErr_NoMemory();
+    free(json);
     return text;
 }
 
@@ -83,7 +91,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (!module || !(batch_type = add_type(module, &batch_spec)) ||
         !(snapshot_type = add_type(module, &snapshot_spec)) || !add_type(module, &transfer_spec) ||
         !add_type(module, &memory_spec) || !add_type(module, &loader_spec) ||
-        !add_type(module, &picker_spec) ||
+        !add_type(module, &dataset_spec) ||
         PyModule_AddStringConstant(module, "version", tw_version()) != 0) {
         Py_XDECREF(module);
         return NULL;

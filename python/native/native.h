@@ -7,14 +7,17 @@
 #include <tensorwell/tensorwell.h>
 
 #include <dlpack/dlpack.h>
-#include <jansson.h>
 #include <stdatomic.h>
+#include <sys/param.h>
 
-extern PyType_Spec loader_spec, batch_spec, picker_spec, transfer_spec, snapshot_spec, memory_spec;
+extern PyType_Spec loader_spec, batch_spec, dataset_spec, transfer_spec, snapshot_spec, memory_spec;
 extern PyTypeObject *batch_type, *snapshot_type;
 
 /* Raises the tensorwell.Error that fits, unless a signal's handler has raised; returns NULL. */
 PyObject *raise_error(const tw_error *error);
+
+/* The same for a TW_INVALID with this message. */
+PyObject *raise_invalid(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Takes over the caller's reference. */
 PyObject *batch_wrap(tw_batch *batch);
@@ -30,13 +33,13 @@ PyObject *tuple_of(const int64_t *numbers, int count);
 /* Takes a tuple of at most TW_TENSOR_RANK_MAX lengths. Returns how many, or -1 after raising. */
 int take_shape(PyObject *given, int64_t *shape);
 
-/* Takes over the reference. */
-PyObject *json_to_text(json_t *json);
+/* Frees the text. NULL stands for a lack of memory. */
+PyObject *json_to_text(char *json);
 
 /* None, or the error. */
 PyObject *outcome_of(tw_status status, const tw_error *error);
 
-/* An interrupter, for a context that points to the saved state of the calling thread. */
+/* Asks Python for signals, given a context that points to the saved state of the calling thread. */
 bool is_interrupted(void *context);
 
 /* The strings of a tuple of bytes, and NULL, in an array for the caller to free. None gives NULL.
@@ -56,6 +59,11 @@ typedef struct shared_handle {
 /* It has one reference. If memory runs out, this closes the handle and raises. */
 shared_handle *shared_handle_new(void *handle, void (*close)(void *handle));
 void shared_handle_release(void *shared);
+
+/* It has 0 bits for an unknown name. */
+DLDataType dlpack_type(const char *name);
+uint64_t dlpack_bytes(DLDataType type);
+DLDevice dlpack_device(int gpu);
 
 /* The capsule holds `owner`, and any thread may release that without the interpreter. */
 PyObject *dlpack_export(const DLTensor *tensor, void (*release)(void *owner), void *owner);
@@ -97,4 +105,3 @@ int options_take_source(PyObject *given, open_options *o);
 int options_take_images(PyObject *given, open_options *o);
 int options_take_arrays(PyObject *given, open_options *o);
 int options_take_name(PyObject *given, const char **text); /* bytes, or None */
-int options_take_path(PyObject *given, open_options *o);

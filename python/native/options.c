@@ -1,8 +1,6 @@
 /* Python's arguments as the library's options. The package has checked their types and ranges. */
 #include "native.h"
 
-#include "transfer/engine.h"
-
 bool is_interrupted(void *context)
 {
     PyThreadState **thread = context;
@@ -88,14 +86,6 @@ int options_take_arrays(PyObject *given, open_options *o)
     return !PyErr_Occurred();
 }
 
-int options_take_path(PyObject *given, open_options *o)
-{
-    const char *name = NULL;
-    tw_error error;
-    return PyArg_Parse(given, "s", &name) &&
-           (path_parse(name, &o->transfer.path, &error) == TW_OK || raise_error(&error));
-}
-
 int take_pointer(PyObject *given, void **pointer)
 {
     *pointer = PyLong_AsVoidPtr(given);
@@ -108,10 +98,8 @@ int take_shape(PyObject *given, int64_t *shape)
     for (Py_ssize_t i = 0; i < MIN(rank, TW_TENSOR_RANK_MAX); i++) {
         shape[i] = PyLong_AsLongLong(PyTuple_GetItem(given, i));
     }
-    tw_error error;
     if (rank > TW_TENSOR_RANK_MAX) {
-        error_set(&error, TW_INVALID, "a tensor has at most %d dimensions", TW_TENSOR_RANK_MAX);
-        raise_error(&error);
+        raise_invalid("a tensor has at most %d dimensions", TW_TENSOR_RANK_MAX);
     }
     return PyErr_Occurred() ? -1 : (int)rank;
 }

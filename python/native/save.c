@@ -124,8 +124,9 @@ static PyObject *snapshot_host_capsule(snapshot_object *self, PyObject *unused)
     if (view->host_bytes == 0) {
         return Py_NewRef(Py_None);
     }
-    DLTensor bytes = {view->host_memory, {kDLCPU}, 1, {kDLUInt, 8, 1},
-                      &(int64_t){(int64_t)view->host_bytes}, &(int64_t){1}};
+    DLTensor bytes = {
+        view->host_memory, {kDLCPU}, 1, {kDLUInt, 8, 1}, &(int64_t){(int64_t)view->host_bytes},
+        &(int64_t){1}};
     self->snapshot->references++;
     return dlpack_export(&bytes, shared_handle_release, self->snapshot);
 }

@@ -1,11 +1,6 @@
 /* A transfer that serves one job after another, from `begin` to `end`, each on one thread. */
 #include "native.h"
 
-#include "base/interrupt.h"
-#include "base/io.h"
-#include "tensors/tensors.h"
-#include "transfer/stats.h"
-
 #include <unistd.h>
 
 typedef struct transfer_object {
@@ -13,28 +8,16 @@ typedef struct transfer_object {
     tw_transfer *transfer;
     pid_t process;
     PyThreadState *thread;
-    interrupter outer; /* the thread's, since a signal's handler may use another transfer */
     tw_tensors *tensors;
     tw_error error;
 } transfer_object;
 
 /* Runs a call of the library without the interpreter's lock, and tells whether all went well. */
-#define WORKS(self, call) (set_out(self), come_back(self, call))
+#define WORKS(self, call) ((self)->thread = PyEval_SaveThread(), finish_call(self, call))
 
-static void set_out(transfer_object *self)
-{
-    interrupter stop = {0};
-    if (self->transfer) {
-        stop = (interrupter){engine_is_cancelled, &self->transfer->engine};
-    }
-    self->outer = interrupt_watch(stop);
-    self->thread = PyEval_SaveThread();
-}
-
-static bool come_back(transfer_object *self, tw_status status)
+static bool finish_call(transfer_object *self, tw_status status)
 {
     PyEval_RestoreThread(self->thread);
-    interrupt_watch(self->outer);
     PyObject *none = outcome_of(status, &self->error);
     Py_XDECREF(none);
     /* A signal may have come when the work was all but done. */
@@ -48,14 +31,15 @@ static PyObject *none_if(bool sound)
 
 static PyObject *transfer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
-    open_options o = {.transfer.struct_size = sizeof o.transfer};
-    transfer_object *self =
-        PyArg_ParseTuple(arguments, "sO&", &o.transfer.device, options_take_path, &o)
-            ? (transfer_object *)PyType_GenericAlloc(type, 0)
-            : NULL;
+    tw_transfer_options options = {.struct_size = sizeof options};
+    int path = 0;
+    transfer_object *self = PyArg_ParseTuple(arguments, "si", &options.device, &path)
+                                ? (transfer_object *)PyType_GenericAlloc(type, 0)
+                                : NULL;
+    options.path = (tw_path)path;
     if (self) {
         self->process = getpid();
-        if (!WORKS(self, tw_transfer_open(&o.transfer, &self->transfer, &self->error))) {
+        if (!WORKS(self, tw_transfer_open(&options, &self->transfer, &self->error))) {
             Py_CLEAR(self);
         }
     }
@@ -74,39 +58,37 @@ static void transfer_dealloc(PyObject *given)
 
 static PyObject *transfer_begin(transfer_object *self, PyObject *arguments)
 {
-    const char *store = NULL;
+    tw_transfer_options options = {sizeof options, .interrupted_context = (void *)&self->thread};
     int interruptible = 0;
-    if (!PyArg_ParseTuple(arguments, "O&p", options_take_name, &store, &interruptible)) {
+    if (!PyArg_ParseTuple(arguments, "O&p", options_take_name, &options.store, &interruptible)) {
         return NULL;
     }
-    engine *e = &self->transfer->engine;
-    engine_watch(e, (interrupter){interruptible ? is_interrupted : NULL, (void *)&self->thread});
-    engine_clear_stats(e);
-    return outcome_of(transfer_use_store(self->transfer, store, &self->error), &self->error);
+    options.interrupted = interruptible ? is_interrupted : NULL;
+    return outcome_of(tw_transfer_reset(self->transfer, &options, &self->error), &self->error);
 }
 
-/* An idle transfer holds no snapshot, no segment and no connection. */
-static tw_status let_go(transfer_object *self)
+/* An idle transfer holds no listing, no segment and no connection. */
+static tw_status make_idle(transfer_object *self)
 {
     tw_tensors_close(self->tensors);
     self->tensors = NULL;
-    return transfer_use_store(self->transfer, NULL, &self->error);
+    return tw_transfer_reset(self->transfer, NULL, &self->error);
 }
 
 static PyObject *transfer_end(transfer_object *self, PyObject *unused)
 {
     tw_transfer_stats stats = {.struct_size = sizeof stats};
-    const dataset *d = self->tensors ? self->tensors->objects->dataset : NULL;
-    engine_get_stats(&self->transfer->engine, d, &stats);
-    json_t *json = transfer_stats_as_json(&stats);
-    if (!d) {
-        json_object_del(json, "s3");
+    bool has_read = self->tensors;
+    if (has_read) {
+        tw_tensors_get_stats(self->tensors, &stats);
+    } else {
+        tw_transfer_get_stats(self->transfer, &stats);
     }
-    if (!WORKS(self, let_go(self))) {
-        json_decref(json);
+    if (!WORKS(self, make_idle(self))) {
         return NULL;
     }
-    return json_to_text(json);
+    return Py_BuildValue("NN", json_to_text(tw_stats_json(NULL, &stats)),
+                         PyBool_FromLong(has_read));
 }
 
 static PyObject *list_tensors(const tw_tensors *tensors)
@@ -121,7 +103,15 @@ static PyObject *list_tensors(const tw_tensors *tensors)
         }
         Py_XDECREF(entry);
     }
-    return list ? Py_BuildValue("NN", json_to_text(json_incref(tensors->metadata)), list) : NULL;
+    return list ? Py_BuildValue("NN", json_to_text(tw_tensors_metadata_json(tensors)), list) : NULL;
+}
+
+static tw_status open_tensors(transfer_object *self, const char *address, const char **names,
+                              const char **files)
+{
+    tw_tensors_options options = {sizeof options, names, files};
+    tw_tensors_close(self->tensors);
+    return tw_tensors_open(self->transfer, address, &options, &self->tensors, &self->error);
 }
 
 static PyObject *transfer_open(transfer_object *self, PyObject *arguments)
@@ -130,12 +120,9 @@ static PyObject *transfer_open(transfer_object *self, PyObject *arguments)
     PyObject *given[2] = {0};
     const char **names = NULL;
     const char **files = NULL;
-    tw_tensors_close(self->tensors);
-    self->tensors = NULL;
     bool sound = PyArg_ParseTuple(arguments, "yOO", &address, &given[0], &given[1]) &&
                  take_strings(given[0], &names) && take_strings(given[1], &files) &&
-                 WORKS(self, tensors_open(self->transfer, address, names, files, &self->tensors,
-                                          &self->error));
+                 WORKS(self, open_tensors(self, address, names, files));
     free((void *)names);
     free((void *)files);
     return sound ? list_tensors(self->tensors) : NULL;
@@ -143,13 +130,12 @@ static PyObject *transfer_open(transfer_object *self, PyObject *arguments)
 
 static bool take_part(const tw_tensors *tensors, PyObject *given, tw_tensor_part *p)
 {
-    uint64_t address = 0;
     PyObject *start = NULL;
     PyObject *shape = NULL;
-    if (!PyArg_ParseTuple(given, "sKKOO", &p->name, &address, &p->size, &start, &shape)) {
+    if (!PyArg_ParseTuple(given, "sO&KOO", &p->name, take_pointer, &p->memory, &p->size, &start,
+                          &shape)) {
         return false;
     }
-    p->memory = pointer_to(address);
     const tw_tensor *whole = tw_tensors_find(tensors, p->name);
     if (start == Py_None || !whole) {
         return true;
@@ -161,9 +147,7 @@ static bool take_part(const tw_tensors *tensors, PyObject *given, tw_tensor_part
     }
     p->shape = box + whole->rank;
     if (PyTuple_Size(start) != whole->rank || PyTuple_Size(shape) != whole->rank) {
-        tw_error error;
-        error_set(&error, TW_INVALID, "\"%s\" has %u dimensions", p->name, whole->rank);
-        return raise_error(&error);
+        return raise_invalid("\"%s\" has %u dimensions", p->name, whole->rank);
     }
     return take_shape(start, box) >= 0 && take_shape(shape, box + whole->rank) >= 0;
 }
@@ -204,7 +188,8 @@ static PyObject *transfer_save_snapshot(transfer_object *self, PyObject *argumen
     const char *address = NULL;
     PyObject *snapshot = NULL;
     return none_if(PyArg_ParseTuple(arguments, "yO!", &address, snapshot_type, &snapshot) &&
-                   WORKS(self, tw_snapshot_save(snapshot_of(snapshot), self->transfer, address, &self->error)));
+                   WORKS(self, tw_snapshot_save(snapshot_of(snapshot), self->transfer, address,
+                                                &self->error)));
 }
 
 /* ---- For a checkpoint's index and folder. The transfer's device is the CPU. ---- */
@@ -217,20 +202,30 @@ static PyObject *transfer_put(transfer_object *self, PyObject *arguments)
                    WORKS(self, tw_write(self->transfer, address, &all, 1, &self->error)));
 }
 
-static PyObject *take_bytes(buffer *b, bool sound)
+/* Frees the range's memory. */
+static PyObject *take_bytes(const tw_range *r, bool sound)
 {
-    PyObject *bytes = sound ? PyBytes_FromStringAndSize(b->data, (Py_ssize_t)b->size) : NULL;
-    buffer_free(b);
+    PyObject *bytes = sound ? PyBytes_FromStringAndSize(r->memory, (Py_ssize_t)r->size) : NULL;
+    free(r->memory);
     return bytes;
 }
 
-static tw_status read_start(transfer_object *self, const char *address, uint64_t most, buffer *to)
+static tw_status fail_memory(transfer_object *self)
+{
+    self->error = (tw_error){TW_NO_MEMORY, "out of memory"};
+    return TW_NO_MEMORY;
+}
+
+/* Reads `start->size` bytes at most. */
+static tw_status read_start(transfer_object *self, const char *address, tw_range *start)
 {
     tw_object *o = NULL;
-    TRY(tw_object_open(self->transfer, address, &o, &self->error));
-    tw_status status = buffer_extend(to, MIN(most, tw_object_size(o)))
-                           ? tw_read(o, &(tw_range){0, to->size, to->data}, 1, &self->error)
-                           : fail_memory(&self->error);
+    tw_status status = tw_object_open(self->transfer, address, &o, &self->error);
+    if (status == TW_OK) {
+        start->size = MIN(start->size, tw_object_size(o));
+        start->memory = malloc(start->size + 1);
+        status = start->memory ? tw_read(o, start, 1, &self->error) : fail_memory(self);
+    }
     tw_object_close(o);
     return status;
 }
@@ -238,43 +233,58 @@ static tw_status read_start(transfer_object *self, const char *address, uint64_t
 static PyObject *transfer_get(transfer_object *self, PyObject *arguments)
 {
     const char *address = NULL;
-    uint64_t most = 0;
-    buffer bytes = {0};
-    return take_bytes(&bytes, PyArg_ParseTuple(arguments, "yK", &address, &most) &&
-                                  WORKS(self, read_start(self, address, most, &bytes)));
+    tw_range start = {0};
+    return take_bytes(&start, PyArg_ParseTuple(arguments, "yK", &address, &start.size) &&
+                                  WORKS(self, read_start(self, address, &start)));
 }
 
-static PyObject *transfer_names(transfer_object *self, PyObject *arguments)
+/* Gathers names, each with its NUL. If memory runs out it frees them, and leaves their size. */
+static bool add_name(const char *name, void *context)
+{
+    tw_range *names = context;
+    size_t size = strlen(name) + 1;
+    char *grown = realloc(names->memory, names->size + size);
+    if (grown) {
+        memcpy(grown + names->size, name, size);
+    } else {
+        free(names->memory);
+    }
+    names->memory = grown;
+    names->size += size;
+    return grown;
+}
+
+static tw_status list_names(transfer_object *self, const char *address, tw_range *names)
+{
+    tw_status status = tw_folder_list(self->transfer, address, add_name, names, &self->error);
+    return names->size > 0 && !names->memory ? fail_memory(self) : status;
+}
+
+static PyObject *transfer_names(transfer_object *self, PyObject *given)
 {
     const char *address = NULL;
-    buffer names = {0};
-    return take_bytes(
-        &names, PyArg_ParseTuple(arguments, "y", &address) &&
-                    WORKS(self, transfer_list(self->transfer, address, &names, &self->error)));
+    tw_range names = {0};
+    return take_bytes(&names, PyArg_Parse(given, "y", &address) &&
+                                  WORKS(self, list_names(self, address, &names)));
 }
 
-static PyObject *transfer_delete(transfer_object *self, PyObject *given)
+static PyObject *transfer_remove(transfer_object *self, PyObject *given)
 {
     const char *address = NULL;
     return none_if(PyArg_Parse(given, "y", &address) &&
-                   WORKS(self, transfer_remove(self->transfer, address, &self->error)));
-}
-
-static tw_status make_folders(const char *path, tw_error *error)
-{
-    int code = io_make_durable_folders(path);
-    return code ? fail_errno(error, code, "cannot create the folder %s", path) : TW_OK;
+                   WORKS(self, tw_remove(self->transfer, address, &self->error)));
 }
 
 static PyObject *transfer_make_folders(transfer_object *self, PyObject *given)
 {
-    const char *path = NULL;
-    return none_if(PyArg_Parse(given, "y", &path) && WORKS(self, make_folders(path, &self->error)));
+    const char *address = NULL;
+    return none_if(PyArg_Parse(given, "y", &address) &&
+                   WORKS(self, tw_folder_create(self->transfer, address, &self->error)));
 }
 
 static PyObject *transfer_sweep(transfer_object *self, PyObject *unused)
 {
-    return none_if(WORKS(self, transfer_sweep_store(self->transfer, &self->error)));
+    return none_if(WORKS(self, tw_reclaim_space(self->transfer, &self->error)));
 }
 
 static PyMethodDef transfer_methods[] = {
@@ -286,8 +296,8 @@ static PyMethodDef transfer_methods[] = {
     {"save_snapshot", (PyCFunction)transfer_save_snapshot, METH_VARARGS, NULL},
     {"put", (PyCFunction)transfer_put, METH_VARARGS, NULL},
     {"get", (PyCFunction)transfer_get, METH_VARARGS, NULL},
-    {"names", (PyCFunction)transfer_names, METH_VARARGS, NULL},
-    {"remove", (PyCFunction)transfer_delete, METH_O, NULL},
+    {"names", (PyCFunction)transfer_names, METH_O, NULL},
+    {"remove", (PyCFunction)transfer_remove, METH_O, NULL},
     {"make_folders", (PyCFunction)transfer_make_folders, METH_O, NULL},
     {"sweep", (PyCFunction)transfer_sweep, METH_NOARGS, NULL},
     {0},

@@ -13,11 +13,22 @@ from tensorwell._errors import InvalidError
 
 Address = str | os.PathLike[str]
 
+# In the order of tw_path.
+_PATHS = "auto", "mapped", "staged", "gds", "host", "rdma"
+
 
 def whole(name: str, value: Any, low: int, bits: int) -> int:
     if not hasattr(value, "__index__") or not low <= operator.index(value) < 2**bits:
         raise InvalidError(f"{name} is {value!r}; expected a whole number from {low} to 2**{bits}")
     return operator.index(value)
+
+
+def path_number(name: str) -> int:
+    if str(name).lower() not in _PATHS:
+        raise InvalidError(
+            f'the path is "{name}"; expected auto, mapped, staged, gds, rdma or host'
+        )
+    return _PATHS.index(name.lower())
 
 
 def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -8,18 +8,23 @@ _INDEX, _LABELS, _DATA, _OFFSETS = range(4)
 
 
 class Field(NamedTuple):
-    """One field of each sample, as a batch's own `data` and `offsets`."""
+    """One field of every sample in a batch.
+
+    Attributes:
+        data: The field's bytes for all samples, laid out as `Batch.data` is.
+        offsets: Where each sample starts in `data`, as in `Batch.offsets`.
+    """
 
     data: Any
     offsets: Any
 
 
 class Batch:
-    """Samples on the loader's device.
+    """A batch of samples on the loader's device. Iterating over a `Loader` gives these.
 
-    Its memory stays valid while the batch or any array of it is referenced, and after that until
-    the work queued on its streams is done. Those are the streams that were current when the batch
-    or one of its attributes was taken.
+    The batch's memory stays valid while you hold the batch or any of its arrays. After that it
+    stays valid until the work queued on its CUDA streams is done. Its streams are those that were
+    current when you took the batch or one of its arrays, and those given to `record_stream`.
     """
 
     __module__ = "tensorwell"
@@ -44,24 +49,31 @@ class Batch:
         return self._array(number) if self._native.layout(number)[0] else None
 
     def __len__(self) -> int:
+        """Returns the number of samples in the batch."""
         return self._native.count()
 
     @property
     def data(self) -> Any:
-        """The samples back to back, as uint8. Decoded, `[N, ...]`."""
+        """The samples' bytes, one sample after another, as a uint8 array.
+
+        With a decoder, it is the decoded array instead, with the shape `[N, ...]`.
+        """
         return self._array(_DATA)
 
     @property
     def offsets(self) -> Any:
-        """N + 1 places in `data`, as int64: sample i is `data[offsets[i]:offsets[i + 1]]`.
+        """The N + 1 positions in `data` at which samples start and end, as an int64 array.
 
-        None if the data is decoded.
+        Sample `i` is `data[offsets[i]:offsets[i + 1]]`. It is None if the data is decoded.
         """
         return self._array_if_any(_OFFSETS)
 
     @property
     def fields(self) -> dict[str, Field]:
-        """Each of the loader's `fields`, by its name. The first is the batch's own data."""
+        """A dict with a `Field` for each name in the loader's `fields`.
+
+        The first field is the same as the batch's own `data` and `offsets`.
+        """
         return {
             name: Field(self._array(_DATA + 2 * i), self._array_if_any(_OFFSETS + 2 * i))
             for i, name in enumerate(self._field_names)
@@ -69,29 +81,35 @@ class Batch:
 
     @property
     def skipped(self) -> list[str]:
-        """The address and the flaw of each corrupt sample that was left out."""
+        """A message for each corrupt sample that was left out, with its address and the cause."""
         return self._native.skipped()
 
     @property
     def index(self) -> Any:
-        """Each sample's place in the dataset's key order, as int64."""
+        """Each sample's position in the dataset, sorted by key, as an int64 array."""
         return self._array(_INDEX)
 
     @property
     def labels(self) -> Any:
-        """Each sample's first folder, numbered in name order, or its `cls` field, as int64.
+        """Each sample's label, as an int64 array.
 
-        A sample outside any folder has -1. None if the dataset has no folders.
+        The label is the sample's `cls` field if the loader reads one. Otherwise it is the position
+        of the sample's first folder in `Loader.classes`, or -1 for a sample in no folder. If the
+        dataset has no labels at all, this is None.
         """
         return self._array_if_any(_LABELS)
 
     @property
     def keys(self) -> list[str]:
-        """Each sample's key in its bucket, or its path in its folder."""
+        """Each sample's key in its bucket, or its path in the dataset's folder."""
         if self._keys is None:
             self._keys = self._native.keys()
         return self._keys
 
     def record_stream(self, stream: Any) -> None:
-        """Names one more stream that uses the batch: a torch.cuda.Stream, or a CUDA handle."""
+        """Says that one more CUDA stream uses the batch, so its memory waits for that stream too.
+
+        Args:
+            stream: A `torch.cuda.Stream`, or the handle of a CUDA stream as an int.
+        """
         self._native.use_stream(getattr(stream, "cuda_stream", stream))

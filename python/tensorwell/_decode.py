@@ -43,16 +43,29 @@ def _numbers(name: str, given: Any, count: int, above: float) -> tuple[float, ..
 
 @dataclass(frozen=True)
 class Images:
-    """Decodes JPEG and PNG samples to `[N, 3, height, width]`, as torchvision's presets would.
+    """A loader's `decode` for JPEG and PNG images, which follows torchvision's presets.
+
+    Each batch's `data` has the shape `[N, 3, height, width]`.
 
     Args:
-        size: The side, or `(height, width)`.
-        train: RandomResizedCrop with `scale` and `ratio`, and with `flip` RandomHorizontalFlip. If
-            false, Resize to `resize`, by default 8/7 of the size, and CenterCrop.
-        mean, std: Of each channel, for values from 0 to 1. By default ImageNet's.
-        dtype: "float32", "float16", "bfloat16", or "uint8", which is not normalised.
-        channels_last: The layout in memory. The shape is the same.
-        on_error: "skip" leaves a corrupt sample out of its batch, and counts it.
+        size: The side of a square image, or `(height, width)`.
+        train: If true, each image gets a random crop and flip, as with `RandomResizedCrop` and
+            `RandomHorizontalFlip`. If false, it is resized and its centre is cut out, as with
+            `Resize` and `CenterCrop`.
+        resize: Without `train`, the shorter side before the crop. The default is 8/7 of `size`.
+        scale: With `train`, the least and the most of an image's area that a crop covers.
+        ratio: With `train`, the least and the most of a crop's width divided by its height.
+        flip: With `train`, whether half of the images are mirrored.
+        mean: What is subtracted from each channel's values, which are from 0 to 1. The default is
+            ImageNet's.
+        std: What each channel is then divided by. The default is ImageNet's.
+        dtype: "float32", "float16", "bfloat16" or "uint8". Images in uint8 are not normalised.
+        channels_last: Whether a pixel's channels lie together in memory. The shape is the same.
+        on_error: With "raise", a corrupt image is an error. With "skip", it is left out of its
+            batch, listed in `Batch.skipped` and counted in the loader's statistics.
+
+    Raises:
+        ValueError: An argument is not valid.
     """
 
     size: int | tuple[int, int] = 224
@@ -94,12 +107,20 @@ class Images:
 
 @dataclass(frozen=True)
 class Arrays:
-    """Delivers .npy files, fixed-size records or runs of tokens as `[N, *shape]`.
+    """A loader's `decode` for .npy files, fixed-size records and runs of tokens.
+
+    Each batch's `data` has the shape `[N, *shape]`.
 
     Args:
-        dtype, shape: Of one sample. For .npy files, by default what the first one has.
+        dtype: The type of the elements, as a name or as a type of NumPy's or PyTorch's. For .npy
+            files the default is the first file's type.
+        shape: The shape of one sample. For .npy files the default is the first file's shape.
         split: Whether each object is cut into as many samples as it holds. By default a .npy file
-            is if its rows have `shape`, and other objects if they hold 16 samples on average.
+            is cut if its rows have `shape`, and other objects are cut if they hold at least 16
+            samples on average.
+
+    Raises:
+        ValueError: An argument is not valid.
     """
 
     dtype: Any = None

@@ -2,7 +2,12 @@
 
 
 class Error(Exception):
-    """What failed, on what, and what to do next."""
+    """The base class of every error that Tensorwell raises.
+
+    The message says what failed, on what, and what to do next. Each error is also an instance of
+    the built-in class that fits, such as `ValueError`, `FileNotFoundError`, `PermissionError`,
+    `OSError`, `MemoryError` or `RuntimeError`, so you may catch either.
+    """
 
     __module__ = "tensorwell"
 

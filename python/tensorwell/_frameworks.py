@@ -29,7 +29,10 @@ def _dlpack_device(gpu: int) -> tuple[int, int]:
 
 
 class Array:
-    """One array of a batch, for any library's `from_dlpack`. It keeps the batch valid."""
+    """One array of a batch, with `framework="dlpack"`. Pass it to any library's `from_dlpack`.
+
+    It keeps the batch's memory valid, and so does the array that is made from it.
+    """
 
     def __init__(self, batch: _native.Batch, number: int) -> None:
         self._batch = batch
@@ -85,7 +88,12 @@ class _HostArray(Array):
 
 
 class Tensor:
-    """A loaded tensor, for any library's `from_dlpack`."""
+    """A tensor from `load` with `framework="dlpack"`. Pass it to any library's `from_dlpack`.
+
+    Attributes:
+        dtype: PyTorch's name for the type of its elements.
+        shape: Its shape, as a tuple.
+    """
 
     def __init__(self, memory: _native.Memory, dtype: str, shape: tuple[int, ...]) -> None:
         self._memory = memory

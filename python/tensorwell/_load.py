@@ -21,7 +21,25 @@ def _encoded(names: str | Iterable[str] | None) -> tuple[bytes, ...] | None:
 def describe(
     url: Address, names: str | Iterable[str] | None = None, store: Address | None = None
 ) -> dict[str, Any]:
-    """What `load` would read: {"metadata": {…}, "tensors": {name: {"dtype", "shape", "bytes"}}}."""
+    """Lists what `load` would read, from the files' headers alone.
+
+    Args:
+        url: A safetensors file, an index of shards, or a Hugging Face model's folder. It may be a
+            path, a `tw://` address or an `s3://` address.
+        names: The tensors to take, by names or by patterns such as "model.layers.0.*". The default
+            is all of them.
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+
+    Returns:
+        A dict with two entries. "metadata" is the files' metadata, as a dict of strings. "tensors"
+        maps each tensor's name to a dict with its "dtype", "shape" and "bytes".
+
+    Raises:
+        FileNotFoundError: The file, or one of the shards, does not exist.
+        ValueError: A name or a pattern matches no tensor.
+        OSError: A file cannot be read, or is damaged.
+    """
     with _transfers.borrow(store) as transfer:
         metadata, found = transfer.open(os.fsencode(url), _encoded(names), None)
     tensors = {
@@ -44,20 +62,35 @@ def load(
     path: str = "auto",
     stats: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Reads a safetensors file, an index, or a Hugging Face folder: a path, `tw://…` or `s3://…`.
-
-    The tensors are ready on every stream, and each has memory of its own.
+    """Reads tensors from safetensors files into GPU or host memory.
 
     Args:
+        url: A safetensors file, an index of shards, or a Hugging Face model's folder. It may be a
+            path, a `tw://` address or an `s3://` address.
         device: "cuda", "cuda:N" or "cpu".
-        names: The tensors to read, by names or by patterns like "model.layers.0.*".
-        framework: "torch", "numpy" or "dlpack".
-        store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
-        split: For names or patterns, the dimension to share among the ranks, as `torch.chunk` does.
-        rank, world_size: For `split`. By default torch.distributed's, if it is initialised.
-        slices: For names or patterns, a slice or a tuple of them. `split` shares what they leave.
-        path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force it.
-        stats: A dict that receives the bytes of each path, and any fallback.
+        names: The tensors to take, by names or by patterns such as "model.layers.0.*". The default
+            is all of them.
+        framework: The kind of tensors to return: "torch", "numpy" or "dlpack".
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+        split: Maps names or patterns to a dimension. Those tensors are divided among the ranks
+            along that dimension, as `torch.chunk` does, and only this rank's part is read.
+        rank: This process's rank, for `split`. The default is that of `torch.distributed`.
+        world_size: The number of ranks, for `split`. The default is that of `torch.distributed`.
+        slices: Maps names or patterns to a slice, or to a tuple of slices. Only that part of those
+            tensors is read. If `split` names a tensor too, it divides that part.
+        path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force that path.
+        stats: A dict that receives the bytes that each path moved, and any fallback.
+
+    Returns:
+        A dict of tensors by name. Each has memory of its own, and is ready on every CUDA stream.
+
+    Raises:
+        FileNotFoundError: The file, or one of the shards, does not exist.
+        ValueError: An argument is not valid, or a name or a pattern matches no tensor.
+        MemoryError: The tensors do not fit in the device's memory.
+        OSError: A file cannot be read, is damaged, or changed while it was read.
+        RuntimeError: There is no such GPU, or the forced path cannot run here.
     """
     target = _frameworks.choose(framework, f"cuda:{device}" if type(device) is int else str(device))
     slicer = Slicer(split, slices, rank, world_size)

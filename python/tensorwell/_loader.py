@@ -17,26 +17,40 @@ _SHUFFLES = {True: 0, "exact": 0, "blocks": 1, False: 2, "none": 2}
 
 
 class Loader:
-    """Streams the objects under `tw://bucket/prefix/` or `s3://…`, or a folder's files.
+    """Streams a dataset into GPU or host memory, as shuffled batches.
 
-    It sees the data as it was when it opened. Each iteration is one epoch, and the next one has a
-    new order.
+    Each iteration over the loader is one epoch, and each epoch has a new order. The loader sees
+    the data as it was when the loader was opened. It can be used in a `with` statement.
 
     Args:
-        shuffle: True for an exact permutation, "blocks" for data that is cold or larger than
-            memory, False for key order.
-        rank, world_size: This process's share. By default torch.distributed's, also if its
-            process group starts after the loader is made.
+        url: A folder, a `tw://bucket/prefix/` or an `s3://bucket/prefix/`.
+        batch_size: The number of samples in each of this rank's batches.
+        shuffle: True shuffles all samples. "blocks" shuffles runs of neighbouring samples, which is
+            faster for data that is not cached or is larger than memory. False keeps key order.
+        seed: Chooses the order and the random crops. All ranks must give the same seed.
+        drop_last: Whether an epoch's last batch is left out if it is not full.
+        rank: This process's rank. The default is that of `torch.distributed`, even if its process
+            group starts after the loader is made.
+        world_size: The number of ranks that share the dataset. Its default is found as `rank`'s is.
         device: "cuda", "cuda:N" or "cpu".
-        framework: The arrays' kind: "torch", "numpy" or "dlpack".
-        decode: `Images` or `Arrays`. By default samples are bytes.
-        glob: Selects keys, like "*.jpg" or "{cat,dog}/**".
-        fields: Objects that share a stem are one sample, with these extensions as its fields.
-        path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force it.
-        store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
-        memory_budget: The most bytes to pin and buffer. By default half of this rank's share.
-        cache_dir: Keeps what comes from S3 on a local disk. By default TENSORWELL_CACHE_DIR.
-        cache_size: The most bytes to keep there. By default half of the disk's free space.
+        framework: The kind of arrays in a batch: "torch", "numpy" or "dlpack".
+        decode: An `Images` or an `Arrays`. By default samples arrive as bytes.
+        glob: A pattern that selects keys, such as "*.jpg" or "{cat,dog}/**".
+        fields: File extensions, such as `["jpg", "cls"]`. Objects whose names differ only in these
+            extensions become one sample, with a field for each extension.
+        path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force that path.
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+        memory_budget: The most bytes of host memory to pin and to use for buffers. The default is
+            half of the memory, divided among the host's ranks.
+        cache_dir: A local folder that keeps what is downloaded from S3. The default is
+            `TENSORWELL_CACHE_DIR`, or else no cache.
+        cache_size: The most bytes to keep there. The default is half of the disk's free space.
+
+    Raises:
+        FileNotFoundError: There is no sample under `url`.
+        ValueError: An argument is not valid.
+        RuntimeError: There is no such GPU, or the forced path cannot run here.
     """
 
     __module__ = "tensorwell"
@@ -81,7 +95,7 @@ class Loader:
             decode._native() if isinstance(decode, Images) else None,
             decode._native() if isinstance(decode, Arrays) else None,
             self._framework.device,
-            path,
+            _arguments.path_number(path),
             0 if memory_budget is None else whole("memory_budget", memory_budget, 1, 63),
             whole("batch_size", batch_size, 1, 32),
             _SHUFFLES[shuffle],
@@ -118,25 +132,40 @@ class Loader:
             self._ranks.use()
 
     def __len__(self) -> int:
-        """The batches in a whole epoch of this rank."""
+        """Returns the number of batches that this rank gets in a whole epoch."""
         self._settle_ranks(for_use=True)
         return self._batches
 
     @functools.cached_property
     def classes(self) -> list[str]:
-        """The folders' names, by label."""
+        """The names of the dataset's folders. A label is a position in this list."""
         return _arguments.classes(self._native.class_name)
 
     @property
     def epoch(self) -> int:
-        """The epoch that is under way, or else the next."""
+        """The number of the epoch that is under way, or else of the next one."""
         return self._state_epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch, and so the order, of the next iteration."""
+        """Chooses the epoch of the next iteration, and with it the order of the samples.
+
+        Without this call, the epochs count up from 0.
+
+        Args:
+            epoch: A whole number, 0 or more.
+        """
         self._epoch = self._state_epoch = whole("epoch", epoch, 0, 63)
 
     def __iter__(self) -> Iterator[Batch]:
+        """Starts an epoch, and ends any earlier iteration.
+
+        Returns:
+            An iterator over this rank's batches.
+
+        Raises:
+            OSError: While iterating, a sample cannot be read or decoded, or has changed.
+            MemoryError: While iterating, a batch does not fit in memory.
+        """
         self._settle_ranks(for_use=True)
         self._native.start(self._epoch)
         self._state_epoch = self._epoch
@@ -154,13 +183,25 @@ class Loader:
         raise InvalidError("a later iteration of this loader, or a state, has ended this one")
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the latest batch. It is plain JSON, and the same on every rank."""
+        """Describes the position after the latest batch, for a checkpoint.
+
+        Returns:
+            A dict of plain JSON values. It is the same on all ranks that have taken the same number
+            of batches.
+        """
         return self._final_state or json.loads(self._native.save_state(self._state_epoch))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next iteration go on from there, also with another world size or batch size.
+        """Makes the next iteration go on from a saved position.
 
-        Raises ValueError if the dataset, the seed or the shuffle has changed.
+        The world size and the batch size may differ from those of the loader that saved it. The
+        unread samples are then divided among the new ranks.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            ValueError: The dataset, the seed or the kind of shuffle has changed.
         """
         self._settle_ranks(for_use=False)
         self.set_epoch(self._native.load_state(json.dumps(state, default=repr)))
@@ -168,11 +209,19 @@ class Loader:
         self._warn()
 
     def stats(self) -> dict[str, Any]:
-        """Totals since the loader opened: rate, CPU time, waiting, and the bytes of each path."""
+        """Reports on all the work since the loader was opened.
+
+        Returns:
+            A dict with the samples, batches and bytes delivered, the rate, the CPU time, the time
+            spent waiting for batches, and the bytes that each path moved.
+        """
         return self._final_stats or json.loads(self._native.stats())
 
     def close(self) -> None:
-        """Frees the loader's threads, memory and snapshot. Batches, statistics and state remain."""
+        """Frees the loader's threads and memory, and lets go of its listing of the dataset.
+
+        Batches that it has delivered stay valid, and `stats` and `state_dict` still work.
+        """
         self._final_stats, self._final_state = self.stats(), self.state_dict()
         self._native.close()
 

@@ -23,16 +23,24 @@ def save(
     path: str = "auto",
     stats: dict[str, Any] | None = None,
 ) -> None:
-    """Writes a safetensors file to a path, `tw://…` or `s3://…`, and returns once it is durable.
+    """Writes tensors to a safetensors file, and returns once the file is durable.
 
-    Until then, and after a failure, the old version stays.
+    Until then, and after a failure, the old version of the file stays as it was.
 
     Args:
-        tensors: PyTorch's, NumPy's, or any library's that has DLPack, on GPUs or the host.
-        metadata: Strings for the header.
-        store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
-        path: "auto", or one of "staged", "gds", "rdma" and "host" to force it.
-        stats: A dict that receives the bytes of each path, and any fallback.
+        tensors: A dict of tensors by name. They may come from PyTorch, NumPy or any library that
+            has DLPack, and may be on GPUs or on the host.
+        url: A path, a `tw://` address or an `s3://` address.
+        metadata: A dict of strings for the file's header.
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+        path: "auto", or one of "staged", "gds", "rdma" and "host" to force that path.
+        stats: A dict that receives the bytes that each path moved, and any fallback.
+
+    Raises:
+        ValueError: An argument is not valid, or safetensors cannot hold one of the tensors.
+        OSError: The file cannot be written.
+        RuntimeError: The GPU failed, or the forced path cannot run here.
     """
     address = anchored(url)
     outgoing = Outgoing(address, tensors, metadata)
@@ -51,14 +59,32 @@ def async_save(
     path: str = "auto",
     stats: dict[str, Any] | None = None,
 ) -> Future[None]:
-    """As `save`, but returns once it has copied the tensors, which may then be changed.
+    """Copies tensors to a snapshot, and then saves the snapshot in the background.
 
-    Saves finish in the order of their calls, and the exit waits for them. A failure that nobody
-    has taken from its future makes the exit status 1.
+    The tensors may be changed as soon as this returns. Saves finish in the order of their calls.
+    A call waits for earlier saves if four are pending, or if they hold the memory that it needs.
+    The program waits for all saves before it exits.
 
     Args:
-        snapshot: Where the copy goes: "pinned" host memory, which is kept for the next save, or
-            spare "gpu" memory, which is twenty times as quick.
+        tensors: A dict of tensors by name. They may come from PyTorch, NumPy or any library that
+            has DLPack, and may be on GPUs or on the host.
+        url: A path, a `tw://` address or an `s3://` address.
+        metadata: A dict of strings for the file's header.
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+        snapshot: Where the copy goes. "pinned" is host memory, which is kept for the next save.
+            "gpu" is spare GPU memory, and copying there is about twenty times as fast.
+        path: "auto", or one of "staged", "gds", "rdma" and "host" to force that path.
+        stats: A dict that receives the bytes that each path moved, and any fallback.
+
+    Returns:
+        A future that is done once the file is durable. It holds any failure of the write. If the
+        program never looks at a failure, that is printed at the exit, and the exit status is 1.
+
+    Raises:
+        ValueError: An argument is not valid, or safetensors cannot hold one of the tensors.
+        MemoryError: The snapshot does not fit. On the host, the snapshots of all ranks together
+            may take half of the memory.
     """
     address = anchored(url)
     store = None if store is None else anchored(store)

@@ -1,4 +1,4 @@
-"""Takes snapshots. Those on a GPU get their memory from PyTorch, which holds most of what is spare."""
+"""Takes snapshots. Those on a GPU get their memory from PyTorch, which holds what is spare."""
 
 import sys
 from typing import Any
@@ -40,7 +40,9 @@ class Snapshot:
         size = outgoing.gpu_size() if on_gpu else 0
         self.gpu_area = _gpu_area(outgoing.device, size, spare)
         address = 0 if self.gpu_area is None else self.gpu_area.data_ptr()
-        self.native: Any = _native.Snapshot(outgoing.device, outgoing.tensors, on_gpu, address, size)
+        self.native: Any = _native.Snapshot(
+            outgoing.device, outgoing.tensors, on_gpu, address, size
+        )
 
     def release(self) -> Any:
         """Lets later snapshots have the memory. The first call returns `gpu_area`."""

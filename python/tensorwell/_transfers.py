@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensorwell import _native
-from tensorwell._arguments import Address
+from tensorwell._arguments import Address, path_number
 
 _idle: defaultdict[tuple[str, str], list[_native.Transfer]] = defaultdict(list)
 os.register_at_fork(after_in_child=_idle.clear)
@@ -18,7 +18,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 def prepare(device: str, path: str) -> None:
     """Starts the driver and cuFile on this thread, for a job that another one will do."""
     if (device, path) not in _idle:
-        transfer = _native.Transfer(device, path)
+        transfer = _native.Transfer(device, path_number(path))
         _idle[device, path].append(transfer)
 
 
@@ -32,13 +32,16 @@ def borrow(
     try:
         transfer = _idle.get((device, path), []).pop()
     except IndexError:
-        transfer = _native.Transfer(device, path)
+        transfer = _native.Transfer(device, path_number(path))
     on_main_thread = threading.current_thread() is threading.main_thread()
     transfer.begin(None if store is None else os.fsencode(store), on_main_thread)
     try:
         yield transfer
     finally:
-        counts = transfer.end()
+        text, has_read = transfer.end()
         _idle[device, path].append(transfer)
         if stats is not None:
-            stats.update(json.loads(counts))
+            counts = json.loads(text)
+            if not has_read:
+                del counts["s3"]  # the library counts the requests of reads only
+            stats.update(counts)

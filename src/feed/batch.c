@@ -276,20 +276,6 @@ tw_status batch_copy_in(tw_batch *batch, const void *from, void *to, size_t size
     return TW_OK;
 }
 
-tw_status batch_copy_out(const tw_batch *batch, const void *from, void *to, size_t size,
-                         tw_error *error)
-{
-    const gpu *g = batch->pool->gpu;
-    if (!g || size == 0) {
-        memcpy(to, from, size);
-        return TW_OK;
-    }
-    gpu_enter(g);
-    tw_status status = gpu_copy_to_host(to, (uintptr_t)from, size, error);
-    gpu_leave(g);
-    return status;
-}
-
 const tw_batch_view *tw_batch_get(const tw_batch *batch)
 {
     return &batch->view;

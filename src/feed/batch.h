@@ -89,7 +89,3 @@ void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last)
 /* Copies host memory into a batch's arrays. On a GPU it queues the copy on `stream`. */
 tw_status batch_copy_in(tw_batch *batch, const void *from, void *to, size_t size, void *stream,
                         tw_error *error);
-
-/* Copies from a batch's arrays to host memory. */
-tw_status batch_copy_out(const tw_batch *batch, const void *from, void *to, size_t size,
-                         tw_error *error);

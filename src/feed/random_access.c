@@ -1,80 +1,205 @@
-#include "feed/random_access.h"
-
+/* Any samples, in any order, into the caller's memory: what a map-style dataset needs. */
 #include "base/fork.h"
 #include "base/interrupt.h"
+#include "base/options.h"
 #include "base/warning.h"
 #include "feed/open.h"
+#include "feed/state.h"
+#include "transfer/host_reader.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
-tw_status picker_open(picker *p, const samples_request *request, tw_error *error)
+struct tw_dataset {
+    samples samples;
+    interrupter stop;
+    unsigned fork_generation;
+    host_reader *reader; /* opened by the first read of this generation */
+};
+
+/* How a saved listing starts. The source's own listing follows, if it has one. */
+typedef struct identity {
+    char mark[8];
+    uint64_t count;
+    uint64_t names_digest;
+    uint64_t versions_digest;
+} identity;
+
+#define LISTING_MARK "twlist1"
+
+static identity identity_of(const samples *s)
 {
-    p->stop = (interrupter){request->options->interrupted, request->options->interrupted_context};
-    p->fork_generation = fork_generation();
-    TRY(samples_open(&p->samples, request, error));
-    dataset *d = p->samples.dataset;
-    dataset_share_with_children(d);
-    /* A loader's caller finds this in its statistics, and a picker has none. */
+    return (identity){LISTING_MARK, s->count, state_names_digest(s), s->dataset->versions_digest};
+}
+
+static tw_status open_dataset(tw_dataset *d, const char *address, const tw_loader_options *options,
+                              slice saved, tw_error *error)
+{
+    tw_loader_options given;
+    tw_transfer_options transfer;
+    TRY(options_read(&given, options, error));
+    TRY(options_read(&transfer, given.transfer, error));
+    if (given.images || given.arrays) {
+        return fail(error, TW_INVALID, "%s: a dataset gives bytes; only a loader decodes", address);
+    }
+    d->stop = (interrupter){given.interrupted, given.interrupted_context};
+    samples_request request = {address, transfer.store, &given, true};
+    if (saved.size > 0) {
+        if (saved.size < sizeof(identity) || !slice_starts_with(saved, slice_of(LISTING_MARK))) {
+            return fail(error, TW_INVALID, "%s: the listing is not from tw_dataset_save", address);
+        }
+        request.listing = slice_from(saved, sizeof(identity));
+    }
+    TRY(samples_open(&d->samples, &request, error));
+    identity found = identity_of(&d->samples);
+    if (saved.size > 0 && memcmp(&found, saved.data, sizeof found) != 0) {
+        return fail(error, TW_CHANGED, "%s: the dataset has changed since it was opened", address);
+    }
+    dataset_share_with_children(d->samples.dataset);
+    /* A loader reports a fallback in its statistics, but a dataset has none. */
     tw_transfer_stats stats = {0};
-    dataset_add_stats(d, &stats);
+    dataset_add_stats(d->samples.dataset, &stats);
     if (stats.fallbacks > 0) {
         warning_print("%s", stats.fallback_reason);
     }
     return TW_OK;
 }
 
-static void close_puller(picker *p)
+tw_status tw_dataset_open(const char *address, const tw_loader_options *options,
+                          const void *listing, size_t listing_size, tw_dataset **opened,
+                          tw_error *error)
 {
-    if (p->host_reader) {
-        host_reader_close(p->host_reader);
-        free(p->host_reader);
-        p->host_reader = NULL;
+    tw_dataset *d = *opened = calloc(1, sizeof *d);
+    if (!d) {
+        return fail_memory(error);
     }
-}
-
-void picker_close(picker *p)
-{
-    if (p->fork_generation == fork_generation()) {
-        close_puller(p);
-        samples_close(&p->samples);
-    }
-}
-
-static tw_status find_puller(picker *p, tw_error *error)
-{
-    /* Its connections and its io_uring are the parent's too, and even closing them would show. */
-    if (p->fork_generation != fork_generation()) {
-        p->host_reader = NULL;
-        p->fork_generation = fork_generation();
-        TRY(dataset_after_fork(p->samples.dataset, error));
-    }
-    if (p->host_reader) {
-        return TW_OK;
-    }
-    p->host_reader = calloc(1, sizeof *p->host_reader);
-    tw_status status = p->host_reader
-                           ? host_reader_open(p->host_reader, p->samples.dataset, p->stop, error)
-                           : fail_memory(error);
+    d->fork_generation = fork_generation();
+    tw_status status = open_dataset(d, address, options, (slice){listing, listing_size}, error);
     if (status != TW_OK) {
-        close_puller(p);
+        tw_dataset_close(d);
+        *opened = NULL;
     }
     return status;
 }
 
-static tw_status read_samples(picker *p, const uint32_t *numbers, const uint64_t *places,
-                              size_t count, int64_t *found, tw_error *error)
+static void close_reader(tw_dataset *d)
 {
-    samples *s = &p->samples;
-    TRY(find_puller(p, error));
-    for (unsigned column = 0; column < s->columns; column++) {
-        TRY(samples_add_ranges(s, column, numbers, places + column * count, count, 0,
-                               &p->host_reader->ranges, error));
+    if (d->reader) {
+        host_reader_close(d->reader);
+        free(d->reader);
+        d->reader = NULL;
     }
-    TRY(host_reader_run(p->host_reader, error));
+}
+
+void tw_dataset_close(tw_dataset *d)
+{
+    if (d && d->fork_generation == fork_generation()) {
+        close_reader(d);
+        samples_close(&d->samples);
+        free(d);
+    }
+}
+
+tw_status tw_dataset_save(const tw_dataset *d, void **listing, size_t *size, tw_error *error)
+{
+    identity start = identity_of(&d->samples);
+    buffer rest = {0};
+    tw_status status = dataset_save_listing(d->samples.dataset, &rest, error);
+    *size = sizeof start + rest.size;
+    *listing = status == TW_OK ? malloc(*size) : NULL;
+    if (*listing) {
+        memcpy(mempcpy(*listing, &start, sizeof start), rest.size ? rest.data : "", rest.size);
+    } else if (status == TW_OK) {
+        status = fail_memory(error);
+    }
+    buffer_free(&rest);
+    return status;
+}
+
+uint64_t tw_dataset_samples(const tw_dataset *d)
+{
+    return d->samples.count;
+}
+
+const char *tw_dataset_class(const tw_dataset *d, uint32_t label)
+{
+    return samples_class(&d->samples, label);
+}
+
+const char *tw_dataset_warning(const tw_dataset *d)
+{
+    return samples_warning(&d->samples);
+}
+
+uint64_t tw_dataset_size(const tw_dataset *d, uint64_t sample, uint32_t column)
+{
+    const samples *s = &d->samples;
+    return sample < s->count && column < s->columns ? samples_bytes(s, (uint32_t)sample, column)
+                                                    : 0;
+}
+
+static tw_status check_number(const samples *s, uint64_t sample, tw_error *error)
+{
+    if (sample >= s->count) {
+        return fail(error, TW_INVALID, "a dataset of %" PRIu64 " samples has no sample %" PRIu64,
+                    s->count, sample);
+    }
+    return TW_OK;
+}
+
+tw_status tw_dataset_key(const tw_dataset *d, uint64_t sample, char key[TW_KEY_BYTES],
+                         tw_error *error)
+{
+    const samples *s = &d->samples;
+    TRY(check_number(s, sample, error));
+    return keys_get(s->dataset->keys, samples_object(s, (uint32_t)sample, 0), key, error);
+}
+
+static tw_status open_reader(tw_dataset *d, tw_error *error)
+{
+    /* Its connections and its io_uring are the parent's too, and even closing them would show. */
+    if (d->fork_generation != fork_generation()) {
+        d->reader = NULL;
+        d->fork_generation = fork_generation();
+        TRY(dataset_after_fork(d->samples.dataset, error));
+    }
+    if (d->reader) {
+        return TW_OK;
+    }
+    d->reader = calloc(1, sizeof *d->reader);
+    if (!d->reader) {
+        return fail_memory(error);
+    }
+    tw_status status = host_reader_open(d->reader, d->samples.dataset, d->stop, error);
+    if (status != TW_OK) {
+        close_reader(d);
+    }
+    return status;
+}
+
+/* `places` is room for `count` addresses, and after them `count` sample numbers. */
+static tw_status read_samples(tw_dataset *d, const uint64_t *wanted, size_t count,
+                              void *const *memory, int64_t *found, uint64_t *places,
+                              tw_error *error)
+{
+    samples *s = &d->samples;
+    uint32_t *numbers = (uint32_t *)(places + count);
     for (size_t i = 0; i < count; i++) {
+        TRY(check_number(s, wanted[i], error));
+        numbers[i] = (uint32_t)wanted[i];
+    }
+    TRY(open_reader(d, error));
+    for (unsigned column = 0; column < s->columns; column++) {
+        for (size_t i = 0; i < count; i++) {
+            places[i] = (uintptr_t)memory[i * s->columns + column];
+        }
+        TRY(samples_add_ranges(s, column, numbers, places, count, 0, &d->reader->ranges, error));
+    }
+    TRY(host_reader_run(d->reader, error));
+    for (size_t i = 0; found && i < count; i++) {
         found[i] = labels_of(&s->labels, samples_object(s, numbers[i], 0));
         if (s->fields.labelled) {
-            slice text = {pointer_to(places[s->fields.label * count + i]),
+            slice text = {memory[i * s->columns + s->fields.label],
                           samples_bytes(s, numbers[i], s->fields.label)};
             TRY(samples_blame(s, numbers[i], s->fields.label,
                               fields_parse_label(text, &found[i], error), error));
@@ -83,11 +208,16 @@ static tw_status read_samples(picker *p, const uint32_t *numbers, const uint64_t
     return TW_OK;
 }
 
-tw_status picker_read(picker *p, const uint32_t *numbers, const uint64_t *places, size_t count,
-                      int64_t *found, tw_error *error)
+tw_status tw_dataset_read(tw_dataset *d, const uint64_t *wanted, size_t count, void *const *memory,
+                          int64_t *found, tw_error *error)
 {
-    interrupter outer = interrupt_watch(p->stop);
-    tw_status status = read_samples(p, numbers, places, count, found, error);
+    uint64_t *places = calloc(count + 1, 2 * sizeof *places);
+    if (!places) {
+        return fail_memory(error);
+    }
+    interrupter outer = interrupt_watch(d->stop);
+    tw_status status = read_samples(d, wanted, count, memory, found, places, error);
     interrupt_watch(outer);
+    free(places);
     return status;
 }

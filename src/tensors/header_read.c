@@ -11,7 +11,7 @@
 static const struct {
     const char *start;
     const char *cause;
-} strangers[] = {
+} other_formats[] = {
     {LFS_POINTER, LFS_ADVICE},
     {"PK\3\4", "this is a zip archive, as torch.save writes, not a safetensors file"},
     {"\x80\2", "this is a pickle, not a safetensors file"},
@@ -27,9 +27,9 @@ tw_status header_measure(slice start, uint64_t file_bytes, uint64_t *end, tw_err
     }
     uint64_t length = 0;
     memcpy(&length, start.data, sizeof length);
-    for (size_t i = 0; length > HEADER_MAX_BYTES && i < COUNT_OF(strangers); i++) {
-        if (slice_starts_with(start, slice_of(strangers[i].start))) {
-            return fail(error, TW_CORRUPT, "%s", strangers[i].cause);
+    for (size_t i = 0; length > HEADER_MAX_BYTES && i < COUNT_OF(other_formats); i++) {
+        if (slice_starts_with(start, slice_of(other_formats[i].start))) {
+            return fail(error, TW_CORRUPT, "%s", other_formats[i].cause);
         }
     }
     if (length > HEADER_MAX_BYTES) {
@@ -114,27 +114,27 @@ tw_status header_get_entry(const char *name, const json_t *value, header_entry *
     return TW_OK;
 }
 
-typedef struct placed {
+typedef struct tensor_span {
     uint64_t first;
     uint64_t end;
     const char *name;
-} placed;
+} tensor_span;
 
-static int compare_places(const void *a, const void *b)
+static int compare_spans(const void *a, const void *b)
 {
-    const placed *left = a;
-    const placed *right = b;
+    const tensor_span *left = a;
+    const tensor_span *right = b;
     if (left->first != right->first) {
         return left->first < right->first ? -1 : 1;
     }
     return (left->end > right->end) - (left->end < right->end);
 }
 
-static tw_status check_cover(placed *places, size_t count, uint64_t data_bytes, tw_error *error)
+static tw_status check_cover(tensor_span *spans, size_t count, uint64_t data_bytes, tw_error *error)
 {
-    qsort(places, count, sizeof *places, compare_places);
+    qsort(spans, count, sizeof *spans, compare_spans);
     uint64_t reached = 0;
-    for (const placed *p = places; p < places + count; reached = p++->end) {
+    for (const tensor_span *p = spans; p < spans + count; reached = p++->end) {
         if (p->first < reached) {
             return fail(error, TW_CORRUPT, "the header is malformed: \"%s\" and \"%s\" overlap",
                         p[-1].name, p->name);
@@ -166,7 +166,8 @@ static tw_status check_metadata(json_t *metadata, tw_error *error)
                         "the header is malformed: " METADATA_KEY " must map names to strings");
 }
 
-static tw_status check_entries(json_t *header, placed *places, uint64_t data_bytes, tw_error *error)
+static tw_status check_entries(json_t *header, tensor_span *spans, uint64_t data_bytes,
+                               tw_error *error)
 {
     size_t count = 0;
     const char *name = NULL;
@@ -177,18 +178,18 @@ static tw_status check_entries(json_t *header, placed *places, uint64_t data_byt
             TRY(check_metadata(value, error));
         } else {
             TRY(header_get_entry(name, value, &e, error));
-            places[count++] = (placed){e.first, e.end, name};
+            spans[count++] = (tensor_span){e.first, e.end, name};
         }
     }
-    return check_cover(places, count, data_bytes, error);
+    return check_cover(spans, count, data_bytes, error);
 }
 
 tw_status header_parse(slice start, uint64_t file_bytes, json_t **header, tw_error *error)
 {
     TRY(parse_json_object(slice_from(start, HEADER_LENGTH_BYTES), "header", header, error));
-    placed *places = calloc(json_object_size(*header) + 1, sizeof *places);
-    tw_status status = places ? check_entries(*header, places, file_bytes - start.size, error)
-                              : fail_memory(error);
-    free(places);
+    tensor_span *spans = calloc(json_object_size(*header) + 1, sizeof *spans);
+    tw_status status =
+        spans ? check_entries(*header, spans, file_bytes - start.size, error) : fail_memory(error);
+    free(spans);
     return status;
 }

@@ -5,8 +5,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Higher ranks go first. Among equals the host's stay together, which saves kernel launches. */
-static uint64_t rank_of(const tw_tensor *t)
+/* A higher priority goes first. Among equals the host's tensors stay together, which saves kernel
+ * launches. */
+static uint64_t priority_of(const tw_tensor *t)
 {
     uint64_t size = t->size | DIRECT_ALIGN;
     return 2 * (size & -size) + t->on_host;
@@ -16,10 +17,10 @@ static int compare_tensors(const void *a, const void *b, void *tensors)
 {
     size_t left = *(const size_t *)a;
     size_t right = *(const size_t *)b;
-    uint64_t left_rank = rank_of((const tw_tensor *)tensors + left);
-    uint64_t right_rank = rank_of((const tw_tensor *)tensors + right);
-    if (left_rank != right_rank) {
-        return left_rank > right_rank ? -1 : 1;
+    uint64_t left_priority = priority_of((const tw_tensor *)tensors + left);
+    uint64_t right_priority = priority_of((const tw_tensor *)tensors + right);
+    if (left_priority != right_priority) {
+        return left_priority > right_priority ? -1 : 1;
     }
     return (left > right) - (left < right);
 }
@@ -61,7 +62,9 @@ static tw_status check_tensor(const tw_tensor *t, tw_error *error)
 static tw_status add_metadata(json_t *header, const char *const *pairs, tw_error *error)
 {
     json_t *metadata = json_object();
-    TRY(json_object_set_new(header, METADATA_KEY, metadata) == 0 ? TW_OK : fail_memory(error));
+    if (json_object_set_new(header, METADATA_KEY, metadata) != 0) {
+        return fail_memory(error);
+    }
     for (; pairs[0]; pairs += 2) {
         if (json_object_set_new(metadata, pairs[0], json_string(pairs[1])) != 0) {
             return fail(error, TW_INVALID, "the metadata must be pairs of UTF-8 strings");
@@ -122,11 +125,15 @@ tw_status header_write(const tw_tensor *tensors, const size_t *order, size_t cou
     for (size_t i = 1; status == TW_OK && i < count; i++) {
         firsts[order[i]] = firsts[order[i - 1]] + tensors[order[i - 1]].size;
     }
-    status = status == TW_OK && metadata ? add_metadata(header, metadata, error) : status;
+    if (status == TW_OK && metadata) {
+        status = add_metadata(header, metadata, error);
+    }
     for (size_t i = 0; status == TW_OK && i < count; i++) {
         status = add_tensor(header, &tensors[i], firsts[i], error);
     }
-    status = status == TW_OK ? put_header(header, out, error) : status;
+    if (status == TW_OK) {
+        status = put_header(header, out, error);
+    }
     json_decref(header);
     free(firsts);
     return status;

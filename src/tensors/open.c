@@ -1,21 +1,12 @@
+/* Reads the headers of a model's files, and lists the tensors in them. */
+#include "base/interrupt.h"
 #include "base/options.h"
-#include "tensors/tensors.h"
+#include "tensors/shards.h"
 
 #include <stdlib.h>
 
 /* Most headers fit, and so take one read. */
 #define FIRST_READ_BYTES (64 * KIB)
-
-tw_status tensors_queue_start(tw_tensors *t, uint64_t number, uint64_t size, buffer *to,
-                              tw_error *error)
-{
-    buffer_clear(to);
-    if (!buffer_extend(to, size)) {
-        return fail_memory(error);
-    }
-    return slicer_add_ranges(&t->objects->slicer, number, 0, size, (uintptr_t)to->data,
-                             &t->host_reader.ranges, error);
-}
 
 /* Each of the two rounds reads from all files at once. */
 static tw_status read_headers(tw_tensors *t, tw_error *error)
@@ -25,7 +16,7 @@ static tw_status read_headers(tw_tensors *t, tw_error *error)
     size_t count = BUFFER_COUNT(t->shards, shard);
     for (size_t i = 0; i < count; i++) {
         uint64_t size = MIN(dataset_sample_bytes(d, shards[i].object), FIRST_READ_BYTES);
-        TRY(tensors_queue_start(t, shards[i].object, size, &shards[i].start, error));
+        TRY(shards_queue_start(t, shards[i].object, size, &shards[i].start, error));
     }
     TRY(host_reader_run(&t->host_reader, error));
     for (size_t i = 0; i < count; i++) {
@@ -34,7 +25,7 @@ static tw_status read_headers(tw_tensors *t, tw_error *error)
             buffer_slice(&s->start), dataset_sample_bytes(d, s->object), &s->data_offset, error);
         TRY(dataset_blame(d, s->object, status, error));
         if (s->data_offset > s->start.size) {
-            TRY(tensors_queue_start(t, s->object, s->data_offset, &s->start, error));
+            TRY(shards_queue_start(t, s->object, s->data_offset, &s->start, error));
         }
     }
     TRY(host_reader_run(&t->host_reader, error));
@@ -51,10 +42,10 @@ static tw_status read_headers(tw_tensors *t, tw_error *error)
 static tw_status add_tensor(tw_tensors *t, const shard *s, const char *name, const json_t *value,
                             tw_error *error)
 {
-    const stored_tensor *twin = (const stored_tensor *)tw_tensors_find(t, name);
-    if (twin) {
+    const stored_tensor *earlier = (const stored_tensor *)tw_tensors_find(t, name);
+    if (earlier) {
         return fail(error, TW_INVALID, "%s holds \"%s\" too; name one file, or an index",
-                    twin->shard->name, name);
+                    earlier->shard->name, name);
     }
     header_entry e;
     TRY(header_get_entry(name, value, &e, error));
@@ -114,7 +105,10 @@ static tw_status open_all(tw_tensors *t, tw_transfer *transfer, const char *addr
 {
     t->numbers = json_object();
     t->metadata = json_object();
-    TRY(t->numbers && t->metadata ? selection_open(&t->selection, error) : fail_memory(error));
+    if (!t->numbers || !t->metadata) {
+        return fail_memory(error);
+    }
+    TRY(selection_open(&t->selection, error));
     TRY(shards_find(t, transfer, address, files, error));
     TRY(read_headers(t, error));
     for (size_t i = 0; i < BUFFER_COUNT(t->shards, shard); i++) {
@@ -128,15 +122,20 @@ static tw_status open_all(tw_tensors *t, tw_transfer *transfer, const char *addr
     return status;
 }
 
-tw_status tensors_open(tw_transfer *transfer, const char *address, const char *const *names,
-                       const char *const *files, tw_tensors **opened, tw_error *error)
+tw_status tw_tensors_open(tw_transfer *transfer, const char *address,
+                          const tw_tensors_options *options, tw_tensors **opened, tw_error *error)
 {
+    tw_tensors_options given;
+    *opened = NULL;
+    TRY(options_read(&given, options, error));
     tw_tensors *t = *opened = calloc(1, sizeof *t);
     if (!t) {
         return fail_memory(error);
     }
-    t->selection.names = names;
-    tw_status status = open_all(t, transfer, address, files, error);
+    t->selection.names = given.names;
+    interrupter outer = transfer_watch(&transfer->engine);
+    tw_status status = open_all(t, transfer, address, given.files, error);
+    interrupt_watch(outer);
     host_reader_close(&t->host_reader);
     selection_close(&t->selection);
     json_decref(t->index);
@@ -145,15 +144,6 @@ tw_status tensors_open(tw_transfer *transfer, const char *address, const char *c
         *opened = NULL;
     }
     return status;
-}
-
-tw_status tw_tensors_open(tw_transfer *transfer, const char *address,
-                          const tw_tensors_options *options, tw_tensors **tensors, tw_error *error)
-{
-    *tensors = NULL;
-    tw_tensors_options given;
-    TRY(options_read(&given, options, error));
-    return tensors_open(transfer, address, given.names, NULL, tensors, error);
 }
 
 const tw_tensor *tw_tensors_get(const tw_tensors *t, size_t index)
@@ -172,6 +162,16 @@ const tw_tensor *tw_tensors_find(const tw_tensors *t, const char *name)
 const char *tw_tensors_metadata(const tw_tensors *t, const char *key)
 {
     return json_string_value(json_object_get(t->metadata, key));
+}
+
+char *tw_tensors_metadata_json(const tw_tensors *t)
+{
+    return json_dumps(t->metadata, 0);
+}
+
+void tw_tensors_get_stats(tw_tensors *t, tw_transfer_stats *stats)
+{
+    engine_get_stats(t->objects->engine, t->objects->dataset, stats);
 }
 
 void tw_tensors_close(tw_tensors *t)

@@ -1,8 +1,8 @@
-#include "tensors/tensors.h"
+#include "tensors/selection.h"
 
 #include <fnmatch.h>
 
-tw_status selection_open(selection *s, tw_error *error)
+tw_status selection_open(tensor_selection *s, tw_error *error)
 {
     s->matched = json_object();
     bool sound = s->matched;
@@ -15,13 +15,13 @@ tw_status selection_open(selection *s, tw_error *error)
     return sound && !s->patterns.failed ? TW_OK : fail_memory(error);
 }
 
-static bool note_match(selection *s, const char *given)
+static bool note_match(tensor_selection *s, const char *given)
 {
     return json_object_iter_set(s->matched, json_object_iter_at(s->matched, given), json_true()) ==
            0;
 }
 
-bool selection_takes(selection *s, const char *name)
+bool selection_takes(tensor_selection *s, const char *name)
 {
     bool taken = !s->names || note_match(s, name);
     for (size_t i = 0; i < BUFFER_COUNT(s->patterns, const char *); i++) {
@@ -31,7 +31,7 @@ bool selection_takes(selection *s, const char *name)
     return taken;
 }
 
-tw_status selection_check(const selection *s, tw_error *error)
+tw_status selection_check(const tensor_selection *s, tw_error *error)
 {
     for (const char *const *name = s->names; name && *name; name++) {
         if (json_is_false(json_object_get(s->matched, *name))) {
@@ -41,9 +41,9 @@ tw_status selection_check(const selection *s, tw_error *error)
     return TW_OK;
 }
 
-void selection_close(selection *s)
+void selection_close(tensor_selection *s)
 {
     json_decref(s->matched);
     buffer_free(&s->patterns);
-    *s = (selection){0};
+    *s = (tensor_selection){0};
 }

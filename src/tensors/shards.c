@@ -1,9 +1,10 @@
 /* Which files of a folder are the model. The first rule that fits decides, the first two as in
  * Hugging Face's libraries: model.safetensors; those that model.safetensors.index.json names; those
  * that the only index names; all safetensors files. */
+#include "tensors/shards.h"
+
 #include "base/links.h"
 #include "base/text.h"
-#include "tensors/tensors.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -30,7 +31,7 @@ static bool ends_with(slice name, const char *suffix)
     return name.size >= size && text_matches(slice_from(name, name.size - size), suffix);
 }
 
-/* macOS leaves a "._" twin beside each file that it copies. */
+/* macOS leaves a "._" file beside each file that it copies. */
 static bool is_model_file(slice name, const char *suffix)
 {
     return ends_with(name, suffix) && !slice_starts_with(name, slice_of("._"));
@@ -78,6 +79,17 @@ static tw_status add_shard(finder *f, const char *name, tw_error *error)
     return TW_OK;
 }
 
+tw_status shards_queue_start(tw_tensors *t, uint64_t number, uint64_t size, buffer *to,
+                             tw_error *error)
+{
+    buffer_clear(to);
+    if (!buffer_extend(to, size)) {
+        return fail_memory(error);
+    }
+    return slicer_add_ranges(&t->objects->slicer, number, 0, size, (uintptr_t)to->data,
+                             &t->host_reader.ranges, error);
+}
+
 static tw_status parse_index(tw_tensors *t, slice text, tw_error *error)
 {
     text_skip(&text, "\xef\xbb\xbf");
@@ -102,8 +114,10 @@ static tw_status read_index(tw_tensors *t, uint64_t number, tw_error *error)
                              error);
     }
     buffer text = {0};
-    tw_status status = tensors_queue_start(t, number, size, &text, error);
-    status = status == TW_OK ? host_reader_run(&t->host_reader, error) : status;
+    tw_status status = shards_queue_start(t, number, size, &text, error);
+    if (status == TW_OK) {
+        status = host_reader_run(&t->host_reader, error);
+    }
     if (status == TW_OK) {
         status = dataset_blame(d, number, parse_index(t, buffer_slice(&text), error), error);
     }
@@ -152,7 +166,9 @@ static tw_status check_neighbours(const finder *f, const char *name, tw_error *e
         bool optional = other == all && json_object_get(f->listed, wanted);
         snprintf(wanted, sizeof wanted, "%.*s%05" PRIu64 "%s", (int)(numbers - name), name, other,
                  numbers + 5);
-        TRY(optional ? TW_OK : find_file(f, wanted, "shard", &number, error));
+        if (!optional) {
+            TRY(find_file(f, wanted, "shard", &number, error));
+        }
     }
     return TW_OK;
 }
@@ -162,7 +178,9 @@ static tw_status add_all(finder *f, bool whole_folder, tw_error *error)
     const char *name = NULL;
     json_t *number = NULL;
     json_object_foreach (f->listed, name, number) {
-        TRY(whole_folder ? check_neighbours(f, name, error) : TW_OK);
+        if (whole_folder) {
+            TRY(check_neighbours(f, name, error));
+        }
         TRY(add_shard(f, name, error));
     }
     return TW_OK;
@@ -242,10 +260,13 @@ static tw_status find(finder *f, tw_transfer *transfer, const char *const *files
     }
     f->takes_all = is_index;
     TRY(list(f, transfer, is_index ? folder : f->address, error));
-    for (const char *const *file = files; file && *file; file++) {
+    if (!files) {
+        return is_index ? follow_index(f, name, error) : choose(f, error);
+    }
+    for (const char *const *file = files; *file; file++) {
         TRY(add_shard(f, *file, error));
     }
-    return files ? TW_OK : is_index ? follow_index(f, name, error) : choose(f, error);
+    return TW_OK;
 }
 
 tw_status shards_find(tw_tensors *t, tw_transfer *transfer, const char *address,

@@ -1,4 +1,5 @@
-/* Snapshots, and the reuse of their host memory: pinning memory costs ten times as much as the copy.
+/* Snapshots, and the reuse of their host memory: pinning memory costs ten times as much as the
+ * copy.
  *
  * An area is one allocation of host memory, pinned if there is a GPU. A snapshot takes the smallest
  * idle area that is large enough. If there is none, it frees the idle ones and allocates another.
@@ -123,7 +124,8 @@ static tw_status reserve(tw_snapshot *s, const tw_save_options *options, device_
     if (gpu_bytes > 0 && options->gpu_memory) {
         if (gpu_bytes > options->gpu_memory_bytes) {
             return fail(error, TW_INVALID,
-                        "the snapshot needs %" PRIu64 " bytes of GPU memory, and was given %" PRIu64,
+                        "the snapshot needs %" PRIu64
+                        " bytes of GPU memory, and was given %" PRIu64,
                         gpu_bytes, options->gpu_memory_bytes);
         }
         *gpu_place = (uintptr_t)options->gpu_memory;

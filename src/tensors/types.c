@@ -1,26 +1,26 @@
 #include "tensors/types.h"
 
 static const tensor_type types[] = {
-    {"bfloat16", "BF16", 2, 1, 4},
-    {"float32", "F32", 4, 1, 2},
-    {"float16", "F16", 2, 1, 2},
-    {"float64", "F64", 8, 1, 2},
-    {"bool", "BOOL", 1, 1, 6},
-    {"uint8", "U8", 1, 1, 1},
-    {"uint16", "U16", 2, 1, 1},
-    {"uint32", "U32", 4, 1, 1},
-    {"uint64", "U64", 8, 1, 1},
-    {"int8", "I8", 1, 1, 0},
-    {"int16", "I16", 2, 1, 0},
-    {"int32", "I32", 4, 1, 0},
-    {"int64", "I64", 8, 1, 0},
-    {"complex64", "C64", 8, 1, 5},
-    {"float8_e4m3fn", "F8_E4M3", 1, 1, 10},
-    {"float8_e4m3fnuz", "F8_E4M3FNUZ", 1, 1, 11},
-    {"float8_e5m2", "F8_E5M2", 1, 1, 12},
-    {"float8_e5m2fnuz", "F8_E5M2FNUZ", 1, 1, 13},
-    {"float8_e8m0fnu", "F8_E8M0", 1, 1, 14},
-    {"float4_e2m1fn_x2", "F4", 1, 2, 17},
+    {"bfloat16", "BF16", 2, 1},
+    {"float32", "F32", 4, 1},
+    {"float16", "F16", 2, 1},
+    {"float64", "F64", 8, 1},
+    {"bool", "BOOL", 1, 1},
+    {"uint8", "U8", 1, 1},
+    {"uint16", "U16", 2, 1},
+    {"uint32", "U32", 4, 1},
+    {"uint64", "U64", 8, 1},
+    {"int8", "I8", 1, 1},
+    {"int16", "I16", 2, 1},
+    {"int32", "I32", 4, 1},
+    {"int64", "I64", 8, 1},
+    {"complex64", "C64", 8, 1},
+    {"float8_e4m3fn", "F8_E4M3", 1, 1},
+    {"float8_e4m3fnuz", "F8_E4M3FNUZ", 1, 1},
+    {"float8_e5m2", "F8_E5M2", 1, 1},
+    {"float8_e5m2fnuz", "F8_E5M2FNUZ", 1, 1},
+    {"float8_e8m0fnu", "F8_E8M0", 1, 1},
+    {"float4_e2m1fn_x2", "F4", 1, 2},
 };
 
 const tensor_type *tensor_type_named(const char *name)
@@ -37,16 +37,6 @@ const tensor_type *tensor_type_coded(const char *code)
 {
     for (const tensor_type *t = types; t < types + COUNT_OF(types); t++) {
         if (strcmp(code, t->code) == 0) {
-            return t;
-        }
-    }
-    return NULL;
-}
-
-const tensor_type *tensor_type_of_dlpack(unsigned code, unsigned bits, unsigned lanes)
-{
-    for (const tensor_type *t = types; t < types + COUNT_OF(types); t++) {
-        if (code == t->dlpack_code && lanes == t->packed && bits * lanes == 8U * t->bytes) {
             return t;
         }
     }

@@ -1,5 +1,6 @@
 #include "transfer/read.h"
 
+#include "base/interrupt.h"
 #include "base/threads.h"
 #include "source/source.h"
 #include "store/format/object.h"
@@ -33,7 +34,9 @@ tw_status objects_open(tw_transfer *transfer, dataset_request request, tw_object
     o->engine = &transfer->engine;
     request.store = transfer->store_folder;
     request.stop = (interrupter){engine_is_cancelled, o->engine};
+    interrupter outer = transfer_watch(o->engine);
     tw_status status = open_objects(o, &request, error);
+    interrupt_watch(outer);
     if (status != TW_OK) {
         tw_object_close(o);
         return status;
@@ -58,8 +61,10 @@ void tw_object_close(tw_object *o)
 {
     if (o && !engine_is_inherited(o->engine)) {
         slicer_free(&o->slicer);
+        interrupter outer = transfer_watch(o->engine);
         route_close(&o->route);
         dataset_close(o->dataset);
+        interrupt_watch(outer);
         buffer_free(&o->ranges);
         buffer_free(&o->jobs);
         free(o);
@@ -102,10 +107,12 @@ static tw_status run_queued(tw_object *o, tw_error *error)
 {
     buffer_clear(&o->jobs);
     cut_jobs(o);
+    interrupter outer = transfer_watch(o->engine);
     tw_status status =
         o->ranges.failed || o->jobs.failed
             ? fail_memory(error)
             : parallel_for(BUFFER_COUNT(o->jobs, size_t), o->engine->lane_count, run_job, o, error);
+    interrupt_watch(outer);
     buffer_clear(&o->ranges);
     return status;
 }

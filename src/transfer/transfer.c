@@ -1,17 +1,33 @@
 #include "transfer/transfer.h"
 
+#include "base/interrupt.h"
 #include "base/options.h"
 #include "base/threads.h"
+#include "s3/client/outage.h"
 
 #include <stdlib.h>
 
 /* Most wait for a disk or a server, so their number does not follow the cores. */
 #define TRANSFER_LANES THREADS_MAX
 
-tw_status transfer_use_store(tw_transfer *t, const char *folder, tw_error *error)
+interrupter transfer_watch(engine *e)
 {
+    interrupter outer = interrupt_watch((interrupter){engine_is_cancelled, e});
+    if (e->stop.asked) {
+        e->stop_thread = pthread_self();
+    } else {
+        interrupt_watch(outer);
+    }
+    return outer;
+}
+
+/* Lets go of the store that is open. NULL names the default one. */
+static tw_status use_store(tw_transfer *t, const char *folder, tw_error *error)
+{
+    interrupter outer = transfer_watch(&t->engine);
     tw_writer_close(t->writer);
     tw_store_close(t->store);
+    interrupt_watch(outer);
     free(t->store_folder);
     t->writer = NULL;
     t->store = NULL;
@@ -26,6 +42,22 @@ tw_status transfer_open_writer(tw_transfer *t, tw_error *error)
     return t->writer ? TW_OK : tw_writer_open(t->store, &t->writer, error);
 }
 
+static tw_status start_job(tw_transfer *t, const tw_transfer_options *given, tw_error *error)
+{
+    TRY(use_store(t, given->store, error));
+    engine_watch(&t->engine, (interrupter){given->interrupted, given->interrupted_context});
+    return TW_OK;
+}
+
+tw_status tw_transfer_reset(tw_transfer *t, const tw_transfer_options *options, tw_error *error)
+{
+    tw_transfer_options given;
+    TRY(options_read(&given, options, error));
+    TRY(engine_check_process(&t->engine, error));
+    engine_clear_stats(&t->engine);
+    return start_job(t, &given, error);
+}
+
 tw_status tw_transfer_open(const tw_transfer_options *options, tw_transfer **transfer,
                            tw_error *error)
 {
@@ -35,7 +67,9 @@ tw_status tw_transfer_open(const tw_transfer_options *options, tw_transfer **tra
     tw_transfer *t = calloc(1, sizeof *t);
     tw_status status =
         t ? engine_open(&t->engine, &given, TRANSFER_LANES, error) : fail_memory(error);
-    status = status == TW_OK ? transfer_use_store(t, given.store, error) : status;
+    if (status == TW_OK) {
+        status = start_job(t, &given, error);
+    }
     if (status != TW_OK) {
         tw_transfer_close(t);
         t = NULL;
@@ -49,10 +83,15 @@ void tw_transfer_get_stats(tw_transfer *transfer, tw_transfer_stats *stats)
     engine_get_stats(&transfer->engine, NULL, stats);
 }
 
+void tw_abandon_outages(void)
+{
+    outage_abandon_all();
+}
+
 void tw_transfer_close(tw_transfer *transfer)
 {
     if (transfer && !engine_is_inherited(&transfer->engine)) {
-        transfer_use_store(transfer, NULL, NULL);
+        use_store(transfer, NULL, NULL);
         engine_close(&transfer->engine);
         free(transfer);
     }

@@ -12,8 +12,9 @@ struct tw_transfer {
     tw_writer *writer;
 };
 
-/* Lets go of the store in hand. NULL names the default one. */
-tw_status transfer_use_store(tw_transfer *t, const char *folder, tw_error *error);
+/* Has this thread's long waits ask the transfer's `interrupted`, if it has one. Each public call
+ * that may wait starts with this, and gives the result to interrupt_watch before it returns. */
+interrupter transfer_watch(engine *e);
 
 tw_status transfer_open_writer(tw_transfer *t, tw_error *error);
 

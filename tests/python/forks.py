@@ -63,12 +63,12 @@ class Work:
         with cpu_loader(self.url, 8) as loader:
             check_epoch(loader, self.files, "".join(self.url.split("/", 3)[3:]))
 
-    def pick(self, number):
+    def read_sample(self, number):
         index = number % len(self.files)
         assert self.dataset[index][0] == self.files[sorted(self.files)[index]]
 
     def jobs(self):
-        return [self.save, self.load, self.prune, self.feed, self.pick]
+        return [self.save, self.load, self.prune, self.feed, self.read_sample]
 
 
 def succeeds(pid):
@@ -83,7 +83,7 @@ def be_child(work, number, generator):
     if generator.random() < 0.1:
         saving = tw.async_save(tensors(number), f"{work.place}/{number}")
         if not (grandchild := os.fork()):
-            work.pick(number)
+            work.read_sample(number)
             work.prune(number)
             os._exit(0)
         assert succeeds(grandchild) and saving.result() is None

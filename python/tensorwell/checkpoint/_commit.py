@@ -76,7 +76,7 @@ def _remove_dead(
     transfer: _native.Transfer, own: Checkpoint, parent: Checkpoint, survey: _Survey
 ) -> int:
     """An unfinished save names no run, so it must fit this run and no other that may be alive."""
-    strangers = [other for other in survey.complete if other.run != own.run]
+    other_runs = [other for other in survey.complete if other.run != own.run]
     first_commit_ns = _first_commit_ns[_folder.root_of(own.folder), own.name.series]
     removed = 0
     for folder in survey.unfinished:
@@ -86,7 +86,7 @@ def _remove_dead(
             continue
         if folder in _begun:
             dead_before_ns = parent.saved_ns
-        elif any(other.name.precedes(name) for other in strangers):
+        elif any(other.name.precedes(name) for other in other_runs):
             dead_before_ns = time.time_ns() - _SAVE_MAX_NS
         else:
             dead_before_ns = max(first_commit_ns, time.time_ns() - _SAVE_MAX_NS)

@@ -1,4 +1,6 @@
-"""The order of checkpoints, and which run each belongs to. docs/guides/checkpoints.md states the rules.
+"""The order of checkpoints, and which run each belongs to.
+
+docs/guides/checkpoints.md states the rules. These are the terms:
 
 saved_ns  The time of a commit, raised if need be above that of every commit that its writer has
           seen in the same root. So a wrong clock cannot put a new checkpoint before an old one.
@@ -68,9 +70,18 @@ def _look(transfer: _native.Transfer, root: str) -> list[Checkpoint]:
 
 
 def complete(root: Address, store: Address | None = None) -> list[str]:
-    """The addresses of the complete checkpoints right under `root`, the oldest commit first.
+    """Lists the complete checkpoints right under a folder or a prefix.
 
-    It raises an error if it cannot see them all, so an empty list means that there are none.
+    Args:
+        root: The folder or prefix that holds the checkpoints, each in a folder of its own.
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+
+    Returns:
+        Their addresses, with the oldest commit first. An empty list means that there are none.
+
+    Raises:
+        OSError: It cannot see all of them, for example because a server does not answer.
     """
     address = _folder.address_of(root)
     with _transfers.borrow(store) as transfer:
@@ -80,7 +91,19 @@ def complete(root: Address, store: Address | None = None) -> list[str]:
 
 
 def latest(root: Address, store: Address | None = None) -> str | None:
-    """The last of `complete(root)`, or None."""
+    """Finds the checkpoint to resume from.
+
+    Args:
+        root: The folder or prefix that holds the checkpoints, each in a folder of its own.
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+
+    Returns:
+        The address of the last one in `complete(root)`, or None if there is none.
+
+    Raises:
+        OSError: It cannot see all the checkpoints.
+    """
     return next(reversed(complete(root, store)), None)
 
 

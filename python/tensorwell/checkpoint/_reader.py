@@ -19,7 +19,7 @@ from tensorwell._errors import StorageError
 from tensorwell.checkpoint import _folder, _index, _lineage
 
 # What cannot be read in place goes through this much memory at a time, or one tensor's.
-_DETOUR_BYTES = 2**28
+_BUFFER_BYTES = 2**28
 
 
 class _Read(NamedTuple):
@@ -30,11 +30,18 @@ class _Read(NamedTuple):
 
 
 class Reader(StorageReader):  # type: ignore[misc]
-    """A `storage_reader` for `dcp.load`, by any number of ranks.
+    """A `storage_reader` for `dcp.load`, which reads what a `Writer` has saved.
+
+    Any number of ranks may load a checkpoint. Each reads only the parts that it needs, straight
+    into its tensors where it can.
 
     Args:
-        url: The checkpoint's folder or prefix, unless `checkpoint_id` gives it.
-        store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
+        url: The checkpoint's folder or prefix. It may be left out if DCP gets a `checkpoint_id`.
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+
+    Raises:
+        FileNotFoundError: There is no complete checkpoint at `url`.
     """
 
     __module__ = "tensorwell.checkpoint"
@@ -45,6 +52,14 @@ class Reader(StorageReader):  # type: ignore[misc]
         self.reset(url)
 
     def reset(self, checkpoint_id: Address | None = None) -> None:
+        """Points it at another checkpoint. DCP calls this.
+
+        Args:
+            checkpoint_id: The checkpoint's folder or prefix. With None, it stays the same.
+
+        Raises:
+            FileNotFoundError: There is no complete checkpoint there.
+        """
         if checkpoint_id is not None:
             self.checkpoint_id = _folder.address_of(checkpoint_id)
             # DCP hides why `read_metadata` fails.
@@ -52,9 +67,11 @@ class Reader(StorageReader):  # type: ignore[misc]
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Address) -> bool:
+        """Returns whether `checkpoint_id` can be an address. DCP calls this."""
         return bool(checkpoint_id)
 
     def read_metadata(self) -> Any:
+        """Reads the checkpoint's index, and returns DCP's `Metadata`. DCP calls this."""
         folder = _folder.address_of(self.checkpoint_id)
         index = _folder.read_index(folder, self._store)
         self._index = _index.decode(folder, index)
@@ -62,12 +79,18 @@ class Reader(StorageReader):  # type: ignore[misc]
         return self._index.metadata
 
     def set_up_storage_reader(self, metadata: Any, is_coordinator: bool) -> None:
-        pass
+        """Does nothing, since a reader needs no setting up. DCP calls this."""
 
     def prepare_local_plan(self, plan: Any) -> Any:
+        """Returns the plan, marked with the commit that this rank sees. DCP calls this."""
         return dataclasses.replace(plan, storage_data=self._index.saved_ns)
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+        """Checks that all ranks see the same commit, and returns their plans. DCP calls this.
+
+        Raises:
+            OSError: The checkpoint was replaced while the ranks opened it.
+        """
         if len({plan.storage_data for plan in plans}) > 1:
             raise StorageError(
                 f"{self.checkpoint_id}: the ranks see different checkpoints; load it again"
@@ -75,6 +98,7 @@ class Reader(StorageReader):  # type: ignore[misc]
         return plans
 
     def read_data(self, plan: Any, planner: Any) -> Any:
+        """Reads this rank's items, and returns a future that is done. DCP calls this."""
         by_device = defaultdict(list)
         for read in self._reads(plan, planner):
             on_gpu = read.target is not None and read.target.is_cuda
@@ -116,7 +140,7 @@ def _is_in_place(read: _Read) -> bool:
     )
 
 
-def _detour(read: _Read, device: str, size: int, planner: Any) -> tuple[Any, Callable[[], None]]:
+def _buffered(read: _Read, device: str, size: int, planner: Any) -> tuple[Any, Callable[[], None]]:
     """Memory to read into, and what passes that on."""
     if read.dtype is None:
         content = bytearray(size + 1)
@@ -138,22 +162,22 @@ def _fill(
     transfer: _native.Transfer, device: str, reads: list[_Read], sizes: dict[str, int], planner: Any
 ) -> None:
     parts: list[tuple[str, int, int, Any, Any]] = []
-    deliveries, detour_bytes = [], 0
+    deliveries, buffered_bytes = [], 0
     for read in reads:
         tensor, start, shape = read.target, None, None
         if not _is_in_place(read):
-            tensor, deliver = _detour(read, device, sizes[read.key], planner)
+            tensor, deliver = _buffered(read, device, sizes[read.key], planner)
             deliveries.append(deliver)
         size = math.prod(tensor.shape) * tensor.element_size()
-        detour_bytes += 0 if tensor is read.target else size
+        buffered_bytes += 0 if tensor is read.target else size
         if read.dtype is not None:
             pairs = _index.is_stored_as_pairs(read.dtype)
             start = (*read.item.storage_offsets, *[0] * pairs)
             shape = (*read.item.lengths, *[2] * pairs)
         parts.append((read.key, tensor.data_ptr(), size, start, shape))
-        if detour_bytes >= _DETOUR_BYTES or read is reads[-1]:
+        if buffered_bytes >= _BUFFER_BYTES or read is reads[-1]:
             _frameworks.choose("torch", device).settle()
             transfer.read(parts)
             for deliver in deliveries:
                 deliver()
-            parts, deliveries, detour_bytes = [], [], 0
+            parts, deliveries, buffered_bytes = [], [], 0

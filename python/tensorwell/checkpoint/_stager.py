@@ -55,12 +55,17 @@ def _views(snapshot: _snapshots.Snapshot, tensors: list[Any]) -> list[Any]:
 
 
 class Stager(AsyncStager):  # type: ignore[misc]
-    """An `async_stager` for `dcp.async_save`, with any writer.
+    """An `async_stager` for `dcp.async_save`, which works with any writer.
 
-    A later snapshot takes the memory of this one once a `Writer` has saved it, or it is dropped.
+    It copies all of a state's tensors to one snapshot. A later snapshot reuses that memory once a
+    `Writer` has saved the copy, or once nothing refers to the copy.
 
     Args:
-        snapshot: "pinned" host memory, or spare "gpu" memory, which it holds until it is closed.
+        snapshot: Where the copy goes. "pinned" is host memory. "gpu" is spare GPU memory, which the
+            stager holds until it is closed.
+
+    Raises:
+        ValueError: `snapshot` is neither of these.
     """
 
     __module__ = "tensorwell.checkpoint"
@@ -71,6 +76,17 @@ class Stager(AsyncStager):  # type: ignore[misc]
         self._spares: list[Any] = []
 
     def stage(self, state_dict: Any) -> Any:
+        """Copies a state, so that training may go on while the copy is saved. DCP calls this.
+
+        Args:
+            state_dict: The state, which may be nested.
+
+        Returns:
+            A deep copy of the state, whose tensors lie in the snapshot.
+
+        Raises:
+            MemoryError: The snapshot does not fit.
+        """
         found: dict[int, Any] = {}
         _collect(state_dict, found)
         tensors = [local for _, local in found.values()]
@@ -96,9 +112,9 @@ class Stager(AsyncStager):  # type: ignore[misc]
         return staged
 
     def synchronize_staging(self) -> None:
-        pass
+        """Does nothing, since the copy is complete when `stage` returns. DCP calls this."""
 
     def close(self) -> None:
-        """Frees the memory that waits for the next snapshot."""
+        """Frees the memory that is kept for the next snapshot."""
         self._spares.clear()
         _native.free_idle_snapshots()

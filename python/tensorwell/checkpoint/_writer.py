@@ -12,7 +12,7 @@ import torch
 from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 
 from tensorwell import _background, _transfers
-from tensorwell._arguments import Address, anchored, is_path, whole
+from tensorwell._arguments import Address, anchored, whole
 from tensorwell._errors import InvalidError
 from tensorwell._save import save
 from tensorwell.checkpoint import _commit, _folder, _index
@@ -47,12 +47,19 @@ def _resolve(item: Any, planner: Any) -> tuple[str, Any]:
 class Writer(StorageWriter, Stager):  # type: ignore[misc]
     """A `storage_writer` for `dcp.save` and `dcp.async_save`. It is a `Stager` too.
 
+    Each rank writes one safetensors file, and then the coordinator commits them all. A checkpoint
+    that is already at the address stays whole until the new one is committed.
+
     Args:
-        url: The checkpoint's folder or prefix, unless `checkpoint_id` gives it. One that is there
-            stays whole until the new one is committed.
-        keep: After the commit, removes all but the last so many of this run's checkpoints, this
-            one included. Those of other runs, and those at later steps, stay.
-        store: A folder or s3:// prefix. By default TENSORWELL_STORE, else the command line's.
+        url: The checkpoint's folder or prefix. It may be left out if DCP gets a `checkpoint_id`.
+        keep: How many of this run's checkpoints to keep, the new one included. Older ones are
+            removed after the commit. Checkpoints of other runs, and those at later steps, stay.
+            The default is to keep all.
+        store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
+            The default is `TENSORWELL_STORE`, or else the command line's default store.
+
+    Raises:
+        ValueError: An argument is not valid.
     """
 
     __module__ = "tensorwell.checkpoint"
@@ -67,29 +74,41 @@ class Writer(StorageWriter, Stager):  # type: ignore[misc]
         self.reset(url)
 
     def reset(self, checkpoint_id: Address | None = None) -> None:
+        """Points it at another checkpoint. DCP calls this.
+
+        Args:
+            checkpoint_id: The checkpoint's folder or prefix. With None, it stays the same.
+        """
         if checkpoint_id is not None:
             self.checkpoint_id = _folder.address_of(checkpoint_id)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Address) -> bool:
+        """Returns whether `checkpoint_id` can be an address. DCP calls this."""
         return bool(checkpoint_id)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        """Creates the checkpoint's folder, if it is one of plain files. DCP calls this.
+
+        Raises:
+            ValueError: `use_collectives` is false, or `keep` is given for a whole bucket.
+        """
         with _logged():
             folder = _folder.address_of(self.checkpoint_id)
             if not kwargs.get("use_collectives", True):
                 raise InvalidError(f"{folder}: one commit for all ranks needs use_collectives=True")
             if self._keep and _folder.root_of(folder).endswith(":/"):
                 raise InvalidError(f"{folder}: this is a whole bucket; `keep` needs a prefix in it")
-            if is_path(folder):
-                with _transfers.borrow(None) as transfer:
-                    transfer.make_folders(os.fsencode(folder))
+            with _transfers.borrow(None) as transfer:
+                transfer.make_folders(os.fsencode(folder))
             _commit.begin(folder)
 
     def prepare_local_plan(self, plan: Any) -> Any:
+        """Returns the plan as it is. DCP calls this."""
         return plan
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+        """Returns the plans, each marked with its rank. DCP calls this."""
         # A planner may cache this, so it must hold nothing that is particular to one save.
         return [
             dataclasses.replace(plan, storage_data=(rank, len(plans)))
@@ -97,6 +116,7 @@ class Writer(StorageWriter, Stager):  # type: ignore[misc]
         ]
 
     def write_data(self, plan: Any, planner: Any) -> Any:
+        """Writes this rank's file, and returns a future that is done. DCP calls this."""
         file = _folder.new_file_name(*plan.storage_data)
         with _logged():
             resolved = [_resolve(item, planner) for item in plan.items]
@@ -112,6 +132,11 @@ class Writer(StorageWriter, Stager):  # type: ignore[misc]
         return done
 
     def finish(self, metadata: Any, results: list[list[Any]]) -> None:
+        """Commits the checkpoint, and removes those that `keep` leaves out. DCP calls this.
+
+        Raises:
+            FileNotFoundError: The coordinator cannot see the file of some rank.
+        """
         folder, weight_map, size = self.checkpoint_id, {}, 0
         with _logged():
             for result in (result for of_rank in results for result in of_rank):

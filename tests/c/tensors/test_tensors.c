@@ -139,6 +139,27 @@ static void a_box_is_read_exactly(void **state)
     assert_fails(read_parts("tw://b/m", &(tw_tensor_part){"c"}, 1), TW_INVALID, "no tensor \"c\"");
 }
 
+static void chosen_files_give_their_metadata_and_statistics(void **state)
+{
+    tw_save_options how = {sizeof how, (const char *[]){"step", "7", "note", "\"", NULL}};
+    assert_ok(tw_tensors_save(transfer, "tw://b/x.safetensors", tensors, 1, &how, &fx.error));
+    assert_ok(save("tw://b/model.safetensors"));
+    tw_tensors_options chosen = {sizeof chosen, .files = (const char *[]){"x.safetensors", NULL}};
+    tw_tensors *opened = NULL;
+    assert_ok(tw_transfer_reset(transfer, &options, &fx.error));
+    assert_ok(tw_tensors_open(transfer, "tw://b/", &chosen, &opened, &fx.error));
+    assert_null(tw_tensors_get(opened, 1));
+    char *json = tw_tensors_metadata_json(opened);
+    assert_string_equal(json, "{\"step\": \"7\", \"note\": \"\\\"\"}");
+    free(json);
+    tw_tensor_part part = {"a", pointer_to(memory.address + ALL_BYTES), MATRIX_BYTES};
+    tw_transfer_stats stats = {sizeof stats};
+    assert_ok(tw_tensors_read(opened, &part, 1, &fx.error));
+    tw_tensors_get_stats(opened, &stats);
+    assert_in_range(stats.staged_bytes, MATRIX_BYTES, MATRIX_BYTES + MIB);
+    tw_tensors_close(opened);
+}
+
 static void a_saver_writes_its_snapshot_and_not_later_changes(void **state)
 {
     tw_saver *saver = NULL;
@@ -334,6 +355,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         MODEL_TEST(host_and_gpu_tensors_come_back_cold_and_warm),
         MODEL_TEST(a_box_is_read_exactly),
+        MODEL_TEST(chosen_files_give_their_metadata_and_statistics),
         MODEL_TEST(a_saver_writes_its_snapshot_and_not_later_changes),
         MODEL_TEST(a_failure_is_given_once_and_keeps_the_old_version),
         MODEL_TEST(a_snapshots_memory_is_reused_only_after_its_release),
