@@ -54,7 +54,6 @@ typedef struct source_ops {
     /* Capabilities. */
     bool is_remote;    /* its addresses are on a server */
     bool is_file_tree; /* its addresses are paths, and each sample costs an open */
-    bool needs_sweep;  /* removing an object frees no space until the store is swept */
 
     /* Lists a dataset into `d`, and sets `d->ops`, through which it is read. */
     tw_status (*open)(dataset *d, const dataset_request *request, tw_error *error);

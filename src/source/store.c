@@ -140,7 +140,6 @@ static tw_status remove_object(source_context *c, const char *address, tw_error 
 
 const source_ops store_source = {
     .prefix = "tw://",
-    .needs_sweep = true,
     .open = stored_open,
     .list = list,
     .write = write_object,

@@ -25,21 +25,12 @@ interrupter transfer_watch(engine *e)
 static tw_status use_store(tw_transfer *t, const char *folder, tw_error *error)
 {
     interrupter outer = transfer_watch(&t->engine);
-    tw_writer_close(t->writer);
-    tw_store_close(t->store);
+    source_context_close(&t->sources);
     interrupt_watch(outer);
     free(t->store_folder);
-    t->writer = NULL;
-    t->store = NULL;
     t->store_folder = folder ? strdup(folder) : NULL;
+    t->sources = (source_context){t->store_folder, {engine_is_cancelled, &t->engine}};
     return folder && !t->store_folder ? fail_memory(error) : TW_OK;
-}
-
-tw_status transfer_open_writer(tw_transfer *t, tw_error *error)
-{
-    tw_store_options options = {.struct_size = sizeof options, .create = true};
-    TRY(t->store ? TW_OK : tw_store_open(t->store_folder, &options, &t->store, error));
-    return t->writer ? TW_OK : tw_writer_open(t->store, &t->writer, error);
 }
 
 static tw_status start_job(tw_transfer *t, const tw_transfer_options *given, tw_error *error)

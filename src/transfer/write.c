@@ -1,81 +1,73 @@
-/* Writes a file or a stored object. */
-#include "base/clock.h"
+/* Moves an object's bytes from memory to the place that its source has chosen. */
 #include "base/io.h"
 #include "base/threads.h"
-#include "source/walk.h"
-#include "store/format/etag.h"
-#include "store/write/writer.h"
+#include "store/format/object.h"
 #include "transfer/lane.h"
 #include "transfer/outgoing.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 
-/* A run of the object that goes to one place in one file. */
-typedef struct run {
+typedef struct writing {
     engine *engine;
     const outgoing *from;
-    uint64_t start; /* in the object */
-    uint64_t size;
-    reservation place; /* its `sums` may be NULL */
+    file_run run;
     const path_ops *path;
     open_file file;
-} run;
+} writing;
 
 static tw_status write_slot(void *context, unsigned worker, size_t item, tw_error *error)
 {
-    const run *r = context;
-    engine *e = r->engine;
+    const writing *w = context;
+    engine *e = w->engine;
     if (engine_is_cancelled(e)) {
         return fail_cancelled(error);
     }
     uint64_t first = item * e->slot_bytes;
-    portion p = {e, worker, r->from, r->start + first, MIN(r->size - first, e->slot_bytes)};
-    p.sums = r->place.sums ? r->place.sums + first / BLOCK_BYTES : NULL;
-    void *state = e->lanes[worker].states[r->path->id];
+    portion p = {e, worker, w->from, w->run.start + first, MIN(w->run.size - first, e->slot_bytes)};
+    p.sums = w->run.sums ? w->run.sums + first / BLOCK_BYTES : NULL;
+    void *state = e->lanes[worker].states[w->path->id];
     gpu_enter(e->gpu);
-    tw_status status = r->path->write(state, &p, &r->file, r->place.offset + first, error);
+    tw_status status = w->path->write(state, &p, &w->file, w->run.offset + first, error);
     gpu_leave(e->gpu);
     return status;
 }
 
 /* Whole slots go around the page cache, in parallel. The rest, which has any size, goes last. */
-static tw_status write_slots(run *r, tw_error *error)
+static tw_status write_slots(writing *w, tw_error *error)
 {
-    const engine *e = r->engine;
-    size_t whole = r->size / e->slot_bytes; // NOLINT(clang-analyzer-core.DivideZero)
-    io_set_direct(r->place.fd, true);
-    TRY(parallel_for(whole, e->lane_count, write_slot, r, error));
-    io_set_direct(r->place.fd, r->path->registers_files);
-    return whole * e->slot_bytes < r->size ? write_slot(r, 0, whole, error) : TW_OK;
+    const engine *e = w->engine;
+    size_t whole = w->run.size / e->slot_bytes; // NOLINT(clang-analyzer-core.DivideZero)
+    io_set_direct(w->run.fd, true);
+    TRY(parallel_for(whole, e->lane_count, write_slot, w, error));
+    io_set_direct(w->run.fd, w->path->registers_files);
+    return whole * e->slot_bytes < w->run.size ? write_slot(w, 0, whole, error) : TW_OK;
 }
 
-static tw_status write_by(run *r, const path_ops *path, tw_error *error)
+static tw_status write_by(writing *w, const path_ops *path, tw_error *error)
 {
-    r->path = path;
-    r->file = (open_file){.fd = r->place.fd};
+    w->path = path;
+    w->file = (open_file){.fd = w->run.fd};
     if (!path->registers_files) {
-        return write_slots(r, error);
+        return write_slots(w, error);
     }
-    gpu_enter(r->engine->gpu);
-    tw_status status = path->register_file(&r->file, error);
+    gpu_enter(w->engine->gpu);
+    tw_status status = path->register_file(&w->file, error);
     if (status == TW_OK) {
-        status = write_slots(r, error);
-        r->file.close_handle(r->file.handle);
+        status = write_slots(w, error);
+        w->file.close_handle(w->file.handle);
     }
-    gpu_leave(r->engine->gpu);
+    gpu_leave(w->engine->gpu);
     return status;
 }
 
 /* `auto` leaves the general path only for a slot of GPU memory or more. */
-static const path_ops *choose_path(const run *r)
+static const path_ops *choose_path(const writing *w)
 {
-    const engine *e = r->engine;
-    if (e->forced && r->size > 0) {
+    const engine *e = w->engine;
+    if (e->forced && w->run.size > 0) {
         return e->forced;
     }
-    bool is_large = MIN(r->from->gpu_bytes, r->size) >= e->slot_bytes;
+    bool is_large = MIN(w->from->gpu_bytes, w->run.size) >= e->slot_bytes;
     for (const path_ops *const *p = e->paths; is_large && *p; p++) {
         if ((*p)->needs_files && (*p)->writes && e->offered[(*p)->id]) {
             return *p;
@@ -84,128 +76,56 @@ static const path_ops *choose_path(const run *r)
     return e->general;
 }
 
-static tw_status write_run(run *r, tw_error *error)
+static tw_status write_run(void *context, const file_run *next, tw_error *error)
 {
-    engine *e = r->engine;
+    writing *w = context;
+    w->run = *next;
+    engine *e = w->engine;
     /* Writes that extend a file take turns; these need not. */
-    int code = r->size >= e->slot_bytes ? io_allocate(r->place.fd, r->place.offset, r->size) : 0;
+    int code =
+        w->run.size >= e->slot_bytes ? io_allocate(w->run.fd, w->run.offset, w->run.size) : 0;
     if (code != 0) {
         return fail_errno(error, code, "cannot write");
     }
-    const path_ops *path = choose_path(r);
+    const path_ops *path = choose_path(w);
     tw_error cause;
-    tw_status status = write_by(r, path, &cause);
+    tw_status status = write_by(w, path, &cause);
     if (status == TW_UNSUPPORTED && path->needs_files && !e->forced) {
         engine_note_fallback(e, &cause);
-        return write_by(r, e->general, error);
+        return write_by(w, e->general, error);
     }
     return status == TW_OK ? TW_OK : error_copy(error, &cause);
 }
 
-static tw_status write_extents(tw_writer *writer, run *r, uint64_t size, tw_error *error)
+static tw_status write_to_s3(void *context, s3_client *client, slice key, tw_error *error)
 {
-    writer_begin_object(writer);
-    do {
-        r->size = writer_extent_bytes(writer, size - r->start);
-        TRY(writer_begin_extent(writer, (uint32_t)r->size, error));
-        TRY(writer_reserve(writer, &r->place, error));
-        tw_status status = write_run(r, error);
-        io_close(&r->place.fd);
-        TRY(status);
-        TRY(writer_end_extent(writer, error));
-        r->start += r->size;
-    } while (r->start < size);
-    return TW_OK;
-}
-
-static tw_status write_object(tw_transfer *t, url name, run *r, uint64_t size, tw_error *error)
-{
-    TRY(transfer_open_writer(t, error));
-    TRY(size >= r->engine->slot_bytes ? store_check_room(t->store, size, error) : TW_OK);
-    tw_status status = write_extents(t->writer, r, size, error);
-    if (status != TW_OK) {
-        writer_discard_object(t->writer);
-        return status;
-    }
-    object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME)};
-    TRY(etag_of_block_sums(writer_block_sums(t->writer), &facts, error));
-    TRY(writer_end_object(t->writer, name, &facts, (slice){0}, error));
-    return tw_commit(t->writer, error);
-}
-
-static int put_in_place(int folder_fd, char *temporary, int fd, const char *name)
-{
-    struct stat old;
-    if (fstatat(folder_fd, name, &old, 0) == 0) {
-        fchmod(fd, old.st_mode & ACCESSPERMS);
-    }
-    int code = io_sync(fd);
-    code = code || temporary[0] ? code : io_name_temporary(folder_fd, temporary, fd);
-    code = code ? code : io_rename(folder_fd, temporary, name);
-    return code ? code : io_sync_folder(folder_fd, ".");
-}
-
-static tw_status write_file(const char *path, run *r, tw_error *error)
-{
-    struct stat old;
-    const char *name = basename(path);
-    if (!name[0] || (stat(path, &old) == 0 && !S_ISREG(old.st_mode))) {
-        return fail(error, TW_INVALID, "this is a folder or a device; name a file");
-    }
-    char folder[PATH_MAX];
-    char temporary[IO_TEMPORARY_NAME_BYTES] = "";
-    snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
-    int folder_fd = -1;
-    int code = io_open(AT_FDCWD, folder, O_PATH | O_DIRECTORY, &folder_fd);
-    if (code == 0 &&
-        (choose_path(r)->registers_files || !io_open_unnamed(folder_fd, &r->place.fd))) {
-        code = io_open_temporary(folder_fd, temporary, &r->place.fd);
-    }
-    if (code != 0) {
-        io_close(&folder_fd);
-        return fail_errno(error, code, "cannot create the file");
-    }
-    tw_status status = write_run(r, error);
-    if (status == TW_OK && (code = put_in_place(folder_fd, temporary, r->place.fd, name)) != 0) {
-        status = fail_errno(error, code, "cannot save the file");
-    }
-    if (status != TW_OK) {
-        io_unlink(folder_fd, temporary);
-    }
-    io_close(&r->place.fd);
-    io_close(&folder_fd);
-    return status;
+    const writing *w = context;
+    return upload(w->engine, client, key, w->from, error);
 }
 
 tw_status transfer_write(tw_transfer *t, const char *address, const outgoing *from, tw_error *error)
 {
-    TRY(engine_check_process(&t->engine, error));
-    url name;
-    bool stored = url_is_stored(address);
-    bool remote = s3_is_address(address);
-    TRY(stored   ? url_parse_object(address, &name, error)
-        : remote ? TW_OK
-                 : path_check(address, error));
-    TRY(remote ? TW_OK : server_plan_make(&(server_plan){0}, &t->engine, NULL, 0, error));
-    s3_client *client = NULL;
-    TRY(remote ? s3_open_object(address, &client, &name.key, error) : TW_OK);
-    run r = {.engine = &t->engine, .from = from, .size = from->size};
-    tw_status status =
-        from->runs.failed ? fail_memory(error)
-        : t->engine.forced && !t->engine.forced->writes
-            ? fail(error, TW_UNSUPPORTED, "the path `%s` cannot write; choose `auto`",
-                   t->engine.forced->name)
-        : stored ? write_object(t, name, &r, r.size, error)
-        : remote ? upload(&t->engine, client, name.key, from, error)
-                 : write_file(address, &r, error);
-    s3_close(client);
-    if (status != TW_OK) {
-        /* The writer may have stopped. The next write starts a new segment. */
-        tw_writer_close(t->writer);
-        t->writer = NULL;
-        error_prefix(error, "%s", address);
+    engine *e = &t->engine;
+    const source_ops *source = source_of(address);
+    TRY(engine_check_process(e, error));
+    if (!source->is_remote) {
+        TRY(server_plan_make(&(server_plan){0}, e, NULL, 0, error));
     }
-    return status;
+    if (from->runs.failed) {
+        return fail_memory(error);
+    }
+    if (e->forced && !e->forced->writes) {
+        return fail(error, TW_UNSUPPORTED, "%s: the path `%s` cannot write; choose `auto`", address,
+                    e->forced->name);
+    }
+    writing w = {e, from, {.size = from->size}};
+    source_payload payload = {.size = from->size,
+                              .is_large = from->size >= e->slot_bytes,
+                              .needs_named_file = choose_path(&w)->registers_files,
+                              .to_file = write_run,
+                              .to_s3 = write_to_s3,
+                              .context = &w};
+    return source->write(&t->sources, address, &payload, error);
 }
 
 tw_status tw_write(tw_transfer *transfer, const char *address, const tw_range *ranges, size_t count,

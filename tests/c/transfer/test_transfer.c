@@ -162,7 +162,7 @@ static void a_write_spans_segments(void **state)
 {
     open_transfer(TW_PATH_STAGED, BUDGET_BYTES);
     assert_ok(write_seeded("tw://b/first", 1, 100));
-    transfer->store->segment_bytes = TEST_SEGMENT_BYTES;
+    transfer->sources.store->segment_bytes = TEST_SEGMENT_BYTES;
     assert_ok(write_seeded("tw://b/second", 2, OBJECT_BYTES));
     assert_ok(write_seeded("tw://b/third", 3, 100));
     close_transfer();

@@ -110,7 +110,7 @@ def test_odd_keys_and_markers(remote, store):
         assert store.run("cat", f"s3://data/odd +%/{key}").stdout == key.encode()
 
 
-def test_a_long_listing_runs_in_strands_and_in_any_order(proxy):
+def test_a_long_listing_runs_in_key_ranges_and_in_any_order(proxy):
     keys = [f"{folder}/{i}" for folder in [*"abcdefg", "a-b", "a.c"] for i in range(37)] + [
         "c",
         "z",
