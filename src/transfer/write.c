@@ -1,4 +1,5 @@
 /* Moves an object's bytes from memory to the place that its source has chosen. */
+#include "base/interrupt.h"
 #include "base/io.h"
 #include "base/threads.h"
 #include "store/format/object.h"
@@ -125,7 +126,10 @@ tw_status transfer_write(tw_transfer *t, const char *address, const outgoing *fr
                               .to_file = write_run,
                               .to_s3 = write_to_s3,
                               .context = &w};
-    return source->write(&t->sources, address, &payload, error);
+    interrupter outer = transfer_watch(e);
+    tw_status status = source->write(&t->sources, address, &payload, error);
+    interrupt_watch(outer);
+    return status;
 }
 
 tw_status tw_write(tw_transfer *transfer, const char *address, const tw_range *ranges, size_t count,
