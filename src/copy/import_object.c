@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "store/format/etag.h"
+#include "store/write/changes.h"
 
 #define READ_BYTES (2 * MIB)
 
@@ -50,12 +51,7 @@ tw_status import_open_store(const char *folder, slice bucket, tw_store **store, 
 {
     tw_store_options options = {.struct_size = sizeof options, .create = true};
     TRY(tw_store_open(folder, &options, store, error));
-    buffer changes = {0};
-    change_encode(&changes, &(change){.kind = CHANGE_ADD_BUCKET, .name = {bucket, SLICE("")}});
-    tw_status status =
-        changes.failed ? fail_memory(error) : commit_changes(*store, buffer_slice(&changes), error);
-    buffer_free(&changes);
-    return status;
+    return store_add_bucket(*store, bucket, error);
 }
 
 slice import_prefix(slice target, bool one_object, char text[KEY_MAX_BYTES + 1], bool *is_whole_key)

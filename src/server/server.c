@@ -78,8 +78,9 @@ static tw_status open_store(service *s, tw_error *error)
         status = TW_OK;
     }
     TRY(status);
-    s->files.store = s->spool.store = s->store;
-    return s->store->writable ? transaction_open(&s->transaction, s->store, error) : TW_OK;
+    s->store->commits_often = true;
+    s->files.store = s->spool.store = s->transaction.store = s->store;
+    return TW_OK;
 }
 
 static tw_status set_up(server *s, tw_error *error)
@@ -120,7 +121,8 @@ tw_status server_open(const server_options *options, server **opened, tw_error *
         .operation_count = operation_count,
         .files.mutex = PTHREAD_MUTEX_INITIALIZER,
         .spool.mutex = PTHREAD_MUTEX_INITIALIZER,
-        .transaction.locks_fd = -1,
+        /* Each request syncs the catalog as it arrives. */
+        .transaction = {.synced = true, .locks_fd = -1},
         .compaction.report = options->report,
     };
     tw_status status = set_up(s, error);

@@ -11,6 +11,8 @@
 /* Left free on the disk, or on a small one an eighth of it. */
 #define SPARE_BYTES (128 * MIB)
 #define SPARE_DIVISOR 8
+/* Longer than SQLite sleeps between two tries for its lock. */
+#define YIELD_MS 150
 
 tw_status store_check_process(const tw_store *store, tw_error *error)
 {
@@ -77,6 +79,10 @@ void store_disconnect(tw_store *store)
     while (store->idle_count > 0) {
         catalog_close(store->idle[--store->idle_count]);
     }
+    if (!store->committing) {
+        catalog_close(store->commit_catalog);
+        store->commit_catalog = NULL;
+    }
     pthread_mutex_unlock(&store->mutex);
 }
 
@@ -123,45 +129,129 @@ tw_status store_end(tw_store *store, catalog *c, tw_status status, tw_error *err
     return status;
 }
 
-tw_status store_prepare_commit(tw_store *store, const catalog *c, attempts *tries, bool *usable,
-                               tw_error *error)
+/* ---- Group commit ----
+ *
+ * Requests wait in a queue. When no commit is under way, a waiting thread becomes the *leader*. It
+ * takes the whole queue as a *group*, runs its changes in one transaction, and commits.
+ *
+ *     Another node commits first   The leader catches up, and runs the group again.
+ *     A change fails               Only that request fails. The rest go back into the queue.
+ *     The commit fails             The whole group fails. */
+
+/* Commits keep to one connection, since a commit empties the page caches of all others. */
+static tw_status connect_leader(tw_store *store, tw_error *error)
 {
-    if (store->backend->replicated) {
-        if (c && catalog_is_damaged(c)) {
-            store->backend->discard(store, c);
-        }
-        TRY(store->backend->prepare(store, tries, error));
+    catalog **c = &store->commit_catalog;
+    if (*c && store_is_current(store, *c)) {
+        return TW_OK;
     }
-    *usable = c && store_is_current(store, c);
-    return TW_OK;
+    catalog_close(*c);
+    TRY(store_borrow(store, c, error));
+    return store->commits_often ? catalog_tune_for_writes(*c, error) : TW_OK;
 }
 
-tw_status store_begin_commit(const tw_store *store, int locks_fd, catalog *c, tw_error *error)
+static tw_status try_group(tw_store *store, commit_request *group, attempts *tries,
+                           commit_request **failed, tw_error *error)
 {
-    TRY(lock_catalog(locks_fd, c, error));
+    const store_backend *backend = store->backend;
+    if (backend->replicated) {
+        TRY(backend->prepare(store, tries, error));
+    }
+    TRY(connect_leader(store, error));
+    for (int i = 0;
+         store->commits_often && i < YIELD_MS && lock_is_held(store->locks_fd, LOCK_WAITING); i++) {
+        sleep_ns(NS_PER_MS);
+    }
+    catalog *c = store->commit_catalog;
+    TRY(lock_catalog(store->locks_fd, c, error));
     if (!store_is_filled(store, c)) {
+        /* The replica was wiped just now. */
         catalog_end(c, TW_CANCELLED, NULL);
-        return fail(error, TW_IO, "%s was wiped just now; try again", store->folder);
+        tries->again = true;
+        return TW_OK;
     }
     catalog_start_recording(c);
-    return TW_OK;
+    tw_status status = TW_OK;
+    for (commit_request *r = group; r && status == TW_OK; r = r->next) {
+        status = r->change(r->context, c, error);
+        *failed = status == TW_OK ? NULL : r;
+    }
+    return backend->commit(store, c, status, tries, error);
 }
 
-tw_status store_change(tw_store *store, store_change_fn *change, void *context, tw_error *error)
+static tw_status commit_group(tw_store *store, commit_request *group, commit_request **failed,
+                              tw_error *error)
 {
-    attempts tries = {0};
+    attempts tries = {.fresh = true};
+    for (const commit_request *r = group; r; r = r->next) {
+        tries.fresh &= r->synced;
+    }
+    tw_status status = TW_OK;
     do {
-        catalog *c = NULL;
-        TRY(store_prepare_commit(store, NULL, &tries, &(bool){false}, error));
-        TRY(store_begin(store, true, &c, error));
-        catalog_start_recording(c);
-        tw_status status =
-            store->backend->commit(store, c, change(context, c, error), &tries, error);
-        store_return(store, c);
-        TRY(status);
-    } while (tries.again);
-    return TW_OK;
+        status = try_group(store, group, &tries, failed, error);
+    } while (status == TW_OK && tries.again);
+    catalog *c = store->commit_catalog;
+    if (store->backend->replicated && c && catalog_is_damaged(c)) {
+        store->backend->discard(store, c);
+    }
+    return status;
 }
+
+static void enqueue(tw_store *store, commit_request *request)
+{
+    commit_request **last = &store->commit_queue;
+    while (*last) {
+        last = &(*last)->next;
+    }
+    *last = request;
+    request->next = NULL;
+}
+
+/* Called, and returns, with the store's mutex held. */
+static void lead(tw_store *store)
+{
+    commit_request *group = store->commit_queue;
+    store->commit_queue = NULL;
+    store->committing = true;
+    pthread_mutex_unlock(&store->mutex);
+
+    tw_error outcome = {0};
+    commit_request *failed = NULL;
+    outcome.status = commit_group(store, group, &failed, &outcome);
+
+    pthread_mutex_lock(&store->mutex);
+    while (group) {
+        commit_request *r = group;
+        group = r->next;
+        r->done = !failed || r == failed;
+        if (!r->done) {
+            enqueue(store, r);
+        } else if (outcome.status != TW_OK) {
+            r->status = error_copy(r->error, &outcome);
+        }
+    }
+    store->committing = false;
+    pthread_cond_broadcast(&store->commit_done);
+}
+
+tw_status store_commit(tw_store *store, commit_request *request, tw_error *error)
+{
+    TRY(store_check_process(store, error));
+    request->error = error;
+    pthread_mutex_lock(&store->mutex);
+    enqueue(store, request);
+    while (!request->done) {
+        if (store->committing) {
+            pthread_cond_wait(&store->commit_done, &store->mutex);
+        } else {
+            lead(store);
+        }
+    }
+    pthread_mutex_unlock(&store->mutex);
+    return request->status;
+}
+
+/* ---- Pins, room and buckets ---- */
 
 tw_status store_pin(tw_store *store, int *fd, tw_error *error)
 {

@@ -1,4 +1,4 @@
-/* An open store: its folder, and the catalog connections that its threads share. */
+/* An open store: its folder, the catalog connections that its threads share, and group commit. */
 #pragma once
 
 #include "store/backend.h"
@@ -19,6 +19,7 @@ struct tw_store {
     bool writable;
     unsigned fork_generation;
     uint32_t segment_bytes; /* the size past which a writer starts a new one; the largest extent */
+    bool commits_often;     /* a server sets it: see catalog_tune_for_writes and LOCK_WAITING */
 
     /* Under `mutex`. */
     pthread_mutex_t mutex;
@@ -27,6 +28,7 @@ struct tw_store {
     size_t idle_count;
     struct commit_request *commit_queue;
     bool committing;
+    catalog *commit_catalog; /* or NULL; while `committing`, only the leader uses it */
 };
 
 /* Refuses a store that the parent of this process opened. */
@@ -72,14 +74,29 @@ tw_status store_begin_unsynced(tw_store *store, bool write, catalog **c, tw_erro
 
 typedef tw_status store_change_fn(void *context, catalog *c, tw_error *error);
 
-/* Runs `change` in a transaction, and commits. In a shared store it may run several times. */
-tw_status store_change(tw_store *store, store_change_fn *change, void *context, tw_error *error);
+/* Lives on the stack of the thread that waits for it. */
+typedef struct commit_request {
+    store_change_fn *change;
+    void *context;
+    bool synced; /* the catalog has been synced since the change was asked for */
 
-/* One try at a commit, on a connection and a locks descriptor of the caller's own. Prepare it, and
- * connect again unless `*usable`. Then begin it, and end it with the back end's `commit`. */
-tw_status store_prepare_commit(tw_store *store, const catalog *c, attempts *tries, bool *usable,
-                               tw_error *error);
-tw_status store_begin_commit(const tw_store *store, int locks_fd, catalog *c, tw_error *error);
+    /* Under the store's mutex. */
+    struct commit_request *next;
+    bool done;
+    tw_error *error;
+    tw_status status;
+} commit_request;
+
+/* Runs a change while the catalog is locked, and returns once it is durable. Changes that wait at
+ * the same time share one commit. So a change may run several times, and on another thread, and it
+ * must not start a commit itself. Objects and buckets change through write/transaction.h. */
+tw_status store_commit(tw_store *store, commit_request *request, tw_error *error);
+
+static inline tw_status store_change(tw_store *store, store_change_fn *change, void *context,
+                                     tw_error *error)
+{
+    return store_commit(store, &(commit_request){.change = change, .context = context}, error);
+}
 
 /* Takes a connection from the store's pool, and gives it back. */
 tw_status store_borrow(tw_store *store, catalog **c, tw_error *error);

@@ -4,8 +4,8 @@
 #include "store/maintenance/compact.h"
 #include "store/maintenance/prune.h"
 #include "store/read/reader.h"
+#include "store/write/changes.h"
 #include "store/write/spool.h"
-#include "store/write/transaction.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -35,12 +35,11 @@ tw_status open_small_store(const char *folder, tw_store **store, tw_error *error
 
 static tw_status start(void)
 {
-    held.transaction.locks_fd = -1;
     TRY(open_small_store(LIVE STORE_FOLDER, &held.store, &why));
+    held.transaction = (transaction){held.store, .locks_fd = -1};
     held.spool = (spool){held.store, PTHREAD_MUTEX_INITIALIZER};
     tw_transfer_options options = {sizeof options, LIVE STORE_FOLDER};
-    TRY(tw_transfer_open(&options, &held.transfer, &why));
-    return transaction_open(&held.transaction, held.store, &why);
+    return tw_transfer_open(&options, &held.transfer, &why);
 }
 
 static void stop(void)
@@ -106,19 +105,26 @@ static tw_status save(attempt *a)
                     &why);
 }
 
-static tw_status put_row(size_t key, slice extents)
+static url name_of(size_t key)
 {
-    bucket_info bucket;
-    TRY(transaction_add_bucket(&held.transaction,
-                               slice_of(key < FIRST_PART ? "data" : SYSTEM_BUCKET), &bucket, &why));
-    return transaction_put(&held.transaction, &bucket, key_of(key), extents, &(object_facts){0},
-                           &why);
+    return (url){slice_of(key < FIRST_PART ? "data" : SYSTEM_BUCKET), key_of(key)};
 }
 
-static tw_status commit(tw_status status)
+typedef struct upload {
+    size_t key;
+    slice data; /* to append, or none if it is spooled */
+    spooled spooled;
+    attempt *attempt;
+} upload;
+
+static tw_status put_upload(void *context, transaction *t, tw_error *error)
 {
-    transaction_guard(&held.transaction, status, &why);
-    return transaction_commit(&held.transaction, &why);
+    upload *u = context;
+    if (u->data.data) {
+        TRY(transaction_append(t, u->data, &u->spooled.extents, error));
+    }
+    return transaction_put(t, name_of(u->key), buffer_slice(&u->spooled.extents),
+                           &(object_facts){0}, error);
 }
 
 /* As the server takes an object or a part: through the spool, or within the transaction. */
@@ -127,15 +133,14 @@ static tw_status receive(attempt *a)
     size_t key = draw(&chance, 3) ? FIRST_PART + draw(&chance, 2) : draw(&chance, OBJECT_KEYS);
     slice data = invent(a, key);
     bool spools = data.size > 0 && draw(&chance, 2);
-    spooled o = {&held.spool, data.size};
-    tw_status status = spools ? spooled_write(&o, data, &why) : TW_OK;
-    status = status ? status : transaction_begin(&held.transaction, data.size + 1, &why);
+    upload u = {key, spools ? (slice){0} : data, {&held.spool, data.size}};
+    tw_status status = spools ? spooled_write(&u.spooled, data, &why) : TW_OK;
     bool kept = status == TW_OK;
     if (kept) {
-        status = spools ? TW_OK : transaction_append(&held.transaction, data, &o.extents, &why);
-        status = commit(status ? status : put_row(key, buffer_slice(&o.extents)));
+        status = transaction_commit(&held.transaction, data.size + 1, put_upload, &u, &why);
+        kept = held.transaction.runs > 0;
     }
-    spooled_close(&o, !kept);
+    spooled_close(&u.spooled, !kept);
     return status;
 }
 
@@ -145,33 +150,29 @@ static tw_status append_bytes(void *context, slice bytes, tw_error *error)
     return TW_OK;
 }
 
-static tw_status take_parts(attempt *a, value *whole, buffer *extents)
+static tw_status join_parts(void *context, transaction *t, tw_error *error)
 {
-    catalog *c = held.transaction.catalog;
-    bucket_info system;
-    TRY(transaction_add_bucket(&held.transaction, slice_of(SYSTEM_BUCKET), &system, &why));
+    upload *u = context;
+    attempt *a = u->attempt;
+    a->touches[u->key] = a->values[u->key].present = true;
     for (size_t key = FIRST_PART; key < FIRST_FILE; key++) {
         object part;
-        TRY(catalog_find(c, system.id, key_of(key), &part, &a->touches[key], &why));
+        TRY(catalog_find_url(t->catalog, name_of(key), &part, &a->touches[key], error));
         if (a->touches[key]) {
-            buffer_add(extents, part.extents);
-            TRY(read_extents(held.store, part.extents, &whole->bytes, &why));
-            TRY(transaction_delete(&held.transaction, &system, key_of(key), &why));
+            buffer_add(&u->spooled.extents, part.extents);
+            TRY(read_extents(held.store, part.extents, &a->values[u->key].bytes, error));
+            TRY(transaction_delete(t, name_of(key), error));
         }
     }
-    return TW_OK;
+    return put_upload(u, t, error);
 }
 
 /* As the server completes an upload. */
 static tw_status complete(attempt *a)
 {
-    size_t key = draw(&chance, OBJECT_KEYS);
-    TRY(transaction_begin(&held.transaction, 1, &why));
-    a->touches[key] = a->values[key].present = true;
-    buffer extents = {0};
-    tw_status status = take_parts(a, &a->values[key], &extents);
-    status = commit(status ? status : put_row(key, (slice){buffer_text(&extents), extents.size}));
-    buffer_free(&extents);
+    upload u = {draw(&chance, OBJECT_KEYS), .attempt = a};
+    tw_status status = transaction_commit(&held.transaction, 1, join_parts, &u, &why);
+    buffer_free(&u.spooled.extents);
     return status;
 }
 

@@ -18,6 +18,16 @@ static bool is_unreserved(char c)
     return unreserved[(uint8_t)c / 64] >> (uint8_t)c % 64 & 1;
 }
 
+bool is_header_value(slice text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if ((uint8_t)text.data[i] < ' ' && text.data[i] != '\t') {
+            return false;
+        }
+    }
+    return true;
+}
+
 void uri_encode(buffer *out, slice text, bool keep_slashes)
 {
     if (!buffer_reserve(out, 3 * text.size)) {

@@ -21,6 +21,9 @@ static inline slice field_find(const field *fields, size_t count, slice name)
     return (slice){0};
 }
 
+/* Whether the text can be a header's value, and nothing more than that. */
+bool is_header_value(slice text);
+
 /* Escapes all but letters, digits and "-._~", and with `keep_slashes` '/'. */
 void uri_encode(buffer *out, slice text, bool keep_slashes);
 

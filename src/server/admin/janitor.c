@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "server/http/steps.h"
-#include "server/ops/uploads.h"
 #include "store/maintenance/compact.h"
 
 #define POLL_NS (50 * NS_PER_MS)
@@ -140,6 +139,16 @@ static void tend_in_turns(janitor *j)
     j->rested_at_ns = status == TW_OK ? 0 : monotonic_ns() + RETRY_MIN_NS;
 }
 
+static void expire_uploads(service *s)
+{
+    int64_t before_ns = clock_ns(CLOCK_REALTIME) - (int64_t)s->options.upload_expiry_s * NS_PER_S;
+    uint64_t bytes = 0;
+    tw_error error;
+    tw_status status = store_expire_uploads(s->store, before_ns, &s->compaction, &bytes, &error);
+    report(s, status, "removing abandoned uploads", &error);
+    s->dead_bytes += bytes;
+}
+
 void *janitor_work(void *argument)
 {
     service *s = argument;
@@ -155,8 +164,7 @@ void *janitor_work(void *argument)
         j.sweep_at_ns = now_ns + SWEEP_NS;
         segment_files_sweep(&s->files);
         if (s->store->writable && now_ns >= j.expire_at_ns) {
-            tw_error error;
-            report(s, uploads_expire(s, &error), "removing abandoned uploads", &error);
+            expire_uploads(s);
             j.expire_at_ns = now_ns + expire_ns;
         }
         if (s->store->writable) {

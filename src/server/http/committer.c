@@ -1,4 +1,5 @@
-/* Every change goes through one thread, so all that arrive during a commit share the next. */
+/* The thread that waits for commits, since a loop must not. The steps of all requests that arrive
+ * during one commit share the next transaction. */
 #include "server/http/steps.h"
 
 static void remember(request *r)
@@ -18,32 +19,30 @@ static void undo(request *r)
     buffer_clear(&r->reply.details);
 }
 
-static tw_status try_group(service *s, const request_list *group, step_context *with,
-                           tw_error *error)
+static tw_status run_steps(void *context, transaction *t, tw_error *error)
 {
-    transaction *t = &s->transaction;
-    uint64_t bytes = 0;
+    const request_list *group = context;
+    step_context with = {.transaction = t};
     for (request *r = group->first; r; r = r->later) {
-        (t->tries.again ? undo : remember)(r);
-        bytes += r->commit_bytes;
+        (t->runs > 0 ? undo : remember)(r);
+        step_run(r, &with);
     }
-    TRY(transaction_begin(t, bytes, error));
-    for (request *r = group->first; r; r = r->later) {
-        step_run(r, with);
-    }
-    tw_status status = transaction_commit(t, error);
-    (*(t->tries.again ? &s->totals.lost_commits : &s->totals.commits))++;
-    return status;
+    return TW_OK;
 }
 
 static void commit_group(service *s, request_list *group)
 {
-    step_context with = {.transaction = &s->transaction};
+    uint64_t bytes = 0;
+    for (const request *r = group->first; r; r = r->later) {
+        bytes += r->commit_bytes;
+    }
     tw_error failure;
-    tw_status status = TW_OK;
-    do {
-        status = try_group(s, group, &with, &failure);
-    } while (status == TW_OK && s->transaction.tries.again);
+    tw_status status = transaction_commit(&s->transaction, bytes, run_steps, group, &failure);
+    if (s->transaction.runs > 0) {
+        s->totals.commits++;
+        s->totals.lost_commits += s->transaction.runs - 1;
+    }
+    step_context with = {0};
     for (request *r = NULL; (r = request_list_take(group));) {
         /* Even a refusal may rest on a change that is now undone. */
         if (status != TW_OK) {

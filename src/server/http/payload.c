@@ -298,8 +298,8 @@ s3_code payload_place(request *r, slice *extents)
 {
     payload *p = &r->payload;
     if (p->spooled.spool) {
-        STORE(transaction_place(r->context->transaction, buffer_slice(&p->spooled.arrived),
-                                &r->error));
+        STORE(transaction_add_segments(r->context->transaction, buffer_slice(&p->spooled.arrived),
+                                       &r->error));
     } else if (!p->kept) {
         STORE(transaction_append(r->context->transaction, buffer_slice(&p->data),
                                  &p->spooled.extents, &r->error));

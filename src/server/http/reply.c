@@ -6,16 +6,6 @@
 #define AS_ERROR(name, status, message) [S3_##name] = {#name, status, message},
 const s3_error s3_errors[] = {S3_ERRORS(AS_ERROR)};
 
-bool is_header_value(slice text)
-{
-    for (size_t i = 0; i < text.size; i++) {
-        if ((uint8_t)text.data[i] < ' ' && text.data[i] != '\t') {
-            return false;
-        }
-    }
-    return true;
-}
-
 buffer *reply_header_begin(request *r, slice name)
 {
     buffer_add(&r->reply.headers, name);

@@ -7,9 +7,6 @@
 /* The one account that owns everything. */
 #define OWNER "tensorwell"
 
-/* Whether the text can be a header's value, and nothing more than that. */
-bool is_header_value(slice text);
-
 void reply_header(request *r, const char *name, slice value);
 void reply_header_word(request *r, const char *name, const char *value);
 void reply_header_number(request *r, const char *name, uint64_t value);

@@ -5,7 +5,7 @@
 #include "s3/protocol/chunked.h"
 #include "server/auth/keys.h"
 #include "server/http/service.h"
-#include "store/read/stream.h"
+#include "store/read/reader.h"
 #include "store/read/view.h"
 
 #define HEADERS_MAX_BYTES (12 * KIB)

@@ -6,8 +6,8 @@
 #include "server/http/operation.h"
 #include "server/options.h"
 #include "store/read/files.h"
+#include "store/write/changes.h"
 #include "store/write/spool.h"
-#include "store/write/transaction.h"
 
 typedef struct service service;
 

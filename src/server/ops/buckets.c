@@ -162,18 +162,19 @@ s3_code get_versioning(request *r)
     return S3_OK;
 }
 
-/* Its uploads are left to expire. */
 s3_code delete_bucket(request *r)
 {
     bucket_info bucket;
-    char key[SYSTEM_KEY_BYTES];
     bool dropped = false;
+    uint64_t part_bytes = 0;
     CHECK(find_bucket(r, r->name.bucket, &bucket));
-    STORE(transaction_drop_bucket(r->context->transaction, r->name.bucket, &dropped, &r->error));
+    STORE(transaction_drop_bucket(r->context->transaction, r->name.bucket, &dropped, &part_bytes,
+                                  &r->error));
     if (!dropped) {
         xml_text(&r->reply.details, "BucketName", r->name.bucket);
         return S3_BucketNotEmpty;
     }
+    r->service->dead_bytes += part_bytes;
     r->reply.status = 204;
-    return delete_system_row(r, system_key(key, "bucket", &bucket, slice_of("")));
+    return S3_OK;
 }

@@ -227,7 +227,7 @@ static s3_code replace_upload(request *r, assembly *a)
     metadata_add_checksum(&r->metadata, &a->plan);
     metadata_add(&r->metadata, ENTRY_PARTS, slice_of(""), buffer_slice(&a->parts));
     metadata_add(&r->metadata, ENTRY_UPLOAD, slice_of(""), request_parameter(r, "uploadId"));
-    CHECK(store_object(r, &bucket, buffer_slice(&a->extents), &facts));
+    CHECK(store_object(r, buffer_slice(&a->extents), &facts));
     CHECK(end_upload(r, a->size));
     reply_result(r, &facts);
     return S3_OK;

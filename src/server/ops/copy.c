@@ -135,7 +135,7 @@ static s3_code copy_onto_itself(request *r)
                       ENTRIES(ENTRY_CHECKSUM) | ENTRIES(ENTRY_PARTS));
     object_checksum c = metadata_checksum(o.facts.metadata);
     object_facts facts = {.etag = o.facts.etag};
-    CHECK(store_object(r, &bucket, o.extents, &facts));
+    CHECK(store_object(r, o.extents, &facts));
     reply_result(r, "CopyObjectResult", &facts, &c);
     return S3_OK;
 }

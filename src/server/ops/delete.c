@@ -38,7 +38,7 @@ static s3_code delete_one(request *r, const bucket_info *bucket, slice key,
         count_dead(r, &old);
     }
     /* A key that is not found may be in the quarantine. */
-    STORE(transaction_delete(r->context->transaction, bucket, key, &r->error));
+    STORE(transaction_delete(r->context->transaction, (url){r->name.bucket, key}, &r->error));
     return S3_OK;
 }
 

@@ -76,7 +76,7 @@ static tw_status consider(void *context, const object *upload, tw_error *error)
     upload_page *p = context;
     const listing *l = &p->listing;
     slice key = metadata_value(upload->facts.metadata, ENTRY_KEY);
-    slice id = slice_from(upload->key, upload->key.size - UPLOAD_ID_DIGITS);
+    slice id = upload_id_of(upload->key);
     slice group = listing_group(l, key);
     int order = slice_compare(group.size ? group : key, p->key_marker);
     if (order == 0 && group.size == 0 && p->id_marker.size > 0) {
@@ -102,27 +102,20 @@ static s3_code fill_page(request *r, upload_page *p)
 {
     bucket_info bucket;
     catalog *c = NULL;
-    int64_t system = 0;
     CHECK(listing_begin(r, "max-uploads", &p->listing));
     CHECK(find_bucket(r, r->name.bucket, &bucket));
     CHECK(request_catalog(r, &c));
     if (!buffer_reserve(&p->entries, (p->listing.most + 1) * sizeof(entry))) {
         return S3_SlowDown;
     }
-    tw_status status = catalog_find_bucket(c, slice_of(SYSTEM_BUCKET), &system, &r->error);
-    STORE(status == TW_NOT_FOUND ? TW_OK : status);
-    char prefix[SYSTEM_KEY_BYTES];
-    char end[KEY_MAX_BYTES + 2];
-    char first[KEY_MAX_BYTES + 2];
-    key_range range =
-        key_range_of(system_key(prefix, "upload", &bucket, slice_of("")), false, ROWS_AT_ONCE, end);
-    for (;;) {
-        STORE(catalog_scan(c, system, range, &p->found, &r->error));
+    char text[SYSTEM_KEY_BYTES];
+    slice prefix = upload_key(text, &bucket, slice_of(""));
+    for (slice after = {0};; after = rows_last_key(&p->found)) {
+        STORE(system_scan(c, prefix, after, ROWS_AT_ONCE, &p->found, &r->error));
         STORE(rows_visit(&p->found, consider, p, &r->error));
         if (p->found.count < ROWS_AT_ONCE) {
             return S3_OK;
         }
-        range.first = key_range_of(rows_last_key(&p->found), true, 0, first).end;
     }
 }
 
@@ -210,8 +203,12 @@ s3_code list_parts(request *r)
     xml_number(out, "PartNumberMarker", marker);
     xml_number(out, "MaxParts", l.asked);
 
+    char prefix[SYSTEM_KEY_BYTES];
+    char after[SYSTEM_KEY_BYTES];
     rows found = {0};
-    tw_status status = scan_parts(c, id, marker, (int64_t)l.most + 1, &found, &r->error);
+    tw_status status =
+        system_scan(c, part_key(prefix, id, 0), part_key(after, id, MIN(marker, PARTS_MAX)),
+                    (int64_t)l.most + 1, &found, &r->error);
     r->items = found.data;
     STORE(status);
     CHECK(add_parts(r, &found, l.most, &marker));

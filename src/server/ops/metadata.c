@@ -3,67 +3,6 @@
 #include "base/text.h"
 #include "server/http/reply.h"
 
-#define METADATA_VERSION 1
-#define USER_PREFIX "x-amz-meta-"
-#define USER_MAX_BYTES (2 * KIB)
-#define ALL_HEADERS_MAX_BYTES (8 * KIB)
-
-void metadata_add(buffer *metadata, entry_kind kind, slice name, slice value)
-{
-    if (metadata->size == 0) {
-        buffer_put_varint(metadata, METADATA_VERSION);
-    }
-    buffer_put_varint(metadata, kind);
-    buffer_put_slice(metadata, name);
-    buffer_put_slice(metadata, value);
-}
-
-bool metadata_is_readable(slice metadata)
-{
-    return metadata.size == 0 || metadata.data[0] == METADATA_VERSION;
-}
-
-static bool next_entry(slice metadata, size_t *at, uint64_t *kind, field *entry)
-{
-    *at = MAX(*at, 1);
-    if (*at >= metadata.size) {
-        return false;
-    }
-    cursor c = {slice_from(metadata, *at), false};
-    *kind = cursor_varint(&c);
-    entry->name = cursor_slice(&c);
-    entry->value = cursor_slice(&c);
-    *at = metadata.size - c.rest.size;
-    return !c.failed;
-}
-
-void metadata_add_some(buffer *metadata, slice from, unsigned kinds)
-{
-    uint64_t kind = 0;
-    field entry;
-    for (size_t at = 0; next_entry(from, &at, &kind, &entry);) {
-        if (kind < 32 && (kinds & ENTRIES(kind))) {
-            metadata_add(metadata, (entry_kind)kind, entry.name, entry.value);
-        }
-    }
-}
-
-bool metadata_next(slice metadata, entry_kind kind, size_t *at, field *entry)
-{
-    for (uint64_t found = 0; next_entry(metadata, at, &found, entry);) {
-        if (found == kind) {
-            return true;
-        }
-    }
-    return false;
-}
-
-slice metadata_value(slice metadata, entry_kind kind)
-{
-    field entry;
-    return metadata_next(metadata, kind, &(size_t){0}, &entry) ? entry.value : (slice){0};
-}
-
 void metadata_add_checksum(buffer *metadata, const object_checksum *c)
 {
     if (c->sum.kind != CHECKSUM_NONE) {
@@ -198,11 +137,9 @@ static void drop_aws_chunked(buffer *codings)
 
 static s3_code take_headers(request *r, buffer *value)
 {
-    size_t user_bytes = 0;
-    size_t all_bytes = 0;
     for (const field *f = r->headers; f < r->headers + r->header_count; f++) {
         const char *standard = standard_name(f->name);
-        bool users = slice_starts_with(f->name, slice_of(USER_PREFIX));
+        bool users = slice_starts_with(f->name, slice_of(USER_HEADER_PREFIX));
         if ((!standard && !users) || !join_values(r, f, value)) {
             continue;
         }
@@ -217,12 +154,10 @@ static s3_code take_headers(request *r, buffer *value)
         if (users || text.size > 0) {
             metadata_add(&r->metadata, ENTRY_HEADER, standard ? slice_of(standard) : f->name, text);
         }
-        user_bytes += users ? f->name.size - strlen(USER_PREFIX) + text.size : 0;
-        all_bytes += f->name.size + text.size;
     }
-    if (user_bytes > USER_MAX_BYTES || all_bytes > ALL_HEADERS_MAX_BYTES) {
-        xml_number(&r->reply.details, "MaxSizeAllowed",
-                   user_bytes > USER_MAX_BYTES ? USER_MAX_BYTES : ALL_HEADERS_MAX_BYTES);
+    size_t limit = metadata_header_limit_passed(buffer_slice(&r->metadata));
+    if (limit != 0) {
+        xml_number(&r->reply.details, "MaxSizeAllowed", limit);
         return S3_MetadataTooLarge;
     }
     return value->failed ? S3_SlowDown : S3_OK;

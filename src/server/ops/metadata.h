@@ -1,35 +1,8 @@
-/* What a record holds beside the bytes: a list of entries. See docs/internals/formats.md. */
+/* Turns a request's headers into an object's metadata, and its checksums and parts into replies. */
 #pragma once
 
 #include "server/http/request.h"
-
-/* Records store these numbers. */
-typedef enum entry_kind {
-    ENTRY_HEADER = 1, /* to send with the object */
-    ENTRY_TAG = 2,
-    ENTRY_CHECKSUM = 3, /* see object_checksum */
-    ENTRY_PARTS = 4,    /* each one's size, and its checksum if the object has one */
-    ENTRY_UPLOAD = 5,   /* the id of the upload that made the object */
-    ENTRY_ACL = 6,      /* "private" or "public-read" */
-    ENTRY_LOCATION = 7, /* a bucket's */
-    ENTRY_KEY = 8,      /* an upload's */
-} entry_kind;
-
-#define ENTRIES(kind) (1U << (kind))
-
-void metadata_add(buffer *metadata, entry_kind kind, slice name, slice value);
-
-/* Adds those of `from` whose kinds are in the set. */
-void metadata_add_some(buffer *metadata, slice from, unsigned kinds);
-
-/* False if a newer version wrote it. */
-bool metadata_is_readable(slice metadata);
-
-/* Gives the next entry of a kind. Start `*at` as 0. */
-bool metadata_next(slice metadata, entry_kind kind, size_t *at, field *entry);
-
-/* The first one's value. Its data is NULL if there is none. */
-slice metadata_value(slice metadata, entry_kind kind);
+#include "store/format/metadata.h"
 
 typedef struct object_checksum {
     checksum sum;

@@ -50,7 +50,7 @@ s3_code create_upload(request *r)
     char key[SYSTEM_KEY_BYTES];
     slice id = {digits, sizeof digits};
     hex_encode(unique, sizeof unique, digits);
-    CHECK(put_system_row(r, system_key(key, "upload", &bucket, id), (slice){0}, NULL,
+    CHECK(put_system_row(r, upload_key(key, &bucket, id), (slice){0}, NULL,
                          buffer_slice(&r->metadata)));
 
     if (plan.sum.kind != CHECKSUM_NONE) {

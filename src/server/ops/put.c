@@ -42,7 +42,7 @@ s3_code store_payload(request *r, object_facts *facts)
     CHECK(payload_place(r, &extents));
     metadata_add_checksum(&r->metadata, &(object_checksum){r->payload.sum.result, false});
     *facts = (object_facts){.etag = payload_etag(&r->payload)};
-    return store_object(r, &bucket, extents, facts);
+    return store_object(r, extents, facts);
 }
 
 s3_code put_object(request *r)

@@ -4,26 +4,21 @@
 #include "server/http/reply.h"
 #include "server/ops/conditions.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
-static s3_code look_for_bucket(request *r, slice name, bucket_info *bucket, bool *found)
+static s3_code look_for_bucket(request *r, slice name, bucket_info *bucket)
 {
     catalog *c = NULL;
     CHECK(request_catalog(r, &c));
-    tw_status status = catalog_bucket(c, name, bucket, &r->error);
-    *found = status == TW_OK;
-    STORE(status == TW_NOT_FOUND ? (r->error.status = TW_OK) : status);
+    STORE(catalog_look_for_bucket(c, name, bucket, &r->error));
     return S3_OK;
 }
 
 s3_code find_bucket(request *r, slice name, bucket_info *bucket)
 {
-    bool found = false;
+    bucket->id = 0;
     if (bucket_name_is_valid(name)) {
-        CHECK(look_for_bucket(r, name, bucket, &found));
+        CHECK(look_for_bucket(r, name, bucket));
     }
-    if (!found) {
+    if (bucket->id == 0) {
         xml_text(&r->reply.details, "BucketName", name);
         return S3_NoSuchBucket;
     }
@@ -74,16 +69,8 @@ s3_code check_version_id(request *r, slice id)
 s3_code find_system_row(request *r, slice key, object *o, bool *found)
 {
     bucket_info system;
-    CHECK(look_for_bucket(r, slice_of(SYSTEM_BUCKET), &system, found));
-    return *found ? find_object(r, &system, key, o, found) : S3_OK;
-}
-
-slice system_key(char key[SYSTEM_KEY_BYTES], const char *kind, const bucket_info *bucket,
-                 slice rest)
-{
-    snprintf(key, SYSTEM_KEY_BYTES, "%s/%s/%016" PRIx64 "/%.*s", kind, bucket->name,
-             (uint64_t)bucket->created_ns, SLICE_ARG(rest));
-    return slice_of(key);
+    CHECK(look_for_bucket(r, slice_of(SYSTEM_BUCKET), &system));
+    return find_object(r, &system, key, o, found);
 }
 
 s3_code bucket_settings(request *r, const bucket_info *bucket, slice *settings)
@@ -91,7 +78,7 @@ s3_code bucket_settings(request *r, const bucket_info *bucket, slice *settings)
     char key[SYSTEM_KEY_BYTES];
     object row;
     bool found = false;
-    CHECK(find_system_row(r, system_key(key, "bucket", bucket, slice_of("")), &row, &found));
+    CHECK(find_system_row(r, settings_key(key, bucket), &row, &found));
     *settings = found ? row.facts.metadata : slice_of("");
     return S3_OK;
 }
@@ -119,22 +106,8 @@ s3_code find_metadata(request *r, slice *metadata)
 
 s3_code put_system_row(request *r, slice key, slice extents, const etag *tag, slice metadata)
 {
-    transaction *t = r->context->transaction;
-    bucket_info system;
-    STORE(transaction_add_bucket(t, slice_of(SYSTEM_BUCKET), &system, &r->error));
     object_facts facts = {clock_ns(CLOCK_REALTIME), 0, tag ? *tag : (etag){.parts = 0}, metadata};
-    STORE(transaction_put(t, &system, key, extents, &facts, &r->error));
-    return S3_OK;
-}
-
-s3_code delete_system_row(request *r, slice key)
-{
-    bucket_info system;
-    bool found = false;
-    CHECK(look_for_bucket(r, slice_of(SYSTEM_BUCKET), &system, &found));
-    if (found) {
-        STORE(transaction_delete(r->context->transaction, &system, key, &r->error));
-    }
+    STORE(transaction_put(r->context->transaction, system_row(key), extents, &facts, &r->error));
     return S3_OK;
 }
 
@@ -155,14 +128,14 @@ s3_code check_replace(request *r, const bucket_info *bucket)
     return S3_OK;
 }
 
-s3_code store_object(request *r, const bucket_info *bucket, slice extents, object_facts *facts)
+s3_code store_object(request *r, slice extents, object_facts *facts)
 {
     if (r->metadata.failed) {
         return S3_SlowDown;
     }
     facts->modified_ns = clock_ns(CLOCK_REALTIME);
     facts->metadata = buffer_slice(&r->metadata);
-    STORE(transaction_put(r->context->transaction, bucket, r->name.key, extents, facts, &r->error));
+    STORE(transaction_put(r->context->transaction, r->name, extents, facts, &r->error));
     return S3_OK;
 }
 
@@ -172,11 +145,15 @@ static s3_code replace_in_bucket(request *r, const bucket_info *bucket, unsigned
     slice old;
     CHECK(bucket_settings(r, bucket, &old));
     metadata_add_some(&r->metadata, old, ~kinds);
-    slice name = system_key(key, "bucket", bucket, slice_of(""));
-    return r->metadata.failed ? S3_SlowDown
-           : r->metadata.size
-               ? put_system_row(r, name, (slice){0}, NULL, buffer_slice(&r->metadata))
-               : delete_system_row(r, name);
+    slice name = settings_key(key, bucket);
+    if (r->metadata.failed) {
+        return S3_SlowDown;
+    }
+    if (r->metadata.size > 0) {
+        return put_system_row(r, name, (slice){0}, NULL, buffer_slice(&r->metadata));
+    }
+    STORE(transaction_delete(r->context->transaction, system_row(name), &r->error));
+    return S3_OK;
 }
 
 s3_code replace_entries(request *r, unsigned kinds)
@@ -193,6 +170,6 @@ s3_code replace_entries(request *r, unsigned kinds)
         return S3_SlowDown;
     }
     o.facts.metadata = buffer_slice(&r->metadata);
-    STORE(transaction_put(r->context->transaction, &bucket, o.key, o.extents, &o.facts, &r->error));
+    STORE(transaction_put(r->context->transaction, r->name, o.extents, &o.facts, &r->error));
     return S3_OK;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/ops/metadata.h"
+#include "store/catalog/system.h"
 
 s3_code find_bucket(request *r, slice name, bucket_info *bucket);
 s3_code find_object(request *r, const bucket_info *bucket, slice key, object *o, bool *found);
@@ -15,11 +16,6 @@ s3_code check_version_id(request *r, slice id);
 /* A row of the system bucket. */
 s3_code find_system_row(request *r, slice key, object *o, bool *found);
 
-/* Tells a bucket from an earlier one of the same name, whose rows must not count. */
-#define SYSTEM_KEY_BYTES 160
-slice system_key(char key[SYSTEM_KEY_BYTES], const char *kind, const bucket_info *bucket,
-                 slice rest);
-
 /* A bucket's metadata, which may be empty. */
 s3_code bucket_settings(request *r, const bucket_info *bucket, slice *settings);
 s3_code bucket_is_public(request *r, const bucket_info *bucket, bool *is_public);
@@ -30,13 +26,12 @@ s3_code find_metadata(request *r, slice *metadata);
 /* ---- On the committer ---- */
 
 s3_code put_system_row(request *r, slice key, slice extents, const etag *tag, slice metadata);
-s3_code delete_system_row(request *r, slice key);
 
 /* Checks the request's conditions on the object that its own would replace. */
 s3_code check_replace(request *r, const bucket_info *bucket);
 
 /* Makes `r->metadata` and these extents the request's object. `*facts` needs only the ETag. */
-s3_code store_object(request *r, const bucket_info *bucket, slice extents, object_facts *facts);
+s3_code store_object(request *r, slice extents, object_facts *facts);
 
 /* Replaces the entries of some kinds by `r->metadata`'s, in the request's object or bucket. */
 s3_code replace_entries(request *r, unsigned kinds);

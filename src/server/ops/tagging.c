@@ -6,11 +6,6 @@
 
 #include <stdlib.h>
 
-#define OBJECT_TAGS_MAX 10
-#define BUCKET_TAGS_MAX 50
-#define NAME_MAX_CHARACTERS 128
-#define VALUE_MAX_CHARACTERS 256
-
 typedef struct tag_list {
     buffer text; /* each name and value, as buffer_put_slice has them */
     size_t count;
@@ -31,15 +26,6 @@ static void end_tag(tag_list *list)
     buffer_clear(&list->value);
 }
 
-static bool is_tag_text(slice text, size_t most)
-{
-    size_t characters = 0;
-    for (size_t i = 0; i < text.size; i++) {
-        characters += (text.data[i] & 0xc0) != 0x80;
-    }
-    return characters <= most && text_is_utf8(text) && is_header_value(text);
-}
-
 static int tag_compare(const void *a, const void *b)
 {
     return slice_compare(((const field *)a)->name, ((const field *)b)->name);
@@ -48,11 +34,7 @@ static int tag_compare(const void *a, const void *b)
 /* Adds them to `r->metadata`, by name. */
 static s3_code add_tags(request *r, const tag_list *list)
 {
-    size_t most = r->name.key.size ? OBJECT_TAGS_MAX : BUCKET_TAGS_MAX;
-    if (list->count > most) {
-        return refuse(r, S3_InvalidTag, "There can be at most %zu tags", most);
-    }
-    field tags[BUCKET_TAGS_MAX];
+    field tags[BUCKET_TAGS_MAX + 1];
     cursor c = {buffer_slice(&list->text), false};
     for (size_t i = 0; i < list->count; i++) {
         tags[i].name = cursor_slice(&c);
@@ -60,16 +42,12 @@ static s3_code add_tags(request *r, const tag_list *list)
     }
     qsort(tags, list->count, sizeof *tags, tag_compare);
     for (const field *t = tags; t < tags + list->count; t++) {
-        if (t->name.size == 0 || !is_tag_text(t->name, NAME_MAX_CHARACTERS)) {
-            return refuse(r, S3_InvalidTag, "The TagKey you have provided is invalid");
-        }
-        if (!is_tag_text(t->value, VALUE_MAX_CHARACTERS)) {
-            return refuse(r, S3_InvalidTag, "The TagValue you have provided is invalid");
-        }
-        if (t > tags && tag_compare(t - 1, t) == 0) {
-            return refuse(r, S3_InvalidTag, "Cannot provide multiple Tags with the same key");
-        }
         metadata_add(&r->metadata, ENTRY_TAG, t->name, t->value);
+    }
+    tw_error why;
+    size_t most = r->name.key.size ? OBJECT_TAGS_MAX : BUCKET_TAGS_MAX;
+    if (metadata_check_tags(buffer_slice(&r->metadata), most, &why) != TW_OK) {
+        return refuse(r, S3_InvalidTag, "%s", why.message);
     }
     return S3_OK;
 }

@@ -1,7 +1,7 @@
 /* A tar archive whose members' bytes come from a stream, made as it is read. */
 #pragma once
 
-#include "store/read/stream.h"
+#include "store/read/reader.h"
 
 typedef struct tar tar;
 

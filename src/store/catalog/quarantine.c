@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "s3/protocol/checksum.h"
+#include "store/catalog/system.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -43,11 +44,6 @@ tw_status quarantine_decode(const object *row, quarantined *q, tw_error *error)
                     "a newer Tensorwell put an object in quarantine; upgrade Tensorwell");
     }
     return TW_OK;
-}
-
-static url system_row(slice key)
-{
-    return (url){slice_of(SYSTEM_BUCKET), key};
 }
 
 static tw_status put(catalog *c, url name, slice extents, const object_facts *facts,
@@ -131,16 +127,6 @@ tw_status quarantine_segment_bytes(catalog *c, uint32_t id, uint64_t *file_bytes
 
 /* ---- Objects ---- */
 
-static tw_status scan_system(catalog *c, const char *prefix, int64_t limit, rows *found,
-                             tw_error *error)
-{
-    char end[KEY_MAX_BYTES + 2];
-    bucket_info system;
-    TRY(catalog_look_for_bucket(c, slice_of(SYSTEM_BUCKET), &system, error));
-    key_range range = key_range_of(slice_of(prefix), false, limit, end);
-    return catalog_scan(c, system.id, range, found, error);
-}
-
 typedef struct upload_search {
     slice id;
     bool found;
@@ -158,12 +144,7 @@ static tw_status has_upload(catalog *c, slice part_key, bool *found, tw_error *e
 {
     upload_search search = {slice_from(part_key, strlen("part/"))};
     search.id.size -= strlen("/NNNNN");
-    rows uploads = {0};
-    tw_status status = scan_system(c, "upload/", INT64_MAX, &uploads, error);
-    if (status == TW_OK) {
-        status = rows_visit(&uploads, match_upload, &search, error);
-    }
-    buffer_free(&uploads.data);
+    tw_status status = system_visit(c, slice_of(UPLOADS_PREFIX), match_upload, &search, error);
     *found = search.found;
     return status;
 }
@@ -259,7 +240,7 @@ tw_status quarantine_find(catalog *c, url name, object *row, bool *found, tw_err
 tw_status quarantine_has_objects(catalog *c, bool *any, tw_error *error)
 {
     rows found = {0};
-    tw_status status = scan_system(c, QUARANTINE_OBJECTS, 1, &found, error);
+    tw_status status = system_scan(c, slice_of(QUARANTINE_OBJECTS), (slice){0}, 1, &found, error);
     *any = found.count > 0;
     buffer_free(&found.data);
     return status;

@@ -22,6 +22,17 @@ bool bucket_name_is_valid(slice name)
     return valid;
 }
 
+tw_status bucket_name_check(slice name, tw_error *error)
+{
+    if (!bucket_name_is_valid(name)) {
+        return fail(error, TW_INVALID,
+                    "a bucket's name has 1 to %d lower-case letters, digits, '.', '-' or '_', "
+                    "and starts with a letter or digit",
+                    BUCKET_MAX_BYTES);
+    }
+    return TW_OK;
+}
+
 tw_status key_check(slice key, tw_error *error)
 {
     if (key.size > KEY_MAX_BYTES) {
@@ -30,6 +41,11 @@ tw_status key_check(slice key, tw_error *error)
     }
     if (!text_is_utf8(key)) {
         return fail(error, TW_INVALID, "the name is not UTF-8, as a key must be; rename it");
+    }
+    /* No address could name such a key, and key_range_of relies on there being none. */
+    if (key.size > 0 && memchr(key.data, '\0', key.size)) {
+        return fail(error, TW_INVALID,
+                    "the name has a zero byte, which no key may have; rename it");
     }
     return TW_OK;
 }
@@ -41,14 +57,11 @@ tw_status url_parse(const char *text, url *parsed, tw_error *error)
     }
     const char *bucket = text + strlen(SCHEME);
     size_t size = strcspn(bucket, "/");
-    if (!bucket_name_is_valid((slice){bucket, size})) {
-        return fail(error, TW_INVALID,
-                    "%s: a bucket's name has 1 to %d lower-case letters, digits, '.', '-' or '_', "
-                    "and starts with a letter or digit",
-                    text, BUCKET_MAX_BYTES);
-    }
     *parsed = (url){{bucket, size}, slice_of(bucket + size + (bucket[size] == '/'))};
-    tw_status status = key_check(parsed->key, error);
+    tw_status status = bucket_name_check(parsed->bucket, error);
+    if (status == TW_OK) {
+        status = key_check(parsed->key, error);
+    }
     if (status != TW_OK) {
         error_prefix(error, "%s", text);
     }

@@ -29,6 +29,7 @@ tw_status url_parse(const char *text, url *parsed, tw_error *error);
 tw_status url_parse_object(const char *text, url *parsed, tw_error *error);
 
 bool bucket_name_is_valid(slice name);
+tw_status bucket_name_check(slice name, tw_error *error);
 tw_status key_check(slice key, tw_error *error);
 
 /* The prefix that a key stands for as a folder: "train" holds "train/a" but not "train2/a". */

@@ -6,20 +6,30 @@
 #include "store/locks.h"
 #include "store/segments.h"
 
-/* A catalog from a backup does not know the latest files. A row would make one of them seem dead.
- */
-static tw_status register_unused_id(const tw_store *store, catalog *c, uint32_t *id,
-                                    tw_error *error)
+typedef struct registration {
+    const tw_store *store;
+    int locks_fd;
+    uint32_t id;
+} registration;
+
+static tw_status register_unused_id(void *context, catalog *c, tw_error *error)
 {
+    registration *r = context;
     for (;;) {
-        *id = 0;
-        TRY(catalog_add_segment(c, id, error));
+        r->id = 0;
+        TRY(catalog_add_segment(c, &r->id, error));
         tw_error cause;
-        tw_status status = segment_stat(store, *id, &(struct stat){0}, &cause);
-        if (status != TW_OK) {
-            return status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
+        tw_status status = segment_stat(r->store, r->id, &(struct stat){0}, &cause);
+        if (status == TW_NOT_FOUND) {
+            /* The lock comes before the commit, so compaction never sees the row without it. */
+            return lock_shared(r->locks_fd, LOCK_WRITING(r->id), 1, error);
         }
-        TRY(catalog_drop_segment(c, *id, error));
+        if (status != TW_OK) {
+            return error_copy(error, &cause);
+        }
+        /* A catalog from a backup does not know the latest files. A row would make one seem dead.
+         */
+        TRY(catalog_drop_segment(c, r->id, error));
     }
 }
 
@@ -29,14 +39,9 @@ static tw_status create(tw_store *store, int locks_fd, uint32_t *id, int *fd, tw
     if (code != 0) {
         return fail_errno(error, code, "%s", store->folder);
     }
-    /* The lock comes before the commit, so compaction never sees the row without it. */
-    catalog *c = NULL;
-    TRY(store_begin(store, true, &c, error));
-    tw_status status = register_unused_id(store, c, id, error);
-    if (status == TW_OK) {
-        status = lock_shared(locks_fd, LOCK_WRITING(*id), 1, error);
-    }
-    TRY(store_end(store, c, status, error));
+    registration r = {store, locks_fd};
+    TRY(store_change(store, register_unused_id, &r, error));
+    *id = r.id;
     TRY(segment_create_file(store, *id, fd, error));
     char path[SEGMENT_PATH_BYTES];
     segment_path(*id, path);

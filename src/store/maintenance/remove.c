@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "store/maintenance/quarantine.h"
+#include "store/write/changes.h"
 #include "store/write/writer.h"
 
 /* A commit takes room in the WAL, at worst about this much for each delete. */
@@ -31,8 +32,7 @@ static tw_status stage_delete(void *context, const object *o, tw_error *error)
     removal *r = context;
     r->staged_objects++;
     r->staged_bytes += o->size;
-    return writer_stage(r->writer,
-                        &(change){.kind = CHANGE_DELETE, .name = {r->name.bucket, o->key}}, error);
+    return writer_delete(r->writer, (url){r->name.bucket, o->key}, error);
 }
 
 static tw_status commit_deletes(removal *r, tw_error *error)
@@ -93,13 +93,15 @@ static tw_status remove_all(removal *r, tw_error *error)
     if (r->recursive || r->staged_objects == 0) {
         TRY(quarantine_list(r->store, QUARANTINE_OBJECTS, delete_quarantined, r, error));
     }
+    TRY(commit_deletes(r, error));
     if (name.key.size == 0) {
-        TRY(writer_stage(r->writer, &(change){.kind = CHANGE_DROP_BUCKET, .name = name}, error));
-    } else if (r->staged_objects == 0) {
+        return store_drop_bucket_if_empty(r->store, name.bucket, error);
+    }
+    if (r->staged_objects == 0) {
         return fail(error, TW_NOT_FOUND, URL_FORMAT ": no such object%s", URL_ARG(name),
                     r->recursive ? " or folder" : "; -r removes a folder");
     }
-    return commit_deletes(r, error);
+    return TW_OK;
 }
 
 tw_status store_remove(tw_store *store, const char *address, bool recursive, task *t,

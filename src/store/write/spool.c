@@ -192,7 +192,9 @@ tw_status spooled_write(spooled *o, slice data, tw_error *error)
         add_to_sums(o, r, (slice){data.data, size});
         o->left -= size;
         data = slice_from(data, size);
-        TRY(o->done == r->extent.size ? end_run(o, r, error) : TW_OK);
+        if (o->done == r->extent.size) {
+            TRY(end_run(o, r, error));
+        }
     }
     return TW_OK;
 }

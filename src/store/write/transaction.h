@@ -1,63 +1,68 @@
-/* Changes that depend on what the catalog holds: conditional writes, and completing an upload.
+/* The one way in which a store's objects change: write, sync, commit, acknowledge.
  *
- * A tw_writer stages its changes blind and takes the catalog's lock last. A transaction takes it
- * first, so its user reads, decides and writes in one step, and a refused write leaves no trace.
- * Many such steps then share the two syncs of one commit. For one thread. */
+ * A transaction owns the segment that it appends to. Its *steps* are a function that makes the
+ * changes of changes.h while the catalog is locked. Transactions of threads that commit at the same
+ * time share one commit; see store_commit. There are two orders of work:
+ *
+ *     A tw_writer   appends and flushes first, in parallel with other writers. Its steps only
+ *                   put the rows that it has staged.
+ *     The server    appends within its steps, so a request checks its conditions and writes in one
+ *                   go, and a refused write leaves no trace. Many requests share the flush.
+ *
+ * It is for one thread, and is used for one commit after another. */
 #pragma once
 
-#include "store/write/append.h"
+#include "store/write/uploads.h"
 
+/* Start it as {store, .locks_fd = -1}. */
 typedef struct transaction {
     tw_store *store;
-    catalog *catalog; /* for reading, between begin and commit */
-
+    bool synced; /* its user has synced the catalog since the changes were asked for */
     int locks_fd;
     segment segment;
-    tw_error no_room; /* why this transaction can write no bytes */
-    tw_error failure; /* why it cannot commit */
+    upload_queue uploads;
+
+    /* While the steps run. */
+    catalog *catalog;   /* they may read it */
+    unsigned runs;      /* the earlier ones, for this commit */
+    tw_error no_room;   /* why they can write no bytes */
+    tw_error failure;   /* why they cannot be committed */
+    bool needs_segment; /* an earlier run has ended the segment, and this one wants another */
+    bool quarantine_checked;
+    bool has_quarantine;
+
+    /* Scratch space. */
     buffer extents;
     buffer sums;
     buffer record;
-
-    /* Of a shared store. */
-    attempts tries;
-    buffer arrived; /* its segments that earlier tries have uploaded */
 } transaction;
 
-tw_status transaction_open(transaction *t, tw_store *store, tw_error *error);
-void transaction_close(transaction *t);
+/* Makes sure of a segment with room for so many bytes. Not within the steps. */
+tw_status transaction_make_room(transaction *t, uint64_t bytes, tw_error *error);
 
-/* `bytes` is about how many it will append and describe; 0 if it only deletes or sets. */
-tw_status transaction_begin(transaction *t, uint64_t bytes, tw_error *error);
+/* Makes all that has been appended durable. */
+tw_status transaction_flush(transaction *t, tw_error *error);
 
-/* Writes a small object's bytes, and appends their extent to `extents`. */
-tw_status transaction_append(transaction *t, slice data, buffer *extents, tw_error *error);
+typedef tw_status steps_fn(void *context, transaction *t, tw_error *error);
 
-/* For spooled extents: their `arrived`. */
-tw_status transaction_place(transaction *t, slice arrived, tw_error *error);
+/* Runs the steps, flushes, and commits: all of it or none. `bytes` is about how many the steps will
+ * append and describe; 0 if they only change rows. After a failure a new segment is started.
+ *
+ * The steps may run several times, and on another thread. Bytes that an earlier run has appended
+ * stay, and keep their extents. */
+tw_status transaction_commit(transaction *t, uint64_t bytes, steps_fn *steps, void *context,
+                             tw_error *error);
 
-/* The extents are appended in this transaction, spooled, or those of rows that it replaces: the
- * same key's, or an upload's parts. A row of the system bucket may have none. */
-tw_status transaction_put(transaction *t, const bucket_info *bucket, slice key, slice extents,
-                          const object_facts *facts, tw_error *error);
+/* The same in a transaction of its own, for steps that write no bytes. */
+tw_status transaction_run(tw_store *store, steps_fn *steps, void *context, tw_error *error);
 
-/* Deletes the key from the quarantine too. */
-tw_status transaction_delete(transaction *t, const bucket_info *bucket, slice key, tw_error *error);
+/* Within the steps: whether they can go on. */
+tw_status transaction_check(transaction *t, bool writes_bytes, tw_error *error);
 
-/* Creates the bucket unless it is there. */
-tw_status transaction_add_bucket(transaction *t, slice name, bucket_info *bucket, tw_error *error);
-
-/* Only if it is empty. */
-tw_status transaction_drop_bucket(transaction *t, slice name, bool *dropped, tw_error *error);
-
-/* For a change of several steps that is half done: after a failure, nothing is committed. */
+/* Passes a status on. After a failure nothing is committed, since a change may be half done. */
 tw_status transaction_guard(transaction *t, tw_status status, const tw_error *error);
 
-/* Makes it all durable, or none of it. After a failure the next one starts a new segment.
- *
- * In a shared store another node may commit first. Then this sets `tries.again`, and the caller
- * begins anew and runs its steps again. Bytes that were appended stay, and keep their extents. */
-tw_status transaction_commit(transaction *t, tw_error *error);
-
-/* Between transactions: lets go of the segment, so that compaction can have it. */
+/* Between commits: lets go of the segment, so that compaction can have it. */
 void transaction_seal(transaction *t);
+
+void transaction_close(transaction *t);

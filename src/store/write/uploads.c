@@ -34,7 +34,9 @@ static tw_status note_arrival(buffer *arrived, segment_upload *s, tw_error *erro
 {
     segment_row row = {s->id, s->size};
     s->id = 0;
-    TRY(s->outcome.status == TW_OK ? TW_OK : error_copy(error, &s->outcome));
+    if (s->outcome.status != TW_OK) {
+        return error_copy(error, &s->outcome);
+    }
     buffer_append(arrived, &row, sizeof row);
     return arrived->failed ? fail_memory(error) : TW_OK;
 }

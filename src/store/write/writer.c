@@ -3,8 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "store/format/etag.h"
-#include "store/locks.h"
-#include "store/write/uploads.h"
+#include "store/write/changes.h"
 
 #include <stdlib.h>
 
@@ -12,18 +11,15 @@
 #define DUE_CHANGE_BYTES MIB
 #define DUE_DATA_BYTES (256 * MIB)
 
-/* Writers that start together would all wait for a shared store's engine at once, and then all
- * leave it idle. So their first commits come at different fractions of the above. */
+/* Writers that start together would all wait for a shared store's S3 back end at once, and
+ * then all leave it idle. So their first commits come at different fractions of the above. */
 #define STAGGER_STEPS 4
 
 struct tw_writer {
-    tw_store *store;
-    int locks_fd;
-    segment segment;
-    upload_queue uploads;
+    transaction transaction;
     tw_error failure; /* once set, the answer to every call */
 
-    /* Staged for the next commit. */
+    /* Staged for the next commit: each change's bucket, key, record and expected record. */
     buffer changes;
     uint64_t staged_bytes;
     unsigned due_steps;
@@ -44,7 +40,7 @@ static tw_status writer_guard(tw_writer *writer, tw_status status, tw_error *err
 
 static tw_status writer_ready(tw_writer *writer, tw_error *error)
 {
-    TRY(store_check_process(writer->store, error));
+    TRY(store_check_process(writer->transaction.store, error));
     tw_status status = writer_guard(writer, writer->failure.status, error);
     if (status != TW_OK) {
         error_prefix(error, "the writer has stopped after a failure");
@@ -59,15 +55,11 @@ tw_status tw_writer_open(tw_store *store, tw_writer **writer, tw_error *error)
     if (!store->writable) {
         return fail(error, TW_DENIED, "%s: the store was opened for reading only", store->name);
     }
-    int locks_fd = -1;
-    TRY(store_open_locks(store, &locks_fd, error));
     *writer = calloc(1, sizeof **writer);
     if (!*writer) {
-        io_close(&locks_fd);
         return fail_memory(error);
     }
-    (*writer)->store = store;
-    (*writer)->locks_fd = locks_fd;
+    (*writer)->transaction = (transaction){store, .locks_fd = -1};
     static atomic_uint opened;
     (*writer)->due_steps = store_is_remote(store) ? 1 + opened++ % STAGGER_STEPS : STAGGER_STEPS;
     return TW_OK;
@@ -75,34 +67,14 @@ tw_status tw_writer_open(tw_store *store, tw_writer **writer, tw_error *error)
 
 void tw_writer_close(tw_writer *writer)
 {
-    if (writer && store_check_process(writer->store, NULL) == TW_OK) {
-        segment_close(&writer->segment);
-        uploads_close(&writer->uploads, writer->store);
-        io_close(&writer->locks_fd);
+    if (writer && store_check_process(writer->transaction.store, NULL) == TW_OK) {
+        transaction_close(&writer->transaction);
         buffer_free(&writer->changes);
         buffer_free(&writer->extents);
         buffer_free(&writer->sums);
         buffer_free(&writer->record);
         free(writer);
     }
-}
-
-static tw_status end_segment(tw_writer *writer, tw_error *error)
-{
-    uint32_t id = writer->segment.id;
-    TRY(segment_sync(&writer->segment, error));
-    if (store_is_remote(writer->store) && id != 0) {
-        lock_release(writer->locks_fd, LOCK_WRITING(id), 1);
-        TRY(uploads_start(&writer->uploads, &writer->segment, error));
-    }
-    segment_close(&writer->segment);
-    return TW_OK;
-}
-
-static tw_status next_segment(tw_writer *writer, tw_error *error)
-{
-    TRY(end_segment(writer, error));
-    return segment_start(&writer->segment, writer->store, writer->locks_fd, error);
 }
 
 void writer_begin_object(tw_writer *writer)
@@ -114,17 +86,15 @@ void writer_begin_object(tw_writer *writer)
 
 uint32_t writer_extent_bytes(const tw_writer *writer, uint64_t remaining)
 {
-    return (uint32_t)MIN(remaining, writer->store->segment_bytes);
+    return (uint32_t)MIN(remaining, writer->transaction.store->segment_bytes);
 }
 
 tw_status writer_begin_extent(tw_writer *writer, uint32_t size, tw_error *error)
 {
     TRY(writer_ready(writer, error));
-    segment *s = &writer->segment;
-    if (s->id == 0 || s->end + s->directory.size + size > writer->store->segment_bytes) {
-        writer->failure.status = next_segment(writer, &writer->failure);
-        TRY(writer_guard(writer, writer->failure.status, error));
-    }
+    segment *s = &writer->transaction.segment;
+    writer->failure.status = transaction_make_room(&writer->transaction, size, &writer->failure);
+    TRY(writer_guard(writer, writer->failure.status, error));
     TRY(writer_guard(writer, segment_align(s, size, &writer->failure), error));
     writer->current = (extent){.segment = s->id, .offset = s->end, .size = size};
     writer->current_sums_at = writer->sums.size;
@@ -135,8 +105,8 @@ tw_status writer_begin_extent(tw_writer *writer, uint32_t size, tw_error *error)
 tw_status writer_append(tw_writer *writer, const void *data, size_t size, tw_error *error)
 {
     block_sums_append(&writer->sums, data, size);
-    return writer_guard(writer, segment_append(&writer->segment, data, size, &writer->failure),
-                        error);
+    return writer_guard(
+        writer, segment_append(&writer->transaction.segment, data, size, &writer->failure), error);
 }
 
 tw_status writer_reserve(tw_writer *writer, reservation *place, tw_error *error)
@@ -147,11 +117,12 @@ tw_status writer_reserve(tw_writer *writer, reservation *place, tw_error *error)
     if (!place->sums) {
         return fail_memory(error);
     }
-    TRY(writer_guard(writer, segment_skip(&writer->segment, e->size, &writer->failure), error));
+    TRY(writer_guard(writer, segment_skip(&writer->transaction.segment, e->size, &writer->failure),
+                     error));
     char path[SEGMENT_PATH_BYTES];
     segment_path(e->segment, path);
-    int code = io_open(writer->store->folder_fd, path, O_RDWR, &place->fd);
-    return code ? fail_errno(error, code, "%s/%s", writer->store->folder, path) : TW_OK;
+    int code = io_open(writer->transaction.store->folder_fd, path, O_RDWR, &place->fd);
+    return code ? fail_errno(error, code, "%s/%s", writer->transaction.store->folder, path) : TW_OK;
 }
 
 tw_status writer_end_extent(tw_writer *writer, tw_error *error)
@@ -163,8 +134,8 @@ tw_status writer_end_extent(tw_writer *writer, tw_error *error)
     const void *sums = writer->sums.data + writer->current_sums_at;
     e->crc = block_sums_join(sums, e->size);
     writer_keep_extent(writer, e);
-    tw_status status =
-        segment_append(&writer->segment, sums, extent_table_bytes(e->size), &writer->failure);
+    tw_status status = segment_append(&writer->transaction.segment, sums,
+                                      extent_table_bytes(e->size), &writer->failure);
     return writer_guard(writer, status, error);
 }
 
@@ -173,7 +144,7 @@ static void discard_extent(const tw_writer *writer, const extent *e)
     char path[SEGMENT_PATH_BYTES];
     segment_path(e->segment, path);
     int fd = -1;
-    if (e->size > 0 && io_open(writer->store->folder_fd, path, O_RDWR, &fd) == 0) {
+    if (e->size > 0 && io_open(writer->transaction.store->folder_fd, path, O_RDWR, &fd) == 0) {
         io_discard(fd, e->offset, e->size);
     }
     io_close(&fd);
@@ -181,7 +152,7 @@ static void discard_extent(const tw_writer *writer, const extent *e)
 
 void writer_discard_object(tw_writer *writer)
 {
-    if (store_is_remote(writer->store)) {
+    if (store_is_remote(writer->transaction.store)) {
         return;
     }
     slice extents = buffer_slice(&writer->extents);
@@ -201,25 +172,38 @@ slice writer_block_sums(const tw_writer *writer)
     return buffer_slice(&writer->sums);
 }
 
-tw_status writer_stage(tw_writer *writer, const change *c, tw_error *error)
+/* An empty record stands for a delete. */
+static tw_status stage(tw_writer *writer, url name, slice record, slice expected, tw_error *error)
 {
     TRY(writer_ready(writer, error));
-    change_encode(&writer->changes, c);
+    buffer_put_slice(&writer->changes, name.bucket);
+    buffer_put_slice(&writer->changes, name.key);
+    buffer_put_slice(&writer->changes, record);
+    buffer_put_slice(&writer->changes, expected);
     return writer_guard(writer, writer->changes.failed ? fail_memory(&writer->failure) : TW_OK,
                         error);
+}
+
+tw_status writer_delete(tw_writer *writer, url name, tw_error *error)
+{
+    return stage(writer, name, (slice){0}, (slice){0}, error);
 }
 
 tw_status writer_end_object(tw_writer *writer, url name, const object_facts *facts, slice replaces,
                             tw_error *error)
 {
+    /* An object that only moves is not new, so no rule may refuse it. */
+    if (replaces.size == 0) {
+        TRY(object_check(name, facts, error));
+    }
     object_encode(&writer->record, name.key, buffer_slice(&writer->extents), facts);
     if (writer->extents.failed || writer->record.failed) {
         return fail_memory(error);
     }
-    change c = {replaces.size ? CHANGE_REPLACE : CHANGE_PUT, name, buffer_slice(&writer->record),
-                replaces};
-    TRY(writer_stage(writer, &c, error));
-    tw_status status = segment_describe(&writer->segment, name, c.record, &writer->failure);
+    slice record = buffer_slice(&writer->record);
+    TRY(stage(writer, name, record, replaces, error));
+    tw_status status =
+        segment_describe(&writer->transaction.segment, name, record, &writer->failure);
     return writer_guard(writer, status, error);
 }
 
@@ -250,16 +234,19 @@ tw_status tw_put(tw_writer *writer, const char *address, const void *data, size_
     TRY(url_parse_object(address, &name, error));
     object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME)};
     TRY(write_bytes(writer, (slice){size ? data : "", size}, error));
-    TRY(size <= ETAG_MD5_MAX_BYTES ? etag_of_bytes(data, size, &facts.etag, error)
-                                   : etag_of_block_sums(writer_block_sums(writer), &facts, error));
+    if (size <= ETAG_MD5_MAX_BYTES) {
+        TRY(etag_of_bytes(data, size, &facts.etag, error));
+    } else {
+        TRY(etag_of_block_sums(writer_block_sums(writer), &facts, error));
+    }
     return writer_end_object(writer, name, &facts, (slice){0}, error);
 }
 
 tw_status tw_delete(tw_writer *writer, const char *address, tw_error *error)
 {
-    change c = {.kind = CHANGE_DELETE};
-    TRY(url_parse_object(address, &c.name, error));
-    return writer_stage(writer, &c, error);
+    url name;
+    TRY(url_parse_object(address, &name, error));
+    return writer_delete(writer, name, error);
 }
 
 bool writer_is_due(const tw_writer *writer)
@@ -268,15 +255,20 @@ bool writer_is_due(const tw_writer *writer)
            writer->staged_bytes >= DUE_DATA_BYTES / STAGGER_STEPS * writer->due_steps;
 }
 
-/* A shared store's segment never changes, so each commit ends one. */
-static tw_status place_segments(tw_writer *writer, tw_error *error)
+static tw_status apply_staged(void *changes, transaction *t, tw_error *error)
 {
-    buffer *arrived = &writer->uploads.arrived;
-    TRY(end_segment(writer, error));
-    TRY(uploads_wait(&writer->uploads, error));
-    change_encode(&writer->changes, &(change){CHANGE_PLACE, .record = buffer_slice(arrived)});
-    buffer_clear(arrived);
-    return writer->changes.failed ? fail_memory(error) : TW_OK;
+    for (cursor from = {buffer_slice(changes), false}; from.rest.size > 0;) {
+        url name = {.bucket = cursor_slice(&from)};
+        name.key = cursor_slice(&from);
+        slice record = cursor_slice(&from);
+        slice expected = cursor_slice(&from);
+        if (record.size == 0) {
+            TRY(transaction_delete(t, name, error));
+        } else {
+            TRY(transaction_put_record(t, name, record, expected, error));
+        }
+    }
+    return TW_OK;
 }
 
 tw_status tw_commit(tw_writer *writer, tw_error *error)
@@ -285,12 +277,11 @@ tw_status tw_commit(tw_writer *writer, tw_error *error)
     if (writer->changes.size == 0) {
         return TW_OK;
     }
-    /* Data first: a row must never point at bytes that a power cut can take. */
-    tw_status status = store_is_remote(writer->store)
-                           ? place_segments(writer, &writer->failure)
-                           : segment_sync(&writer->segment, &writer->failure);
+    /* Flushing before the catalog is locked lets writers wait for the disk side by side. */
+    transaction *t = &writer->transaction;
+    tw_status status = transaction_flush(t, &writer->failure);
     if (status == TW_OK) {
-        status = commit_changes(writer->store, buffer_slice(&writer->changes), &writer->failure);
+        status = transaction_commit(t, 0, apply_staged, &writer->changes, &writer->failure);
     }
     /* A commit that had to be tried again leaves the first try's message. */
     writer->failure.status = status;
@@ -298,6 +289,5 @@ tw_status tw_commit(tw_writer *writer, tw_error *error)
     buffer_clear(&writer->changes);
     writer->staged_bytes = 0;
     writer->due_steps = STAGGER_STEPS;
-    lock_release(writer->locks_fd, LOCK_WRITING(0), writer->segment.id);
     return TW_OK;
 }

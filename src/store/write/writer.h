@@ -1,4 +1,4 @@
-/* Writing an object piece by piece:
+/* A tw_writer stages changes for a transaction. It writes an object piece by piece:
  *
  *     writer_begin_object
  *     for each extent: writer_begin_extent, then writer_append or writer_reserve, writer_end_extent
@@ -7,7 +7,7 @@
  * To abandon an object, begin the next. Compaction reclaims its bytes. */
 #pragma once
 
-#include "store/write/commit.h"
+#include "store/store.h"
 
 void writer_begin_object(tw_writer *writer);
 
@@ -46,8 +46,7 @@ tw_status writer_end_object(tw_writer *writer, url name, const object_facts *fac
 tw_status writer_put(tw_writer *writer, url name, slice data, const object_facts *facts,
                      tw_error *error);
 
-/* Stages a change that writes no bytes. */
-tw_status writer_stage(tw_writer *writer, const change *c, tw_error *error);
+tw_status writer_delete(tw_writer *writer, url name, tw_error *error);
 
 /* Whether enough is staged that a bulk job should commit. */
 bool writer_is_due(const tw_writer *writer);

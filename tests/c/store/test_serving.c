@@ -1,11 +1,11 @@
-/* The parts of the store that only the server uses: spool, transaction, stream and view. */
+/* The parts of the store that the server uses: the spool, steps that append, streams and views. */
 #include "support.h"
 
 #include "store/maintenance/compact.h"
-#include "store/read/stream.h"
+#include "store/read/reader.h"
 #include "store/read/view.h"
+#include "store/write/changes.h"
 #include "store/write/spool.h"
-#include "store/write/transaction.h"
 
 #define LARGE_BYTES (2 * TEST_SEGMENT_BYTES + 100001)
 
@@ -18,7 +18,7 @@ static int serving_open(void **state)
     fixture_open(state);
     common = (spool){fx.store, PTHREAD_MUTEX_INITIALIZER, {NULL}};
     files = (segment_files){fx.store, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    assert_ok(transaction_open(&txn, fx.store, &fx.error));
+    txn = (transaction){fx.store, .locks_fd = -1};
     return 0;
 }
 
@@ -32,19 +32,21 @@ static int serving_close(void **state)
 
 #define SERVING_TEST(name) cmocka_unit_test_setup_teardown(name, serving_open, serving_close)
 
-static void put_extents(const char *bucket_name, const char *key, slice extents)
+typedef struct row {
+    url name;
+    slice extents;
+} row;
+
+static tw_status put_row(void *context, transaction *t, tw_error *error)
 {
-    bucket_info bucket;
-    assert_ok(transaction_add_bucket(&txn, slice_of(bucket_name), &bucket, &fx.error));
-    assert_ok(
-        transaction_put(&txn, &bucket, slice_of(key), extents, &(object_facts){0}, &fx.error));
+    const row *r = context;
+    return transaction_put(t, r->name, r->extents, &(object_facts){0}, error);
 }
 
 static void commit_extents(const char *bucket, const char *key, slice extents)
 {
-    assert_ok(transaction_begin(&txn, 100, &fx.error));
-    put_extents(bucket, key, extents);
-    assert_ok(transaction_commit(&txn, &fx.error));
+    row r = {{slice_of(bucket), slice_of(key)}, extents};
+    assert_ok(transaction_commit(&txn, 100, put_row, &r, &fx.error));
 }
 
 static tw_status spool_seeded(spooled *o, uint64_t seed, size_t size)
@@ -110,6 +112,19 @@ static void objects_spooled_side_by_side_stay_apart(void **state)
     }
 }
 
+/* With `*fails`, the next sync fails. */
+static tw_status append_seeded(void *fails, transaction *t, tw_error *error)
+{
+    buffer extents = {0};
+    char *data = seeded_bytes(2, 70000);
+    assert_int_equal(transaction_append(t, (slice){data, 70000}, &extents, error), TW_OK);
+    tw_status status = put_row(&(row){{SLICE("b"), SLICE("k")}, buffer_slice(&extents)}, t, error);
+    fault.syncs_left = *(bool *)fails;
+    buffer_free(&extents);
+    free(data);
+    return status;
+}
+
 static void a_failed_sync_fails_its_object_or_its_whole_transaction(void **state)
 {
     spooled o;
@@ -119,39 +134,27 @@ static void a_failed_sync_fails_its_object_or_its_whole_transaction(void **state
     assert_fails(spool_seeded(&o, 1, 1000), TW_IO, "cannot sync");
     spooled_close(&o, true);
 
-    for (int attempt = 0; attempt < 2; attempt++) {
-        buffer extents = {0};
-        char *data = seeded_bytes(2, 70000);
-        assert_ok(transaction_begin(&txn, 70000, &fx.error));
-        assert_ok(transaction_append(&txn, (slice){data, 70000}, &extents, &fx.error));
-        put_extents("b", "k", buffer_slice(&extents));
-        uint32_t used = txn.segment.id;
-        fault.syncs_left = attempt == 0;
-        if (attempt == 0) {
-            assert_fails(transaction_commit(&txn, &fx.error), TW_IO, "cannot sync");
-            assert_absent("tw://b/k");
-            assert_int_not_equal(txn.segment.id, used);
-        } else {
-            assert_ok(transaction_commit(&txn, &fx.error));
-        }
-        buffer_free(&extents);
-        free(data);
-    }
+    assert_fails(transaction_commit(&txn, 70000, append_seeded, &(bool){true}, &fx.error), TW_IO,
+                 "cannot sync");
+    assert_absent("tw://b/k");
+    assert_int_equal(txn.segment.id, 0);
+    assert_ok(transaction_commit(&txn, 70000, append_seeded, &(bool){false}, &fx.error));
     assert_seeded("tw://b/k", 2, 70000);
 }
 
 static buffer part_extents;
 
+static tw_status join_part(void *context, transaction *t, tw_error *error)
+{
+    TRY(put_row(&(row){{SLICE("b"), SLICE("k")}, buffer_slice(&part_extents)}, t, error));
+    return transaction_delete(t, (url){SLICE(SYSTEM_BUCKET), SLICE("part")}, error);
+}
+
 /* Completes the upload between compaction's copy of its part and the commit of that. */
 static void complete_upload(void)
 {
     fault.before_sync = NULL;
-    bucket_info system;
-    assert_ok(transaction_begin(&txn, 100, &fx.error));
-    put_extents("b", "k", buffer_slice(&part_extents));
-    assert_ok(transaction_add_bucket(&txn, slice_of(SYSTEM_BUCKET), &system, &fx.error));
-    assert_ok(transaction_delete(&txn, &system, slice_of("part"), &fx.error));
-    assert_ok(transaction_commit(&txn, &fx.error));
+    assert_ok(transaction_commit(&txn, 100, join_part, NULL, &fx.error));
 }
 
 static void an_upload_that_completes_during_compaction_keeps_its_bytes(void **state)

@@ -5,7 +5,7 @@
 #include "base/io.h"
 #include "base/threads.h"
 #include "store/locks.h"
-#include "store/write/commit.h"
+#include "store/write/changes.h"
 
 #include <sqlite3.h>
 
@@ -119,17 +119,25 @@ static int watch_connection(sqlite3 *db, const char **message, const void *api)
     return SQLITE_OK;
 }
 
+#define FAILING_ITEM 4
+
+static tw_status add_own_bucket(void *context, transaction *t, tw_error *error)
+{
+    size_t item = *(size_t *)context;
+    char name[] = {'b', (char)('0' + item), '\0'};
+    TRY(transaction_add_bucket(t, slice_of(name), &(bucket_info){0}, error));
+    return item == FAILING_ITEM ? fail(error, TW_CHANGED, "half done") : TW_OK;
+}
+
 /* Item 0 holds the catalog until the others have all asked to commit. */
 static tw_status commit_behind_a_lock(void *context, unsigned worker, size_t item, tw_error *error)
 {
     arrived++;
     if (item > 0) {
-        buffer changes = {0};
-        change_encode(&changes,
-                      &(change){CHANGE_ADD_BUCKET, .name.bucket = slice_of(text("b%zu", item))});
-        tw_status status = commit_changes(fx.store, buffer_slice(&changes), error);
-        buffer_free(&changes);
-        return status;
+        tw_status status = transaction_run(fx.store, add_own_bucket, &item, error);
+        return status == (item == FAILING_ITEM ? TW_CHANGED : TW_OK)
+                   ? TW_OK
+                   : fail(error, TW_IO, "item %zu gave the status %d", item, status);
     }
     while (arrived < 9) {
         sleep_ns(NS_PER_MS);
@@ -138,7 +146,7 @@ static tw_status commit_behind_a_lock(void *context, unsigned worker, size_t ite
     return store_end(fx.store, context, TW_OK, error);
 }
 
-static void waiting_commits_share_a_transaction(void **state)
+static void waiting_commits_share_a_transaction_and_one_fails_alone(void **state)
 {
     catalog *c = NULL;
     assert_ok(store_begin(fx.store, true, &c, &fx.error));
@@ -148,7 +156,7 @@ static void waiting_commits_share_a_transaction(void **state)
     sqlite3_reset_auto_extension();
     buffer buckets = {0};
     assert_ok(store_buckets(fx.store, &buckets, &fx.error));
-    assert_int_equal(BUFFER_COUNT(buckets, bucket_info), 8);
+    assert_int_equal(BUFFER_COUNT(buckets, bucket_info), 7);
     assert_in_range(transactions, 1, 4);
     buffer_free(&buckets);
 }
@@ -251,7 +259,7 @@ int main(void)
         STORE_TEST(keys_are_kept_as_written_and_listed_in_byte_order),
         STORE_TEST(bad_names_are_refused),
         STORE_TEST(threads_commit_side_by_side),
-        STORE_TEST(waiting_commits_share_a_transaction),
+        STORE_TEST(waiting_commits_share_a_transaction_and_one_fails_alone),
         STORE_TEST(the_segment_is_synced_before_the_row_is_committed),
         STORE_TEST(a_failed_sync_stops_the_writer),
         STORE_TEST(a_full_disk_at_any_write_loses_nothing),

@@ -3,7 +3,9 @@
 import hashlib
 import http.client
 import random
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 from serving import (
@@ -206,3 +208,19 @@ def test_an_upload_expires_unless_parts_keep_coming(store):
         with refused("NoSuchUpload"):
             s3.complete_multipart_upload(**abandoned)
         s3.complete_multipart_upload(**busy)
+
+
+@pytest.mark.parametrize("remover", ["server", "command"])
+def test_removing_a_bucket_removes_its_settings_and_uploads(store, remover):
+    with Server(store) as server:
+        s3 = server.client()
+        s3.create_bucket(Bucket="bucket", ACL="public-read")
+        upload_parts(s3, "bucket", "k", PARTS[1:])
+        if remover == "server":
+            s3.delete_bucket(Bucket="bucket")
+        else:
+            store.run("rm", "-r", "tw://bucket")
+    with closing(sqlite3.connect(store.folder / "catalog.db")) as catalog:
+        assert catalog.execute("SELECT key FROM objects").fetchall() == []
+    store.run("compact")
+    assert store.segments() == []
