@@ -183,11 +183,12 @@ def test_what_no_prune_removed_is_found_once_a_scan_is_due(local, cause):
     assert prune() and is_whole(1)
 
 
-@pytest.mark.parametrize("kind", ["refused", "503"])
-def test_a_sweep_does_not_wait_out_an_outage(link, kind):
+@pytest.mark.parametrize(("kind", "method"), [("reset", "GET"), ("503", "PUT"), ("silent", "PUT")])
+def test_a_sweep_does_not_wait_out_an_outage(link, kind, method, monkeypatch):
+    monkeypatch.setenv("TENSORWELL_S3_TIMEOUT", "1")
     save(0)
     remove(0)
-    link.fail(kind, 100)
+    link.fail(kind, 100, lambda request: request.command == method)
     with pytest.raises(tw.Error, match="does not wait for an outage"):
         sweep()
     assert not link.over.is_set()
