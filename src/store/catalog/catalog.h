@@ -1,54 +1,8 @@
-/* One connection to the catalog, for one thread at a time. All of the store's SQL is behind it. */
+/* The catalog's buckets, objects and segments. schema.h has the terms. */
 #pragma once
 
-#include "base/task.h"
+#include "store/catalog/connection.h"
 #include "store/format/object.h"
-#include "store/format/url.h"
-
-#define CATALOG_TIMEOUT_MS 60000
-#define CATALOG_NAME "catalog.db"
-#define CATALOG_VERSION 1
-
-typedef struct catalog catalog;
-
-/* Creates the file, but no tables, if `write` is set and it is missing. */
-tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_error *error);
-void catalog_close(catalog *c);
-
-/* Gives 0 for a catalog without tables, and refuses a newer version or another program's file. */
-tw_status catalog_version(catalog *c, int *version, tw_error *error);
-
-/* Makes the tables in a new transaction, which it leaves open. */
-tw_status catalog_begin_create(catalog *c, tw_error *error);
-
-tw_status catalog_begin(catalog *c, bool write, tw_error *error);
-
-/* Commits, with a sync, if `status` is TW_OK, and rolls back if not. Returns the outcome. */
-tw_status catalog_end(catalog *c, tw_status status, tw_error *error);
-
-/* Changes nothing, but makes the transaction write and sync. */
-tw_status catalog_touch(catalog *c, tw_error *error);
-
-bool catalog_in_transaction(const catalog *c);
-
-/* Checks the b-trees and their order, but not the records. */
-tw_status catalog_check(catalog *c, task *t, tw_error *error);
-
-/* How long to wait for another connection's lock. */
-void catalog_set_timeout(catalog *c, int timeout_ms);
-
-/* For a connection that commits without pause: a larger cache, and fewer, firmer checkpoints. */
-tw_status catalog_tune_for_writes(catalog *c, tw_error *error);
-
-/* A number in shared memory that changes with each commit by any process, before that commit
- * returns. Ask within a transaction; it lasts until catalog_close. NULL on a read-only mount. */
-const _Atomic uint32_t *catalog_commit_counter(catalog *c);
-
-typedef struct bucket_info {
-    char name[BUCKET_MAX_BYTES + 1];
-    int64_t id; /* holds for one transaction */
-    int64_t created_ns;
-} bucket_info;
 
 tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
 /* A bucket that is missing is no error here. It has the id 0, and so no rows. */
@@ -104,12 +58,6 @@ tw_status catalog_find_url(catalog *c, url name, object *o, bool *found, tw_erro
 /* Visits the key's object, if there is one. */
 tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,
                       tw_error *error);
-
-typedef struct segment_row {
-    uint32_t id;
-    uint64_t size;  /* of a remote segment, 0 means that it was never committed, and never can be */
-    int64_t died_s; /* when compaction found that no row needs it, or 0 */
-} segment_row;
 
 /* Registers the segment `*id`, or if that is 0 one whose id has never been used. */
 tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error);

@@ -63,30 +63,40 @@ tw_status catalog_fact(catalog *c, fact which, int64_t *number, buffer *text, tw
 
 tw_status catalog_set_fact(catalog *c, fact which, int64_t number, slice text, tw_error *error)
 {
-    return sql_run(c, SET_FACT, (arguments){which, {text}, number}, NULL, NULL, error);
+    return sql_change(c, SET_FACT, (arguments){which, {text}, number}, error);
+}
+
+tw_status catalog_set_position(catalog *c, int64_t position, slice nonce, size_t entry_bytes,
+                               tw_error *error)
+{
+    int64_t bytes = 0;
+    TRY(catalog_fact(c, FACT_LOG_BYTES, &bytes, NULL, error));
+    arguments total = {FACT_LOG_BYTES, .value = bytes + (int64_t)entry_bytes};
+    TRY(sql_run(c, SET_FACT, total, NULL, NULL, error));
+    return sql_run(c, SET_FACT, (arguments){FACT_POSITION, {nonce}, position}, NULL, NULL, error);
 }
 
 tw_status catalog_add_remote(catalog *c, uint32_t id, uint32_t size, bool *added, tw_error *error)
 {
-    TRY(sql_run(c, PLACE, (arguments){id, .value = size}, NULL, NULL, error));
+    TRY(sql_change(c, ADD_REMOTE, (arguments){id, .value = size}, error));
     *added = sqlite3_changes(c->db) > 0;
     return TW_OK;
 }
 
 tw_status catalog_mark_dead(catalog *c, uint32_t id, int64_t now_s, tw_error *error)
 {
-    return sql_run(c, BURY, (arguments){id, .value = now_s}, NULL, NULL, error);
+    return sql_change(c, MARK_DEAD, (arguments){id, .value = now_s}, error);
 }
 
 tw_status catalog_drop_remote(catalog *c, uint32_t id, tw_error *error)
 {
-    return sql_run(c, UNPLACE, (arguments){.number = id}, NULL, NULL, error);
+    return sql_change(c, DROP_REMOTE, (arguments){.number = id}, error);
 }
 
-static tw_status read_placed(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_remote(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
 {
     segment_row p = {(uint32_t)sqlite3_column_int64(row, 0), (uint32_t)sqlite3_column_int64(row, 1),
-                sqlite3_column_int64(row, 2)};
+                     sqlite3_column_int64(row, 2)};
     buffer_append(context, &p, sizeof p);
     return ((buffer *)context)->failed ? fail_memory(error) : TW_OK;
 }
@@ -94,28 +104,18 @@ static tw_status read_placed(void *context, sqlite3_stmt *row, bool *more, tw_er
 tw_status catalog_remote_segments(catalog *c, uint32_t first, uint32_t last, buffer *found,
                                   tw_error *error)
 {
-    return sql_run(c, PLACED, (arguments){first, .value = last}, read_placed, found, error);
+    return sql_run(c, REMOTE_SEGMENTS, (arguments){first, .value = last}, read_remote, found,
+                   error);
 }
 
 void catalog_start_recording(catalog *c)
 {
-    c->recording = c->generation > 0;
     buffer_clear(&c->recorded);
-}
-
-void sql_record(catalog *c, query q, const arguments *given)
-{
-    buffer_put_varint(&c->recorded, q);
-    buffer_put_varint(&c->recorded, (uint64_t)given->number);
-    for (size_t i = 0; i < COUNT_OF(given->strings); i++) {
-        buffer_put_slice(&c->recorded, given->strings[i]);
-    }
-    buffer_put_varint(&c->recorded, (uint64_t)given->value);
 }
 
 tw_status catalog_stop_recording(catalog *c, slice *changes, tw_error *error)
 {
-    c->recording = false;
+    c->writing = false;
     *changes = buffer_slice(&c->recorded);
     return c->recorded.failed ? fail_memory(error) : TW_OK;
 }

@@ -1,5 +1,5 @@
-/* What the catalog of a shared store has beyond a local one's. It is a copy: every node makes the
- * same changes to its own, in the order of the log. */
+/* What the catalog of a shared store has beyond a local one's. It is a replica: every node makes
+ * the same changes to its own, in the order of the log. */
 #pragma once
 
 #include "store/catalog/catalog.h"
@@ -10,7 +10,7 @@ typedef enum fact {
     FACT_LOG_BYTES,    /* in all entries up to that */
     FACT_NEXT_SEGMENT, /* the first id that no node has reserved, less one */
     FACT_KEYS,         /* how often the access keys have changed, and their document */
-    FACT_DUMP_AT,      /* the position when a node last took on making a snapshot */
+    FACT_DUMP_AT,      /* the position when a node last took on making a dump */
     FACT_DUMP_BYTES,   /* and the log's bytes then */
     FACT_UPKEEP_S,     /* when a server last took on compacting */
 } fact;
@@ -18,7 +18,7 @@ typedef enum fact {
 /* Makes the tables, unless they are there. */
 tw_status catalog_create_shared(catalog *c, tw_error *error);
 
-/* For a connection to a copy, which a power cut may set back but not damage. `generation` is the
+/* For a connection to a replica, which a power cut may set back but not damage. `generation` is the
  * caller's own. */
 tw_status catalog_use_as_copy(catalog *c, unsigned generation, tw_error *error);
 unsigned catalog_generation(const catalog *c);
@@ -28,7 +28,11 @@ bool catalog_is_damaged(const catalog *c);
 tw_status catalog_fact(catalog *c, fact which, int64_t *number, buffer *text, tw_error *error);
 tw_status catalog_set_fact(catalog *c, fact which, int64_t number, slice text, tw_error *error);
 
-/* Adds the row, unless the id has one. */
+/* Notes that an entry of the log has been applied. This is not itself a change for the log. */
+tw_status catalog_set_position(catalog *c, int64_t position, slice nonce, size_t entry_bytes,
+                               tw_error *error);
+
+/* Adds a remote segment's row, unless the id has one. */
 tw_status catalog_add_remote(catalog *c, uint32_t id, uint32_t size, bool *added, tw_error *error);
 tw_status catalog_mark_dead(catalog *c, uint32_t id, int64_t now_s, tw_error *error);
 tw_status catalog_drop_remote(catalog *c, uint32_t id, tw_error *error);
@@ -37,10 +41,11 @@ tw_status catalog_drop_remote(catalog *c, uint32_t id, tw_error *error);
 tw_status catalog_remote_segments(catalog *c, uint32_t first, uint32_t last, buffer *found,
                                   tw_error *error);
 
-/* From now on, a replica's changes are noted in the form that catalog_replay takes. */
+/* Forgets the changes that have been recorded. */
 void catalog_start_recording(catalog *c);
 
-/* Gives the changes, which hold until the next start. */
+/* Gives the changes of this transaction, in the form that catalog_replay takes. No more may follow.
+ * They hold until the next transaction begins. */
 tw_status catalog_stop_recording(catalog *c, slice *changes, tw_error *error);
 
 tw_status catalog_replay(catalog *c, slice changes, tw_error *error);

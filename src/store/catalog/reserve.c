@@ -1,7 +1,7 @@
 #include "store/catalog/reserve.h"
 
 #include "base/io.h"
-#include "store/catalog/catalog.h"
+#include "store/catalog/schema.h"
 
 #include <libgen.h>
 #include <limits.h>

@@ -1,11 +1,14 @@
-/* What catalog.c and replica.c have in common. */
+/* The catalog's statements, and how they are run. Only this folder uses it. */
 #pragma once
 
-#include "store/catalog/catalog.h"
+#include "base/buffer.h"
 #include "store/catalog/fork.h"
+#include "store/catalog/schema.h"
 
 #include <limits.h>
 #include <sqlite3.h>
+
+#define REPAIR_ADVICE "run `tensorwell check --repair`"
 
 typedef enum query {
     /* A shared store's log holds these numbers, so they cannot change. */
@@ -15,9 +18,9 @@ typedef enum query {
     REPLACE,
     DELETE,
     SET_FACT,
-    PLACE,
-    BURY,
-    UNPLACE,
+    ADD_REMOTE,
+    MARK_DEAD,
+    DROP_REMOTE,
     LOGGED_COUNT,
 
     BEGIN_READ = LOGGED_COUNT,
@@ -34,7 +37,7 @@ typedef enum query {
     DROP_SEGMENT,
     SEGMENTS,
     GET_FACT,
-    PLACED,
+    REMOTE_SEGMENTS,
     COPY,
     QUERY_COUNT,
 } query;
@@ -44,6 +47,7 @@ struct catalog {
     sqlite3_stmt *statements[QUERY_COUNT];
     buffer record;         /* for catalog_find */
     bucket_info latest[2]; /* found in this transaction: a user's bucket, and the system's */
+    bool writing;          /* in a transaction that may take more changes */
     int timeout_ms;
     int64_t waiting_ns; /* since when it waits for a lock */
     int checkpoint_at;  /* the length of the WAL, in pages */
@@ -51,10 +55,9 @@ struct catalog {
     char path[PATH_MAX];
     open_database registered;
 
-    /* Of a shared store. */
-    unsigned generation;
+    /* Of a replica. */
+    unsigned generation; /* 0 for any other catalog */
     bool damaged;
-    bool recording;
     buffer recorded;
 };
 
@@ -74,5 +77,8 @@ tw_status sql_execute(catalog *c, const char *sql, tw_error *error);
 tw_status sql_fail(catalog *c, tw_error *error);
 slice sql_column(sqlite3_stmt *row, int column);
 
-/* replica.c. Notes a query that has changed something. */
-void sql_record(catalog *c, query q, const arguments *given);
+/* A row_fn that reads the columns into an array of int64_t. */
+tw_status sql_read_numbers(void *context, sqlite3_stmt *row, bool *more, tw_error *error);
+
+/* Runs a query that writes. On a replica, it records what has changed, for the log. */
+tw_status sql_change(catalog *c, query q, arguments given, tw_error *error);

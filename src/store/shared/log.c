@@ -98,11 +98,8 @@ static tw_status read_point(catalog *c, log_point *at, tw_error *error)
 
 static tw_status advance_point(catalog *c, const entry_header *header, size_t size, tw_error *error)
 {
-    int64_t bytes = 0;
-    TRY(catalog_fact(c, FACT_LOG_BYTES, &bytes, NULL, error));
-    TRY(catalog_set_fact(c, FACT_LOG_BYTES, bytes + (int64_t)size, (slice){0}, error));
-    return catalog_set_fact(c, FACT_POSITION, header->position,
-                            (slice){(const char *)header->nonce, sizeof header->nonce}, error);
+    slice nonce = {(const char *)header->nonce, sizeof header->nonce};
+    return catalog_set_position(c, header->position, nonce, size, error);
 }
 
 static void note_head(shared *sh, int64_t position, int64_t date_s)

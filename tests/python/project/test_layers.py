@@ -31,7 +31,7 @@ ROWS = {
         ["cli"],
     ],
     "s3": [["protocol"], ["credentials", "cache"], ["client"]],
-    "store": [["format"], ["catalog"], ["local", "shared"], ["read"], ["write"], ["maintenance"]],
+    "store": [["format"], ["catalog"], ["read"], ["local", "shared"], ["write"], ["maintenance"]],
     "transfer": [["paths"]],
     "feed": [["order"], ["formats"], ["decoders"]],
     "server": [["auth"], ["http"], ["rdma"], ["ops"], ["admin"]],
