@@ -47,12 +47,12 @@ typedef struct compact_result {
 } compact_result;
 
 /* What a node knows of the turns to compact. Starts as zeros. */
-typedef struct turn {
+typedef struct turn_state {
     int64_t position; /* the log's, at the latest look */
     int64_t last_s;   /* when the latest turn that it has seen was taken, by any node */
     bool changed;     /* set by a look that finds any commit besides turns; the caller clears it */
     bool taken;       /* by this node, at the latest look */
-} turn;
+} turn_state;
 
 /* Keeps remote segments for a reader for longer than the grace period. */
 typedef struct lease lease;
@@ -150,5 +150,5 @@ typedef struct store_backend {
     /* Before each try at a commit. */
     tw_status (*prepare)(tw_store *store, attempts *tries, tw_error *error);
     /* Takes the turn to compact, if it has come. One node gets it in each grace period. */
-    tw_status (*take_turn)(tw_store *store, turn *seen, tw_error *error);
+    tw_status (*take_turn)(tw_store *store, turn_state *seen, tw_error *error);
 } store_backend;

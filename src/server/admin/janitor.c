@@ -30,7 +30,7 @@ typedef struct janitor {
     int64_t rested_at_ns;
     int64_t due_at_ns;
     int64_t retry_ns;
-    turn turn;
+    turn_state turn;
 } janitor;
 
 static uint64_t stored_bytes(tw_store *store)

@@ -204,14 +204,14 @@ tw_status collect_garbage(tw_store *store, task *t, compact_result *result, tw_e
 
 typedef struct look {
     const shared *shared;
-    turn *seen;
+    turn_state *seen;
 } look;
 
 static tw_status take_turn(void *context, catalog *c, tw_error *error)
 {
     const look *l = context;
-    turn before = *l->seen;
-    turn *now = l->seen;
+    turn_state before = *l->seen;
+    turn_state *now = l->seen;
     int64_t now_s = l->shared->s3.now_s;
     TRY(catalog_fact(c, FACT_POSITION, &now->position, NULL, error));
     TRY(catalog_fact(c, FACT_UPKEEP_S, &now->last_s, NULL, error));
@@ -221,7 +221,7 @@ static tw_status take_turn(void *context, catalog *c, tw_error *error)
     return now->taken ? catalog_set_fact(c, FACT_UPKEEP_S, now_s, (slice){0}, error) : TW_OK;
 }
 
-tw_status collect_take_turn(tw_store *store, turn *seen, tw_error *error)
+tw_status collect_take_turn(tw_store *store, turn_state *seen, tw_error *error)
 {
     return store_change(store, take_turn, &(look){shared_of(store), seen}, error);
 }

@@ -14,4 +14,4 @@ tw_status collect_garbage(tw_store *store, task *t, compact_result *result, tw_e
 /* Deletes one segment now, from the cache too. */
 tw_status collect_segment(const tw_store *store, uint32_t id, tw_error *error);
 
-tw_status collect_take_turn(tw_store *store, turn *seen, tw_error *error);
+tw_status collect_take_turn(tw_store *store, turn_state *seen, tw_error *error);
