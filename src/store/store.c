@@ -170,7 +170,6 @@ static tw_status try_group(tw_store *store, commit_request *group, attempts *tri
         tries->again = true;
         return TW_OK;
     }
-    catalog_start_recording(c);
     tw_status status = TW_OK;
     for (commit_request *r = group; r && status == TW_OK; r = r->next) {
         status = r->change(r->context, c, error);

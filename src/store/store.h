@@ -105,8 +105,7 @@ void store_return(tw_store *store, catalog *c);
 /* As catalog_end. */
 tw_status store_end(tw_store *store, catalog *c, tw_status status, tw_error *error);
 
-/* Pins every segment until `*fd` is closed. Pin first, then read the catalog: compaction repoints
- * rows first, then looks for pins, so either it sees the pin or the reader sees the new rows. */
+/* Pins every segment until `*fd` is closed. Pin before reading the catalog, as locks.h explains. */
 tw_status store_pin(tw_store *store, int *fd, tw_error *error);
 
 /* Lets go of the segments from `first` up to, but not including, `end`. */

@@ -6,8 +6,8 @@
 #include "server/ops/metadata.h"
 #include "store/catalog/replica.h"
 #include "store/format/etag.h"
-#include "store/format/segment.h"
 #include "store/read/reader.h"
+#include "store/segments.h"
 #include "tensors/header.h"
 
 #include <unistd.h>
@@ -81,7 +81,7 @@ void fuzz_log(slice input)
         }
     }
     buffer_clear(&found);
-    catalog_placed(c, 0, UINT32_MAX, &found, &error);
+    catalog_remote_segments(c, 0, UINT32_MAX, &found, &error);
     catalog_fact(c, FACT_KEYS, &(int64_t){0}, &found, &error);
     catalog_end(c, TW_CANCELLED, NULL);
     buffer_free(&found);

@@ -108,11 +108,6 @@ tw_status catalog_remote_segments(catalog *c, uint32_t first, uint32_t last, buf
                    error);
 }
 
-void catalog_start_recording(catalog *c)
-{
-    buffer_clear(&c->recorded);
-}
-
 tw_status catalog_stop_recording(catalog *c, slice *changes, tw_error *error)
 {
     c->writing = false;

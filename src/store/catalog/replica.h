@@ -41,9 +41,6 @@ tw_status catalog_drop_remote(catalog *c, uint32_t id, tw_error *error);
 tw_status catalog_remote_segments(catalog *c, uint32_t first, uint32_t last, buffer *found,
                                   tw_error *error);
 
-/* Forgets the changes that have been recorded. */
-void catalog_start_recording(catalog *c);
-
 /* Gives the changes of this transaction, in the form that catalog_replay takes. No more may follow.
  * They hold until the next transaction begins. */
 tw_status catalog_stop_recording(catalog *c, slice *changes, tw_error *error);

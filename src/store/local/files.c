@@ -2,8 +2,8 @@
 
 #include "base/io.h"
 #include "store/catalog/reserve.h"
-#include "store/local/permissions.h"
 #include "store/locks.h"
+#include "store/permissions.h"
 #include "store/segments.h"
 
 typedef struct registration {

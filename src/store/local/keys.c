@@ -1,8 +1,8 @@
 #include "store/local/keys.h"
 
 #include "base/io.h"
-#include "store/local/permissions.h"
 #include "store/locks.h"
+#include "store/permissions.h"
 
 #include <errno.h>
 #include <unistd.h>

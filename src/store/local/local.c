@@ -6,9 +6,9 @@
 #include "store/catalog/reserve.h"
 #include "store/local/files.h"
 #include "store/local/keys.h"
-#include "store/local/permissions.h"
 #include "store/local/recovery.h"
 #include "store/locks.h"
+#include "store/permissions.h"
 #include "store/segments.h"
 
 #include <errno.h>

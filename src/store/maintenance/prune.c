@@ -30,8 +30,8 @@
 #include "base/io.h"
 #include "s3/client/outage.h"
 #include "store/catalog/quarantine.h"
-#include "store/local/permissions.h"
 #include "store/maintenance/compact.h"
+#include "store/permissions.h"
 #include "store/segments.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "store/local/permissions.h"
+#include "store/permissions.h"
 
 #include "base/io.h"
 #include "store/catalog/reserve.h"

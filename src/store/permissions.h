@@ -2,7 +2,8 @@
  *
  * The store's folder decides. If its group may write to it, they can replace any file there
  * already. So each of the store's files then gets that group, and the right for it to read and
- * write, whatever the umask of the user who made the file. */
+ * write, whatever the umask of the user who made the file. A cache's folder is its user's alone, so
+ * nothing changes there. */
 #pragma once
 
 #include "store/store.h"
