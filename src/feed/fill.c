@@ -190,6 +190,24 @@ typedef struct batch_plan {
     uint64_t bytes[COLUMNS_MAX];
 } batch_plan;
 
+/* write_header in one pass, in which the labels are found while the sizes come from memory. */
+static void write_header_of_objects(const samples *s, batch_plan *plan)
+{
+    const dataset *d = s->dataset;
+    uint32_t count = plan->count;
+    const uint32_t *numbers = memcpy(plan->objects, plan->numbers, count * sizeof *numbers);
+    int64_t *header = plan->header;
+    int64_t *offsets = batch_header_offsets(header, count, 0);
+    int64_t end = offsets[0] = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        dataset_prefetch(d, numbers[MIN(i + PREFETCH_SAMPLES, count - 1)]);
+        offsets[i + 1] = end += (int64_t)dataset_sample_bytes(d, numbers[i]);
+        header[i] = numbers[i];
+        header[count + i] = labels_of(&s->labels, numbers[i]);
+    }
+    plan->bytes[0] = (uint64_t)end;
+}
+
 /* Writes the index, the labels and each column's offsets. */
 static void write_header(const samples *s, batch_plan *plan)
 {
@@ -197,8 +215,6 @@ static void write_header(const samples *s, batch_plan *plan)
     int64_t *header = plan->header;
     s->format->find_objects(s, (sample_run){plan->numbers, count}, plan->objects);
     for (uint32_t i = 0; i < count; i++) {
-        /* Looking a random object up is a cache miss, and the format is about to do that. */
-        dataset_prefetch(s->dataset, plan->objects[i]);
         header[i] = plan->numbers[i];
         header[count + i] = labels_of(&s->labels, plan->objects[i]);
     }
@@ -222,7 +238,11 @@ static void plan_batch(const feed *fd, const shuffle_buffer *b, uint64_t number,
     } else {
         order_samples(&fd->order, start, plan->count, plan->numbers);
     }
-    write_header(&fd->samples, plan);
+    if (fd->samples.format->is_one_to_one) {
+        write_header_of_objects(&fd->samples, plan);
+    } else {
+        write_header(&fd->samples, plan);
+    }
 }
 
 static tw_status add_column(filler *f, const shuffle_buffer *b, const batch_plan *plan,

@@ -29,6 +29,7 @@ static tw_status add_ranges(samples *s, sample_run run, const uint64_t *places, 
 }
 
 const format_ops objects_format = {
+    .is_one_to_one = true,
     .accepts = accepts,
     .find_objects = find_objects,
     .measure = measure,

@@ -26,8 +26,9 @@ typedef struct sample_run {
 
 /* An operation that would do nothing may be NULL. */
 typedef struct format_ops {
-    /* An object holds many samples. Neighbours are then read together, at no request each. */
-    bool cuts_objects;
+    /* Capabilities. */
+    bool is_one_to_one; /* sample i is all of object i, so batches are planned by a faster loop */
+    bool cuts_objects;  /* an object holds many samples, and neighbours are read together */
 
     /* These see the listed objects. `count`, `bytes` and `columns` are those of whole objects until
      * `open` changes them. It may also hand the samples to another format, by setting `format`. */
