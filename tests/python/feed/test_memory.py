@@ -71,7 +71,7 @@ def test_a_batch_larger_than_the_budget_loads(skewed, shuffle):
         check_epoch(loader, files)
 
 
-def test_fields_that_a_window_leaves_out_arrive(tmp_path):
+def test_fields_that_a_shuffle_buffer_leaves_out_arrive(tmp_path):
     files = {f"{i:03}.txt": b"%d" % i for i in range(300)}
     files |= {f"{i:03}.bin": bytes([i % 256]) * (2 * MIB if i < 12 else 9) for i in range(300)}
     options = {"fields": ["txt", "bin"], "shuffle": "blocks", "memory_budget": 16 * MIB}
