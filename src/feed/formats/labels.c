@@ -98,7 +98,9 @@ tw_status labels_finish(labels *l, tw_error *error)
     }
     free(sorted);
     buffer_free(&l->starts);
-    TRY(l->classes.failed ? fail_memory(error) : TW_OK);
+    if (l->classes.failed) {
+        return fail_memory(error);
+    }
     return runs > 0 ? make_guide(l, runs, error) : TW_OK;
 }
 
