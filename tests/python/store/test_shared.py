@@ -140,7 +140,7 @@ def test_a_spoilt_catalog_is_made_anew(shared, files, at):
     assert node.keys(URL) == sorted(files)
 
 
-def test_damage_in_the_engine_is_named_and_never_delivered(shared, files):
+def test_damage_in_s3_is_named_and_never_delivered(shared, files):
     key = next(key for key, data in files.items() if len(data) == 4096)
     for name in shared.objects("segments/"):
         shared.write(name, shared.read(name).replace(files[key], bytes(4096)))
@@ -193,7 +193,7 @@ def compact_until(node, condition):
     eventually(lambda: node.run("compact") and (condition() or time.sleep(0.5)))
 
 
-def test_a_sleeper_and_a_newcomer_start_from_a_snapshot(short_grace, shared):
+def test_a_sleeper_and_a_newcomer_start_from_a_catalog_dump(short_grace, shared):
     sleeper = shared.node()
     put(sleeper, "old", b"old")
     with sleeper.serve() as server:
@@ -216,7 +216,7 @@ def test_a_sleeper_and_a_newcomer_start_from_a_snapshot(short_grace, shared):
     assert "no sound catalog dump" in shared.node().run("ls", status=1).stderr
 
 
-def test_garbage_outlasts_the_grace_and_its_readers(short_grace, shared, files):
+def test_garbage_outlasts_the_grace_period_and_its_readers(short_grace, shared, files):
     node, before = shared.node(), set(shared.objects("segments/"))
     with cpu_loader(URL, **shared.node().options()) as loader:
         node.run("rm", "-r", URL)
@@ -235,7 +235,7 @@ def test_an_idle_server_frees_what_another_node_removes(short_grace, shared, fil
         eventually(lambda: not shared.objects("segments/"))
 
 
-def test_a_reader_that_sleeps_past_the_grace_gets_an_error(short_grace, shared, files):
+def test_a_reader_that_sleeps_past_the_grace_period_gets_an_error(short_grace, shared, files):
     code = f"""
         import os, signal
         import tensorwell as tw
@@ -253,7 +253,9 @@ def test_a_reader_that_sleeps_past_the_grace_gets_an_error(short_grace, shared, 
         assert b"as after a pause of this reader" in reader.communicate(timeout=60)[1]
 
 
-def test_a_writer_that_sleeps_past_the_grace_cannot_commit(short_grace, shared, proxy, tmp_path):
+def test_a_writer_that_sleeps_past_the_grace_period_cannot_commit(
+    short_grace, shared, proxy, tmp_path
+):
     node, writer = shared.node(), None
     put(node, "kept", b"kept")
     before = set(shared.objects("segments/"))
@@ -306,7 +308,7 @@ def test_a_newer_format_or_a_damaged_log_is_refused_untouched(shared, files):
     assert shared.objects() == before
 
 
-def test_an_engine_that_ignores_the_condition_is_refused(shared, proxy, tmp_path):
+def test_a_back_end_that_ignores_the_condition_is_refused(shared, proxy, tmp_path):
     def answer(request):
         del request.headers["If-None-Match"]
         return request.forward(shared.engine.port)

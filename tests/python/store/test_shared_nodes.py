@@ -118,7 +118,7 @@ def test_a_commit_whose_reply_is_lost_counts_once(shared, proxy):
 
 
 @pytest.mark.parametrize("fault", ["down", "slow", "full", "refusing"])
-def test_a_failing_engine_gives_errors_and_work_resumes(shared, proxy, monkeypatch, fault):
+def test_a_failing_back_end_gives_errors_and_work_resumes(shared, proxy, monkeypatch, fault):
     healthy = threading.Event()
     healthy.set()
 
