@@ -15,7 +15,7 @@
 typedef struct pager {
     catalog *catalog;
     int64_t bucket;
-    bool may_vanish;
+    bool may_vanish; /* a missing bucket counts as an empty one */
     key_range range;
     char first[KEY_MAX_BYTES + 2];
     char end[KEY_MAX_BYTES + 2];
@@ -24,7 +24,10 @@ typedef struct pager {
 static tw_status pager_begin(pager *p, tw_store *store, slice bucket, tw_error *error)
 {
     TRY(store_begin(store, false, &p->catalog, error));
-    tw_status status = catalog_find_bucket(p->catalog, bucket, &p->bucket, error);
+    bucket_info info = {0};
+    tw_status status = p->may_vanish ? catalog_look_for_bucket(p->catalog, bucket, &info, error)
+                                     : catalog_bucket(p->catalog, bucket, &info, error);
+    p->bucket = info.id;
     return status == TW_OK ? TW_OK : store_end(store, p->catalog, status, error);
 }
 
@@ -44,65 +47,65 @@ static tw_status pager_fetch(pager *p, rows *found, tw_error *error)
 }
 
 /* SQLite's share of a long listing is about half, so a second thread fetches pages ahead. */
-typedef struct relay {
+typedef struct prefetcher {
     pager pager;
     rows pages[PAGES_AHEAD];
     sem_t vacant;
     sem_t fetched;
     atomic_bool abandoned;
     tw_error failure; /* after one, the last page is empty */
-} relay;
+} prefetcher;
 
 static void *fetch_ahead(void *argument)
 {
-    relay *r = argument;
+    prefetcher *p = argument;
     bool more = true;
-    for (size_t i = 1; more && sem_wait(&r->vacant) == 0 && !r->abandoned; i++) {
-        rows *found = &r->pages[i % PAGES_AHEAD];
-        r->failure.status = pager_fetch(&r->pager, found, &r->failure);
-        if (r->failure.status != TW_OK) {
+    for (size_t i = 1; more && sem_wait(&p->vacant) == 0 && !p->abandoned; i++) {
+        rows *found = &p->pages[i % PAGES_AHEAD];
+        p->failure.status = pager_fetch(&p->pager, found, &p->failure);
+        if (p->failure.status != TW_OK) {
             found->count = 0;
             buffer_clear(&found->data);
         }
         more = found->count == PAGE_ROWS;
-        sem_post(&r->fetched);
+        sem_post(&p->fetched);
     }
     return NULL;
 }
 
-static tw_status visit_relayed(relay *r, object_fn *visit, void *context, tw_error *error)
+static tw_status visit_prefetched(prefetcher *p, object_fn *visit, void *context, tw_error *error)
 {
-    TRY(pager_fetch(&r->pager, &r->pages[0], error));
-    if (r->pages[0].count < PAGE_ROWS) {
-        return rows_visit(&r->pages[0], visit, context, error);
+    TRY(pager_fetch(&p->pager, &p->pages[0], error));
+    if (p->pages[0].count < PAGE_ROWS) {
+        return rows_visit(&p->pages[0], visit, context, error);
     }
-    sem_init(&r->vacant, 0, PAGES_AHEAD - 1);
-    sem_init(&r->fetched, 0, 1);
+    sem_init(&p->vacant, 0, PAGES_AHEAD - 1);
+    sem_init(&p->fetched, 0, 1);
     pthread_t fetcher;
-    TRY(thread_start(&fetcher, fetch_ahead, r, error));
+    TRY(thread_start(&fetcher, fetch_ahead, p, error));
     tw_status status = TW_OK;
-    for (size_t i = 0; !r->abandoned; i++) {
-        TEMP_FAILURE_RETRY(sem_wait(&r->fetched));
-        const rows *found = &r->pages[i % PAGES_AHEAD];
+    for (size_t i = 0; !p->abandoned; i++) {
+        TEMP_FAILURE_RETRY(sem_wait(&p->fetched));
+        const rows *found = &p->pages[i % PAGES_AHEAD];
         status = rows_visit(found, visit, context, error);
-        r->abandoned = status != TW_OK || found->count < PAGE_ROWS;
-        sem_post(&r->vacant);
+        p->abandoned = status != TW_OK || found->count < PAGE_ROWS;
+        sem_post(&p->vacant);
     }
     pthread_join(fetcher, NULL);
-    return status == TW_OK && r->failure.status != TW_OK ? error_copy(error, &r->failure) : status;
+    return status == TW_OK && p->failure.status != TW_OK ? error_copy(error, &p->failure) : status;
 }
 
 tw_status list_at_once(tw_store *store, url prefix, bool exact, object_fn *visit, void *context,
                        tw_error *error)
 {
-    relay r = {0};
-    r.pager.range = key_range_of(prefix.key, exact, PAGE_ROWS, r.pager.end);
-    TRY(pager_begin(&r.pager, store, prefix.bucket, error));
-    tw_status status = visit_relayed(&r, visit, context, error);
+    prefetcher p = {0};
+    p.pager.range = key_range_of(prefix.key, exact, PAGE_ROWS, p.pager.end);
+    TRY(pager_begin(&p.pager, store, prefix.bucket, error));
+    tw_status status = visit_prefetched(&p, visit, context, error);
     for (size_t i = 0; i < PAGES_AHEAD; i++) {
-        buffer_free(&r.pages[i].data);
+        buffer_free(&p.pages[i].data);
     }
-    return store_end(store, r.pager.catalog, status, error);
+    return store_end(store, p.pager.catalog, status, error);
 }
 
 static tw_status collect_object(void *context, const object *o, tw_error *error)
@@ -115,14 +118,8 @@ static tw_status collect_object(void *context, const object *o, tw_error *error)
 static tw_status read_page(pager *p, tw_store *store, rows *found, buffer *objects, page *result,
                            tw_error *error)
 {
-    TRY(store_begin(store, false, &p->catalog, error));
-    tw_status status = catalog_find_bucket(p->catalog, result->bucket, &p->bucket, error);
-    if (status == TW_OK) {
-        status = pager_fetch(p, found, error);
-    } else if (status == TW_NOT_FOUND && p->may_vanish) {
-        return store_end(store, p->catalog, TW_OK, error);
-    }
-    TRY(store_end(store, p->catalog, status, error));
+    TRY(pager_begin(p, store, result->bucket, error));
+    TRY(store_end(store, p->catalog, pager_fetch(p, found, error), error));
     buffer_clear(objects);
     TRY(rows_visit(found, collect_object, objects, error));
     result->objects = BUFFER_ITEMS(*objects, object);
@@ -130,7 +127,6 @@ static tw_status read_page(pager *p, tw_store *store, rows *found, buffer *objec
     return TW_OK;
 }
 
-/* With `may_vanish`, a bucket that is missing, or that another process removes, just ends. */
 static tw_status visit_pages(tw_store *store, url prefix, bool may_vanish, page_fn *visit,
                              void *context, tw_error *error)
 {

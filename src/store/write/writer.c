@@ -32,6 +32,11 @@ struct tw_writer {
     size_t current_sums_at;
 };
 
+static segment *segment_of(tw_writer *writer)
+{
+    return &writer->transaction.segment;
+}
+
 /* Passes a status on. A failure stops the writer for good: what its file holds is now unknown. */
 static tw_status writer_guard(tw_writer *writer, tw_status status, tw_error *error)
 {
@@ -92,7 +97,7 @@ uint32_t writer_extent_bytes(const tw_writer *writer, uint64_t remaining)
 tw_status writer_begin_extent(tw_writer *writer, uint32_t size, tw_error *error)
 {
     TRY(writer_ready(writer, error));
-    segment *s = &writer->transaction.segment;
+    segment *s = segment_of(writer);
     writer->failure.status = transaction_make_room(&writer->transaction, size, &writer->failure);
     TRY(writer_guard(writer, writer->failure.status, error));
     TRY(writer_guard(writer, segment_align(s, size, &writer->failure), error));
@@ -105,8 +110,8 @@ tw_status writer_begin_extent(tw_writer *writer, uint32_t size, tw_error *error)
 tw_status writer_append(tw_writer *writer, const void *data, size_t size, tw_error *error)
 {
     block_sums_append(&writer->sums, data, size);
-    return writer_guard(
-        writer, segment_append(&writer->transaction.segment, data, size, &writer->failure), error);
+    return writer_guard(writer, segment_append(segment_of(writer), data, size, &writer->failure),
+                        error);
 }
 
 tw_status writer_reserve(tw_writer *writer, reservation *place, tw_error *error)
@@ -117,8 +122,7 @@ tw_status writer_reserve(tw_writer *writer, reservation *place, tw_error *error)
     if (!place->sums) {
         return fail_memory(error);
     }
-    TRY(writer_guard(writer, segment_skip(&writer->transaction.segment, e->size, &writer->failure),
-                     error));
+    TRY(writer_guard(writer, segment_skip(segment_of(writer), e->size, &writer->failure), error));
     char path[SEGMENT_PATH_BYTES];
     segment_path(e->segment, path);
     int code = io_open(writer->transaction.store->folder_fd, path, O_RDWR, &place->fd);
@@ -134,8 +138,8 @@ tw_status writer_end_extent(tw_writer *writer, tw_error *error)
     const void *sums = writer->sums.data + writer->current_sums_at;
     e->crc = block_sums_join(sums, e->size);
     writer_keep_extent(writer, e);
-    tw_status status = segment_append(&writer->transaction.segment, sums,
-                                      extent_table_bytes(e->size), &writer->failure);
+    tw_status status =
+        segment_append(segment_of(writer), sums, extent_table_bytes(e->size), &writer->failure);
     return writer_guard(writer, status, error);
 }
 
@@ -202,8 +206,7 @@ tw_status writer_end_object(tw_writer *writer, url name, const object_facts *fac
     }
     slice record = buffer_slice(&writer->record);
     TRY(stage(writer, name, record, replaces, error));
-    tw_status status =
-        segment_describe(&writer->transaction.segment, name, record, &writer->failure);
+    tw_status status = segment_describe(segment_of(writer), name, record, &writer->failure);
     return writer_guard(writer, status, error);
 }
 

@@ -142,6 +142,23 @@ static void a_failed_sync_fails_its_object_or_its_whole_transaction(void **state
     assert_seeded("tw://b/k", 2, 70000);
 }
 
+/* The first run finds no segment, as in a shared store when an earlier run has uploaded it. */
+static tw_status append_without_a_segment(void *context, transaction *t, tw_error *error)
+{
+    if (t->runs == 0) {
+        transaction_seal(t);
+        return transaction_append(t, slice_of("x"), &(buffer){0}, error);
+    }
+    return append_seeded(&(bool){false}, t, error);
+}
+
+static void steps_that_need_a_new_segment_run_again(void **state)
+{
+    assert_ok(transaction_commit(&txn, 70000, append_without_a_segment, NULL, &fx.error));
+    assert_int_equal(txn.runs, 2);
+    assert_seeded("tw://b/k", 2, 70000);
+}
+
 static buffer part_extents;
 
 static tw_status join_part(void *context, transaction *t, tw_error *error)
@@ -268,6 +285,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SERVING_TEST(objects_spooled_side_by_side_stay_apart),
         SERVING_TEST(a_failed_sync_fails_its_object_or_its_whole_transaction),
+        SERVING_TEST(steps_that_need_a_new_segment_run_again),
         SERVING_TEST(an_upload_that_completes_during_compaction_keeps_its_bytes),
         SERVING_TEST(a_stream_gives_any_ranges_in_any_pieces_of_one_version),
         SERVING_TEST(a_stream_refuses_just_the_damaged_block),
