@@ -13,12 +13,14 @@ PAGES = {path: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs"
 
 
 def blocks(language):
-    found = (re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL) for text in PAGES.values())
+    """But for the tutorial's, which build on each other, and have a test of their own."""
+    texts = (text for path, text in PAGES.items() if path.name != "first-steps.md")
+    found = (re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL) for text in texts)
     return [block for page in found for block in page]
 
 
 def needs_more(code):
-    """PyTorch and a model, or a card."""
+    """PyTorch and a model, or an RDMA card."""
     return any(word in code for word in ("torch", "model.", "rdma"))
 
 
