@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-forks test-threads test-gpu fuzz lint format bench bench-load bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	test-outage test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -116,6 +116,11 @@ format:
 	@tools/setup.sh lint
 	@clang-format -i $(C_FILES)
 	$(IN_VENV) ruff format -q
+
+docs:
+	@tools/setup.sh lint
+	$(IN_VENV) python tools/python_reference.py
+	$(IN_VENV) python bench/chart.py
 
 bench: all
 	@cmake --build build/release --target read_files fill_store

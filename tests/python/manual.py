@@ -9,7 +9,7 @@ from support import ROOT, plain_server, write_tree
 
 import tensorwell as tw
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
+PAGES = {path: path.read_text() for path in [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]}
 
 
 def blocks(language):

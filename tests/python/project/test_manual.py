@@ -70,3 +70,18 @@ def test_the_simulated_records_are_what_their_script_writes(tmp_path):
 def test_the_chart_shows_the_readmes_figures():
     draw = runpy.run_path(ROOT / "bench/chart.py")["draw"]
     assert draw(PAGES[ROOT / "README.md"]) == (ROOT / "docs/ratios.svg").read_text()
+
+
+def test_the_python_reference_is_what_the_docstrings_say():
+    page = runpy.run_path(ROOT / "tools/python_reference.py")["page"]()
+    assert page == PAGES[ROOT / "docs/reference/python.md"], "run `make docs`"
+    assert all(f"### `tensorwell.{name}`" in page for name in tw.__all__)
+
+
+def test_the_list_of_variables_has_all_that_the_source_names():
+    listed = PAGES[ROOT / "docs/reference/environment.md"]
+    sources = [*(ROOT / "src").rglob("*.c"), *(ROOT / "python").rglob("*.py")]
+    text = "".join(path.read_text() for path in sources)
+    named = set(re.findall(r'"((?:TENSORWELL|AWS|SLURM)_\w*[A-Z])"', text))
+    assert len(named) > 40
+    assert [name for name in named if f"`{name}`" not in listed] == []
