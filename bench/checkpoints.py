@@ -1,4 +1,4 @@
-"""Saving from a GPU: the pause, the steps that follow, and the disk. See docs/reference/benchmarks.md."""
+"""Saving from a GPU: the pause, the steps that follow, and the disk."""
 
 import os
 import shutil

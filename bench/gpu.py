@@ -1,4 +1,4 @@
-"""The loader on a GPU, beside PyTorch's DataLoader and the disk. See docs/reference/benchmarks.md."""
+"""The loader on a GPU, beside PyTorch's DataLoader and the disk."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""What each object costs in a store of one million, and of ten. See docs/reference/benchmarks.md."""
+"""What each object costs in a store of one million, and of ten."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""Mixed S3 traffic beside a loader, a checkpoint writer and compaction. See docs/reference/benchmarks.md.
+"""Mixed S3 traffic beside a loader, a checkpoint writer and compaction.
 
 usage: load.py [MINUTES]   It fails on any error, wrong byte or resource that keeps growing.
 """

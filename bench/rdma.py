@@ -1,4 +1,4 @@
-"""The path `rdma` beside ucx_perftest and HTTP, on a GPU if there is one. See docs/reference/benchmarks.md.
+"""The path `rdma` beside ucx_perftest and HTTP, on a GPU if there is one.
 
 usage: rdma.py [cpu|cuda]
 """

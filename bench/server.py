@@ -1,4 +1,4 @@
-"""The S3 server beside MinIO, SeaweedFS, Garage and nginx. docs/reference/benchmarks.md has the method."""
+"""The S3 server beside MinIO, SeaweedFS, Garage and nginx."""
 
 import argparse
 import base64

@@ -1,4 +1,4 @@
-"""Input far past a limit of docs/reference/limits.md is refused by name, with little memory and CPU time."""
+"""Input far past a stated limit is refused by name, with little memory and CPU time."""
 
 import os
 
