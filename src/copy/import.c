@@ -135,14 +135,17 @@ static tw_status look_up_run(worker *w, tw_error *error)
 {
     const import_job *job = w->job;
     catalog *c = NULL;
-    int64_t bucket = 0;
+    bucket_info bucket;
     TRY(store_begin(job->store, false, &c, error));
-    tw_status status = catalog_find_bucket(c, job->bucket, &bucket, error);
+    tw_status status = catalog_bucket(c, job->bucket, &bucket, error);
     for (size_t i = 0; status == TW_OK && i < w->count; i++) {
         char key[KEY_MAX_BYTES + 1 + TW_KEY_BYTES];
-        w->old[i].found = false;
-        status = catalog_get(c, bucket, key_of(job, w->paths[i], key), import_note_existing,
-                             &w->old[i], error);
+        object o;
+        status =
+            catalog_find(c, bucket.id, key_of(job, w->paths[i], key), &o, &w->old[i].found, error);
+        if (status == TW_OK && w->old[i].found) {
+            status = import_note_existing(&w->old[i], &o, error);
+        }
     }
     return store_end(job->store, c, status, error);
 }

@@ -34,18 +34,10 @@ tw_status catalog_look_for_bucket(catalog *c, slice name, bucket_info *bucket, t
     return status == TW_OK || status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
 }
 
-tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error)
-{
-    bucket_info bucket = {0};
-    tw_status status = catalog_bucket(c, name, &bucket, error);
-    *id = bucket.id;
-    return status;
-}
-
-tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error)
+tw_status catalog_ensure_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error)
 {
     TRY(sql_change(c, ADD_BUCKET, (arguments){clock_ns(CLOCK_REALTIME), {name}}, error));
-    return catalog_find_bucket(c, name, id, error);
+    return catalog_bucket(c, name, bucket, error);
 }
 
 tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error)
@@ -181,15 +173,6 @@ tw_status catalog_find_url(catalog *c, url name, object *o, bool *found, tw_erro
     bucket_info bucket;
     TRY(catalog_look_for_bucket(c, name.bucket, &bucket, error));
     return catalog_find(c, bucket.id, name.key, o, found, error);
-}
-
-tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,
-                      tw_error *error)
-{
-    object o;
-    bool found = false;
-    TRY(catalog_find(c, bucket, key, &o, &found, error));
-    return found ? visit(context, &o, error) : TW_OK;
 }
 
 tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error)

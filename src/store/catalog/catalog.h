@@ -7,8 +7,7 @@
 tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
 /* A bucket that is missing is no error here. It has the id 0, and so no rows. */
 tw_status catalog_look_for_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
-tw_status catalog_find_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
-tw_status catalog_ensure_bucket(catalog *c, slice name, int64_t *id, tw_error *error);
+tw_status catalog_ensure_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
 tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error);
 
 /* Appends a bucket_info for each bucket, in name order. */
@@ -50,14 +49,10 @@ tw_status rows_next(cursor *from, object *o, tw_error *error);
 
 slice rows_last_key(const rows *found);
 
-/* The object holds until the next call of this or of catalog_get. */
+/* The object holds until the next call of either of these. */
 tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *found,
                        tw_error *error);
 tw_status catalog_find_url(catalog *c, url name, object *o, bool *found, tw_error *error);
-
-/* Visits the key's object, if there is one. */
-tw_status catalog_get(catalog *c, int64_t bucket, slice key, object_fn *visit, void *context,
-                      tw_error *error);
 
 /* Registers the segment `*id`, or if that is 0 one whose id has never been used. */
 tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error);

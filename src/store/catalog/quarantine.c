@@ -49,13 +49,13 @@ tw_status quarantine_decode(const object *row, quarantined *q, tw_error *error)
 static tw_status put(catalog *c, url name, slice extents, const object_facts *facts,
                      tw_error *error)
 {
-    int64_t bucket = 0;
+    bucket_info bucket;
     TRY(catalog_ensure_bucket(c, name.bucket, &bucket, error));
     buffer record = {0};
     object_encode(&record, name.key, extents, facts);
     tw_status status = record.failed
                            ? fail_memory(error)
-                           : catalog_put(c, bucket, name.key, buffer_slice(&record), error);
+                           : catalog_put(c, bucket.id, name.key, buffer_slice(&record), error);
     buffer_free(&record);
     return status;
 }
@@ -69,9 +69,9 @@ static tw_status take(catalog *c, url name, slice record, bool *taken, tw_error 
     if (!*taken) {
         return TW_OK;
     }
-    int64_t bucket = 0;
-    TRY(catalog_find_bucket(c, name.bucket, &bucket, error));
-    return catalog_delete(c, bucket, name.key, record, error);
+    bucket_info bucket;
+    TRY(catalog_bucket(c, name.bucket, &bucket, error));
+    return catalog_delete(c, bucket.id, name.key, record, error);
 }
 
 /* ---- Rows that hold a number, as their origin ---- */

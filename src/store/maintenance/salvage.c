@@ -119,11 +119,11 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
         !account_for(job, bucket, o)) {
         return TW_OK;
     }
-    int64_t id = 0;
+    bucket_info info;
     object latest;
     bool found = false;
-    TRY(catalog_ensure_bucket(job->catalog, bucket, &id, error));
-    TRY(catalog_find(job->catalog, id, o->key, &latest, &found, error));
+    TRY(catalog_ensure_bucket(job->catalog, bucket, &info, error));
+    TRY(catalog_find(job->catalog, info.id, o->key, &latest, &found, error));
     if (!found && job->has_quarantine) {
         TRY(quarantine_find(job->catalog, (url){bucket, o->key}, &latest, &found, error));
     }
@@ -132,7 +132,7 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
     if (found && o->facts.modified_ns < latest.facts.modified_ns) {
         return TW_OK;
     }
-    return catalog_put(job->catalog, id, o->key, o->record, error);
+    return catalog_put(job->catalog, info.id, o->key, o->record, error);
 }
 
 static tw_status walk_segment(salvage *job, segment_seen *s, tw_error *error)

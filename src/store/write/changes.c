@@ -201,8 +201,7 @@ tw_status transaction_add_bucket(transaction *t, slice name, bucket_info *bucket
     if (!is_system(name)) {
         TRY(bucket_name_check(name, error));
     }
-    TRY(transaction_guard(t, catalog_ensure_bucket(t->catalog, name, &bucket->id, error), error));
-    return catalog_bucket(t->catalog, name, bucket, error);
+    return transaction_guard(t, catalog_ensure_bucket(t->catalog, name, bucket, error), error);
 }
 
 static tw_status delete_upload_row(void *context, const object *upload, tw_error *error)

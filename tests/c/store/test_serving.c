@@ -69,11 +69,9 @@ static void compact(void)
 static tw_status add_range(stream *s, reader *r, uint64_t first, uint64_t size)
 {
     catalog *c = NULL;
-    int64_t bucket = 0;
     object o;
     assert_ok(store_begin(fx.store, false, &c, &fx.error));
-    assert_ok(catalog_find_bucket(c, slice_of("b"), &bucket, &fx.error));
-    assert_ok(catalog_find(c, bucket, slice_of("k"), &o, &(bool){false}, &fx.error));
+    assert_ok(catalog_find_url(c, (url){SLICE("b"), SLICE("k")}, &o, &(bool){false}, &fx.error));
     return store_end(fx.store, c, stream_add(s, &files, r, &o, first, size, &fx.error), &fx.error);
 }
 
