@@ -14,7 +14,8 @@ struct tw_dataset {
     samples samples;
     interrupter stop;
     unsigned fork_generation;
-    host_reader *reader; /* opened by the first read of this generation */
+    host_reader reader; /* opened by the first read of this generation */
+    bool has_reader;
 };
 
 /* How a saved listing starts. The source's own listing follows, if it has one. */
@@ -82,19 +83,10 @@ tw_status tw_dataset_open(const char *address, const tw_loader_options *options,
     return status;
 }
 
-static void close_reader(tw_dataset *d)
-{
-    if (d->reader) {
-        host_reader_close(d->reader);
-        free(d->reader);
-        d->reader = NULL;
-    }
-}
-
 void tw_dataset_close(tw_dataset *d)
 {
     if (d && d->fork_generation == fork_generation()) {
-        close_reader(d);
+        host_reader_close(&d->reader);
         samples_close(&d->samples);
         free(d);
     }
@@ -159,22 +151,17 @@ static tw_status open_reader(tw_dataset *d, tw_error *error)
 {
     /* Its connections and its io_uring are the parent's too, and even closing them would show. */
     if (d->fork_generation != fork_generation()) {
-        d->reader = NULL;
+        d->reader = (host_reader){0};
+        d->has_reader = false;
         d->fork_generation = fork_generation();
         TRY(dataset_after_fork(d->samples.dataset, error));
     }
-    if (d->reader) {
-        return TW_OK;
+    if (!d->has_reader) {
+        host_reader_close(&d->reader); /* what a failed open has left */
+        TRY(host_reader_open(&d->reader, d->samples.dataset, d->stop, error));
+        d->has_reader = true;
     }
-    d->reader = calloc(1, sizeof *d->reader);
-    if (!d->reader) {
-        return fail_memory(error);
-    }
-    tw_status status = host_reader_open(d->reader, d->samples.dataset, d->stop, error);
-    if (status != TW_OK) {
-        close_reader(d);
-    }
-    return status;
+    return TW_OK;
 }
 
 /* `places` is room for `count` addresses, and after them `count` sample numbers. */
@@ -193,9 +180,9 @@ static tw_status read_samples(tw_dataset *d, const uint64_t *wanted, size_t coun
         for (size_t i = 0; i < count; i++) {
             places[i] = (uintptr_t)memory[i * s->columns + column];
         }
-        TRY(samples_add_ranges(s, column, numbers, places, count, 0, &d->reader->ranges, error));
+        TRY(samples_add_ranges(s, column, numbers, places, count, 0, &d->reader.ranges, error));
     }
-    TRY(host_reader_run(d->reader, error));
+    TRY(host_reader_run(&d->reader, error));
     for (size_t i = 0; found && i < count; i++) {
         found[i] = labels_of(&s->labels, samples_object(s, numbers[i], 0));
         if (s->fields.labelled) {

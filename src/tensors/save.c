@@ -1,6 +1,5 @@
 #include "tensors/save.h"
 
-#include "base/interrupt.h"
 #include "base/options.h"
 #include "tensors/header.h"
 #include "transfer/outgoing.h"
@@ -43,9 +42,7 @@ tw_status file_write(const tensor_file *f, tw_transfer *transfer, const char *ad
         const tw_tensor *t = &f->tensors[f->order[i]];
         outgoing_add(&from, t->memory, t->size, !t->on_host);
     }
-    interrupter outer = transfer_watch(&transfer->engine);
     tw_status status = transfer_write(transfer, address, &from, error);
-    interrupt_watch(outer);
     buffer_free(&from.runs);
     return status;
 }

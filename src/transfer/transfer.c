@@ -3,7 +3,6 @@
 #include "base/interrupt.h"
 #include "base/options.h"
 #include "base/threads.h"
-#include "s3/client/outage.h"
 
 #include <stdlib.h>
 
@@ -72,11 +71,6 @@ tw_status tw_transfer_open(const tw_transfer_options *options, tw_transfer **tra
 void tw_transfer_get_stats(tw_transfer *transfer, tw_transfer_stats *stats)
 {
     engine_get_stats(&transfer->engine, NULL, stats);
-}
-
-void tw_abandon_outages(void)
-{
-    outage_abandon_all();
 }
 
 void tw_transfer_close(tw_transfer *transfer)

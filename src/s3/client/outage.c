@@ -89,7 +89,7 @@ bool outage_may_wait(void)
     return !never_waits;
 }
 
-void outage_abandon_all(void)
+void tw_abandon_outages(void)
 {
     abandoned = true;
 }

@@ -39,7 +39,5 @@ bool outage_is_seen_since(int64_t since_ns);
 void outage_never_wait(void);
 bool outage_may_wait(void);
 
-/* For a process that is ending on Ctrl-C. From then on, requests to a service that is down are
- * cancelled, while the others finish. */
-void outage_abandon_all(void);
+/* After tw_abandon_outages, whether requests to this service are cancelled because it is down. */
 bool outage_is_abandoned(const s3_service *s);

@@ -1,6 +1,9 @@
 /* What a transfer does besides moving bytes: folders, resets, interruptions and memory. */
 #include "support.h"
 
+#include "base/clock.h"
+#include "s3/client/outage.h"
+
 #include <netinet/in.h>
 #include <unistd.h>
 
@@ -127,7 +130,7 @@ static void a_call_that_waits_is_interrupted_until_the_reset(void **state)
         assert_ok(tw_transfer_reset(t, &options, &fx.error));
         const char *address = i % 2 ? "tw://b/x" : "s3://bucket/x";
         tw_object *o = NULL;
-        tw_status status = i < 2   ? tw_tensors_save(t, address, NULL, 0, NULL, &fx.error)
+        tw_status status = i < 2   ? write_byte(t, address)
                            : i < 4 ? tw_object_open(t, address, &o, &fx.error)
                            : i < 6 ? tw_remove(t, address, &fx.error)
                                    : tw_folder_list(t, address, count_name, NULL, &fx.error);
@@ -166,6 +169,17 @@ static void memory_is_allocated_and_copied_on_either_device(void **state)
     free(wanted);
 }
 
+static void only_a_service_that_is_down_is_abandoned(void **state)
+{
+    s3_service *up = outage_find_service("up");
+    s3_service *down = outage_find_service("down");
+    outage_note_answer(up);
+    outage_note_failure(down, monotonic_ns() - 30 * NS_PER_S, 0, "refused");
+    assert_false(outage_is_abandoned(down));
+    tw_abandon_outages();
+    assert_true(outage_is_abandoned(down) && !outage_is_abandoned(up));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -174,6 +188,7 @@ int main(void)
         STORE_TEST(a_reset_changes_the_store_and_clears_the_statistics),
         STORE_TEST(a_call_that_waits_is_interrupted_until_the_reset),
         STORE_TEST(memory_is_allocated_and_copied_on_either_device),
+        cmocka_unit_test(only_a_service_that_is_down_is_abandoned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
