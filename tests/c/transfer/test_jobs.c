@@ -102,8 +102,9 @@ static int open_silent_server(void)
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     assert_int_equal(bind(fd, (struct sockaddr *)&address, size), 0);
     assert_int_equal(listen(fd, 16) | getsockname(fd, (struct sockaddr *)&address, &size), 0);
-    setenv("AWS_ENDPOINT_URL", text("http://127.0.0.1:%d", ntohs(address.sin_port)), 1);
-    setenv("AWS_ENDPOINT_URL_S3", getenv("AWS_ENDPOINT_URL"), 1);
+    const char *endpoint = text("http://127.0.0.1:%d", ntohs(address.sin_port));
+    setenv("AWS_ENDPOINT_URL", endpoint, 1);
+    setenv("AWS_ENDPOINT_URL_S3", endpoint, 1);
     setenv("AWS_ACCESS_KEY_ID", "test", 1);
     setenv("AWS_SECRET_ACCESS_KEY", "a secret for tests", 1);
     setenv("AWS_EC2_METADATA_DISABLED", "true", 1);

@@ -114,3 +114,21 @@ def test_the_python_binding_uses_only_the_public_header():
     for path in (ROOT / "python/native").iterdir():
         for header in re.findall(r'#include "(.+)"', path.read_text()):
             assert (path.parent / header).exists(), f"{path.name} includes {header}"
+
+
+def test_the_python_binding_calls_only_public_functions_and_exports_them_all():
+    def symbols(option, *files):
+        return set(subprocess.check_output(["nm", "-gj", option, *files], text=True).split())
+
+    build = ROOT / "build/release"
+    header = (ROOT / "include/tensorwell/tensorwell.h").read_text()
+    public = set(re.findall(r"^TW_API [^(]*\b(tw_\w+)\(", header, re.MULTILINE))
+    binding = [
+        build / f"CMakeFiles/native.dir/python/native/{path.name}.o"
+        for path in (ROOT / "python/native").glob("*.c")
+    ]
+    library = symbols("--defined-only", *build.glob("CMakeFiles/core.dir/src/**/*.o"))
+    called = symbols("--undefined-only", *binding) & library
+    assert "tw_version" in called
+    assert called - public == set()
+    assert public - symbols("--dynamic", build / "_native.abi3.so") == set()
