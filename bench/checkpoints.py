@@ -57,10 +57,10 @@ class Training:
         # As after reading a loss. Otherwise queued work would hide the call's time on the CPU.
         torch.cuda.synchronize()
         start, future = time.perf_counter(), save()
-        after, drained_ms = self.steps_ms(lambda _: not future.done())
+        after, later_ms = self.steps_ms(lambda _: not future.done())
         future.result()
         seconds = time.perf_counter() - start
-        return before.elapsed_time(after), 100 * (drained_ms / usual_ms - 1), seconds
+        return before.elapsed_time(after), 100 * (later_ms / usual_ms - 1), seconds
 
 
 def bench_pause(make: Callable[[], dict], folder: Path, runs: int, with_dcp: bool) -> None:

@@ -37,7 +37,7 @@ def test_resuming_a_loader(newcomer):
 
 
 def test_a_dataset(newcomer):
-    names = run("tw.Dataset(", io=io, PIL=PIL, augment=lambda picture: picture.width)
+    names = run("tw.Dataset(", io=io, PIL=PIL, augment=lambda image: image.width)
     assert [widths.tolist() for widths, _ in names["loader"]] == [[90] * 4]
 
 

@@ -88,7 +88,7 @@ def test_ctrl_c_stops_feed(corpus):
         child.stderr.readline()
         child.send_signal(signal.SIGINT)
         assert child.wait(30) == -signal.SIGINT
-        assert b"256 in 1 batches" in child.stdout.read()
+        assert b"256 in 1 batch" in child.stdout.read()
 
 
 # While this process holds a write lease on the file, the loader's thread cannot open it.

@@ -224,7 +224,7 @@ def test_a_kill_leaves_the_last_checkpoint_whole(place):
 
 
 JOB = """
-import os, sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+import os, sys, time, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -271,6 +271,8 @@ for root in roots:
     assert torch.equal(share, expected["turned"][:, :4].chunk(3)[rank])
 dist.barrier()
 dist.destroy_process_group()
+# The mesh keeps Gloo's threads alive. One that frees a tensor while Python exits aborts the rank.
+time.sleep(0.3)
 """
 
 
