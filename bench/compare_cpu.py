@@ -1,10 +1,8 @@
-"""Tensorwell's side of each benchmark on the CPU, in short, for compare.py."""
+"""Tensorwell's side of each benchmark on the CPU, in short runs, for compare.py."""
 
 import os
 import shutil
-import statistics
 import subprocess
-import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,7 +19,7 @@ from shared import one_epoch, open_loader
 
 import tensorwell as tw
 
-SAMPLES = 200_000
+SAMPLES = 50_000
 Rates = Iterator[tuple[str, float]]
 
 
@@ -31,132 +29,136 @@ def files_in(common: Path) -> Path:
     return common / "files"
 
 
-def median_rate(amount: float, work: Callable[[], object], runs: int = 5) -> float:
-    return amount / statistics.median(timed(work) for _ in range(runs))
+def repeat(name: str, amount: float, work: Callable[[], object], runs: int) -> Rates:
+    for _ in range(runs):
+        yield name, amount / timed(work)
 
 
-def later_epochs(url: object, runs: int, **options: object) -> float:
+def later_epochs(name: str, url: object, runs: int, **options: object) -> Rates:
     with open_loader(url, **options) as loader:
-        return statistics.median([epoch_rate(loader) for _ in range(1 + runs)][1:])
+        epoch_rate(loader)
+        for _ in range(runs):
+            yield name, epoch_rate(loader)
 
 
-def local(common: Path, own: Path) -> Rates:
+def commands(common: Path, own: Path) -> Rates:
     files, store = files_in(common), own / "store"
 
-    def command(*words: object) -> Callable[[], object]:
+    def run(name: str, *words: object) -> tuple[str, float]:
         line = ["tensorwell", "--store", store, *words]
-        return partial(subprocess.run, line, check=True, capture_output=True)
+        work = partial(subprocess.run, line, check=True, capture_output=True)
+        return f"{name}, objects/s", SAMPLES / timed(work)
 
-    os.sync()
-    yield "import, files/s", SAMPLES / timed(command("import", files, URL))
-    yield "import again, files/s", median_rate(SAMPLES, command("import", files, URL), 3)
-    yield (
-        "open a loader, objects/s",
-        median_rate(SAMPLES, lambda: open_loader(URL, store=store).close(), 9),
-    )
-    yield "warm epoch, exact, samples/s", later_epochs(URL, 21, store=store)
-    yield "warm epoch, blocks, samples/s", later_epochs(URL, 21, store=store, shuffle="blocks")
-    yield "warm epoch, plain folder, samples/s", later_epochs(files, 3)
+    for _ in range(12):
+        os.sync()
+        yield run("import", "import", files, URL)
+        yield run("import again", "import", files, URL)
+        yield run("ls", "ls", URL)
+        yield run("check", "check")
+        yield run("compact", "compact")
+        for path in store.glob("catalog.db*"):
+            path.unlink()
+        yield run("repair with no catalog", "check", "--repair")
+        yield run("rm -r", "rm", "-r", URL)
+        shutil.rmtree(store)
+
+
+def loading(common: Path, own: Path) -> Rates:
+    """Both builds read one store, since how its pages lie in memory changes the rate."""
+    files, store = files_in(common), common / "store"
+    for copy in range(4):
+        cli(store, "import", files, f"{URL}{copy}/")
+    opening = lambda: open_loader(URL, store=store).close()  # noqa: E731
+    yield from repeat("open a loader, objects/s", 4 * SAMPLES, opening, 30)
     for name, shuffle in ("exact", True), ("blocks", "blocks"):
-        rates = []
-        for _ in range(3):
-            with open_loader(URL, store=store, shuffle=shuffle) as loader:
-                harness.evict(harness.segments(store))
-                rates.append(epoch_rate(loader))
-        yield f"cold epoch, {name}, samples/s", statistics.median(rates)
-    for words in ["ls", URL], ["check"], ["compact"]:
-        yield f"{words[0]}, objects/s", median_rate(SAMPLES, command(*words))
-    for path in store.glob("catalog.db*"):
-        path.unlink()
-    yield "repair with no catalog, objects/s", SAMPLES / timed(command("check", "--repair"))
-    yield "rm -r, objects/s", SAMPLES / timed(command("rm", "-r", URL))
-    shutil.rmtree(store)
+        options = {"store": store, "shuffle": shuffle}
+        for _ in range(4):
+            yield from later_epochs(f"warm epoch, {name}, samples/s", URL, 10, **options)
+    for name, shuffle in [("exact", True), ("blocks", "blocks")] * 12:
+        with open_loader(URL, store=store, shuffle=shuffle) as loader:
+            harness.evict(harness.segments(store))
+            rate = epoch_rate(loader)
+        yield f"cold epoch, {name}, samples/s", rate
+    yield from later_epochs("warm epoch, plain folder, samples/s", files, 16)
+    harness.confine({servers.CLIENT_CORE})
+    cli(own / "store", "import", files, URL)
+    with servers.tensorwell(own) as started:
+        os.environ |= started.variables()
+        yield from later_epochs("epoch from the server, samples/s", shared.address(""), 20)
 
 
 def serving(common: Path, own: Path) -> Rates:
-    is_new = not (own / "store").exists()
     with servers.tensorwell(own) as started:
-        if is_new:
-            server.fill(started, own)
+        server.fill(started, own)
         server.verify(started)
         for kind, work in server.WORKS.items():
-            per_cpu, per_clock = server.measure(started, kind, own, uuid.uuid4().int)
-            yield f"server: {work.name}", per_clock if work.by_wall_clock else per_cpu
-
-
-def remote(common: Path, own: Path) -> Rates:
-    cli(own / "store", "import", files_in(common), URL)
-    harness.confine({servers.CLIENT_CORE})
-    with servers.tensorwell(own) as started:
-        os.environ |= started.variables()
-        yield "epoch from the server, samples/s", later_epochs(shared.address(""), 3)
+            for turn in range(6):
+                per_cpu, per_clock = server.measure(started, kind, own, turn, 1, turn == 0)
+                yield f"server: {work.name}", per_clock if work.by_wall_clock else per_cpu
 
 
 def sharing(common: Path, own: Path) -> Rates:
-    files, store, cache = files_in(common), shared.address("store"), own / "cache"
+    files, body = files_in(common), os.urandom(harness.SAMPLE_BYTES)
     harness.confine({servers.CLIENT_CORE})
-    with servers.minio(own) as engine:
-        os.environ |= engine.variables()
-        importing = partial(cli, store, "--cache-dir", cache, "import", files, URL)
-        yield "shared store: import, files/s", SAMPLES / timed(importing)
+    with servers.minio(own) as backend:
+        os.environ |= backend.variables()
+        for turn in range(6):
+            store, cache = shared.address(f"store{turn}"), shared.empty_cache(own)
+            importing = partial(cli, store, "--cache-dir", cache, "import", files, URL)
+            yield "shared store: import, files/s", SAMPLES / timed(importing)
         options = {"store": store, "cache_dir": cache, "shuffle": "blocks"}
-        for name, size in ("past the cache", 64 * MIB), ("into the cache", 4096 * MIB):
-            rates = []
-            for _ in range(3):
-                shared.empty_cache(own)
-                rates.append(one_epoch(URL, cache_size=size, **options)[0])
-            yield f"shared store: epoch {name}", statistics.median(rates)
-        yield "shared store: cached epoch", later_epochs(URL, 15, **options)
+        for name, size in [("past the cache", 64 * MIB), ("into the cache", 4096 * MIB)] * 10:
+            shared.empty_cache(own)
+            yield f"shared store: epoch {name}", one_epoch(URL, cache_size=size, **options)[0]
+        yield from later_epochs("shared store: cached epoch", URL, 40, **options)
         with shared.node(shared.address("served"), cache / "node") as node:
             servers.until_it_works(lambda: node.ask("PUT"))
-            for method, count, connections in ("PUT", 200, 1), ("PUT", 3000, 64), ("GET", 3000, 64):
-                body = os.urandom(2048) if method == "PUT" else None
-                rate = shared.send(
-                    node, method, dict.fromkeys(map(str, range(count)), body), connections
-                )
+            for method, count, connections in [
+                ("PUT", 60, 1),
+                ("PUT", 900, 64),
+                ("GET", 900, 64),
+            ] * 8:
+                bodies = dict.fromkeys(map(str, range(count)), body if method == "PUT" else None)
+                rate = shared.send(node, method, bodies, connections)
                 yield f"shared store: {method}, {connections} at once, /s", rate
-        bodies = {f"plain/{i}": os.urandom(2048) for i in range(2000)}
-        shared.send(engine, "PUT", bodies, 16)
-        yield "epoch from MinIO, samples/s", later_epochs(shared.address("plain/"), 3)
-    shutil.rmtree(own)
+        shared.send(backend, "PUT", {f"plain/{i}": body for i in range(1000)}, 16)
+        yield from later_epochs("epoch from MinIO, samples/s", shared.address("plain/"), 10)
 
 
 def tensors(common: Path, own: Path) -> Rates:
     generator = np.random.default_rng(0)
-    large = {str(i): generator.random(8 * MIB) for i in range(4)}
+    large = {str(i): generator.random(4 * MIB) for i in range(2)}
     small = {"w": generator.random(MIB // 4)}
-    options = {"device": "cpu", "framework": "numpy", "store": own / "store"}
 
     def there_and_back(name: str, url: object, model: dict, runs: int, path: str = "auto") -> Rates:
         size = sum(array.nbytes for array in model.values()) / 1e9
         save = partial(tw.save, model, url, store=own / "store", path=path)
-        yield f"tw.save, {name}, GB/s", median_rate(size, save, runs)
-        yield (
-            f"tw.load, {name}, GB/s",
-            median_rate(size, partial(tw.load, url, path=path, **options), 2 * runs + 1),
-        )
+        load = partial(tw.load, url, "cpu", framework="numpy", store=own / "store", path=path)
+        yield from repeat(f"tw.save, {name}, GB/s", size, save, runs)
+        yield from repeat(f"tw.load, {name}, GB/s", size, load, 3 * runs)
 
-    yield from there_and_back("2 MiB, store", f"{URL}small", small, 51)
-    yield from there_and_back("file", own / "model", large, 3)
-    yield from there_and_back("store", f"{URL}large", large, 3)
+    yield from there_and_back("2 MiB, store", f"{URL}small", small, 100)
+    yield from there_and_back("file", own / "model", large, 12)
+    yield from there_and_back("store", f"{URL}large", large, 12)
     for transport, path in ("tcp", "host"), ("tcp", "rdma"), ("mm,tcp", "rdma"):
         with servers.tensorwell(own, "--rdma", one_core=False, UCX_TLS=transport) as started:
             os.environ |= started.variables()
             name = "HTTP" if path == "host" else f"UCX {transport}"
-            yield from there_and_back(name, shared.address("large"), large, 3, path)
-    shutil.rmtree(own)
+            yield from there_and_back(name, shared.address("large"), large, 12, path)
 
 
 def measuring(common: Path, own: Path) -> Rates:
-    records, count = common / "records.jsonl", 70_000
+    records, count = common / "records.jsonl", 14_000
     if not records.exists():
         fleet.write_records(records, count)
     (own / "contract.ini").write_text("[floors]\nfp16_tflops.p5 = 600\n")
     for words in ["fleet", "--html", own / "page.html"], ["accept", own / "contract.ini"]:
-        yield f"{words[0]}, records/s", count / timed(partial(fleet.tensorwell, *words, records))
-    figures = replay.run(1000, 20, own)
-    busy = figures["client's core busy", "%"] / 100
-    yield "replay, tokens for each CPU second", figures["tokens", "/s"] / busy
+        work = partial(fleet.tensorwell, *words, records)
+        yield from repeat(f"{words[0]}, records/s", count, work, 16)
+    for _ in range(2):
+        figures = replay.run(1000, 20, own)
+        busy = figures["client's core busy", "%"] / 100
+        yield "replay, tokens for each CPU second", figures["tokens", "/s"] / busy
 
 
-WORKS = {work.__name__: work for work in (local, serving, remote, sharing, tensors, measuring)}
+WORKS = {w.__name__: w for w in (commands, loading, serving, sharing, tensors, measuring)}

@@ -1,8 +1,6 @@
-"""Tensorwell's side of each benchmark on a GPU, in short, for compare.py."""
+"""Tensorwell's side of each benchmark on a GPU, in short runs, for compare.py."""
 
 import os
-import shutil
-import statistics
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +13,7 @@ import photos
 import servers
 import torch.distributed.checkpoint as dcp
 import weights
-from compare_cpu import Rates, median_rate
+from compare_cpu import Rates, files_in, repeat
 from harness import BATCH_SIZE, URL, cli, epoch_rate
 
 import tensorwell as tw
@@ -26,21 +24,21 @@ def loading(common: Path, own: Path) -> Rates:
     """Both builds read one store, since how its pages lie in memory changes the rate."""
     store = common / "samples"
     if not store.exists():
-        harness.write_files(common / "files", gpu.SAMPLES)
-        cli(store, "import", common / "files", URL)
-    rates = []
-    for _ in range(3):
-        options = {"shuffle": "blocks", "memory_budget": gpu.DATA_BYTES // 4}
+        for copy in range(21):
+            cli(store, "import", files_in(common), f"{URL}{copy}/")
+    options = {"shuffle": "blocks", "memory_budget": gpu.DATA_BYTES // 4}
+    for _ in range(12):
         with tw.Loader(URL, BATCH_SIZE, store=store, **options) as loader:
             harness.evict(harness.segments(store))
-            rates.append(epoch_rate(loader))
-    yield "cold epoch, blocks, samples/s", statistics.median(rates)
+            rate = epoch_rate(loader)
+        yield "cold epoch, blocks, samples/s", rate
     weights.read_into_cache(harness.segments(store))
     harness.confine(set(sorted(os.sched_getaffinity(0))[:2]))
-    with tw.Loader(URL, BATCH_SIZE, store=store) as loader:
-        first, *later = (epoch_rate(loader) for _ in range(21))
-    yield "warm first epoch, 2 cores, samples/s", first
-    yield "warm epoch, 2 cores, samples/s", statistics.median(later)
+    for _ in range(12):
+        with tw.Loader(URL, BATCH_SIZE, store=store) as loader:
+            yield "warm first epoch, 2 cores, samples/s", epoch_rate(loader)
+            for _ in range(4):
+                yield "warm epoch, 2 cores, samples/s", epoch_rate(loader)
 
 
 def decoding(common: Path, own: Path) -> Rates:
@@ -52,8 +50,9 @@ def decoding(common: Path, own: Path) -> Rates:
     for device, glob in ("cuda", None), ("cpu", "*-[01].jp*"):
         options = {"decode": tw.Images(224), "glob": glob, "device": device, "store": store}
         with tw.Loader(URL, images.BATCH_SIZE, **options) as loader:
-            rates = [images.epoch(images.pairs(loader))[0] for _ in range(4)]
-        yield f"JPEGs to {device}, 4 cores, images/s", statistics.median(rates[1:])
+            images.epoch(images.pairs(loader))
+            for _ in range(4):
+                yield f"JPEGs to {device}, 4 cores, images/s", images.epoch(images.pairs(loader))[0]
 
 
 def models(common: Path, own: Path) -> Rates:
@@ -64,12 +63,15 @@ def models(common: Path, own: Path) -> Rates:
         cli(store, "import", model, f"{URL}model/")
         weights.read_into_cache([*model.iterdir(), *harness.segments(store)])
     size = llama.size_of(tw.load(model)) / 1e9
-    yield "tw.load, GB/s", median_rate(size, partial(tw.load, model), 7)
-    yield "tw.load, mapped, GB/s", median_rate(size, partial(tw.load, model, path="mapped"), 3)
-    yield "tw.load, store, GB/s", median_rate(size, partial(tw.load, f"{URL}model", store=store), 7)
     with servers.tensorwell(common, one_core=False) as started:
         os.environ |= started.variables()
-        yield "tw.load, server, GB/s", median_rate(size, partial(tw.load, "s3://bench/model"), 3)
+        for name, load in {
+            "files": partial(tw.load, model),
+            "mapped": partial(tw.load, model, path="mapped"),
+            "store": partial(tw.load, f"{URL}model", store=store),
+            "server": partial(tw.load, "s3://bench/model"),
+        }.items():
+            yield from repeat(f"tw.load, {name}, GB/s", size, load, 8)
 
 
 def saving(common: Path, own: Path) -> Rates:
@@ -80,18 +82,19 @@ def saving(common: Path, own: Path) -> Rates:
         "async_save": partial(tw.async_save, tensors, file),
         "dcp.async_save": partial(dcp.async_save, tensors, storage_writer=writer),
     }.items():
-        pauses_ms = [training.around(save)[0] for _ in range(3)][1:]
-        yield f"{name}, GB for each second's pause", 1e3 * size / statistics.median(pauses_ms)
-    yield "tw.save, GB/s", median_rate(size, partial(tw.save, tensors, file), 2)
+        save().result()
+        for _ in range(4):
+            yield f"{name}, GB for each second's pause", 1e3 * size / training.around(save)[0]
+    yield from repeat("tw.save, file, GB/s", size, partial(tw.save, tensors, file), 4)
     stored = partial(tw.save, tensors, f"{URL}model", store=own / "store")
-    yield "tw.save, store, GB/s", median_rate(size, stored, 2)
-    shutil.rmtree(own)
+    yield from repeat("tw.save, store, GB/s", size, stored, 4)
 
 
 def marking(common: Path, own: Path) -> Rates:
-    (record,) = cli(own, "mark", "--device", "cuda:0")["records"]
-    for name, value in record["metrics"].items():
-        yield f"mark: {name}", value
+    for _ in range(2):
+        (record,) = cli(own, "mark", "--device", "cuda:0", "--seconds", 0.25)["records"]
+        for name, value in record["metrics"].items():
+            yield f"mark: {name}", value
 
 
 WORKS = {work.__name__: work for work in (loading, decoding, models, saving, marking)}

@@ -153,16 +153,18 @@ def load(server: Server, path: Path, work: Work, seconds: int) -> dict:
     return result
 
 
-def measure(server: Server, kind: str, root: Path, turn: int) -> tuple[float, float]:
+def measure(
+    server: Server, kind: str, root: Path, turn: int, seconds: int = SECONDS, warm_up: bool = True
+) -> tuple[float, float]:
     """Units for each second of the server's CPU, and of the clock."""
     work, path = WORKS[kind], root / "requests"
     with path.open("wb") as file:
         for request in requests_of(server, kind, random.Random(turn)):
             file.write(b"%d\n%s" % (len(request), request))
     os.sync()
-    if kind != "put":
+    if warm_up and kind != "put":
         load(server, path, work, 1)
-    result = load(server, path, work, SECONDS)
+    result = load(server, path, work, seconds)
     # Large replies that were under way at the end count for what had arrived.
     units = result["bytes"] / 1e9 if work.unit == "GB" else result["requests"] * work.count
     return units / result["cpu"], units / result["seconds"]
