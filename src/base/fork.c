@@ -9,6 +9,10 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 #define DESCRIPTORS_MAX (1 << 20) /* Linux's default for fs.nr_open */
 #define GUARD_WAIT_NS (2 * NS_PER_S)
 /* Guards that overlap must not keep a fork waiting. */
@@ -80,6 +84,13 @@ static void start_child(void)
         }
     }
     pthread_mutex_unlock(&mutex);
+    /* glibc knows a writer by its thread id, which is new here, so the gate cannot be unlocked. */
+#ifdef __SANITIZE_THREAD__
+    if (has_gate) {
+        __tsan_mutex_pre_unlock(&gate, 0);
+        __tsan_mutex_post_unlock(&gate, 0);
+    }
+#endif
     gate = (pthread_rwlock_t)GATE_INITIALIZER;
     if (guard_depth > 0) {
         pthread_rwlock_rdlock(&gate);
