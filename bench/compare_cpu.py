@@ -121,7 +121,7 @@ def sharing(common: Path, own: Path) -> Rates:
                 bodies = dict.fromkeys(map(str, range(count)), body if method == "PUT" else None)
                 rate = shared.send(node, method, bodies, connections)
                 yield f"shared store: {method}, {connections} at once, /s", rate
-        shared.send(backend, "PUT", {f"plain/{i}": body for i in range(1000)}, 16)
+        shared.send(backend, "PUT", {f"plain/class/{i}": body for i in range(1000)}, 16)
         yield from later_epochs("epoch from MinIO, samples/s", shared.address("plain/"), 10)
 
 
@@ -155,7 +155,7 @@ def measuring(common: Path, own: Path) -> Rates:
     for words in ["fleet", "--html", own / "page.html"], ["accept", own / "contract.ini"]:
         work = partial(fleet.tensorwell, *words, records)
         yield from repeat(f"{words[0]}, records/s", count, work, 16)
-    for _ in range(2):
+    for _ in range(5):
         figures = replay.run(1000, 20, own)
         busy = figures["client's core busy", "%"] / 100
         yield "replay, tokens for each CPU second", figures["tokens", "/s"] / busy

@@ -12,13 +12,19 @@ typedef struct printer {
     bool json;
     const char *scheme;
     uint64_t rows;
+    time_t time_s;
+    char time[TIME_TEXT_BYTES];
 } printer;
 
-static const char *time_text(time_t seconds, char text[TIME_TEXT_BYTES])
+/* Neighbouring keys were mostly written in the same second, so the latest text is kept. */
+static const char *time_text(printer *out, time_t seconds)
 {
     struct tm parts;
-    strftime(text, TIME_TEXT_BYTES, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&seconds, &parts));
-    return text;
+    if (seconds != out->time_s || !out->time[0]) {
+        strftime(out->time, sizeof out->time, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&seconds, &parts));
+        out->time_s = seconds;
+    }
+    return out->time;
 }
 
 /* Rows are printed as they come, so a listing of any length takes no memory. */
@@ -31,9 +37,8 @@ static void print_json_row(printer *out, json_t *row)
 
 static void print_bucket(printer *out, slice name, int64_t created_s)
 {
-    char time[TIME_TEXT_BYTES];
     char shown[4 * KEY_MAX_BYTES + 8];
-    time_text(created_s, time);
+    const char *time = time_text(out, created_s);
     if (out->json) {
         print_json_row(out, json_pack("{ss% ss}", "bucket", name.data, name.size, "created", time));
     } else {
@@ -44,7 +49,6 @@ static void print_bucket(printer *out, slice name, int64_t created_s)
 static tw_status print_row(void *context, const s3_object *o, bool is_folder, tw_error *error)
 {
     printer *out = context;
-    char time[TIME_TEXT_BYTES];
     char shown[4 * KEY_MAX_BYTES + 8];
     if (out->listing.bucket.size == 0) {
         print_bucket(out, o->key, o->modified_s);
@@ -54,7 +58,7 @@ static tw_status print_row(void *context, const s3_object *o, bool is_folder, tw
     } else if (out->json && !is_folder) {
         print_json_row(out,
                        json_pack("{ss% sI ss ss%}", "key", o->key.data, o->key.size, "size",
-                                 (json_int_t)o->size, "modified", time_text(o->modified_s, time),
+                                 (json_int_t)o->size, "modified", time_text(out, o->modified_s),
                                  "etag", o->etag.data, o->etag.size));
     } else if (out->json) {
         print_json_row(out, json_pack("{ss%}", "prefix", o->key.data, o->key.size));
@@ -62,7 +66,7 @@ static tw_status print_row(void *context, const s3_object *o, bool is_folder, tw
         if (is_folder) {
             printf("%33s", "folder");
         } else {
-            printf("%s %12" PRIu64, time_text(o->modified_s, time), o->size);
+            printf("%s %12" PRIu64, time_text(out, o->modified_s), o->size);
         }
         printf("  %s%.*s/%s\n", out->scheme, SLICE_ARG(out->listing.bucket),
                text_printable(o->key, shown, sizeof shown));
