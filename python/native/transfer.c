@@ -75,7 +75,7 @@ static tw_status make_idle(transfer_object *self)
     return tw_transfer_reset(self->transfer, NULL, &self->error);
 }
 
-static PyObject *transfer_end(transfer_object *self, PyObject *unused)
+static PyObject *transfer_end(transfer_object *self, PyObject *wants_stats)
 {
     tw_transfer_stats stats = {.struct_size = sizeof stats};
     bool has_read = self->tensors;
@@ -86,6 +86,9 @@ static PyObject *transfer_end(transfer_object *self, PyObject *unused)
     }
     if (!WORKS(self, make_idle(self))) {
         return NULL;
+    }
+    if (!PyObject_IsTrue(wants_stats)) {
+        return Py_NewRef(Py_None);
     }
     return Py_BuildValue("NN", json_to_text(tw_stats_json(NULL, &stats)),
                          PyBool_FromLong(has_read));
@@ -289,7 +292,7 @@ static PyObject *transfer_sweep(transfer_object *self, PyObject *unused)
 
 static PyMethodDef transfer_methods[] = {
     {"begin", (PyCFunction)transfer_begin, METH_VARARGS, NULL},
-    {"end", (PyCFunction)transfer_end, METH_NOARGS, NULL},
+    {"end", (PyCFunction)transfer_end, METH_O, NULL},
     {"open", (PyCFunction)transfer_open, METH_VARARGS, NULL},
     {"read", (PyCFunction)transfer_read, METH_O, NULL},
     {"save", (PyCFunction)transfer_save, METH_VARARGS, NULL},

@@ -56,7 +56,8 @@ class Dataset:
 class Transfer:
     def __init__(self, device: str, path: int, /) -> None: ...
     def begin(self, store: bytes | None, interruptible: bool, /) -> None: ...
-    def end(self) -> tuple[str, bool]: ...  # the statistics, and whether it has opened tensors
+    # If they are wanted: the statistics, and whether it has opened tensors.
+    def end(self, wants_stats: bool, /) -> tuple[str, bool] | None: ...
     # The metadata, and each tensor's name, dtype, shape and size.
     def open(
         self, url: bytes, names: tuple[bytes, ...] | None, files: tuple[bytes, ...] | None, /

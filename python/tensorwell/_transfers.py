@@ -38,9 +38,10 @@ def borrow(
     try:
         yield transfer
     finally:
-        text, has_read = transfer.end()
+        ended = transfer.end(stats is not None)
         _idle[device, path].append(transfer)
-        if stats is not None:
+        if stats is not None and ended:
+            text, has_read = ended
             counts = json.loads(text)
             if not has_read:
                 del counts["s3"]  # the library counts the requests of reads only

@@ -40,7 +40,8 @@ time_match time_take(slice *text, const char *format, int64_t *seconds)
 bool time_decode(slice text, const char *format, int64_t *seconds)
 {
     int64_t found = 0;
-    if (!time_take(&text, format, &found) || text.size > 0) {
+    /* Most requests have no such header, and strptime is slow to fail. */
+    if (text.size == 0 || !time_take(&text, format, &found) || text.size > 0) {
         return false;
     }
     *seconds = found;
