@@ -8,7 +8,7 @@ if .venv/bin/python -c 'import torch' 2>/dev/null; then
     exec .venv/bin/python "$@"
 fi
 tools/conda_programs.sh cpu-torch python=3.12 pytorch-cpu 'torchvision=*=cpu*' numpy pytest \
-    safetensors transformers || {
+    safetensors transformers lightning accelerate datasets pyarrow zstandard boto3 || {
     [[ $? == 3 && -z ${CI:-} ]]
     echo "Skipping the PyTorch tests: they need micromamba, or torch in .venv"
     exit
