@@ -536,6 +536,7 @@ typedef struct tw_batch_view {
     const tw_field *fields;           /* as the options name them; the first is `data` */
     uint32_t skipped;                 /* corrupt samples that were left out */
     const char *skipped_reasons;      /* a terminated message for each, back to back */
+    uint32_t padding;                 /* the last samples, which only even out the ranks */
 } tw_batch_view;
 
 /* The functions on batches may be called from any thread. */

@@ -154,6 +154,11 @@ static PyObject *batch_count(batch_object *self, PyObject *unused)
     return PyLong_FromUnsignedLong(tw_batch_get(self->batch)->count);
 }
 
+static PyObject *batch_padding(batch_object *self, PyObject *unused)
+{
+    return PyLong_FromUnsignedLong(tw_batch_get(self->batch)->padding);
+}
+
 static PyObject *batch_gpu(batch_object *self, PyObject *unused)
 {
     return PyLong_FromLong(tw_batch_get(self->batch)->gpu);
@@ -167,6 +172,7 @@ static PyMethodDef batch_methods[] = {
     {"keys", (PyCFunction)batch_keys, METH_NOARGS, NULL},
     {"skipped", (PyCFunction)batch_skipped, METH_NOARGS, NULL},
     {"count", (PyCFunction)batch_count, METH_NOARGS, NULL},
+    {"padding", (PyCFunction)batch_padding, METH_NOARGS, NULL},
     {"gpu", (PyCFunction)batch_gpu, METH_NOARGS, NULL},
     {0},
 };

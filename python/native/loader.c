@@ -118,6 +118,11 @@ static PyObject *loader_batches(loader_object *self, PyObject *unused)
     return is_usable(self) ? PyLong_FromUnsignedLongLong(tw_loader_batches(self->loader)) : NULL;
 }
 
+static PyObject *loader_samples(loader_object *self, PyObject *unused)
+{
+    return is_usable(self) ? PyLong_FromUnsignedLongLong(tw_loader_samples(self->loader)) : NULL;
+}
+
 static PyObject *loader_class_name(loader_object *self, PyObject *label)
 {
     return is_usable(self)
@@ -190,6 +195,7 @@ static PyMethodDef loader_methods[] = {
     {"start", (PyCFunction)loader_start, METH_O, NULL},
     {"next", (PyCFunction)loader_next, METH_O, NULL},
     {"batches", (PyCFunction)loader_batches, METH_NOARGS, NULL},
+    {"samples", (PyCFunction)loader_samples, METH_NOARGS, NULL},
     {"class_name", (PyCFunction)loader_class_name, METH_O, NULL},
     {"warning", (PyCFunction)loader_warning, METH_NOARGS, NULL},
     {"set_ranks", (PyCFunction)loader_set_ranks, METH_VARARGS, NULL},

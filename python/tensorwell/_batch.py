@@ -80,6 +80,14 @@ class Batch:
         }
 
     @property
+    def padding(self) -> int:
+        """How many samples at the end of the batch are repeats that only even out the ranks.
+
+        Leave them out of a metric, and each sample of the dataset counts exactly once.
+        """
+        return self._native.padding()
+
+    @property
     def skipped(self) -> list[str]:
         """A message for each corrupt sample that was left out, with its address and the cause."""
         return self._native.skipped()

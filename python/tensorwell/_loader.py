@@ -2,7 +2,7 @@ import functools
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from tensorwell import _arguments, _frameworks, _native
@@ -32,9 +32,12 @@ class Loader:
         rank: This process's rank. The default is that of `torch.distributed`, even if its process
             group starts after the loader is made.
         world_size: The number of ranks that share the dataset. Its default is found as `rank`'s is.
+        group: A process group or a `DeviceMesh` of the data-parallel ranks, in place of `rank` and
+            `world_size`. Tensor-parallel and pipeline-parallel peers then get the same batches.
         device: "cuda", "cuda:N" or "cpu".
         framework: The kind of arrays in a batch: "torch", "numpy" or "dlpack".
         decode: An `Images` or an `Arrays`. By default samples arrive as bytes.
+        transform: A function that is called on each `Batch`. The loader yields what it returns.
         glob: A pattern that selects keys, such as "*.jpg" or "{cat,dog}/**".
         fields: File extensions, such as `["jpg", "cls"]`. Objects whose names differ only in these
             extensions become one sample, with a field for each extension.
@@ -65,9 +68,11 @@ class Loader:
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Any = None,
         device: Any = "cuda",
         framework: Literal["torch", "numpy", "dlpack"] = "torch",
         decode: Images | Arrays | None = None,
+        transform: Callable[[Batch], Any] | None = None,
         glob: str | None = None,
         fields: Sequence[str] | None = None,
         path: Literal["auto", "mapped", "staged", "gds", "rdma", "host"] = "auto",
@@ -86,10 +91,14 @@ class Loader:
             )
         if isinstance(decode, Images) and name != "cpu":
             find_nvjpeg()
+        if not (transform is None or callable(transform)):
+            raise InvalidError(f"transform is {transform!r}; expected a function of a batch")
+        self._transform = transform
+        self._batch_size = whole("batch_size", batch_size, 1, 32)
         source = _arguments.source(url, store, glob, fields, cache_dir, cache_size)
         self._field_names = source.fields
         self._url = os.fsdecode(url)
-        self._ranks = Ranks(rank, world_size)
+        self._ranks = Ranks(rank, world_size, group)
         self._native = _native.Loader(
             source,
             decode._native() if isinstance(decode, Images) else None,
@@ -97,13 +106,14 @@ class Loader:
             self._framework.device,
             _arguments.path_number(path),
             0 if memory_budget is None else whole("memory_budget", memory_budget, 1, 63),
-            whole("batch_size", batch_size, 1, 32),
+            self._batch_size,
             _SHUFFLES[shuffle],
             whole("seed", seed, -(2**63), 64),
             drop_last,
             *self._ranks.current,
         )
         self._batches = self._native.batches()
+        self._samples = self._native.samples()
         self._final_stats: dict[str, Any] | None = None
         self._final_state: dict[str, Any] | None = None
         self._epoch = 0  # of the next iteration
@@ -136,6 +146,16 @@ class Loader:
         self._settle_ranks(for_use=True)
         return self._batches
 
+    @property
+    def samples(self) -> int:
+        """The number of samples in the whole dataset, for all ranks together."""
+        return self._samples
+
+    @property
+    def batch_size(self) -> int:
+        """The number of samples in each of this rank's full batches."""
+        return self._batch_size
+
     @functools.cached_property
     def classes(self) -> list[str]:
         """The names of the dataset's folders. A label is a position in this list."""
@@ -156,11 +176,11 @@ class Loader:
         """
         self._epoch = self._state_epoch = whole("epoch", epoch, 0, 63)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         """Starts an epoch, and ends any earlier iteration.
 
         Returns:
-            An iterator over this rank's batches.
+            An iterator over this rank's batches, or over what `transform` makes of them.
 
         Raises:
             OSError: While iterating, a sample cannot be read or decoded, or has changed.
@@ -171,7 +191,9 @@ class Loader:
         self._state_epoch = self._epoch
         self._epoch += 1
         self._iterations += 1
-        return self._deliver(self._iterations, self._state_epoch)
+        batches = self._deliver(self._iterations, self._state_epoch)
+        transform = self._transform
+        return batches if transform is None else (transform(batch) for batch in batches)
 
     def _deliver(self, iteration: int, epoch: int) -> Iterator[Batch]:
         while iteration == self._iterations:

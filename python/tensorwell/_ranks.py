@@ -1,16 +1,60 @@
 """A loader's share of the samples, which follows a process group that starts after it."""
 
 import os
+import re
 import sys
 import warnings
+from typing import Any
 
 from tensorwell import _arguments
+from tensorwell._errors import InvalidError
+
+# Words in the names that PyTorch, torchtitan, Lightning and Accelerate give a mesh's dimensions.
+_DATA_WORDS = {"dp", "ddp", "fsdp", "hsdp", "data", "batch", "replicate", "shard"}
+_MODEL_WORDS = {"tp", "pp", "cp", "sp", "mp", "tensor", "pipeline", "context", "sequence", "model"}
+
+
+def _divides_data(mesh: Any, dimension: int) -> bool:
+    name = mesh.mesh_dim_names[dimension] if mesh.mesh_dim_names else ""
+    words = set(re.findall("[a-z]+", name.lower()))
+    data, model = bool(words & _DATA_WORDS), bool(words & _MODEL_WORDS)
+    if data != model:
+        return data
+    if mesh.ndim == 1 or mesh.size(dimension) == 1:
+        return True
+    raise InvalidError(
+        f"the name of the mesh's dimension {name or dimension!r} does not say whether it is "
+        'data-parallel; pass only the data-parallel part of the mesh, such as mesh["dp"]'
+    )
+
+
+def ranks_of(group: Any) -> tuple[int, int]:
+    """This process's data-parallel rank in a process group or device mesh, and their number."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and isinstance(group, distributed.ProcessGroup):
+        return group.rank(), group.size()
+    # `new_group` gives a number to the processes that it leaves out.
+    coordinate = group.get_coordinate() if hasattr(group, "get_coordinate") else None
+    if coordinate is None:
+        raise InvalidError(
+            f"group is {group!r}; expected a process group or DeviceMesh that has this process"
+        )
+    rank, world_size = 0, 1
+    for dimension, position in enumerate(coordinate):
+        if _divides_data(group, dimension):
+            rank = rank * group.size(dimension) + position
+            world_size *= group.size(dimension)
+    return rank, world_size
 
 
 class Ranks:
     """`current` is the rank and the world size. What the caller has given never changes."""
 
-    def __init__(self, rank: int | None, world_size: int | None) -> None:
+    def __init__(self, rank: int | None, world_size: int | None, group: Any = None) -> None:
+        if group is not None:
+            if (rank, world_size) != (None, None):
+                raise InvalidError("pass either `group`, or `rank` and `world_size`")
+            rank, world_size = ranks_of(group)
         self._given = rank, world_size
         self.current = _arguments.ranks(rank, world_size)
         self._warned = world_size is not None

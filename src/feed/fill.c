@@ -116,6 +116,7 @@ tw_status shuffle_buffer_plan(filler *f, shuffle_buffer *b, uint64_t number, tw_
     const feed *fd = f->feed;
     const order *o = &fd->order;
     b->first_position = order_batch_start(o, number * o->now.buffer_batches);
+    b->padding_start = MAX(order_padding_start(o), b->first_position) - b->first_position;
     order_permute_buffer(o, number, &b->shuffle);
     size_t count = b->shuffle.size;
 
@@ -156,16 +157,37 @@ tw_status shuffle_buffer_load(filler *f, const shuffle_buffer *b, size_t load, t
 
 /* ---- Batches ---- */
 
-static void choose_from_buffer(const shuffle_buffer *b, uint64_t start, uint32_t count,
-                               uint32_t *numbers, uint32_t *chosen)
+/* Moves a batch's padding to its end, and counts it. The batch keeps its samples, so a saved state
+ * still tells which have been delivered. */
+static uint32_t move_padding_last(const shuffle_buffer *b, uint32_t *chosen, uint32_t count)
+{
+    if (b->padding_start >= b->shuffle.size) {
+        return 0;
+    }
+    uint32_t real = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t position = chosen[i];
+        if (position < b->padding_start) {
+            chosen[i] = chosen[real];
+            chosen[real++] = position;
+        }
+    }
+    return count - real;
+}
+
+/* Returns the batch's padding. */
+static uint32_t choose_from_buffer(const shuffle_buffer *b, uint64_t start, uint32_t count,
+                                   uint32_t *numbers, uint32_t *chosen)
 {
     for (uint32_t i = 0; i < count; i++) {
         chosen[i] = (uint32_t)(start + i - b->first_position);
     }
     permutation_apply(&b->shuffle, chosen, count);
+    uint32_t padding = move_padding_last(b, chosen, count);
     for (uint32_t i = 0; i < count; i++) {
         numbers[i] = BUFFER_ITEMS(b->samples, uint32_t)[chosen[i]];
     }
+    return padding;
 }
 
 static void copy_from_buffer(const shuffle_buffer *b, unsigned column, const uint32_t *chosen,
@@ -182,6 +204,7 @@ static void copy_from_buffer(const shuffle_buffer *b, unsigned column, const uin
 /* A batch whose samples are chosen and measured. */
 typedef struct batch_plan {
     uint32_t count;
+    uint32_t padding;
     uint32_t *numbers;
     uint32_t *chosen; /* their positions in the shuffle buffer */
     uint32_t *objects;
@@ -234,9 +257,11 @@ static void plan_batch(const feed *fd, const shuffle_buffer *b, uint64_t number,
     uint64_t start = order_batch_start(&fd->order, number);
     plan->count = (uint32_t)(order_batch_start(&fd->order, number + 1) - start);
     if (b) {
-        choose_from_buffer(b, start, plan->count, plan->numbers, plan->chosen);
+        plan->padding = choose_from_buffer(b, start, plan->count, plan->numbers, plan->chosen);
     } else {
         order_samples(&fd->order, start, plan->count, plan->numbers);
+        uint64_t real = MAX(order_padding_start(&fd->order), start) - start;
+        plan->padding = plan->count - (uint32_t)MIN(real, plan->count);
     }
     if (fd->samples.format->is_one_to_one) {
         write_header_of_objects(&fd->samples, plan);
@@ -280,6 +305,7 @@ static tw_status add_batch(filler *f, const shuffle_buffer *b, const batch_plan 
         return fail_memory(error);
     }
     batch_shape(batch, plan->count, s->columns, plan->bytes, samples_have_labels(s));
+    batch->view.padding = plan->padding;
     ranges_add_copy(&f->ranges, plan->header_address, batch->memory.address,
                     batch_header_bytes(plan->count, s->columns));
     for (unsigned column = 0; column < s->columns; column++) {

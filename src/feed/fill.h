@@ -34,6 +34,7 @@ typedef struct feed {
 typedef struct shuffle_buffer {
     device_memory memory;
     uint64_t first_position;
+    uint64_t padding_start; /* in `samples`; it may lie past their end */
     permutation shuffle;
     bool has_gaps;  /* some samples are left out */
     buffer samples; /* in the order of reading, a uint32_t each */

@@ -61,6 +61,7 @@ static void keep_sample(const decoder *d, const decode_job *job, uint32_t i, cha
     const tw_batch *from = job->from;
     tw_batch *to = job->to;
     uint32_t position = to->view.count++;
+    to->view.padding += i >= from->view.count - from->view.padding;
     ((int64_t *)in_front(front, to, to->view.index))[position] = from->view.index[i];
     if (to->view.labels) {
         ((int64_t *)in_front(front, to, to->view.labels))[position] = from->view.labels[i];

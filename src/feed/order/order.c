@@ -221,6 +221,16 @@ void order_samples(const order *o, uint64_t position, size_t count, uint32_t *sa
     }
 }
 
+uint64_t order_padding_start(const order *o)
+{
+    const partition *d = &o->now;
+    uint64_t rank = o->options.rank;
+    if (o->options.shuffle == TW_SHUFFLE_BLOCKS) {
+        return d->places - MIN(rank * d->rank_stride, d->places);
+    }
+    return divide_up(d->places - MIN(rank, d->places), d->world_size);
+}
+
 void order_permute_buffer(const order *o, uint64_t buffer_number, permutation *p)
 {
     permute_buffer(o, &o->now, BUFFER_COUNT(o->past, partition), o->options.rank, buffer_number, p);

@@ -71,6 +71,10 @@ tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples,
 /* Gives the samples at `count` positions in a row. */
 void order_samples(const order *o, uint64_t position, size_t count, uint32_t *samples);
 
+/* The position from which this rank's samples are padding: repeats that even out the ranks. With
+ * block shuffle it counts positions as order_samples does, before the second level. */
+uint64_t order_padding_start(const order *o);
+
 /* The position at which a batch starts; past the last batch, the end of the epoch. */
 static inline uint64_t order_batch_start(const order *o, uint64_t batch)
 {
