@@ -13,7 +13,7 @@
 static uint32_t powers[64];
 static pthread_once_t powers_once = PTHREAD_ONCE_INIT;
 
-static uint32_t multiply(uint32_t a, uint32_t b)
+uint32_t crc32c_multiply(uint32_t a, uint32_t b)
 {
     uint32_t product = 0;
     for (; a; a <<= 1) {
@@ -27,7 +27,7 @@ static void powers_init(void)
 {
     powers[0] = CRC32C_ONE >> 8;
     for (size_t i = 1; i < COUNT_OF(powers); i++) {
-        powers[i] = multiply(powers[i - 1], powers[i - 1]);
+        powers[i] = crc32c_multiply(powers[i - 1], powers[i - 1]);
     }
 }
 
@@ -35,7 +35,7 @@ uint32_t crc32c_shift(uint32_t state, uint64_t bytes)
 {
     pthread_once(&powers_once, powers_init);
     for (; bytes; bytes &= bytes - 1) {
-        state = multiply(state, powers[__builtin_ctzll(bytes)]);
+        state = crc32c_multiply(state, powers[__builtin_ctzll(bytes)]);
     }
     return state;
 }

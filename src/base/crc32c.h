@@ -23,6 +23,9 @@ uint32_t crc32c_prefetching(const void *data, size_t size);
 /* The register after `bytes` zero bytes. */
 uint32_t crc32c_shift(uint32_t state, uint64_t bytes);
 
+/* The product of two registers. Multiplying by crc32c_shift(CRC32C_ONE, n) shifts by n bytes. */
+uint32_t crc32c_multiply(uint32_t a, uint32_t b);
+
 static inline uint32_t crc32c(const void *data, size_t size)
 {
     return ~crc32c_feed(CRC32C_START, data, size);

@@ -12,6 +12,7 @@
 #include "base/crc32c.h"
 #include "base/io.h"
 #include "s3/cache/pieces.h"
+#include "transfer/fine_sums.h"
 #include "transfer/lane.h"
 
 #include <stdlib.h>
@@ -22,6 +23,9 @@
 
 /* Below this size a direct read's set-up costs more than it saves. */
 #define DIRECT_FILE_MIN_BYTES (256 * KIB)
+
+/* Looking a random block's fine sums up is a cache miss, so it starts this many ranges ahead. */
+#define PREFETCH_RANGES 8
 
 static inline void add_piece(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source,
                              uint64_t target)
@@ -265,10 +269,14 @@ static tw_status plan(lane *l, tw_error *error)
     unsigned loads = CHUNK_LOADS_PER_JOB;
     uint64_t kept_bytes = 0;
     for (uint32_t i = 0, count = l->range_count; i < count; i++) {
-        const range *r = &l->ranges[i];
+        range *r = &l->ranges[i];
         if (r->file == RANGE_IN_MEMORY) {
             add_pieces(l, i, 0, r->size, r->offset);
             continue;
+        }
+        if (r->trim_front | r->trim_back) {
+            fine_sums_prefetch(l->route, &l->ranges[MIN(i + PREFETCH_RANGES, count - 1)]);
+            fine_sums_narrow(l->route, r);
         }
         for (uint32_t at = 0, size = 0; at < r->size; at += size) {
             uint64_t offset = r->offset + at;

@@ -112,6 +112,7 @@ void route_close(route *r)
             engine_count_pinned(r->engine, -(int64_t)c->size);
         }
         io_unmap(c->mapping, c->size);
+        free(c->fine_sums);
     }
     for (size_t i = 0; i < COUNT_OF(r->links); i++) {
         if (r->links[i].state) {
@@ -188,6 +189,7 @@ static int64_t keep(route *r, uint32_t file, uint64_t offset, chunk *c, unsigned
     file_span used = {MAX(start, use->first), end - MAX(start, use->first)};
     /* A mapping can use huge pages only from an offset that their size divides. */
     start = align_down(used.offset, HUGE_PAGE_BYTES);
+    c->mapping_offset = start;
     c->size = end - start;
     if (route_is_refused(r, file, r->chunk_path) || !reserve_budget(r, c->size)) {
         return NEVER;

@@ -27,6 +27,8 @@ tw_status server_plan_make(server_plan *plan, const engine *e, const s3_client *
 /* For bytes that are in no local file: fails if the forced path needs one. */
 tw_status check_remote_path(const engine *e, tw_error *error);
 
+typedef struct fine_sums fine_sums;
+
 typedef struct chunk {
     /* The address at which the device would see offset 0 of the file, plus 1; 0 until it is kept.
      */
@@ -35,7 +37,9 @@ typedef struct chunk {
 
     pthread_mutex_t mutex; /* held while it is being kept */
     void *mapping;
+    uint64_t mapping_offset; /* in the file */
     size_t size;
+    fine_sums *_Atomic fine_sums; /* NULL until a part of a block is read */
 } chunk;
 
 struct route {

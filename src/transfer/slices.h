@@ -1,5 +1,5 @@
 /* Ranges for parts of objects. A checksum covers a block, so a part is read out to the edges of the
- * blocks that it touches, and trimmed as it is delivered. */
+ * blocks that it touches, and trimmed as it is delivered. fine_sums.h narrows such reads. */
 #pragma once
 
 #include "transfer/engine.h"
