@@ -27,5 +27,5 @@ add_custom_command(
   COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/compile_kernels.py ${NVRTC_LIBRARY}
           ${PROJECT_SOURCE_DIR}/src/gpu/kernels.cu ${KERNELS}
   DEPENDS tools/compile_kernels.py src/gpu/kernels.cu src/gpu/gather.cu src/gpu/piece.h
-          src/gpu/resample.cu src/gpu/resample.h
+          src/gpu/resample.cu src/gpu/resample.h src/gpu/expand.cu src/gpu/expand.h
   COMMENT "Compiling the kernels")

@@ -58,6 +58,7 @@ struct gpu {
     CUcontext context;
     CUfunction gather;
     CUfunction resample;
+    CUfunction expand;
     uint64_t gather_tables;
 };
 

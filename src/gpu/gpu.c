@@ -79,6 +79,8 @@ static tw_status load_kernels(gpu *g, int major, tw_error *error)
                      "load the kernels, which need a driver for CUDA 12 or later", error));
     TRY(driver_check(driver.cuModuleGetFunction(&g->resample, module, "resample"), "find a kernel",
                      error));
+    TRY(driver_check(driver.cuModuleGetFunction(&g->expand, module, "expand"), "find a kernel",
+                     error));
     return driver_check(driver.cuModuleGetFunction(&g->gather, module, "gather"), "find a kernel",
                         error);
 }

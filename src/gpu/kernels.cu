@@ -1,3 +1,4 @@
 /* All the kernels, as one module. */
+#include "expand.cu"
 #include "gather.cu"
 #include "resample.cu"

@@ -2,6 +2,7 @@
 
 #include "base/base.h"
 #include "base/crc32c.h"
+#include "gpu/expand.h"
 #include "gpu/piece.h"
 
 #include <cuda.h>
@@ -24,6 +25,7 @@ static pthread_rwlock_t regions_lock = PTHREAD_RWLOCK_INITIALIZER;
 static region regions[REGIONS_MAX];
 static size_t region_count;
 static _Thread_local int context_depth;
+static int expand_function;
 
 static void require(bool condition, const char *rule)
 {
@@ -95,7 +97,7 @@ GIVES(cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode), mode, *mode)
 GIVES(cuModuleLoadData(CUmodule *module, const void *image), module, (CUmodule)&fake)
 GIVES(cuDriverGetVersion(int *driverVersion), driverVersion, 12000)
 GIVES(cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name), hfunc,
-      (CUfunction)&fake)
+      strcmp(name, "expand") == 0 ? (CUfunction)&expand_function : (CUfunction)&fake)
 GIVES(cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags), pdptr,
       (uintptr_t)p | FAKE_ADDRESS_BIT)
 
@@ -171,6 +173,27 @@ static void run_kernel(fake_stream *s)
     s->piece_count = 0;
 }
 
+static uint64_t resolve_array(uint64_t address, uint64_t size, bool write)
+{
+    return address ? (uintptr_t)fake_resolve(address, size, write) : 0;
+}
+
+/* What each of the kernel's threads does. */
+static void run_expand(expand_job job, unsigned threads)
+{
+    const expand_run *runs = fake_resolve(job.runs, (job.run_count + 1) * sizeof *runs, false);
+    uint64_t bytes = job.total * sizeof(int64_t);
+    job.tokens = resolve_array(job.tokens, 1, false);
+    job.input_ids = resolve_array(job.input_ids, bytes, true);
+    job.labels = resolve_array(job.labels, bytes, true);
+    job.position_ids = resolve_array(job.position_ids, bytes, true);
+    job.attention_mask = resolve_array(job.attention_mask, bytes, true);
+    job.complaint = resolve_array(job.complaint, sizeof(unsigned), true);
+    for (unsigned at = 0; at < MIN(threads, job.total); at++) {
+        expand_one(&job, runs[expand_find_run(runs, job.run_count, at)], at);
+    }
+}
+
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
@@ -179,6 +202,10 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     fake_hang_if("gather_hangs");
     fake_stream *s = (fake_stream *)hStream;
     run_kernel(s);
+    if (f == (CUfunction)&expand_function) {
+        run_expand(*(expand_job *)kernelParams[0], gridDimX * blockDimX);
+        return in_context(0);
+    }
     s->pieces = *(uint64_t *)kernelParams[0];
     s->piece_count = *(unsigned *)kernelParams[1];
     s->sums = *(uint64_t *)kernelParams[2];
