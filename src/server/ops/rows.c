@@ -50,6 +50,9 @@ s3_code find_readable(request *r, url name, object *o)
     bool is_public = false;
     CHECK(find_bucket(r, name.bucket, &bucket));
     if (!by_key) {
+        CHECK(bucket_policy_allows(r, &bucket, PUBLIC_READ, name, &by_key));
+    }
+    if (!by_key) {
         CHECK(bucket_is_public(r, &bucket, &is_public));
     }
     if (!by_key && !is_public) {
@@ -88,6 +91,20 @@ s3_code bucket_is_public(request *r, const bucket_info *bucket, bool *is_public)
     slice settings;
     CHECK(bucket_settings(r, bucket, &settings));
     *is_public = slice_is(metadata_value(settings, ENTRY_ACL), "public-read");
+    return S3_OK;
+}
+
+s3_code bucket_policy_allows(request *r, const bucket_info *bucket, public_action action, url name,
+                             bool *allowed)
+{
+    slice settings;
+    slice source = request_header(r, "x-amz-copy-source");
+    CHECK(bucket_settings(r, bucket, &settings));
+    bool in_the_past = !slice_is(name.bucket, bucket->name) ||
+                       request_parameter(r, "versionId").data ||
+                       request_parameter(r, "versions").data ||
+                       (source.data && memchr(source.data, '?', source.size));
+    *allowed = !in_the_past && policy_allows(settings, action, name.key);
     return S3_OK;
 }
 

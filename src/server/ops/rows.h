@@ -1,6 +1,7 @@
 /* The catalog in S3's terms. An object that one of these gives holds until the next call of any. */
 #pragma once
 
+#include "server/auth/policy.h"
 #include "server/ops/metadata.h"
 #include "store/catalog/system.h"
 
@@ -19,6 +20,10 @@ s3_code find_system_row(request *r, slice key, object *o, bool *found);
 /* A bucket's metadata, which may be empty. */
 s3_code bucket_settings(request *r, const bucket_info *bucket, slice *settings);
 s3_code bucket_is_public(request *r, const bucket_info *bucket, bool *is_public);
+
+/* Whether the bucket's policy lets anybody do this. It never covers old versions or snapshots. */
+s3_code bucket_policy_allows(request *r, const bucket_info *bucket, public_action action, url name,
+                             bool *allowed);
 
 /* Of the request's object, or if it names none of its bucket. */
 s3_code find_metadata(request *r, slice *metadata);

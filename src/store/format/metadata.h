@@ -21,6 +21,9 @@ typedef enum entry_kind {
     ENTRY_ACL = 6,      /* "private" or "public-read" */
     ENTRY_LOCATION = 7, /* a bucket's */
     ENTRY_KEY = 8,      /* an upload's */
+    ENTRY_CORS = 16,    /* an element of a bucket's CORS rules; see server/ops/cors.c */
+    ENTRY_POLICY = 17,  /* a bucket's, as it was sent */
+    ENTRY_PUBLIC = 18,  /* what that policy allows; see server/auth/policy.h */
 } entry_kind;
 
 #define ENTRIES(kind) (1U << (kind))
