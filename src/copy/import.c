@@ -4,6 +4,7 @@
 
 #include "base/io.h"
 #include "base/threads.h"
+#include "copy/empty_folders.h"
 #include "copy/import_file.h"
 #include "source/walk.h"
 
@@ -32,6 +33,9 @@ typedef struct import_job {
     slice bucket;
     slice prefix;
     bool is_whole_key;
+
+    /* The walking thread's. */
+    empty_folders empty;
 
     /* Under `mutex`. */
     pthread_mutex_t mutex;
@@ -193,6 +197,11 @@ static void *run_worker(void *argument)
     return NULL;
 }
 
+static void see_empty_folder(void *context, slice path)
+{
+    empty_folders_add_folder(&((import_job *)context)->empty, path);
+}
+
 static tw_status queue_files(import_job *job, const char *file, tw_error *error)
 {
     if (file) {
@@ -203,8 +212,20 @@ static tw_status queue_files(import_job *job, const char *file, tw_error *error)
     if (code != 0) {
         return fail_errno(error, code, "%s", job->store->folder);
     }
-    walk w = {job->folder, queue_file, job, job->task, SORT_LIMIT, &store};
-    return walk_folder(&w, job->folder_fd, error);
+    walk w = {job->folder,
+              queue_file,
+              job,
+              job->task,
+              SORT_LIMIT,
+              &store,
+              .visit_empty = see_empty_folder};
+    tw_status status = walk_folder(&w, job->folder_fd, error);
+    tw_error note;
+    if (empty_folders_finish(&job->empty, &note) && status == TW_OK) {
+        name_file(job, "", &note);
+        task_note(job->task, &note);
+    }
+    return status;
 }
 
 static tw_status run_import(import_job *job, const char *file, tw_error *error)

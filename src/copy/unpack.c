@@ -1,10 +1,12 @@
 #include "copy/unpack.h"
 
+#include "base/decompress.h"
+#include "base/member_name.h"
 #include "base/text.h"
+#include "copy/empty_folders.h"
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <isa-l/igzip_lib.h>
 #include <locale.h>
 #include <stdlib.h>
 
@@ -21,11 +23,13 @@ struct unpacker {
     tw_error failure; /* of reading the archive's own bytes */
     uint64_t member_size;
     buffer data;
+    buffer name;
+    empty_folders folders;
 
-    /* libarchive does not verify gzip's checksum, so ISA-L inflates for it. */
-    bool is_gzip;
-    struct inflate_state gzip;
-    uint8_t inflated[INPUT_BYTES];
+    /* libarchive neither verifies gzip's checksum nor takes zstd's long windows. */
+    decompressor *decompressor;
+    slice compressed;
+    char inflated[INPUT_BYTES];
 };
 
 size_t unpack_ending(slice name)
@@ -64,29 +68,19 @@ static tw_status take_input(unpacker *u, slice *bytes)
 
 static tw_status inflate_input(unpacker *u, slice *bytes)
 {
-    struct inflate_state *z = &u->gzip;
-    for (*bytes = (slice){(const char *)u->inflated, 0}; bytes->size == 0;) {
-        slice input = {(const char *)z->next_in, z->avail_in};
-        if (input.size == 0) {
-            TRY(take_input(u, &input));
+    tw_error cause;
+    for (*bytes = (slice){u->inflated, 0}; bytes->size == 0;) {
+        if (u->compressed.size == 0) {
+            TRY(take_input(u, &u->compressed));
         }
-        /* Zeros may follow a gzip stream, or another stream. */
-        while (z->block_state == ISAL_BLOCK_FINISH && input.size > 0 && input.data[0] == 0) {
-            input = slice_from(input, 1);
+        bool ended = u->compressed.size == 0;
+        tw_status status = decompressor_run(u->decompressor, &u->compressed, u->inflated,
+                                            sizeof u->inflated, &bytes->size, &cause);
+        if (status == TW_OK && ended && bytes->size == 0) {
+            status = decompressor_finish(u->decompressor, &cause);
         }
-        bool ended = input.size == 0 && u->offset == u->size;
-        if (z->block_state == ISAL_BLOCK_FINISH && input.size > 0) {
-            isal_inflate_reset(z);
-        }
-        z->next_in = (uint8_t *)input.data;
-        z->avail_in = (uint32_t)input.size;
-        z->next_out = u->inflated;
-        z->avail_out = sizeof u->inflated;
-        bool sound = z->block_state == ISAL_BLOCK_FINISH || isal_inflate(z) == ISAL_DECOMP_OK;
-        bytes->size = sizeof u->inflated - z->avail_out;
-        if (!sound || (ended && bytes->size == 0 && z->block_state != ISAL_BLOCK_FINISH)) {
-            return fail_damaged(u, sound ? "gzip's stream ends early" : "gzip's check fails",
-                                &u->failure);
+        if (status != TW_OK) {
+            return fail_damaged(u, cause.message, &u->failure);
         }
         if (ended) {
             break;
@@ -99,7 +93,7 @@ static la_ssize_t give_input(struct archive *archive, void *context, const void 
 {
     unpacker *u = context;
     slice bytes = {0};
-    tw_status status = u->is_gzip ? inflate_input(u, &bytes) : take_input(u, &bytes);
+    tw_status status = u->decompressor ? inflate_input(u, &bytes) : take_input(u, &bytes);
     *data = bytes.data;
     return status == TW_OK ? (la_ssize_t)bytes.size : ARCHIVE_FATAL;
 }
@@ -116,10 +110,10 @@ static tw_status start(unpacker *u, tw_error *error)
 {
     struct archive *a = u->archive;
     slice magic;
-    TRY(read_ahead_take(u->input, 0, MIN(u->size, 2), &magic, error));
-    u->is_gzip = slice_is(magic, "\x1f\x8b");
-    isal_inflate_init(&u->gzip);
-    u->gzip.crc_flag = ISAL_GZIP;
+    TRY(read_ahead_take(u->input, 0, MIN(u->size, CODEC_MAGIC_BYTES), &magic, error));
+    if (codec_of(magic)) {
+        TRY(decompressor_open(codec_of(magic), &u->decompressor, error));
+    }
     archive_read_support_filter_bzip2(a);
     archive_read_support_filter_xz(a);
     archive_read_support_filter_zstd(a);
@@ -127,7 +121,7 @@ static tw_status start(unpacker *u, tw_error *error)
     archive_read_support_format_tar(a);
     /* Or what follows the first of several archives that `cat` has joined would be lost. */
     archive_read_set_format_option(a, "tar", "read_concatenated_archives", "1");
-    if (!u->is_gzip) {
+    if (!u->decompressor) {
         archive_read_support_format_zip_seekable(a);
         archive_read_set_seek_callback(a, seek_input);
     }
@@ -159,7 +153,10 @@ void unpack_close(unpacker *u)
         if (u->locale) {
             freelocale(u->locale);
         }
+        decompressor_close(u->decompressor);
+        empty_folders_finish(&u->folders, NULL);
         buffer_free(&u->data);
+        buffer_free(&u->name);
         free(u);
     }
 }
@@ -169,6 +166,9 @@ static const char *find_flaw(struct archive_entry *entry, slice path)
     if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry)) {
         return "this is a link or a device; extract the archive, and import the folder";
     }
+    if (archive_entry_is_data_encrypted(entry)) {
+        return "this is encrypted; extract the archive with its password, and import the folder";
+    }
     bool climbs = path.size == 0;
     while (path.size > 0) {
         climbs |= slice_is(text_cut(&path, '/'), "..");
@@ -176,34 +176,68 @@ static const char *find_flaw(struct archive_entry *entry, slice path)
     return climbs ? "the name is unreadable, or leads out of the archive" : NULL;
 }
 
+static bool is_zip(const unpacker *u)
+{
+    return (archive_format(u->archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_ZIP;
+}
+
 /* libarchive takes a tar that stops between two members for a whole one. */
 static tw_status check_end(const unpacker *u, tw_error *error)
 {
     struct archive *a = u->archive;
-    bool is_tar = (archive_format(a) & ARCHIVE_FORMAT_BASE_MASK) != ARCHIVE_FORMAT_ZIP;
     bool marked = archive_filter_bytes(a, 0) - archive_read_header_position(a) >= TAR_RECORD_BYTES;
-    return u->failure.status == TW_OK && (marked || !is_tar)
+    return u->failure.status == TW_OK && (marked || is_zip(u))
                ? TW_OK
                : fail_damaged(u, "the mark at its end is missing", error);
+}
+
+static slice path_of(unpacker *u, struct archive_entry *entry)
+{
+    const char *stored = archive_entry_pathname(entry);
+    slice path = slice_of(stored ? stored : "");
+    if (is_zip(u)) {
+        member_name_of_zip(path, &u->name);
+        path = (slice){buffer_text(&u->name), u->name.size};
+    }
+    return member_name_trim(path);
+}
+
+static void note_empty_folders(unpacker *u)
+{
+    tw_error note;
+    if (empty_folders_finish(&u->folders, &note)) {
+        dataset_name_sample(u->input->dataset, *u->input->objects, &note);
+        task_note(u->input->task, &note);
+    }
 }
 
 tw_status unpack_next(unpacker *u, member *m, tw_error *error)
 {
     *m = (member){0};
     struct archive_entry *entry = NULL;
-    do {
+    for (;;) {
         int result = archive_read_next_header(u->archive, &entry);
         if (result == ARCHIVE_EOF) {
-            return check_end(u, error);
+            TRY(check_end(u, error));
+            note_empty_folders(u);
+            return TW_OK;
         }
         if (result != ARCHIVE_OK && result != ARCHIVE_WARN) {
             return fail_damaged(u, archive_error_string(u->archive), error);
         }
-    } while (archive_entry_filetype(entry) == AE_IFDIR);
-    const char *path = archive_entry_pathname(entry);
-    m->path = slice_of(path ? path : "");
-    while (text_skip(&m->path, "./") || text_skip(&m->path, "/")) {
+        slice path = path_of(u, entry);
+        if (u->name.failed) {
+            return fail_memory(error);
+        }
+        bool has_slash = slice_ends_with(path, slice_of("/"));
+        if (archive_entry_filetype(entry) != AE_IFDIR &&
+            !(has_slash && archive_entry_size(entry) == 0)) {
+            m->path = path;
+            break;
+        }
+        empty_folders_add_folder(&u->folders, (slice){path.data, path.size - has_slash});
     }
+    empty_folders_add_file(&u->folders, m->path);
     m->size = u->member_size = (uint64_t)archive_entry_size(entry);
     m->flaw = find_flaw(entry, m->path);
     return TW_OK;

@@ -133,12 +133,17 @@ static tw_status visit_entries(walker *w, DIR *folder, size_t path_size, tw_erro
 {
     listing list = {0};
     tw_status status = TW_OK;
+    bool is_empty = true;
     for (bool more = true; more && status == TW_OK;) {
         status = read_listing(w, path_size, folder, &list, &more, error);
+        is_empty &= list.starts.size == 0;
         for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(list.starts, size_t); i++) {
             const char *name = list.names.data + BUFFER_ITEMS(list.starts, size_t)[i];
             status = visit_entry(w, dirfd(folder), name, path_size, error);
         }
+    }
+    if (status == TW_OK && is_empty && path_size > 0 && w->walk->visit_empty) {
+        w->walk->visit_empty(w->walk->context, (slice){w->path, path_size - 1});
     }
     buffer_free(&list.names);
     buffer_free(&list.starts);

@@ -31,6 +31,9 @@ typedef struct walk {
 
     /* Gets the path of each folder in the root, which ends in '/'. It may be NULL. */
     void (*visit_folder)(void *context, slice path);
+
+    /* Gets the path of each folder below the root that has no entry. It may be NULL. */
+    void (*visit_empty)(void *context, slice path);
 } walk;
 
 tw_status walk_folder(const walk *w, int root_fd, tw_error *error);

@@ -3,10 +3,12 @@
 import gzip
 import io
 import random
+import shutil
 import tarfile
 import zipfile
 
 import pytest
+import zstandard
 from support import SANITIZED, Store, cpu_loader, samples_of, write_tree
 
 GENERATOR = random.Random(0)
@@ -45,12 +47,20 @@ def in_two(members):
     return tar(items[:5]), tar(items[5:])
 
 
+def long_zstd(data):
+    """As `zstd --long=31` compresses a pipe."""
+    settings = zstandard.ZstdCompressionParameters(window_log=31, write_checksum=True)
+    stream = zstandard.ZstdCompressor(compression_params=settings).compressobj()
+    return stream.compress(data) + stream.flush()
+
+
 KINDS = {
     "a.tar": tar(MEMBERS),
     "gnu.TAR": tar({f"./{k}": v for k, v in MEMBERS.items()}, format=tarfile.GNU_FORMAT),
     "a.tgz": tar(MEMBERS, "w:gz"),
     "a.tar.bz2": tar(MEMBERS, "w:bz2"),
     "a.tar.xz": tar(MEMBERS, "w:xz"),
+    "long.tar.zst": b"".join(map(long_zstd, in_two(MEMBERS))),
     "a.zip": zipped(MEMBERS),
     "stored.zip": zipped(MEMBERS, zipfile.ZIP_STORED),
     "joined.tar": b"".join(in_two(MEMBERS)),
@@ -115,6 +125,42 @@ def test_members_that_cannot_be_objects_are_named(store, tmp_path):
     for words in "soft: this is a link", "hard: this is a link", "out of the archive", "not UTF-8":
         assert words in done.stderr
     assert (len(done.stderr.splitlines()), store.keys("tw://b/")) == (5, ["sound"])
+
+
+@pytest.mark.parametrize("system", [0, 3])
+def test_zip_names_as_windows_and_macos_write_them(store, tmp_path, system):
+    names = {
+        "möwe\\0.txt".encode("cp437"): "möwe/0.txt",
+        b"train\\cat\\1.txt": "train/cat/1.txt",
+        b"train/dog\\2.txt": "train/dog/2.txt",
+        "unflagged/\u732b.txt".encode(): "unflagged/\u732b.txt",
+        b"train\\cat\\": None,
+    }
+    stand_ins = {name: str(i) * len(name) for i, name in enumerate(names)}
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name, key in names.items():
+            entry = zipfile.ZipInfo(stand_ins[name])
+            entry.create_system = system
+            archive.writestr(entry, key or "")
+    data = (tmp_path / "a.zip").read_bytes()
+    for name, stand_in in stand_ins.items():
+        data = data.replace(stand_in.encode(), name)
+    (tmp_path / "a.zip").write_bytes(data)
+    assert store.run("import", "--unpack", tmp_path / "a.zip", "tw://b/").stderr == ""
+    assert store.contents("tw://b/") == {key: key.encode() for key in names.values() if key}
+
+
+@pytest.mark.parametrize("kind", ["folder", "tar", "zip"])
+def test_an_empty_class_folder_is_named(store, tmp_path, kind):
+    source = write_tree(tmp_path / "in", {"val/ant/0.jpg": b"0", "val/crow/deep/1.jpg": b"1"})
+    for empty in "val/badger", ".git/refs":
+        (source / empty).mkdir(parents=True)
+    words = [source]
+    if kind != "folder":
+        words = ["--unpack", shutil.make_archive(tmp_path / "a", kind, source)]
+    done = store.run("import", *words, "tw://b/")
+    assert 'empty folders are left out, as a store has no folders (1: "val/badger")' in done.stderr
+    assert store.keys("tw://b/") == ["val/ant/0.jpg", "val/crow/deep/1.jpg"]
 
 
 def flipped(data, at):
