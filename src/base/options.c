@@ -75,6 +75,24 @@ const struct_layout loader_stats_layout = {
      FIELD(hardware_images), FIELD(cuda_images), FIELD(cpu_images)}};
 #undef TYPE
 
+#define TYPE tw_source_options
+const struct_layout source_options_layout = {
+    "tw_source_options",
+    {FIELD(store), FIELD(format), FIELD(glob), FIELD(dtype), FIELD(skip_corrupt), FIELD(manifest),
+     FIELD(formats), FIELD(cache_dir), FIELD(cache_bytes), FIELD(interrupted), FIELD(progress),
+     FIELD(context)}};
+#undef TYPE
+
+#define TYPE tw_format
+const struct_layout format_layout = {
+    "tw_format",
+    {FIELD(name), FIELD(endings), FIELD(version), FIELD(index), FIELD(read), FIELD(context)}};
+#undef TYPE
+
+#define TYPE tw_decoding
+const struct_layout decoding_layout = {"tw_decoding", {FIELD(field), FIELD(images), FIELD(arrays)}};
+#undef TYPE
+
 /* How far a caller's struct reaches, less a field that its size cuts in two. */
 static size_t whole_bytes(const struct_layout *layout, size_t size)
 {

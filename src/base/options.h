@@ -11,7 +11,8 @@ typedef struct struct_layout struct_layout;
 
 extern const struct_layout store_options_layout, transfer_options_layout, tensors_options_layout,
     save_options_layout, images_options_layout, arrays_options_layout, loader_options_layout,
-    transfer_stats_layout, loader_stats_layout;
+    transfer_stats_layout, loader_stats_layout, source_options_layout, format_layout,
+    decoding_layout;
 
 #define LAYOUT_OF(pointer)                                                                         \
     _Generic(*(pointer), tw_store_options                                                          \
@@ -23,7 +24,10 @@ extern const struct_layout store_options_layout, transfer_options_layout, tensor
              : &arrays_options_layout, tw_loader_options                                           \
              : &loader_options_layout, tw_transfer_stats                                           \
              : &transfer_stats_layout, tw_loader_stats                                             \
-             : &loader_stats_layout)
+             : &loader_stats_layout, tw_source_options                                             \
+             : &source_options_layout, tw_format                                                   \
+             : &format_layout, tw_decoding                                                         \
+             : &decoding_layout)
 
 /* Reads a caller's option struct, which may be NULL, shorter or longer than ours. */
 #define options_read(ours, theirs, error)                                                          \

@@ -32,8 +32,8 @@ tw_status host_reader_run(host_reader *p, tw_error *error)
     return status;
 }
 
-tw_status host_reader_read(host_reader *p, uint64_t object, uint64_t offset, size_t size, void *to,
-                           tw_error *error)
+tw_status host_reader_read_many(host_reader *p, uint64_t object, const tw_range *ranges,
+                                size_t count, tw_error *error)
 {
     buffer_clear(&p->ranges);
     if (p->sliced != object + 1) {
@@ -42,6 +42,15 @@ tw_status host_reader_read(host_reader *p, uint64_t object, uint64_t offset, siz
         TRY(slicer_add_object(&p->slicer, object, false, error));
         p->sliced = object + 1;
     }
-    TRY(slicer_add_ranges(&p->slicer, object, offset, size, (uintptr_t)to, &p->ranges, error));
+    for (const tw_range *r = ranges; r < ranges + count; r++) {
+        TRY(slicer_add_ranges(&p->slicer, object, r->offset, r->size, (uintptr_t)r->memory,
+                              &p->ranges, error));
+    }
     return host_reader_run(p, error);
+}
+
+tw_status host_reader_read(host_reader *p, uint64_t object, uint64_t offset, size_t size, void *to,
+                           tw_error *error)
+{
+    return host_reader_read_many(p, object, &(tw_range){offset, size, to}, 1, error);
 }

@@ -20,5 +20,7 @@ void host_reader_close(host_reader *p);
 tw_status host_reader_run(host_reader *p, tw_error *error);
 
 /* The bytes must lie within the object. */
+tw_status host_reader_read_many(host_reader *p, uint64_t object, const tw_range *ranges,
+                                size_t count, tw_error *error);
 tw_status host_reader_read(host_reader *p, uint64_t object, uint64_t offset, size_t size, void *to,
                            tw_error *error);

@@ -33,7 +33,7 @@ ROWS = {
     "s3": [["protocol"], ["credentials", "cache"], ["client"]],
     "store": [["format"], ["catalog"], ["read"], ["local", "shared"], ["write"], ["maintenance"]],
     "transfer": [["paths"]],
-    "feed": [["order"], ["formats"], ["decoders"]],
+    "feed": [["order"], ["formats"], ["readers"], ["scan"], ["decoders"]],
     "server": [["auth"], ["http"], ["rdma"], ["ops"], ["admin"]],
     "measure": [["mark", "doctor", "replay"]],
     "fleet": [["input"], ["stats"], ["contract"], ["report"]],
