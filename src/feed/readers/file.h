@@ -1,4 +1,5 @@
-/* One file of a scanned dataset, as a format reads it. Errors name no file: the caller adds that. */
+/* One file of a scanned dataset, as a format reads it. Errors name no file: the caller adds that.
+ */
 #pragma once
 
 #include "transfer/host_reader.h"

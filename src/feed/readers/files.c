@@ -12,7 +12,9 @@ static file_role role_of(const reader_ops *format, slice name)
     if (name_is_among(extension, slice_of(MEDIA_EXTENSIONS))) {
         return ROLE_DATA;
     }
-    return name_is_among(extension, slice_of(SIDE_EXTENSIONS)) ? ROLE_SIDE : ROLE_NONE;
+    bool is_side = name_is_among(extension, slice_of(SIDE_EXTENSIONS)) ||
+                   slice_starts_with(name_last_part(name), slice_of("metadata."));
+    return is_side ? ROLE_SIDE : ROLE_NONE;
 }
 
 static tw_status index_file(const index_request *request, file_index *x, tw_error *error)

@@ -51,16 +51,18 @@ tw_status index_end_row(file_index *x, slice key, tw_error *error)
     return x->keys.failed || x->key_ends.failed ? fail_memory(error) : TW_OK;
 }
 
-tw_status index_add_group(file_index *x, tw_row_group group, tw_error *error)
+tw_status index_add_group(file_index *x, tw_row_group group, slice group_notes, tw_error *error)
 {
     if (group.rows > FILE_ROWS_MAX - x->rows) {
         return fail(error, TW_CORRUPT, "the file claims over %" PRIu64 " rows", FILE_ROWS_MAX);
     }
     if (group.rows > 0) {
         x->rows += group.rows;
-        buffer_append(&x->groups, &group, sizeof group);
+        group_entry e = {group, x->notes.size, group_notes.size};
+        buffer_append(&x->groups, &e, sizeof e);
+        buffer_add(&x->notes, group_notes);
     }
-    return x->groups.failed ? fail_memory(error) : TW_OK;
+    return x->groups.failed || x->notes.failed ? fail_memory(error) : TW_OK;
 }
 
 const buffer *index_cells(const file_index *x, unsigned field_number)
@@ -77,6 +79,7 @@ void index_free(file_index *x)
     }
     schema_free(&x->schema);
     buffer_free(&x->groups);
+    buffer_free(&x->notes);
     buffer_free(&x->cells);
     buffer_free(&x->keys);
     buffer_free(&x->key_ends);

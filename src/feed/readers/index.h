@@ -20,13 +20,25 @@ typedef struct __attribute__((packed)) cell {
     uint32_t size; /* or CELL_ABSENT */
 } cell;
 
+static inline bool cell_fits(cell c, uint64_t file_bytes)
+{
+    return c.size == CELL_ABSENT || (c.offset <= file_bytes && c.size <= file_bytes - c.offset);
+}
+
+typedef struct group_entry {
+    tw_row_group group;
+    uint64_t notes; /* where they start */
+    uint64_t notes_size;
+} group_entry;
+
 /* Starts as zeros. */
 typedef struct file_index {
     schema schema;
     uint64_t rows;
-    buffer groups; /* a tw_row_group each */
-    buffer cells;  /* a buffer of cells for each field */
-    buffer keys;   /* the rows' names, back to back */
+    buffer groups; /* a group_entry each */
+    buffer notes;
+    buffer cells;    /* a buffer of cells for each field */
+    buffer keys;     /* the rows' names, back to back */
     buffer key_ends; /* a uint64_t for each row, if they have names */
     buffer warning;  /* what the user should know of this file, such as what was left out */
 } file_index;
@@ -42,8 +54,9 @@ tw_status index_add_number(file_index *x, unsigned field_number, int64_t number,
 tw_status index_end_row(file_index *x, slice key, tw_error *error);
 
 /* A row group is a run of rows at which reading can begin: about a MiB of a plain text file, or all
- * of a compressed one. It may be of any size, as it is read in chunks. */
-tw_status index_add_group(file_index *x, tw_row_group group, tw_error *error);
+ * of a compressed one. It may be of any size, as it is read in chunks. The manifest keeps its
+ * notes, which are the format's own. */
+tw_status index_add_group(file_index *x, tw_row_group group, slice group_notes, tw_error *error);
 
 /* A field's cells. There may be fewer than rows, and the rest are absent. */
 const buffer *index_cells(const file_index *x, unsigned field_number);

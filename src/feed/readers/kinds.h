@@ -3,5 +3,5 @@
 
 #include "feed/readers/reader.h"
 
-/* Where the user names none, the format whose data files have the most bytes is taken. */
+/* Where the user names none, the format whose data and side files have the most bytes is taken. */
 extern const reader_ops *const readers[];

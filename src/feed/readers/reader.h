@@ -39,6 +39,7 @@ typedef struct group_request {
     const reader_ops *format;
     tw_file *file;
     tw_row_group group;
+    slice notes;
     uint64_t first; /* the rows before this one in the group are not wanted */
 
     /* The chunks' columns. They have the whole table's types, and this file may lack some. */
@@ -54,6 +55,7 @@ struct reader_ops {
 
     /* Capabilities. */
     bool prefers_blocks;  /* of cells: the default shuffle is by blocks */
+    bool allows_empty;    /* a file of no bytes has no rows; else it is damaged */
     bool is_one_per_file; /* a row is a whole file, so `index` reads nothing and is not cached */
 
     /* By the name alone. If the user names the format, and no file is ROLE_DATA, all files that

@@ -72,9 +72,9 @@ tw_status rows_copy(rows *to, const rows *from, uint32_t row, tw_error *error);
 static inline slice rows_value(const rows *r, unsigned column, uint32_t row)
 {
     const row_column *c = &r->columns[column];
-    value_span span = BUFFER_ITEMS(c->spans, value_span)[row];
-    if (span.size == VALUE_NULL || span.size == 0) {
-        return (slice){span.size == 0 ? "" : NULL, 0};
+    value_span v = BUFFER_ITEMS(c->spans, value_span)[row];
+    if (v.size == VALUE_NULL || v.size == 0) {
+        return (slice){v.size == 0 ? "" : NULL, 0};
     }
-    return (slice){(c->borrowed ? c->borrowed : c->data.data) + span.start, span.size};
+    return (slice){(c->borrowed ? c->borrowed : c->data.data) + v.start, v.size};
 }

@@ -7,10 +7,24 @@
 
 #include <dirent.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 
 #define TOUCH_EVERY_S 10
+
+bool cache_default_folder(const char *given, char path[PATH_MAX])
+{
+    const char *base = given && given[0] ? given : text_variable("TENSORWELL_CACHE_DIR");
+    const char *rest = "";
+    if (!base) {
+        base = text_variable("XDG_CACHE_HOME");
+        rest = base ? "/tensorwell" : "/.cache/tensorwell";
+        base = base ? base : text_variable("HOME");
+    }
+    snprintf(path, PATH_MAX, "%s%s", base ? base : "", rest);
+    return base;
+}
 
 tw_status cache_read_limit(uint64_t *bytes, tw_error *error)
 {

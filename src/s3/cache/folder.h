@@ -11,6 +11,10 @@
 
 #include <errno.h>
 
+/* For what is cached unasked: `given`, else $TENSORWELL_CACHE_DIR, else a folder in the user's
+ * cache. False if the user has no home. */
+bool cache_default_folder(const char *given, char path[PATH_MAX]);
+
 /* Replaces 0 with $TENSORWELL_CACHE_SIZE, if that is set. */
 tw_status cache_read_limit(uint64_t *bytes, tw_error *error);
 

@@ -24,20 +24,12 @@
 
 static tw_status choose_folder(tw_store *store, const char *given, tw_error *error)
 {
-    const char *base = given && given[0] ? given : text_variable("TENSORWELL_CACHE_DIR");
-    const char *rest = "";
-    if (!base) {
-        base = text_variable("XDG_CACHE_HOME");
-        rest = base ? "/tensorwell" : "/.cache/tensorwell";
-        base = base ? base : text_variable("HOME");
-    }
-    if (!base) {
+    char path[PATH_MAX];
+    if (!cache_default_folder(given, path)) {
         return fail(error, TW_INVALID, "a shared store needs a cache; set TENSORWELL_CACHE_DIR");
     }
-    char path[PATH_MAX];
     char real[PATH_MAX];
     char type[64];
-    snprintf(path, sizeof path, "%s%s", base, rest);
     int code = io_make_folders(path);
     code = code ? code : realpath(path, real) ? 0 : errno;
     if (code != 0) {
