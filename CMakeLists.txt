@@ -35,7 +35,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal libcrypto>=3 libssl
                   jansson expat libcurl inih libjpeg spng libzstd)
 pkg_check_modules(PROGRAM_LIBRARIES REQUIRED IMPORTED_TARGET libarchive libmicrohttpd>=0.9.75
-                  hwloc>=2.4)
+                  gnutls hwloc>=2.4)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(UCX_HEADERS ucp/api/ucp.h REQUIRED)
 find_path(JSMN_HEADERS jsmn.h REQUIRED)

@@ -38,8 +38,7 @@ static tw_status take_first_key(tw_error *error)
                     "set both TENSORWELL_ACCESS_KEY and TENSORWELL_SECRET_KEY, "
                     "or neither");
     }
-    if (id && (strpbrk(id, ", \t\r\n") || !text_is_utf8(slice_of(id)) || strpbrk(secret, "\r\n") ||
-               !text_is_utf8(slice_of(secret)))) {
+    if (id && !access_key_is_usable(id, secret)) {
         return fail(error, TW_INVALID,
                     "TENSORWELL_ACCESS_KEY must be text without commas or spaces, and "
                     "TENSORWELL_SECRET_KEY one line of text");
@@ -56,7 +55,8 @@ static tw_status ensure_key(tw_store *store, json_t **made, tw_error *error)
     json_decref(keys);
     json_t *everything = json_pack("[s]", "tw://");
     tw_status status =
-        needed ? access_keys_add(store, "first", everything, everything, made, error) : TW_OK;
+        needed ? access_keys_add(store, &(new_key){"first", everything, everything}, made, error)
+               : TW_OK;
     json_decref(everything);
     if (status != TW_OK) {
         error_prefix(error,
@@ -94,6 +94,7 @@ static int run_serve(const arguments *given)
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
     outage_never_wait();
@@ -150,7 +151,8 @@ const command serve_command = {
     NULL,
     "It takes a key from TENSORWELL_ACCESS_KEY and TENSORWELL_SECRET_KEY. Without those, and "
     "without any from `tensorwell keys`, it makes one and shows it. Ctrl-C lets requests in flight "
-    "finish; a second one does not.\n\nExample:\n  tensorwell serve --listen 127.0.0.1:9000",
+    "finish; a second one does not. SIGHUP reloads the certificate and reopens the access "
+    "log.\n\nExample:\n  tensorwell serve --listen 127.0.0.1:9000",
     0,
     0,
     run_serve,

@@ -3,10 +3,14 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "s3/protocol/packed.h"
 #include "server/http/content.h"
+#include "server/http/form.h"
 #include "server/http/payload.h"
 #include "server/http/reply.h"
 #include "server/http/steps.h"
+#include "server/ops/cors.h"
+#include "server/ops/post.h"
 #include "server/rdma/workers.h"
 #include "server/routes.h"
 
@@ -66,14 +70,41 @@ static bool advance(exchange *x)
     return false;
 }
 
+static s3_code admit_form(request *r)
+{
+    CHECK(authenticate_form(&exchange_of(r)->dispatcher->authenticator, r));
+    CHECK(post_take_fields(r));
+    CHECK(route_check(r));
+    CHECK(payload_begin(r));
+    r->payload.size = r->form->least_file_bytes;
+    return request_then(r, ON_LOOP, route_admit);
+}
+
 static s3_code admit(request *r)
 {
+    if (r->operation && r->operation->by_form) {
+        CHECK(route_check(r));
+        return form_open(r, admit_form);
+    }
     if (!r->operation || r->operation->need != NEED_NOTHING) {
         CHECK(authenticate(&exchange_of(r)->dispatcher->authenticator, r));
     }
     CHECK(route_check(r));
     CHECK(payload_begin(r));
     return request_then(r, ON_LOOP, route_admit);
+}
+
+static s3_code admit_from_page(request *r)
+{
+    CHECK(apply_cors(r));
+    return request_then(r, ON_LOOP, admit);
+}
+
+/* A page in a browser can read even a refusal only if a CORS rule allows that. */
+static s3_code start_admission(request *r)
+{
+    bool from_page = request_header(r, "origin").data && !slice_is(r->method, "OPTIONS");
+    return request_then(r, ON_LOOP, from_page ? admit_from_page : admit);
 }
 
 /* The request must see what any node had acknowledged by this time. */
@@ -86,7 +117,7 @@ static int64_t must_see_ns(const request *r)
 static s3_code catch_up(request *r)
 {
     STORE(store_sync_since(r->service->store, must_see_ns(r), &r->error));
-    return request_then(r, ON_LOOP, admit);
+    return start_admission(r);
 }
 
 static s3_code begin(request *r, const char *method, const char *path)
@@ -94,15 +125,12 @@ static s3_code begin(request *r, const char *method, const char *path)
     s3_code parsed = request_parse(r, method, path);
     CHECK(payload_measure(r));
     CHECK(parsed);
-    if (slice_is(r->method, "OPTIONS")) {
-        return request_header(r, "origin").data ? S3_AccessForbidden : S3_BadRequest;
-    }
     r->operation = route_find(r);
     /* Before the signature, since the keys are in the log too. */
     const tw_store *store = r->service->store;
     bool behind = store->backend->replicated && r->operation && r->operation->run != get_metrics &&
                   !store_is_synced(store, must_see_ns(r));
-    return behind ? request_then(r, ON_SYNCER, catch_up) : admit(r);
+    return behind ? request_then(r, ON_SYNCER, catch_up) : start_admission(r);
 }
 
 static exchange *exchange_start(dispatcher *d, struct MHD_Connection *connection,
@@ -187,6 +215,11 @@ static enum MHD_Result respond(exchange *x)
     }
     reply_header_word(r, "x-amz-request-id", r->id);
     reply_header_word(r, "Server", "Tensorwell");
+    buffer_add(&p->headers, buffer_slice(&r->cors_headers));
+    /* A proxy such as nginx puts its own name in Server. */
+    if (slice_starts_with(request_header(r, "user-agent"), slice_of("Tensorwell/"))) {
+        reply_header_word(r, PACKED_OFFER_HEADER, "1");
+    }
     if (request_header(r, "x-amz-rdma-token").data) {
         reply_header_word(r, "x-amz-rdma-reply", "501");
     }
@@ -235,8 +268,15 @@ static enum MHD_Result receive(exchange *x, const char *data, size_t *size)
 {
     request *r = &x->request;
     slice rest = {data, *size};
-    if (r->code == S3_OK) {
-        r->code = payload_receive(r, &rest);
+    while (r->code == S3_OK && rest.size > 0) {
+        r->code = r->form ? form_receive(r, &rest) : payload_receive(r, &rest);
+        if (r->code == S3_OK && !advance(x)) {
+            break;
+        }
+    }
+    *size = rest.size;
+    if (x->away) {
+        return MHD_YES;
     }
     if (r->code != S3_OK) {
         r->next = NULL;
@@ -246,8 +286,6 @@ static enum MHD_Result receive(exchange *x, const char *data, size_t *size)
         uint64_t known = r->payload.spooled.spool ? r->payload.size : 0;
         return x->discarded_bytes <= DISCARD_MAX_BYTES + known ? MHD_YES : MHD_NO;
     }
-    *size = rest.size;
-    advance(x);
     return MHD_YES;
 }
 
@@ -298,6 +336,8 @@ void request_close(request *r)
     }
     rdma_transfer_close(r);
     payload_free(&r->payload);
+    form_close(r->form);
+    buffer_free(&r->cors_headers);
     reply_free(&r->reply);
     buffer_free(&r->metadata);
     buffer_free(&r->items);

@@ -16,10 +16,16 @@
 #define HANGUPS_AT_ONCE 256
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 
-static void count_connection(void *context, struct MHD_Connection *connection, void **state,
-                             enum MHD_ConnectionNotificationCode event)
+static void note_connection(void *context, struct MHD_Connection *connection, void **state,
+                            enum MHD_ConnectionNotificationCode event)
 {
-    *(counter *)context += event == MHD_CONNECTION_NOTIFY_STARTED ? 1 : UINT64_MAX;
+    loop *l = context;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        certificate_apply(l->certificate, connection);
+        l->dispatcher.counters->connections++;
+    } else {
+        l->dispatcher.counters->connections--;
+    }
 }
 
 /* A signature covers the path as it was sent, and a key may hold what libmicrohttpd would cut. */
@@ -28,12 +34,14 @@ static size_t leave_escapes(void *context, struct MHD_Connection *connection, ch
     return strlen(text);
 }
 
-static struct MHD_Daemon *start_daemon(dispatcher *d, char *cert, char *key)
+static struct MHD_Daemon *start_daemon(loop *l)
 {
+    dispatcher *d = &l->dispatcher;
     const service *s = d->service;
     struct MHD_OptionItem tls[] = {
-        {s->options.tls_cert ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, cert},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, key},
+        {s->options.tls_cert ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
+         l->certificate->chain.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, l->certificate->key.data},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
         {MHD_OPTION_END, 0, NULL},
     };
@@ -42,8 +50,7 @@ static struct MHD_Daemon *start_daemon(dispatcher *d, char *cert, char *key)
     // clang-format off
     return MHD_start_daemon(flags, 0, NULL, NULL, exchange_handle, d,
                             MHD_OPTION_NOTIFY_COMPLETED, exchange_end, d,
-                            MHD_OPTION_NOTIFY_CONNECTION, count_connection,
-                            &d->counters->connections,
+                            MHD_OPTION_NOTIFY_CONNECTION, note_connection, l,
                             MHD_OPTION_UNESCAPE_CALLBACK, leave_escapes, NULL,
                             MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BYTES,
                             MHD_OPTION_CONNECTION_LIMIT, s->options.max_connections + 1,
@@ -54,9 +61,8 @@ static struct MHD_Daemon *start_daemon(dispatcher *d, char *cert, char *key)
     // clang-format on
 }
 
-tw_status loop_open(loop *l, char *cert, char *key, tw_error *error)
+tw_status loop_open(loop *l, const certificate *tls, tw_error *error)
 {
-    const service *s = l->dispatcher.service;
     pthread_mutex_init(&l->mutex, NULL);
     l->hangups_fd = -1;
     TRY(dispatcher_open(&l->dispatcher, error));
@@ -64,13 +70,8 @@ tw_status loop_open(loop *l, char *cert, char *key, tw_error *error)
     if (l->hangups_fd < 0) {
         return fail_errno(error, errno, "cannot start a network thread");
     }
-    l->daemon = start_daemon(&l->dispatcher, cert, key);
-    if (!l->daemon && s->options.tls_cert) {
-        return fail(error, TW_INVALID,
-                    "%s and %s: these must be a certificate and its private key, in PEM and "
-                    "without a passphrase",
-                    s->options.tls_cert, s->options.tls_key);
-    }
+    l->certificate = tls;
+    l->daemon = start_daemon(l);
     return l->daemon ? TW_OK : fail_errno(error, errno, "cannot start libmicrohttpd");
 }
 

@@ -6,6 +6,7 @@
  * one loop, so loops share almost no memory. */
 #pragma once
 
+#include "server/admin/certificate.h"
 #include "server/exchange.h"
 
 #include <sys/socket.h>
@@ -29,13 +30,14 @@ typedef struct loop {
 
     /* Its own thread's. */
     dispatcher dispatcher;
+    const certificate *certificate;
     struct MHD_Daemon *daemon;
     int hangups_fd; /* an epoll set of its connections */
     int64_t hangups_at_ns;
 } loop;
 
-/* Set what dispatcher_open needs first. `cert` and `key` are the text of the options' files. */
-tw_status loop_open(loop *l, char *cert, char *key, tw_error *error);
+/* Set what dispatcher_open needs first. */
+tw_status loop_open(loop *l, const certificate *tls, tw_error *error);
 tw_status loop_start(loop *l, tw_error *error);
 
 /* These two are for other threads. */

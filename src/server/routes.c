@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "s3/protocol/window.h"
+#include "server/admin/health.h"
 #include "server/admin/metrics.h"
+#include "server/http/form.h"
 #include "server/http/payload.h"
 #include "server/http/reply.h"
 #include "server/ops/acl.h"
@@ -11,22 +13,36 @@
 #include "server/ops/buckets.h"
 #include "server/ops/complete.h"
 #include "server/ops/copy.h"
+#include "server/ops/cors.h"
 #include "server/ops/delete.h"
 #include "server/ops/get.h"
 #include "server/ops/list.h"
 #include "server/ops/list_uploads.h"
 #include "server/ops/multipart.h"
+#include "server/ops/policy.h"
+#include "server/ops/post.h"
 #include "server/ops/put.h"
 #include "server/ops/rows.h"
 #include "server/ops/tagging.h"
+#include "server/ops/unset.h"
 #include "server/rdma/requests.h"
 
 #include <strings.h>
 
-/* The first that fits is taken. */
+enum {
+    PREFLIGHT,
+    MINIO_HEALTH,
+    FIRST_OWN_ROUTE
+};
+
+/* The first that fits is taken. The selector of one of the server's own routes is its path. */
 const operation operations[] = {
-    {"Health", "GET", NULL, AT_SERVICE, NEED_NOTHING, get_health, .place = ON_LOOP},
-    {"Metrics", "GET", NULL, AT_SERVICE, NEED_NOTHING, get_metrics, .place = ON_READER},
+    [PREFLIGHT] = {"Preflight", "OPTIONS", NULL, AT_BUCKET, NEED_NOTHING, answer_preflight,
+                   .place = ON_LOOP, .only_reads = true},
+    [MINIO_HEALTH] = {"MinioHealth", "GET", NULL, AT_OBJECT, NEED_NOTHING, get_minio_health,
+                      .place = ON_LOOP},
+    {"Health", "GET", "_health", AT_OWN_ROUTE, NEED_NOTHING, get_health, .place = ON_LOOP},
+    {"Metrics", "GET", "_metrics", AT_OWN_ROUTE, NEED_NOTHING, get_metrics, .place = ON_READER},
     {"ListBuckets", "GET", NULL, AT_SERVICE, NEED_KEY, list_buckets, .place = ON_READER},
 
     {"GetObjectAttributes", "GET", "attributes", AT_OBJECT, NEED_READ_PUBLIC, get_attributes,
@@ -64,6 +80,47 @@ const operation operations[] = {
      .place = ON_LOOP},
     {"GetBucketTagging", "GET", "tagging", AT_BUCKET, NEED_READ, get_tagging, .place = ON_READER},
     {"GetBucketAcl", "GET", "acl", AT_BUCKET, NEED_READ, get_acl, .place = ON_READER},
+    {"GetBucketCors", "GET", "cors", AT_BUCKET, NEED_READ, get_cors, .place = ON_READER},
+    {"PutBucketCors", "PUT", "cors", AT_BUCKET, NEED_BOTH, put_cors, ON_WRITER,
+     .body = BODY_DOCUMENT},
+    {"DeleteBucketCors", "DELETE", "cors", AT_BUCKET, NEED_BOTH, delete_cors, .place = ON_LOOP},
+    {"GetBucketPolicy", "GET", "policy", AT_BUCKET, NEED_READ, get_policy, .place = ON_READER},
+    {"PutBucketPolicy", "PUT", "policy", AT_BUCKET, NEED_BOTH, put_policy, ON_WRITER,
+     .body = BODY_DOCUMENT},
+    {"DeleteBucketPolicy", "DELETE", "policy", AT_BUCKET, NEED_BOTH, delete_policy,
+     .place = ON_LOOP},
+    {"GetBucketPolicyStatus", "GET", "policyStatus", AT_BUCKET, NEED_READ, get_policy_status,
+     .place = ON_READER},
+    {"GetBucketEncryption", "GET", "encryption", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
+    {"DeleteBucketEncryption", "DELETE", "encryption", AT_BUCKET, NEED_WRITE, delete_unset,
+     .place = ON_READER},
+    {"GetObjectLockConfiguration", "GET", "object-lock", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
+    {"GetBucketOwnershipControls", "GET", "ownershipControls", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
+    {"DeleteBucketOwnershipControls", "DELETE", "ownershipControls", AT_BUCKET, NEED_WRITE,
+     delete_unset, .place = ON_READER},
+    {"GetPublicAccessBlock", "GET", "publicAccessBlock", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
+    {"DeletePublicAccessBlock", "DELETE", "publicAccessBlock", AT_BUCKET, NEED_WRITE, delete_unset,
+     .place = ON_READER},
+    {"GetBucketReplication", "GET", "replication", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
+    {"DeleteBucketReplication", "DELETE", "replication", AT_BUCKET, NEED_WRITE, delete_unset,
+     .place = ON_READER},
+    {"GetBucketWebsite", "GET", "website", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
+    {"DeleteBucketWebsite", "DELETE", "website", AT_BUCKET, NEED_WRITE, delete_unset,
+     .place = ON_READER},
+    {"GetBucketAccelerateConfiguration", "GET", "accelerate", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
+    {"GetBucketLogging", "GET", "logging", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
+    {"GetBucketNotificationConfiguration", "GET", "notification", AT_BUCKET, NEED_ANY_RIGHT,
+     get_unset, .place = ON_READER},
+    {"GetBucketRequestPayment", "GET", "requestPayment", AT_BUCKET, NEED_ANY_RIGHT, get_unset,
+     .place = ON_READER},
     {"ListMultipartUploads", "GET", "uploads", AT_BUCKET, NEED_LIST_UPLOADS, list_uploads,
      .place = ON_READER},
     {"ListObjectVersions", "GET", "versions", AT_BUCKET, NEED_LIST, list_versions,
@@ -82,6 +139,8 @@ const operation operations[] = {
      BODY_DOCUMENT, .only_reads = true, .sends_by_rdma = true},
     {"ConnectRdma", "POST", RDMA_PARAMETER, AT_BUCKET, NEED_ANY_RIGHT, connect_rdma, ON_LOOP,
      .only_reads = true},
+    {"PostObject", "POST", NULL, AT_BUCKET, NEED_WRITE, post_object, ON_COMMITTER, BODY_OBJECT,
+     put_begin, .by_form = true},
     {"DeleteBucketTagging", "DELETE", "tagging", AT_BUCKET, NEED_WRITE, delete_tagging,
      .place = ON_LOOP},
     {"DeleteBucket", "DELETE", NULL, AT_BUCKET, NEED_WRITE, delete_bucket, .place = ON_COMMITTER},
@@ -109,7 +168,6 @@ static const struct {
     {SLICE("x-amz-bucket-object-lock-enabled"), "false"},
     {SLICE("x-amz-grant-"), NULL},
     {SLICE("x-amz-object-ownership"), "BucketOwnerEnforced"},
-    {SLICE("x-amz-storage-class"), "STANDARD"},
     {SLICE("x-amz-website-redirect-location"), NULL},
     {SLICE("x-amz-write-offset-bytes"), NULL},
     {SLICE("x-amz-if-match-initiated-time"), NULL},
@@ -131,15 +189,33 @@ static bool is_read(const request *r)
     return slice_is(r->method, "GET") || request_is_head(r);
 }
 
+static const operation *find_own_route(const request *r)
+{
+    for (const operation *o = &operations[FIRST_OWN_ROUTE]; o->level == AT_OWN_ROUTE; o++) {
+        slice key = slice_of(o->selector);
+        if (slice_equal(text_cut(&key, '/'), r->name.bucket) && slice_equal(key, r->name.key)) {
+            return o;
+        }
+    }
+    return NULL;
+}
+
 const operation *route_find(const request *r)
 {
     level at = r->name.key.size ? AT_OBJECT : r->name.bucket.size ? AT_BUCKET : AT_SERVICE;
     bool reads = is_read(r);
     /* No bucket's name starts with '_'. */
-    if (at == AT_BUCKET && reads && r->name.bucket.data[0] == '_') {
-        return slice_is(r->name.bucket, "_health")    ? &operations[0]
-               : slice_is(r->name.bucket, "_metrics") ? &operations[1]
-                                                      : NULL;
+    if (at != AT_SERVICE && reads && r->name.bucket.data[0] == '_') {
+        const operation *own = find_own_route(r);
+        if (own || at == AT_BUCKET) {
+            return own;
+        }
+    }
+    if (slice_is(r->method, "OPTIONS")) {
+        return &operations[PREFLIGHT];
+    }
+    if (reads && is_minio_health(r)) {
+        return &operations[MINIO_HEALTH];
     }
     for (const operation *o = operations; o < operations + operation_count; o++) {
         if (o->level == at && o->need != NEED_NOTHING && strcmp(r->method.data, o->method) == 0 &&
@@ -153,7 +229,15 @@ const operation *route_find(const request *r)
 
 static bool takes_rdma(const request *r)
 {
-    return r->service->rdma && (r->operation->body == BODY_OBJECT || r->operation->sends_by_rdma);
+    const operation *o = r->operation;
+    return r->service->rdma && ((o->body == BODY_OBJECT && !o->by_form) || o->sends_by_rdma);
+}
+
+/* Version 2 moves these headers into a presigned address. */
+static bool is_signature_parameter(const request *r, slice name)
+{
+    return is_listed("AWSAccessKeyId Signature Expires content-type content-md5 ", name) &&
+           request_parameter(r, "AWSAccessKeyId").data;
 }
 
 /* A change refuses all that it does not know: PUT ?something must never replace the object. */
@@ -163,6 +247,7 @@ static s3_code check_parameters(request *r)
     bool reads = is_read(r);
     for (const field *f = r->query; f < r->query + r->query_count; f++) {
         if ((f->name.size >= 2 && strncasecmp(f->name.data, "x-", 2) == 0) ||
+            is_signature_parameter(r, f->name) ||
             (o && o->selector && slice_is(f->name, o->selector)) ||
             (o && takes_rdma(r) && slice_is(f->name, RDMA_PARAMETER))) {
             continue;
@@ -203,11 +288,13 @@ bool route_only_reads(const request *r)
 
 s3_code route_check(request *r)
 {
+    /* Its query is that of the request that it asks about. */
+    if (r->operation == &operations[PREFLIGHT]) {
+        return S3_OK;
+    }
     CHECK(check_parameters(r));
     if (!r->operation) {
-        return slice_is(r->method, "POST") && !r->name.key.size && r->name.bucket.size
-                   ? refuse(r, S3_NotImplemented, "This server does not implement uploads by form")
-                   : S3_MethodNotAllowed;
+        return S3_MethodNotAllowed;
     }
     for (const field *f = r->headers; f < r->headers + r->header_count; f++) {
         if (!slice_starts_with(f->name, slice_of("x-amz-"))) {
@@ -251,6 +338,17 @@ static bool is_allowed(const request *r)
     }
 }
 
+static s3_code is_public(request *r, const bucket_info *bucket, bool *allowed)
+{
+    need wanted = r->operation->need;
+    url name = {r->name.bucket, wanted == NEED_LIST ? request_parameter(r, "prefix") : r->name.key};
+    public_action action = wanted == NEED_LIST          ? PUBLIC_LIST
+                           : wanted == NEED_READ_PUBLIC ? PUBLIC_READ
+                                                        : PUBLIC_LOCATE;
+    CHECK(bucket_policy_allows(r, bucket, action, name, allowed));
+    return *allowed ? S3_OK : bucket_is_public(r, bucket, allowed);
+}
+
 s3_code route_admit(request *r)
 {
     const operation *o = r->operation;
@@ -265,7 +363,7 @@ s3_code route_admit(request *r)
     }
     if (!allowed &&
         (o->need == NEED_ANY_RIGHT_PUBLIC || o->need == NEED_READ_PUBLIC || o->need == NEED_LIST)) {
-        CHECK(bucket_is_public(r, &bucket, &allowed));
+        CHECK(is_public(r, &bucket, &allowed));
     }
     if (!allowed) {
         return S3_AccessDenied;
@@ -275,6 +373,9 @@ s3_code route_admit(request *r)
 
 s3_code route_run(request *r)
 {
+    if (r->form) {
+        CHECK(form_finish(r));
+    }
     bool by_rdma = r->operation->body == BODY_OBJECT && request_parameter(r, RDMA_PARAMETER).data;
     return by_rdma ? request_then(r, ON_WRITER, receive_by_rdma) : payload_then_run(r);
 }

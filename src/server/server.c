@@ -25,12 +25,11 @@
 #define DESCRIPTORS_EACH 2
 #define DESCRIPTORS_SPARE 128
 
-/* Other threads use only `service`, `log` and their own loop. */
+/* Other threads use only `service`, `certificate`, `log` and their own loop. */
 struct server {
     service service;
     listener listener;
-    buffer tls_cert;
-    buffer tls_key;
+    certificate certificate;
     access_log log;
     loop *loops;
     pthread_t janitor;
@@ -60,14 +59,6 @@ static void prepare_process(service *s)
     }
 }
 
-/* With its terminator, as libmicrohttpd wants it. */
-static tw_status read_pem(const char *path, buffer *text, tw_error *error)
-{
-    int code = path ? io_read_file(AT_FDCWD, path, text) : 0;
-    buffer_add_byte(text, '\0');
-    return code ? fail_read_file(error, code, path) : TW_OK;
-}
-
 static tw_status open_store(service *s, tw_error *error)
 {
     tw_store_options options = {.struct_size = sizeof options, .create = true};
@@ -88,8 +79,7 @@ static tw_status set_up(server *s, tw_error *error)
     service *sv = &s->service;
     const server_options *o = &sv->options;
     prepare_process(sv);
-    TRY(read_pem(o->tls_cert, &s->tls_cert, error));
-    TRY(read_pem(o->tls_key, &s->tls_key, error));
+    TRY(certificate_load(&s->certificate, o, error));
     TRY(listener_open(&s->listener, o, error));
     TRY(access_log_open(&s->log, sv, error));
     if (o->rdma) {
@@ -103,7 +93,7 @@ static tw_status set_up(server *s, tw_error *error)
     }
     for (unsigned i = 0; i < o->threads; i++) {
         s->loops[i].dispatcher = (dispatcher){sv, &s->log, &sv->counters[i]};
-        TRY(loop_open(&s->loops[i], s->tls_cert.data, s->tls_key.data, error));
+        TRY(loop_open(&s->loops[i], &s->certificate, error));
     }
     return TW_OK;
 }
@@ -164,7 +154,21 @@ static tw_status start_threads(server *s, tw_error *error)
     return TW_OK;
 }
 
-/* Waits for connections, and takes them. True if a signal came. */
+static void reload(server *s)
+{
+    const server_options *o = &s->service.options;
+    tw_error error;
+    if (certificate_load(&s->certificate, o, &error) != TW_OK) {
+        error_prefix(&error, "the old certificate stays in use");
+        o->report(error.message);
+    }
+    if (access_log_reopen(&s->log, o->access_log, &error) != TW_OK) {
+        error_prefix(&error, "the old access log stays in use");
+        o->report(error.message);
+    }
+}
+
+/* Waits for connections, and takes them. True if a signal to stop came. */
 static bool accept_or_signal(server *s, int signal_fd, int timeout_ms)
 {
     struct pollfd fds[] = {{signal_fd, POLLIN, 0}, {s->listener.fd, POLLIN, 0}};
@@ -173,7 +177,13 @@ static bool accept_or_signal(server *s, int signal_fd, int timeout_ms)
         listener_accept(&s->listener, &s->service, s->loops);
     }
     struct signalfd_siginfo info;
-    return fds[0].revents && read(signal_fd, &info, sizeof info) > 0;
+    if (!fds[0].revents || read(signal_fd, &info, sizeof info) <= 0) {
+        return false;
+    }
+    if (info.ssi_signo == SIGHUP) {
+        reload(s);
+    }
+    return info.ssi_signo != SIGHUP;
 }
 
 tw_status server_run(server *s, int signal_fd, tw_error *error)
@@ -225,8 +235,7 @@ void server_close(server *s)
     transaction_close(&sv->transaction);
     tw_store_close(sv->store);
     io_close(&s->listener.fd);
-    buffer_free(&s->tls_cert);
-    buffer_free(&s->tls_key);
+    certificate_close(&s->certificate);
     free(sv->counters);
     free(s->loops);
     free(s);

@@ -24,7 +24,7 @@ const char *server_url(const server *s);
 tw_store *server_store(const server *s);
 
 /* Serves until `signal_fd`, a signalfd, has a signal. Requests in flight then get some time to
- * finish, which a second signal cuts short. */
+ * finish, which a second signal cuts short. SIGHUP only reloads the certificate and the log. */
 tw_status server_run(server *s, int signal_fd, tw_error *error);
 
 void server_close(server *s);

@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 
+#define PACKED_OFFER_HEADER "x-tensorwell-batch"
 #define PACKED_TYPE "application/vnd.tensorwell.batch.v1"
 
 typedef struct packed_item {

@@ -5,8 +5,10 @@
 #include "base/threads.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <microhttpd.h>
 #include <netdb.h>
+#include <unistd.h>
 
 /* Past this, lines are dropped and counted: a slow log must not hold up requests. */
 #define PENDING_MAX_BYTES (4 * MIB)
@@ -54,6 +56,24 @@ tw_status access_log_open(access_log *log, service *s, tw_error *error)
     tw_status status = thread_start(&log->thread, keep_flushing, log, error);
     log->running = status == TW_OK;
     return status;
+}
+
+tw_status access_log_reopen(access_log *log, const char *path, tw_error *error)
+{
+    if (!log->file || log->file == stdout) {
+        return TW_OK;
+    }
+    FILE *fresh = fopen(path, "ae");
+    if (!fresh) {
+        return fail_errno(error, errno, "cannot open %s", path);
+    }
+    /* With the lock and the flush, no line is cut in two. */
+    flockfile(log->file);
+    fflush(log->file);
+    int code = dup3(fileno(fresh), fileno(log->file), O_CLOEXEC) < 0 ? errno : 0;
+    funlockfile(log->file);
+    fclose(fresh);
+    return code ? fail_errno(error, code, "cannot open %s", path) : TW_OK;
 }
 
 static json_t *text_or_null(slice text)

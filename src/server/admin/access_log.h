@@ -19,5 +19,9 @@ typedef struct access_log {
 } access_log;
 
 tw_status access_log_open(access_log *log, service *s, tw_error *error);
+
+/* Goes on in the file that has the name now, after a rotation. */
+tw_status access_log_reopen(access_log *log, const char *path, tw_error *error);
+
 void access_log_record(access_log *log, const request *r, const outcome *result);
 void access_log_close(access_log *log);

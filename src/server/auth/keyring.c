@@ -25,6 +25,10 @@ static void add_key(keyring *ring, const json_t *from)
         *key = (access_key){slice_of(json_string_value(json_object_get(from, "access_key"))),
                             slice_of(json_string_value(json_object_get(from, "secret_key"))),
                             .scope = ""};
+        key->expires = json_string_value(json_object_get(from, "expires"));
+        if (key->expires) {
+            time_decode(slice_of(key->expires), KEY_TIME_FORMAT, &key->expires_s);
+        }
         add_grants(key, RIGHT_READ, json_object_get(from, "read"));
         add_grants(key, RIGHT_WRITE, json_object_get(from, "write"));
     }
@@ -43,6 +47,8 @@ tw_status keyring_open(const tw_store *store, const char *id, const char *secret
     tw_status status = access_keys_read(store, &ring->document, error);
     ring->document = ring->document ? ring->document : json_array();
     if (id) {
+        /* It takes the place of a stored key of the same id. */
+        access_keys_drop(ring->document, id);
         json_array_append_new(ring->document,
                               json_pack("{ss ss s[s] s[s]}", "access_key", id, "secret_key", secret,
                                         "read", "tw://", "write", "tw://"));

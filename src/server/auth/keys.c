@@ -6,7 +6,9 @@
 
 #include <openssl/rand.h>
 
-#define KEYS_VERSION 1
+/* A reader of version 1 would take a key that expires for one that lasts. So a document has
+ * version 2 while it has such a key, and only then. */
+#define KEYS_VERSION 2
 #define KEYS_MAX 10000
 #define NAME_MAX_BYTES 128
 #define ID_LETTERS 20
@@ -28,6 +30,12 @@ static bool are_grants(const json_t *addresses)
     return sound;
 }
 
+static bool is_expiry(const json_t *value)
+{
+    return !value || (json_is_string(value) && time_decode(slice_of(json_string_value(value)),
+                                                           KEY_TIME_FORMAT, &(int64_t){0}));
+}
+
 static tw_status check_keys(json_t *document, json_t **keys, tw_error *error)
 {
     json_int_t version = json_integer_value(json_object_get(document, "version"));
@@ -45,6 +53,7 @@ static tw_status check_keys(json_t *document, json_t **keys, tw_error *error)
         const json_t *key = json_array_get(found, i);
         if (json_string_length(json_object_get(key, "access_key")) == 0 ||
             json_string_length(json_object_get(key, "secret_key")) == 0 ||
+            !is_expiry(json_object_get(key, "expires")) ||
             !are_grants(json_object_get(key, "read")) ||
             !are_grants(json_object_get(key, "write"))) {
             return fail(error, TW_CORRUPT, "key number %zu is malformed", i + 1);
@@ -87,7 +96,11 @@ tw_status access_keys_read(const tw_store *store, json_t **keys, tw_error *error
 
 static tw_status encode_keys(json_t *keys, buffer *to, tw_error *error)
 {
-    json_t *document = json_pack("{si sO}", "version", KEYS_VERSION, "keys", keys);
+    int version = 1;
+    for (size_t i = 0; i < json_array_size(keys); i++) {
+        version = json_object_get(json_array_get(keys, i), "expires") ? KEYS_VERSION : version;
+    }
+    json_t *document = json_pack("{si sO}", "version", version, "keys", keys);
     char *text = json_dumps(document, JSON_INDENT(2));
     json_decref(document);
     if (!text) {
@@ -127,8 +140,35 @@ static tw_status keys_change(tw_store *store, change_fn *change, const void *arg
                                      error);
 }
 
+/* The number of keys if it is not there. */
+static size_t index_of(const json_t *keys, const char *id)
+{
+    size_t i = 0;
+    while (i < json_array_size(keys) &&
+           strcmp(json_string_value(json_object_get(json_array_get(keys, i), "access_key")), id) !=
+               0) {
+        i++;
+    }
+    return i;
+}
+
+bool access_keys_drop(json_t *keys, const char *id)
+{
+    return json_array_remove(keys, index_of(keys, id)) == 0;
+}
+
+bool access_key_is_usable(const char *id, const char *secret)
+{
+    return id[0] && secret[0] && !strpbrk(id, ", \t\r\n") && !strpbrk(secret, "\r\n") &&
+           text_is_utf8(slice_of(id)) && text_is_utf8(slice_of(secret));
+}
+
 static tw_status append_key(json_t *keys, const void *key, tw_error *error)
 {
+    const char *id = json_string_value(json_object_get(key, "access_key"));
+    if (index_of(keys, id) < json_array_size(keys)) {
+        return fail(error, TW_INVALID, "%s: the store has this key already; remove it first", id);
+    }
     if (json_array_size(keys) >= KEYS_MAX) {
         return fail(error, TW_INVALID, "a store has at most %d keys; remove one first", KEYS_MAX);
     }
@@ -144,35 +184,50 @@ static bool random_letters(char *text, int count)
     return sound;
 }
 
-tw_status access_keys_add(tw_store *store, const char *name, json_t *read, json_t *write,
-                          json_t **added, tw_error *error)
+static json_t *time_json(int64_t seconds)
+{
+    buffer text = {0};
+    time_encode(&text, KEY_TIME_FORMAT, seconds);
+    json_t *value = json_string(buffer_text(&text));
+    buffer_free(&text);
+    return value;
+}
+
+tw_status access_keys_add(tw_store *store, const new_key *wanted, json_t **added, tw_error *error)
 {
     char id[ID_LETTERS + 1] = "TW";
     char secret[SECRET_LETTERS + 1] = "";
     *added = NULL;
-    if (strlen(name) > NAME_MAX_BYTES || !text_is_utf8(slice_of(name))) {
+    if (strlen(wanted->name) > NAME_MAX_BYTES || !text_is_utf8(slice_of(wanted->name))) {
         return fail(error, TW_INVALID, "a key's name has at most %d bytes of UTF-8",
                     NAME_MAX_BYTES);
+    }
+    if (wanted->id && (!access_key_is_usable(wanted->id, wanted->secret) ||
+                       MAX(strlen(wanted->id), strlen(wanted->secret)) > NAME_MAX_BYTES)) {
+        return fail(
+            error, TW_INVALID,
+            "an access key must be text without commas or spaces, and its secret one line of "
+            "text, each of 1 to %d bytes",
+            NAME_MAX_BYTES);
     }
     if (!random_letters(id + 2, ID_LETTERS - 2) || !random_letters(secret, SECRET_LETTERS)) {
         return fail(error, TW_IO, "OpenSSL gives no random bytes");
     }
-    buffer now = {0};
-    time_encode(&now, "%Y-%m-%dT%H:%M:%SZ", clock_ns(CLOCK_REALTIME) / NS_PER_S);
-    *added = json_pack("{ss ss ss ss% sO sO}", "access_key", id, "secret_key", secret, "name", name,
-                       "created", now.data, now.size, "read", read, "write", write);
-    buffer_free(&now);
-    return *added ? keys_change(store, append_key, *added, error) : fail_memory(error);
+    *added = json_pack("{ss ss ss so sO sO}", "access_key", wanted->id ? wanted->id : id,
+                       "secret_key", wanted->id ? wanted->secret : secret, "name", wanted->name,
+                       "created", time_json(clock_ns(CLOCK_REALTIME) / NS_PER_S), "read",
+                       wanted->read, "write", wanted->write);
+    if (!*added || (wanted->expires_s != 0 &&
+                    json_object_set_new(*added, "expires", time_json(wanted->expires_s)) != 0)) {
+        return fail_memory(error);
+    }
+    return keys_change(store, append_key, *added, error);
 }
 
 static tw_status drop_key(json_t *keys, const void *id, tw_error *error)
 {
-    for (size_t i = 0; i < json_array_size(keys); i++) {
-        const json_t *found = json_object_get(json_array_get(keys, i), "access_key");
-        if (strcmp(json_string_value(found), id) == 0) {
-            json_array_remove(keys, i);
-            return TW_OK;
-        }
+    if (access_keys_drop(keys, id)) {
+        return TW_OK;
     }
     return fail(error, TW_NOT_FOUND, "%s: no such access key; `tensorwell keys list` shows them",
                 (const char *)id);

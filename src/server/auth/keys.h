@@ -8,6 +8,7 @@
 #include <jansson.h>
 
 #define SCOPE_MAX_BYTES 96
+#define KEY_TIME_FORMAT "%Y-%m-%dT%H:%M:%SZ"
 
 typedef enum right {
     RIGHT_READ,  /* and list */
@@ -19,10 +20,23 @@ typedef enum right {
 /* Gives the array of keys, which is empty if there is no file. */
 tw_status access_keys_read(const tw_store *store, json_t **keys, tw_error *error);
 
-/* `read` and `write` are arrays of addresses, where "tw://" means every bucket. The caller frees
- * the new key, which is durable. */
-tw_status access_keys_add(tw_store *store, const char *name, json_t *read, json_t *write,
-                          json_t **added, tw_error *error);
+typedef struct new_key {
+    const char *name;
+    json_t *read; /* arrays of addresses, where "tw://" means every bucket */
+    json_t *write;
+    const char *id; /* with `secret`, of a key that clients have already; or NULL */
+    const char *secret;
+    int64_t expires_s; /* or 0 for never */
+} new_key;
+
+/* The caller frees the new key, which is durable. */
+tw_status access_keys_add(tw_store *store, const new_key *wanted, json_t **added, tw_error *error);
+
+/* Takes a key out of an array of them. False if it is not there. */
+bool access_keys_drop(json_t *keys, const char *id);
+
+/* Whether a client could sign with these. */
+bool access_key_is_usable(const char *id, const char *secret);
 
 tw_status access_keys_remove(tw_store *store, const char *id, tw_error *error);
 
@@ -40,6 +54,8 @@ typedef struct access_key {
     slice id;
     slice secret;
     buffer grants;
+    const char *expires; /* as text and as a number; NULL for never */
+    int64_t expires_s;
 
     /* Only for the keyring's thread. */
     signer signer;

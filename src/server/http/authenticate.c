@@ -2,8 +2,11 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "server/http/form.h"
 #include "server/http/reply.h"
+#include "server/http/sigv2.h"
 
+#include <openssl/hmac.h>
 #include <stdlib.h>
 
 #define SKEW_MAX_S (15 * 60)
@@ -27,7 +30,7 @@ static s3_code refuse_mechanism(request *r)
 {
     return refuse(r, S3_InvalidRequest,
                   "The authorization mechanism you have provided is not supported. Please use "
-                  "AWS4-HMAC-SHA256. In boto3 and the AWS CLI, set signature_version to s3v4.");
+                  "AWS4-HMAC-SHA256.");
 }
 
 static s3_code malformed(request *r, const claim *c, const char *cause)
@@ -219,6 +222,36 @@ static keyring *current_keys(authenticator *a, const service *s)
     return a->keys;
 }
 
+static s3_code find_key(authenticator *a, request *r, slice id, access_key **key)
+{
+    r->keys = current_keys(a, r->service);
+    r->keys->holders++;
+    *key = keyring_find(r->keys, id);
+    return *key ? S3_OK : S3_InvalidAccessKeyId;
+}
+
+/* Once the signature has matched. */
+static s3_code accept_key(request *r, const access_key *key)
+{
+    if (key->expires && clock_ns(CLOCK_REALTIME) / NS_PER_S >= key->expires_s) {
+        return refuse(r, S3_AccessDenied, "The access key expired at %s", key->expires);
+    }
+    r->key = key;
+    return S3_OK;
+}
+
+static bool use_scope(access_key *key, slice scope)
+{
+    if (!slice_is(scope, key->scope)) {
+        memset(key->scope, 0, sizeof key->scope);
+        if (!signer_derive(&key->signer, key->secret, scope)) {
+            return false;
+        }
+        memcpy(key->scope, scope.data, scope.size);
+    }
+    return true;
+}
+
 static s3_code compare(access_key *key, const claim *c, char ours[SIGNATURE_DIGITS])
 {
     if (!sigv4_sign(&key->signer, &c->signed_part, ours)) {
@@ -230,12 +263,8 @@ static s3_code compare(access_key *key, const claim *c, char ours[SIGNATURE_DIGI
 static s3_code check_signature(request *r, access_key *key, claim *c, char ours[SIGNATURE_DIGITS])
 {
     sigv4_request *part = &c->signed_part;
-    if (!slice_is(part->scope, key->scope)) {
-        memset(key->scope, 0, sizeof key->scope);
-        if (!signer_derive(&key->signer, key->secret, part->scope)) {
-            return S3_InternalError;
-        }
-        memcpy(key->scope, part->scope.data, part->scope.size);
+    if (!use_scope(key, part->scope)) {
+        return S3_InternalError;
     }
     s3_code code = compare(key, c, ours);
     if (code != S3_SignatureDoesNotMatch) {
@@ -254,18 +283,14 @@ static s3_code check_signature(request *r, access_key *key, claim *c, char ours[
 static s3_code verify(authenticator *a, request *r, claim *c)
 {
     sigv4_request *part = &c->signed_part;
+    access_key *key = NULL;
     CHECK(split_credential(r, c));
-    r->keys = current_keys(a, r->service);
-    r->keys->holders++;
-    access_key *key = keyring_find(r->keys, c->id);
-    if (!key) {
-        return S3_InvalidAccessKeyId;
-    }
+    CHECK(find_key(a, r, c->id, &key));
     char ours[SIGNATURE_DIGITS];
     CHECK(check_time(a, r, c));
     CHECK(check_signed_headers(r, part->signed_headers));
     CHECK(check_signature(r, key, c, ours));
-    r->key = key;
+    CHECK(accept_key(r, key));
     if (slice_is(part->payload_hash, SIGNED_CHUNKS) ||
         slice_is(part->payload_hash, SIGNED_CHUNKS "-TRAILER")) {
         chunked *body = r->payload.chunked = calloc(1, sizeof *body);
@@ -275,6 +300,100 @@ static s3_code verify(authenticator *a, request *r, claim *c)
         }
     }
     return S3_OK;
+}
+
+static s3_code verify_version_2(authenticator *a, request *r, slice id, slice time, slice signature)
+{
+    access_key *key = NULL;
+    CHECK(find_key(a, r, id, &key));
+    return sigv2_matches_request(key->secret, r, time, signature) ? accept_key(r, key)
+                                                                  : S3_SignatureDoesNotMatch;
+}
+
+static s3_code verify_address_2(authenticator *a, request *r, slice id)
+{
+    uint64_t expires_s = 0;
+    slice expires = request_parameter(r, "Expires");
+    slice signature = request_parameter(r, "Signature");
+    if (!signature.data || !text_number(expires, &expires_s)) {
+        return refuse(r, S3_AccessDenied,
+                      "Query-string authentication requires the Signature, Expires and "
+                      "AWSAccessKeyId parameters");
+    }
+    if ((uint64_t)(clock_ns(CLOCK_REALTIME) / NS_PER_S) >= expires_s) {
+        return refuse(r, S3_AccessDenied, "Request has expired");
+    }
+    return verify_version_2(a, r, id, expires, signature);
+}
+
+/* `credential` is ID:SIGNATURE. */
+static s3_code verify_header_2(authenticator *a, request *r, slice credential)
+{
+    slice id = text_cut(&credential, ':');
+    slice amz_date = request_header(r, "x-amz-date");
+    slice date = amz_date.data ? amz_date : request_header(r, "date");
+    int64_t then = 0;
+    if (!time_decode_http(date, &then) &&
+        !time_decode(date, "%a, %d %b %Y %H:%M:%S +0000", &then)) {
+        return refuse(r, S3_AccessDenied,
+                      "AWS authentication requires a valid Date or x-amz-date header");
+    }
+    if (llabs(clock_ns(CLOCK_REALTIME) / NS_PER_S - then) > SKEW_MAX_S) {
+        return S3_RequestTimeTooSkewed;
+    }
+    return verify_version_2(a, r, id, amz_date.data ? slice_of("") : date, credential);
+}
+
+static s3_code verify_form(authenticator *a, request *r, slice policy)
+{
+    access_key *key = NULL;
+    claim c = {true, form_field(r->form, "x-amz-credential"),
+               .signature = form_field(r->form, "x-amz-signature"),
+               .signed_part.signed_headers = SLICE("host")};
+    if (!slice_is(form_field(r->form, "x-amz-algorithm"), SIGV4_ALGORITHM)) {
+        return refuse(r, S3_InvalidArgument,
+                      "X-Amz-Algorithm only supports \"" SIGV4_ALGORITHM "\"");
+    }
+    CHECK(split_credential(r, &c));
+    CHECK(find_key(a, r, c.id, &key));
+    uint8_t mac[SIGNATURE_DIGITS / 2];
+    char ours[SIGNATURE_DIGITS];
+    if (!use_scope(key, c.signed_part.scope) ||
+        !HMAC(EVP_sha256(), key->signer.key, sizeof key->signer.key, (const uint8_t *)policy.data,
+              policy.size, mac, NULL)) {
+        return S3_InternalError;
+    }
+    hex_encode(mac, sizeof mac, ours);
+    return signature_equal(ours, c.signature) ? accept_key(r, key) : S3_SignatureDoesNotMatch;
+}
+
+s3_code authenticate_form(authenticator *a, request *r)
+{
+    slice policy = form_field(r->form, "policy");
+    slice id = form_field(r->form, "awsaccesskeyid");
+    slice signature = form_field(r->form, id.data ? "signature" : "x-amz-signature");
+    if (!policy.data && !id.data && !signature.data) {
+        return S3_OK;
+    }
+    if (!policy.data || !signature.data) {
+        return refuse(r, S3_InvalidArgument,
+                      "Bucket POST must contain a policy and its signature. If they are "
+                      "specified, please check the order of the fields.");
+    }
+    if (!id.data) {
+        return verify_form(a, r, policy);
+    }
+    access_key *key = NULL;
+    CHECK(find_key(a, r, id, &key));
+    return sigv2_matches(key->secret, policy, signature) ? accept_key(r, key)
+                                                         : S3_SignatureDoesNotMatch;
+}
+
+bool request_is_signed(const request *r)
+{
+    return request_header(r, "authorization").size > 0 ||
+           request_parameter(r, "X-Amz-Signature").data ||
+           request_parameter(r, "AWSAccessKeyId").data;
 }
 
 s3_code authenticate(authenticator *a, request *r)
@@ -289,7 +408,11 @@ s3_code authenticate(authenticator *a, request *r)
             "the Authorization header should be specified");
     }
     if (header.size == 0 && !presigned) {
-        return request_parameter(r, "AWSAccessKeyId").data ? refuse_mechanism(r) : S3_OK;
+        slice id = request_parameter(r, "AWSAccessKeyId");
+        return id.data ? verify_address_2(a, r, id) : S3_OK;
+    }
+    if (text_skip(&header, "AWS ")) {
+        return verify_header_2(a, r, header);
     }
     claim c = {.signed_part = {r->method, r->path, r->query, r->query_count, r->headers,
                                .header_count = r->sent_header_count}};

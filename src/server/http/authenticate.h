@@ -1,4 +1,4 @@
-/* AWS Signature Version 4, as a server checks it. */
+/* Signatures, as a server checks them: AWS's versions 4 and 2. */
 #pragma once
 
 #include "server/http/request.h"
@@ -14,3 +14,9 @@ typedef struct authenticator {
 /* On the loop: checks the signature, in the headers or the query, and sets `r->key`. A request
  * without one passes, as nobody's. Signed chunks are set up to be checked as they come. */
 s3_code authenticate(authenticator *a, request *r);
+
+/* The same for the signature of a form's policy, once its fields are there. */
+s3_code authenticate_form(authenticator *a, request *r);
+
+/* Whether it has a signature at all, right or wrong. */
+bool request_is_signed(const request *r);

@@ -29,32 +29,50 @@
       "have been uploaded, or the specified entity tag may not match the part's entity tag.")      \
     X(InvalidPartOrder, 400, "The list of parts was not in ascending order. Parts must be "        \
       "ordered by part number.")                                                                   \
+    X(InvalidPolicyDocument, 400, "The form's policy is not valid.")                               \
     X(InvalidRange, 416, "The requested range is not satisfiable")                                 \
     X(InvalidRequest, 400, "Invalid Request")                                                      \
     X(InvalidTag, 400, "The tag provided was not a valid tag.")                                    \
     X(InvalidURI, 400, "Couldn't parse the specified URI.")                                        \
     X(KeyTooLongError, 400, "Your key is too long")                                                \
+    X(MalformedPolicy, 400, "The policy is not valid.")                                            \
+    X(MalformedPOSTRequest, 400, "The body of your POST request is not well-formed "               \
+      "multipart/form-data.")                                                                      \
     X(MalformedTrailerError, 400, "The request contained trailing data that was not well-formed "  \
       "or did not conform to our published schema.")                                               \
     X(MalformedXML, 400, "The XML you provided was not well-formed or did not validate against "   \
       "our published schema")                                                                      \
     X(MaxMessageLengthExceeded, 400, "Your request was too big.")                                  \
+    X(MaxPostPreDataLengthExceededError, 400, "Your POST request fields preceding the upload "     \
+      "file were too large.")                                                                      \
     X(MetadataTooLarge, 400, "Your metadata headers exceed the maximum allowed metadata size")     \
     X(MethodNotAllowed, 405, "The specified method is not allowed against this resource.")         \
     X(MissingContentLength, 411, "You must provide the Content-Length HTTP header.")               \
     X(NoSuchBucket, 404, "The specified bucket does not exist")                                    \
+    X(NoSuchBucketPolicy, 404, "The bucket policy does not exist")                                 \
+    X(NoSuchCORSConfiguration, 404, "The CORS configuration does not exist")                       \
     X(NoSuchKey, 404, "The specified key does not exist.")                                         \
+    X(NoSuchPublicAccessBlockConfiguration, 404, "The public access block configuration was not "  \
+      "found")                                                                                     \
     X(NoSuchTagSet, 404, "The TagSet does not exist")                                              \
     X(NoSuchUpload, 404, "The specified upload does not exist. The upload ID may be invalid, or "  \
       "the upload may have been aborted or completed.")                                            \
+    X(NoSuchWebsiteConfiguration, 404, "The specified bucket does not have a website "             \
+      "configuration")                                                                             \
     X(NotImplemented, 501, "A header you provided implies functionality that is not implemented")  \
+    X(ObjectLockConfigurationNotFoundError, 404, "Object Lock configuration does not exist for "   \
+      "this bucket")                                                                               \
+    X(OwnershipControlsNotFoundError, 404, "The bucket ownership controls were not found")         \
     X(PreconditionFailed, 412, "At least one of the pre-conditions you specified did not hold")    \
     X(RdmaFailed, 409, "The bytes could not be moved by RDMA.")                                    \
     X(RdmaNotConnected, 400, "The RDMA token is unknown, expired, busy, or another key's.")      \
+    X(ReplicationConfigurationNotFoundError, 404, "The replication configuration was not found")   \
     X(RequestHeaderSectionTooLarge, 400, "Your request header section exceeds the maximum "        \
       "allowed size.")                                                                             \
     X(RequestTimeTooSkewed, 403, "The difference between the request time and the current time "   \
       "is too large.")                                                                             \
+    X(ServerSideEncryptionConfigurationNotFoundError, 404, "The server side encryption "           \
+      "configuration was not found")                                                               \
     X(ServiceUnavailable, 503, "This store's S3 back end cannot be used now. Try again.")          \
     X(SignatureDoesNotMatch, 403, "The request signature we calculated does not match the "        \
       "signature you provided. Check your key and signing method.")                                \

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define METRICS_OPERATIONS 48
+#define METRICS_OPERATIONS 96
 #define METRICS_DURATIONS 12
 
 typedef _Atomic uint64_t counter;

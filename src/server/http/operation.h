@@ -21,7 +21,8 @@ typedef s3_code step_fn(request *r);
 typedef enum level {
     AT_SERVICE,
     AT_BUCKET,
-    AT_OBJECT
+    AT_OBJECT,
+    AT_OWN_ROUTE, /* no part of S3 */
 } level;
 
 typedef enum body_kind {
@@ -31,7 +32,7 @@ typedef enum body_kind {
     BODY_OBJECT,
 } body_kind;
 
-/* A public bucket meets those marked *, for anybody. */
+/* A public bucket, or a policy, can meet those marked * for anybody. */
 typedef enum need {
     NEED_NOTHING,
     NEED_KEY,       /* any valid one */
@@ -59,4 +60,5 @@ typedef struct operation {
     bool copies;           /* x-amz-copy-source must be there */
     bool only_reads;       /* although it is a POST */
     bool sends_by_rdma;    /* if the client asks for that */
+    bool by_form;          /* the body is a form, which holds the key and the signature */
 } operation;

@@ -182,6 +182,15 @@ s3_code payload_receive(request *r, slice *bytes)
     return bytes->size > 0 ? request_then(r, ON_WRITER, payload_spool) : S3_OK;
 }
 
+s3_code payload_extend(request *r, slice bytes)
+{
+    payload *p = &r->payload;
+    p->size += bytes.size;
+    p->spooled.left += bytes.size;
+    buffer_add(&p->data, bytes);
+    return p->data.failed ? S3_SlowDown : S3_OK;
+}
+
 static s3_code judge_framing(request *r, chunked_result result)
 {
     switch (result) {

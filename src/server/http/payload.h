@@ -35,6 +35,9 @@ s3_code payload_take(request *r, slice bytes);
  */
 s3_code payload_receive(request *r, slice *bytes);
 
+/* Adds last bytes to an object, beyond the size that it was said to have. */
+s3_code payload_extend(request *r, slice bytes);
+
 /* The step that empties `data` into the spool. */
 s3_code payload_spool(request *r);
 

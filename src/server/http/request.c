@@ -84,7 +84,8 @@ static s3_code parse_name(parser *p)
     }
     path = decode(p, path);
     r->name.bucket = bucket_of_host(r);
-    if (r->name.bucket.size == 0) {
+    r->bucket_in_host = r->name.bucket.size > 0;
+    if (!r->bucket_in_host) {
         r->name.bucket = text_cut(&path, '/');
     }
     r->name.key = path;

@@ -91,6 +91,7 @@ struct request {
     slice method;
     slice path; /* as sent */
     url name;   /* either part may be empty */
+    bool bucket_in_host;
     field *query;
     size_t query_count;
     field *headers; /* in lower case; x-amz- parameters of the query follow those that were sent */
@@ -100,6 +101,7 @@ struct request {
     keyring *keys;
     const access_key *key; /* NULL if it is not signed */
     payload payload;
+    struct form *form;          /* NULL unless it is an upload by form */
     struct rdma_transfer *rdma; /* for rdma/; NULL unless the bytes travel that way */
 
     /* Where it stands. */
@@ -125,7 +127,8 @@ struct request {
     void (*free_state)(void *state);
 
     reply reply;
-    tw_error error; /* last, since it is large and needs no clearing */
+    buffer cors_headers; /* as `reply.headers`, but an error has them too */
+    tw_error error;      /* last, since it is large and needs no clearing */
 };
 
 /* Takes the method, the path, the query and the headers from the connection. */

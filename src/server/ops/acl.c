@@ -19,10 +19,14 @@ static s3_code take_for_object(request *r, slice acl)
     bool is_public = false;
     CHECK(find_bucket(r, r->name.bucket, &bucket));
     CHECK(bucket_is_public(r, &bucket, &is_public));
+    if (!is_public) {
+        CHECK(bucket_policy_allows(r, &bucket, PUBLIC_READ, r->name, &is_public));
+    }
     return is_public && slice_is(acl, "public-read")
                ? S3_OK
                : refuse(r, S3_NotImplemented,
-                        "An object's ACL can be private, or in a public-read bucket public-read");
+                        "An object's ACL can be private, or public-read where its bucket or a "
+                        "policy is");
 }
 
 s3_code metadata_take_acl(request *r)

@@ -53,6 +53,10 @@ static s3_code find_item(request *r, const batch *b, const item *wanted, object 
 {
     bool by_key = key_allows(r->key, RIGHT_READ, (url){r->name.bucket, wanted->key}, false);
     bool found = false;
+    if (!by_key) {
+        CHECK(bucket_policy_allows(r, &b->bucket, PUBLIC_READ, (url){r->name.bucket, wanted->key},
+                                   &by_key));
+    }
     *verdict = S3_AccessDenied;
     if (!by_key && !b->is_public) {
         return S3_OK;

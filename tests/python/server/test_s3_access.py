@@ -60,7 +60,8 @@ def test_a_signature_covers_the_whole_request(server, s3, bucket):
 @pytest.mark.parametrize(
     ("header", "code"),
     [
-        ("AWS test:c2lnbmF0dXJl", "InvalidRequest"),
+        ("AWS test:c2lnbmF0dXJl", "AccessDenied"),
+        ("Basic dGVzdA==", "InvalidRequest"),
         ("AWS4-HMAC-SHA256 nothing", "AuthorizationHeaderMalformed"),
         (
             "AWS4-HMAC-SHA256 Credential=/,SignedHeaders=host,Signature=0",
@@ -106,7 +107,7 @@ def test_presigned_addresses(server, s3, bucket):
     assert b"not valid yet" in get(60, 86400).body
     assert get(0, 604801).code == "AuthorizationQueryParametersError"
     old = presign(server.client(signature_version="s3"), "get_object", **where)
-    assert b"Please use AWS4-HMAC-SHA256" in server.ask("GET", old, key=False).body
+    assert server.ask("GET", old, key=False).body == b"body"
 
 
 @pytest.fixture
@@ -252,6 +253,6 @@ def test_a_damaged_or_newer_file_of_keys_lets_nobody_in(store):
         assert server.ask("GET", "/", key=key).code == "InvalidAccessKeyId"
         assert "keys.json: line" in server.log.read_text()
         assert server.ask("GET", "/").status == 200
-    path.write_text(text.replace('"version": 1', '"version": 2'))
+    path.write_text(text.replace('"version": 1', '"version": 3'))
     for words in [["serve", "--listen", "127.0.0.1:0"], ["keys", "add"]]:
-        assert "format version 2" in store.run(*words, status=1).stderr
+        assert "format version 3" in store.run(*words, status=1).stderr
