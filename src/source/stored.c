@@ -12,7 +12,7 @@
 typedef struct stored {
     tw_store *store;
     int pin_fd;
-    char bucket[BUCKET_MAX_BYTES + 1];
+    char bucket[URL_BUCKET_MAX_BYTES + 1];
     buffer segments; /* each file's id, a uint32_t */
 
     /* Of a shared store. */

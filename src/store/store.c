@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/io.h"
+#include "store/catalog/ledger.h"
 #include "store/catalog/replica.h"
 #include "store/locks.h"
 
@@ -17,6 +18,15 @@
 tw_status store_check_process(const tw_store *store, tw_error *error)
 {
     return store->fork_generation == fork_generation() ? TW_OK : fail_inherited(error, "a store");
+}
+
+tw_status store_check_writable(const tw_store *store, tw_error *error)
+{
+    TRY(store_check_process(store, error));
+    if (!store->writable) {
+        return fail(error, TW_DENIED, "%s: the store was opened for reading only", store->name);
+    }
+    return TW_OK;
 }
 
 tw_status store_open_locks(const tw_store *store, int *fd, tw_error *error)
@@ -175,6 +185,9 @@ static tw_status try_group(tw_store *store, commit_request *group, attempts *tri
         status = r->change(r->context, c, error);
         *failed = status == TW_OK ? NULL : r;
     }
+    if (status == TW_OK) {
+        status = ledger_close(c, error);
+    }
     return backend->commit(store, c, status, tries, error);
 }
 
@@ -286,4 +299,18 @@ tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error)
     catalog *c = NULL;
     TRY(store_begin(store, false, &c, error));
     return store_end(store, c, catalog_buckets(c, buckets, error), error);
+}
+
+static tw_status read_totals(catalog *c, slice name, bucket_totals *totals, tw_error *error)
+{
+    bucket_info bucket;
+    TRY(catalog_bucket(c, name, &bucket, error));
+    return ledger_read_totals(c, name, &bucket, totals, error);
+}
+
+tw_status store_bucket_totals(tw_store *store, slice bucket, bucket_totals *totals, tw_error *error)
+{
+    catalog *c = NULL;
+    TRY(store_begin(store, false, &c, error));
+    return store_end(store, c, read_totals(c, bucket, totals, error), error);
 }

@@ -34,6 +34,9 @@ struct tw_store {
 /* Refuses a store that the parent of this process opened. */
 tw_status store_check_process(const tw_store *store, tw_error *error);
 
+/* The same, and one that was opened for reading only. */
+tw_status store_check_writable(const tw_store *store, tw_error *error);
+
 /* Closes the connections that are not in use. */
 void store_disconnect(tw_store *store);
 
@@ -116,3 +119,7 @@ tw_status store_check_room(const tw_store *store, uint64_t size, tw_error *error
 
 tw_status store_check_catalog(tw_store *store, task *t, tw_error *error);
 tw_status store_buckets(tw_store *store, buffer *buckets, tw_error *error);
+
+/* Of a bucket or of BUCKET@SNAPSHOT, without reading its rows. */
+tw_status store_bucket_totals(tw_store *store, slice bucket, bucket_totals *totals,
+                              tw_error *error);

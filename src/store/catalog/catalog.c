@@ -1,170 +1,188 @@
 #include "store/catalog/catalog.h"
 
 #include "base/clock.h"
-#include "base/invariant.h"
-#include "store/catalog/sql.h"
+#include "store/catalog/walk.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
-#define SKIPPED_IDS_MIN (1 << 20)
-#define SKIPPED_IDS_SPREAD (1 << 24)
+/* ---- Names ---- */
 
-tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error)
+slice area_name(char name[AREA_NAME_BYTES], const bucket_info *bucket, area which)
 {
-    bucket_info *latest = &c->latest[slice_is(name, SYSTEM_BUCKET)];
-    if (latest->id == 0 || !slice_is(name, latest->name)) {
-        int64_t found[2] = {0};
-        TRY(sql_run(c, FIND_BUCKET, (arguments){0, {name}}, sql_read_numbers, found, error));
-        if (found[0] == 0) {
-            return fail(error, TW_NOT_FOUND,
-                        "tw://%.*s: no such bucket; `tensorwell ls` lists them", SLICE_ARG(name));
+    size_t marked = which != AREA_CURRENT;
+    name[0] = AREA_MARKS[which - marked];
+    memcpy(name + marked, bucket->name, sizeof bucket->name);
+    return slice_of(name);
+}
+
+area area_of_name(slice name)
+{
+    for (area a = AREA_PAST; a < AREA_COUNT && name.size > 0; a++) {
+        if (name.data[0] == AREA_MARKS[a - 1]) {
+            return a;
         }
-        *latest = (bucket_info){.id = found[0], .created_ns = found[1]};
-        memcpy(latest->name, name.data, MIN(name.size, BUCKET_MAX_BYTES));
     }
-    *bucket = *latest;
-    return TW_OK;
+    return AREA_CURRENT;
+}
+
+slice retired_key(char to[ROW_KEY_MAX_BYTES + 1], slice key, uint64_t suffix)
+{
+    key.size = MIN(key.size, KEY_MAX_BYTES);
+    memmove(to, key.data, key.size);
+    to[key.size] = '\0';
+    snprintf(to + key.size + 1, KEY_SUFFIX_BYTES, "%016" PRIx64, suffix);
+    return (slice){to, key.size + KEY_SUFFIX_BYTES};
+}
+
+slice system_key_of_bucket(char key[SYSTEM_KEY_BYTES], const char *prefix,
+                           const bucket_info *bucket, slice rest)
+{
+    snprintf(key, SYSTEM_KEY_BYTES, "%s%s/%016" PRIx64 "/%.*s", prefix, bucket->name,
+             (uint64_t)bucket->created_ns, SLICE_ARG(rest));
+    return slice_of(key);
+}
+
+slice snapshot_key(char key[SYSTEM_KEY_BYTES], const bucket_info *bucket, slice name)
+{
+    size_t size =
+        system_key_of_bucket(key, SETTINGS_PREFIX, bucket, slice_of(SNAPSHOTS_SETTING)).size;
+    snprintf(key + size, SYSTEM_KEY_BYTES - size, "%.*s", SLICE_ARG(name));
+    return slice_of(key);
+}
+
+/* ---- Buckets ---- */
+
+static tw_status look_for_snapshot(catalog *c, slice name, bucket_info *bucket, tw_error *error)
+{
+    char key[SYSTEM_KEY_BYTES];
+    bucket_info system;
+    TRY(tables_bucket(c, slice_of(SYSTEM_BUCKET), &system, error));
+    found_row row = {0};
+    tw_status status = tables_find(c, system.id, snapshot_key(key, bucket, name), &row, error);
+    bool found = status == TW_OK && row.found && row.object.facts.origin <= EPOCH_MAX;
+    bucket->id = found ? bucket->id | (int64_t)(row.object.facts.origin + 1) << SNAPSHOT_SHIFT : 0;
+    buffer_free(&row.data);
+    return status;
 }
 
 tw_status catalog_look_for_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error)
 {
-    tw_error cause;
+    area which = area_of_name(name);
+    slice own = bucket_without_snapshot(slice_from(name, which != AREA_CURRENT));
     *bucket = (bucket_info){0};
-    tw_status status = catalog_bucket(c, name, bucket, &cause);
-    return status == TW_OK || status == TW_NOT_FOUND ? TW_OK : error_copy(error, &cause);
+    TRY(tables_bucket(c, own, bucket, error));
+    if (bucket->id == 0 || own.size == name.size) {
+        return TW_OK;
+    }
+    bucket->id = area_id(bucket->id, which);
+    return which == AREA_CURRENT ? look_for_snapshot(c, snapshot_of_bucket(name), bucket, error)
+                                 : TW_OK;
+}
+
+tw_status catalog_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error)
+{
+    TRY(catalog_look_for_bucket(c, name, bucket, error));
+    if (bucket->id != 0) {
+        return TW_OK;
+    }
+    if (snapshot_of_bucket(name).data) {
+        return fail(error, TW_NOT_FOUND,
+                    "tw://%.*s: no such snapshot; `tensorwell snapshot list` lists them",
+                    SLICE_ARG(name));
+    }
+    return fail(error, TW_NOT_FOUND, "tw://%.*s: no such bucket; `tensorwell ls` lists them",
+                SLICE_ARG(name));
 }
 
 tw_status catalog_ensure_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error)
 {
-    TRY(sql_change(c, ADD_BUCKET, (arguments){clock_ns(CLOCK_REALTIME), {name}}, error));
+    TRY(tables_bucket(c, name, bucket, error));
+    if (bucket->id != 0) {
+        return TW_OK;
+    }
+    TRY(catalog_add_bucket(c, name, clock_ns(CLOCK_REALTIME), error));
     return catalog_bucket(c, name, bucket, error);
 }
 
-tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error)
-{
-    c->latest[0].id = c->latest[1].id = 0;
-    return sql_change(c, DROP_BUCKET, (arguments){0, {name}}, error);
-}
+/* ---- Snapshots ----
+ *
+ * A snapshot shows the current rows that were born in its epoch or before, and the past rows whose
+ * lifetime includes its epoch. No key has more than one of these. */
 
-static tw_status read_bucket(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status merge_shown(row_walk *current, row_walk *past, uint64_t epoch, int64_t limit,
+                             rows *found, tw_error *error)
 {
-    bucket_info *bucket = BUFFER_PUSH(context, bucket_info);
-    if (!bucket) {
-        return fail_memory(error);
+    TRY(walk_next(current, error));
+    TRY(walk_next(past, error));
+    while (found->count < limit && (current->row || past->row)) {
+        row_walk *least = walk_least(current, past);
+        if (snapshot_shows(epoch, &least->row->facts.life)) {
+            rows_add(found, key_without_suffix(least->row->key), least->row->record);
+        }
+        TRY(walk_next(least, error));
     }
-    slice name = sql_column(row, 0);
-    snprintf(bucket->name, sizeof bucket->name, "%.*s", SLICE_ARG(name));
-    bucket->id = sqlite3_column_int64(row, 1);
-    bucket->created_ns = sqlite3_column_int64(row, 2);
-    return TW_OK;
-}
-
-tw_status catalog_buckets(catalog *c, buffer *buckets, tw_error *error)
-{
-    return sql_run(c, BUCKETS, (arguments){0}, read_bucket, buckets, error);
-}
-
-tw_status catalog_put(catalog *c, int64_t bucket, slice key, slice record, tw_error *error)
-{
-    return sql_change(c, PUT, (arguments){bucket, {key, record}}, error);
-}
-
-tw_status catalog_replace(catalog *c, int64_t bucket, slice key, slice record, slice expected,
-                          tw_error *error)
-{
-    return sql_change(c, REPLACE, (arguments){bucket, {key, expected, record}}, error);
-}
-
-tw_status catalog_delete(catalog *c, int64_t bucket, slice key, slice expected, tw_error *error)
-{
-    return sql_change(c, DELETE, (arguments){bucket, {key, expected}}, error);
-}
-
-key_range key_range_of(slice prefix, bool exact, int64_t limit, char end[KEY_MAX_BYTES + 2])
-{
-    INVARIANT(prefix.size <= KEY_MAX_BYTES + 1);
-    /* Neither byte occurs in a key. */
-    memcpy(end, prefix.data, prefix.size);
-    end[prefix.size] = exact ? '\0' : '\xff';
-    return (key_range){prefix, {end, prefix.size + 1}, limit};
-}
-
-typedef struct scan {
-    rows found;
-    int64_t limit;
-} scan;
-
-static tw_status read_row(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
-{
-    scan *s = context;
-    slice key = sql_column(row, 0);
-    s->found.last_at = s->found.data.size;
-    buffer_put_slice(&s->found.data, (slice){key.data, MIN(key.size, KEY_MAX_BYTES)});
-    buffer_put_slice(&s->found.data, sql_column(row, 1));
-    *more = ++s->found.count < s->limit;
-    return s->found.data.failed ? fail_memory(error) : TW_OK;
+    return found->data.failed ? fail_memory(error) : TW_OK;
 }
 
 tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error)
 {
-    scan s = {{.data = found->data}, range.limit};
-    buffer_clear(&s.found.data);
+    if (!id_is_snapshot(bucket)) {
+        return tables_scan(c, bucket, range, found, error);
+    }
+    row_walk current;
+    row_walk past;
+    walk_start(&current, c, area_id(bucket, AREA_CURRENT), range);
+    walk_start(&past, c, area_id(bucket, AREA_PAST), range);
+    buffer_clear(&found->data);
+    found->count = 0;
     tw_status status =
-        sql_run(c, SCAN, (arguments){bucket, {range.first, range.end}}, read_row, &s, error);
-    *found = s.found;
+        merge_shown(&current, &past, snapshot_epoch(bucket), range.limit, found, error);
+    walk_end(&current);
+    walk_end(&past);
     return status;
 }
 
-static tw_status decode_row(slice key, slice record, object *o, tw_error *error)
+/* Only the first row that ended after the epoch can have been current in it. */
+static tw_status find_past(catalog *c, int64_t bucket, slice key, found_row *row, tw_error *error)
 {
-    if (!object_decode(key, record, o)) {
-        return fail(error, TW_CORRUPT,
-                    "the catalog's row for the key %.*s is damaged; " REPAIR_ADVICE,
-                    SLICE_ARG(key));
+    char first[ROW_KEY_MAX_BYTES + 1];
+    char end[ROW_KEY_MAX_BYTES + 1];
+    key_range range = {retired_key(first, key, snapshot_epoch(bucket) + 1),
+                       retired_key(end, key, UINT64_MAX), 1};
+    rows found = {row->data};
+    tw_status status = tables_scan(c, area_id(bucket, AREA_PAST), range, &found, error);
+    row->data = found.data;
+    row->found = status == TW_OK && found.count > 0 && key.size <= KEY_MAX_BYTES;
+    if (row->found) {
+        TRY(rows_next(&(cursor){buffer_slice(&found.data), false}, &row->object, error));
+        row->object.key = key;
+        row->found = snapshot_shows(snapshot_epoch(bucket), &row->object.facts.life);
     }
-    return TW_OK;
+    return status;
 }
 
-tw_status rows_next(cursor *from, object *o, tw_error *error)
+static tw_status find_shown(catalog *c, int64_t bucket, slice key, found_row *row, tw_error *error)
 {
-    slice key = cursor_slice(from);
-    return decode_row(key, cursor_slice(from), o, error);
-}
-
-tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_error *error)
-{
-    for (cursor c = {buffer_slice(&found->data), false}; c.rest.size > 0;) {
-        object o;
-        TRY(rows_next(&c, &o, error));
-        TRY(visit(context, &o, error));
+    TRY(tables_find(c, area_id(bucket, AREA_CURRENT), key, row, error));
+    if (row->found && snapshot_shows(snapshot_epoch(bucket), &row->object.facts.life)) {
+        return TW_OK;
     }
-    return TW_OK;
+    return find_past(c, bucket, key, row, error);
 }
 
-slice rows_last_key(const rows *found)
-{
-    return cursor_slice(&(cursor){slice_from(buffer_slice(&found->data), found->last_at), false});
-}
-
-static tw_status read_record(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
-{
-    buffer *record = context;
-    /* The first byte marks that there is a row, however damaged. */
-    buffer_add_byte(record, 0);
-    buffer_add(record, sql_column(row, 0));
-    *more = false;
-    return record->failed ? fail_memory(error) : TW_OK;
-}
+/* ---- Objects ---- */
 
 tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *found,
                        tw_error *error)
 {
-    buffer_clear(&c->record);
-    TRY(sql_run(c, GET, (arguments){bucket, {key}}, read_record, &c->record, error));
-    *found = c->record.size > 0;
-    tw_status status =
-        *found ? decode_row(key, slice_from(buffer_slice(&c->record), 1), o, error) : TW_OK;
-    c->damaged |= status != TW_OK;
+    buffer *kept = tables_scratch(c);
+    found_row row = {*kept};
+    tw_status status = id_is_snapshot(bucket) ? find_shown(c, bucket, key, &row, error)
+                                              : tables_find(c, bucket, key, &row, error);
+    *kept = row.data;
+    *o = row.object;
+    *found = row.found;
     return status;
 }
 
@@ -175,39 +193,13 @@ tw_status catalog_find_url(catalog *c, url name, object *o, bool *found, tw_erro
     return catalog_find(c, bucket.id, name.key, o, found, error);
 }
 
-tw_status catalog_add_segment(catalog *c, uint32_t *id, tw_error *error)
+tw_status catalog_put_object(catalog *c, int64_t bucket, slice key, slice extents,
+                             const object_facts *facts, tw_error *error)
 {
-    TRY(sql_change(c, ADD_SEGMENT, (arguments){.number = *id}, error));
-    int64_t added = sqlite3_last_insert_rowid(c->db);
-    if (added >= UINT32_MAX) {
-        return fail(error, TW_NO_SPACE, "%s: the store has used up its segment ids", c->path);
-    }
-    *id = (uint32_t)added;
-    return TW_OK;
-}
-
-tw_status catalog_drop_segment(catalog *c, uint32_t id, tw_error *error)
-{
-    return sql_change(c, DROP_SEGMENT, (arguments){.number = id}, error);
-}
-
-tw_status catalog_skip_segment_ids(catalog *c, uint32_t last_seen, tw_error *error)
-{
-    uint64_t gap = SKIPPED_IDS_MIN + mix64((uint64_t)clock_ns(CLOCK_REALTIME)) % SKIPPED_IDS_SPREAD;
-    /* Never more than half of the ids that are left. SQLite remembers the largest that it saw. */
-    uint32_t id = last_seen + 1 + (uint32_t)MIN(gap, (UINT32_MAX - last_seen) / 2);
-    TRY(catalog_add_segment(c, &id, error));
-    return catalog_drop_segment(c, id, error);
-}
-
-static tw_status read_segment(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
-{
-    uint32_t id = (uint32_t)sqlite3_column_int64(row, 0);
-    buffer_append(context, &id, sizeof id);
-    return ((buffer *)context)->failed ? fail_memory(error) : TW_OK;
-}
-
-tw_status catalog_segments(catalog *c, buffer *ids, tw_error *error)
-{
-    return sql_run(c, SEGMENTS, (arguments){0}, read_segment, ids, error);
+    buffer record = {0};
+    object_encode(&record, key, extents, facts);
+    tw_status status = record.failed ? fail_memory(error)
+                                     : catalog_put(c, bucket, key, buffer_slice(&record), error);
+    buffer_free(&record);
+    return status;
 }

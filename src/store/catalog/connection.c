@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/interrupt.h"
+#include "base/invariant.h"
 #include "store/catalog/reserve.h"
 #include "store/catalog/sql.h"
 
@@ -145,18 +146,28 @@ tw_status catalog_begin(catalog *c, bool write, tw_error *error)
     }
     TRY(sql_run(c, write ? BEGIN_WRITE : BEGIN_READ, (arguments){0}, NULL, NULL, error));
     c->writing = write;
+    if (write) {
+        c->ledger = (ledger){0};
+    }
     buffer_clear(&c->recorded);
     /* A newer program may have migrated the store since this one opened it. */
     int64_t found = 0;
     tw_status status = sql_run(c, USER_VERSION, (arguments){0}, sql_read_numbers, &found, error);
-    if (status == TW_OK && found != CATALOG_VERSION) {
+    if (status == TW_OK && (found < 1 || found > CATALOG_VERSION)) {
         status = catalog_version(c, &(int){0}, error);
+    }
+    c->version = (int)found;
+    /* A replica follows its log's version. */
+    if (status == TW_OK && write && c->generation == 0) {
+        status = catalog_migrate(c, error);
     }
     return status == TW_OK ? TW_OK : catalog_end(c, status, error);
 }
 
 tw_status catalog_end(catalog *c, tw_status status, tw_error *error)
 {
+    INVARIANT(status != TW_OK || !c->ledger.unsaved);
+    c->ledger.unsaved = false;
     c->writing = false;
     c->latest[0].id = c->latest[1].id = 0;
     if (status == TW_OK) {
@@ -171,6 +182,18 @@ tw_status catalog_end(catalog *c, tw_status status, tw_error *error)
 tw_status catalog_touch(catalog *c, tw_error *error)
 {
     return sql_execute(c, SET_VERSION, error);
+}
+
+tw_status catalog_migrate(catalog *c, tw_error *error)
+{
+    bool is_older = c->version > 0 && c->version < CATALOG_VERSION;
+    c->version = is_older ? CATALOG_VERSION : c->version;
+    return is_older ? catalog_touch(c, error) : TW_OK;
+}
+
+ledger *catalog_ledger(catalog *c)
+{
+    return &c->ledger;
 }
 
 bool catalog_in_transaction(const catalog *c)

@@ -24,6 +24,15 @@ tw_status catalog_end(catalog *c, tw_status status, tw_error *error);
 /* Changes nothing, but makes the transaction write and sync. */
 tw_status catalog_touch(catalog *c, tw_error *error);
 
+/* Gives an older catalog the current version, as part of the open transaction. Version 2 only adds
+ * kinds of rows, so nothing is rewritten. A catalog that is no replica does so with its first
+ * write.
+ */
+tw_status catalog_migrate(catalog *c, tw_error *error);
+
+/* For ledger.h. Each transaction that writes starts with zeros. */
+ledger *catalog_ledger(catalog *c);
+
 bool catalog_in_transaction(const catalog *c);
 
 /* Checks the b-trees and their order, but not the records. */

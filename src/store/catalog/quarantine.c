@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "s3/protocol/checksum.h"
+#include "store/catalog/lifetimes.h"
 #include "store/catalog/system.h"
 
 #include <inttypes.h>
@@ -51,13 +52,11 @@ static tw_status put(catalog *c, url name, slice extents, const object_facts *fa
 {
     bucket_info bucket;
     TRY(catalog_ensure_bucket(c, name.bucket, &bucket, error));
-    buffer record = {0};
-    object_encode(&record, name.key, extents, facts);
-    tw_status status = record.failed
-                           ? fail_memory(error)
-                           : catalog_put(c, bucket.id, name.key, buffer_slice(&record), error);
-    buffer_free(&record);
-    return status;
+    if (slice_is(name.bucket, SYSTEM_BUCKET)) {
+        return catalog_put_object(c, bucket.id, name.key, extents, facts, error);
+    }
+    object o = {name.key, .extents = extents, .size = extents_size(extents), .facts = *facts};
+    return current_put(c, &bucket, &o, error);
 }
 
 /* Deletes a row if it still holds the record. */
@@ -71,7 +70,10 @@ static tw_status take(catalog *c, url name, slice record, bool *taken, tw_error 
     }
     bucket_info bucket;
     TRY(catalog_bucket(c, name.bucket, &bucket, error));
-    return catalog_delete(c, bucket.id, name.key, record, error);
+    if (slice_is(name.bucket, SYSTEM_BUCKET)) {
+        return catalog_delete(c, bucket.id, name.key, record, error);
+    }
+    return current_delete(c, &bucket, name.key, error);
 }
 
 /* ---- Rows that hold a number, as their origin ---- */

@@ -6,7 +6,9 @@
 
 static const char tables[] =
     "CREATE TABLE facts(id INTEGER PRIMARY KEY, text BLOB NOT NULL, number INTEGER NOT NULL);"
-    "CREATE TABLE placed(id INTEGER PRIMARY KEY, size INTEGER NOT NULL, died_s INTEGER NOT NULL);";
+    "CREATE TABLE placed(id INTEGER PRIMARY KEY, size INTEGER NOT NULL, died_s INTEGER NOT NULL);"
+    /* Until the log says otherwise, so that an older program can share the cache. */
+    "PRAGMA user_version = 1;";
 
 tw_status catalog_create_shared(catalog *c, tw_error *error)
 {

@@ -15,13 +15,15 @@ static const char *const queries[QUERY_COUNT] = {
     [VERSION] = ("SELECT *, EXISTS(SELECT 1 FROM sqlite_schema)"
                  " FROM pragma_user_version, pragma_application_id"),
     [INTEGRITY] = ("SELECT * FROM pragma_integrity_check UNION ALL SELECT 'an object is in no"
-                   " bucket' FROM objects WHERE bucket NOT IN (SELECT id FROM buckets)"),
+                   " bucket' FROM objects WHERE bucket & 0xffffffff"
+                   " NOT IN (SELECT id FROM buckets)"),
     [FIND_BUCKET] = "SELECT id, created_ns FROM buckets WHERE name = ?2",
     [ADD_BUCKET] = "INSERT OR IGNORE INTO buckets(created_ns, name) VALUES(?1, ?2)",
     [DROP_BUCKET] = ("DELETE FROM buckets WHERE name = ?2"
                      " AND NOT EXISTS(SELECT 1 FROM objects WHERE bucket = buckets.id)"),
     [BUCKETS] = "SELECT name, id, created_ns FROM buckets ORDER BY name",
     [PUT] = "REPLACE INTO objects VALUES(?1, ?2, ?3)",
+    [INSERT] = "INSERT OR IGNORE INTO objects VALUES(?1, ?2, ?3)",
     [REPLACE] = "UPDATE objects SET record = ?4 WHERE bucket = ?1 AND key = ?2 AND record = ?3",
     [DELETE] = "DELETE FROM objects WHERE bucket = ?1 AND key = ?2 AND ?3 IN (x'', record)",
     [GET] = "SELECT record FROM objects WHERE bucket = ?1 AND key = ?2",
@@ -127,13 +129,12 @@ tw_status sql_run(catalog *c, query q, arguments given, row_fn *visit, void *con
     return status;
 }
 
-tw_status sql_change(catalog *c, query q, arguments given, tw_error *error)
+void sql_record(catalog *c, query q, arguments given)
 {
     bool is_replica = c->generation > 0;
     INVARIANT(c->writing);
     /* The log must get every change to a replica, or the nodes would differ. */
     INVARIANT(!is_replica || q < LOGGED_COUNT);
-    TRY(sql_run(c, q, given, NULL, NULL, error));
     if (is_replica && sqlite3_changes(c->db) > 0) {
         buffer_put_varint(&c->recorded, q);
         buffer_put_varint(&c->recorded, (uint64_t)given.number);
@@ -142,6 +143,12 @@ tw_status sql_change(catalog *c, query q, arguments given, tw_error *error)
         }
         buffer_put_varint(&c->recorded, (uint64_t)given.value);
     }
+}
+
+tw_status sql_change(catalog *c, query q, arguments given, tw_error *error)
+{
+    TRY(sql_run(c, q, given, NULL, NULL, error));
+    sql_record(c, q, given);
     return TW_OK;
 }
 

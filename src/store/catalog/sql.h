@@ -31,6 +31,7 @@ typedef enum query {
     INTEGRITY,
     FIND_BUCKET,
     BUCKETS,
+    INSERT,
     GET,
     SCAN,
     ADD_SEGMENT,
@@ -48,6 +49,8 @@ struct catalog {
     buffer record;         /* for catalog_find */
     bucket_info latest[2]; /* found in this transaction: a user's bucket, and the system's */
     bool writing;          /* in a transaction that may take more changes */
+    int version;           /* of the format, in this transaction */
+    ledger ledger;
     int timeout_ms;
     int64_t waiting_ns; /* since when it waits for a lock */
     int checkpoint_at;  /* the length of the WAL, in pages */
@@ -79,6 +82,9 @@ slice sql_column(sqlite3_stmt *row, int column);
 
 /* A row_fn that reads the columns into an array of int64_t. */
 tw_status sql_read_numbers(void *context, sqlite3_stmt *row, bool *more, tw_error *error);
+
+/* Notes for a replica's log that a statement has had the effect of this query. */
+void sql_record(catalog *c, query q, arguments given);
 
 /* Runs a query that writes. On a replica, it records what has changed, for the log. */
 tw_status sql_change(catalog *c, query q, arguments given, tw_error *error);

@@ -30,9 +30,22 @@ bool extent_next(slice *extents, extent *e)
     return !c.failed;
 }
 
-/* SQLite has no checksums of its own, so the record's covers the key too. */
-static uint32_t record_crc(slice key, slice fields)
+uint64_t extents_size(slice extents)
 {
+    uint64_t size = 0;
+    for (extent e; extent_next(&extents, &e);) {
+        size += e.size;
+    }
+    return size;
+}
+
+/* SQLite has no checksums of its own, so the record's covers the key too. A retired row's suffix
+ * only repeats its lifetime, so its record is valid under the plain key as well. */
+static uint32_t record_crc(slice key, const lifetime *life, slice fields)
+{
+    if (life->flags & LIFE_RETIRED) {
+        key = key_without_suffix(key);
+    }
     return ~crc32c_feed(crc32c_feed(CRC32C_START, key.data, key.size), fields.data, fields.size);
 }
 
@@ -45,7 +58,14 @@ void object_encode(buffer *record, slice key, slice extents, const object_facts 
     buffer_append(record, facts->etag.digest, DIGEST_BYTES);
     buffer_put_varint(record, facts->etag.parts);
     buffer_put_slice(record, facts->metadata);
-    uint32_t crc = record_crc(key, buffer_slice(record));
+    const lifetime *life = &facts->life;
+    if (life->born | life->ended | life->version | life->flags) {
+        buffer_put_varint(record, life->born);
+        buffer_put_varint(record, life->ended);
+        buffer_put_varint(record, life->version);
+        buffer_put_varint(record, life->flags);
+    }
+    uint32_t crc = record_crc(key, life, buffer_slice(record));
     buffer_append(record, &crc, sizeof crc);
 }
 
@@ -62,16 +82,19 @@ bool object_decode(slice key, slice record, object *decoded)
     cursor_copy(&c, facts->etag.digest, DIGEST_BYTES);
     facts->etag.parts = (uint32_t)cursor_varint(&c);
     facts->metadata = cursor_slice(&c);
+    facts->life = (lifetime){0};
+    if (c.rest.size > sizeof crc) {
+        facts->life.born = cursor_varint(&c);
+        facts->life.ended = cursor_varint(&c);
+        facts->life.version = cursor_varint(&c);
+        facts->life.flags = cursor_varint(&c);
+    }
     cursor_copy(&c, &crc, sizeof crc);
     if (c.failed || c.rest.size > 0 || decoded->extents.size == 0 ||
-        crc != record_crc(key, (slice){record.data, record.size - sizeof crc})) {
+        crc != record_crc(key, &facts->life, (slice){record.data, record.size - sizeof crc})) {
         return false;
     }
-    decoded->size = 0;
-    slice extents = decoded->extents;
-    for (extent e; extent_next(&extents, &e);) {
-        decoded->size += e.size;
-    }
+    decoded->size = extents_size(decoded->extents);
     return true;
 }
 
@@ -108,4 +131,19 @@ uint32_t extents_crc(slice extents)
         crc = crc32c_join(crc, e.crc, e.size);
     }
     return crc;
+}
+
+bool object_has_same_bytes(const object *a, const object *b)
+{
+    return a->size == b->size && a->facts.modified_ns == b->facts.modified_ns &&
+           a->facts.etag.parts == b->facts.etag.parts &&
+           memcmp(a->facts.etag.digest, b->facts.etag.digest, DIGEST_BYTES) == 0 &&
+           extents_crc(a->extents) == extents_crc(b->extents);
+}
+
+slice extents_none(void)
+{
+    /* Three varints and a checksum. */
+    static const char zeros[3 + sizeof(uint32_t)];
+    return (slice){zeros, sizeof zeros};
 }

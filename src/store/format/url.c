@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 #define SCHEME "tw://"
@@ -22,8 +23,49 @@ bool bucket_name_is_valid(slice name)
     return valid;
 }
 
+slice bucket_without_snapshot(slice name)
+{
+    const char *at = name.size > 0 ? memchr(name.data, '@', name.size) : NULL;
+    return (slice){name.data, at ? (size_t)(at - name.data) : name.size};
+}
+
+slice snapshot_of_bucket(slice name)
+{
+    size_t size = bucket_without_snapshot(name).size;
+    return size < name.size ? slice_from(name, size + 1) : (slice){0};
+}
+
+tw_status snapshot_name_check(slice name, tw_error *error)
+{
+    bool valid = name.size > 0 && name.size <= SNAPSHOT_MAX_BYTES;
+    for (size_t i = 0; valid && i < name.size; i++) {
+        char c = name.data[i];
+        valid = (isascii(c) && isalnum(c)) || (i > 0 && (c == '.' || c == '-' || c == '_'));
+    }
+    if (!valid) {
+        return fail(error, TW_INVALID,
+                    "a snapshot's name has 1 to %d letters, digits, '.', '-' or '_', and starts "
+                    "with a letter or digit",
+                    SNAPSHOT_MAX_BYTES);
+    }
+    return TW_OK;
+}
+
+bool bucket_or_snapshot_is_valid(slice name)
+{
+    if (bucket_name_is_valid(name)) {
+        return true;
+    }
+    return bucket_name_is_valid(bucket_without_snapshot(name)) &&
+           snapshot_name_check(snapshot_of_bucket(name), NULL) == TW_OK;
+}
+
 tw_status bucket_name_check(slice name, tw_error *error)
 {
+    if (!bucket_name_is_valid(name) && bucket_or_snapshot_is_valid(name)) {
+        return fail(error, TW_DENIED, "tw://%.*s is a snapshot, which can only be read",
+                    SLICE_ARG(name));
+    }
     if (!bucket_name_is_valid(name)) {
         return fail(error, TW_INVALID,
                     "a bucket's name has 1 to %d lower-case letters, digits, '.', '-' or '_', "
@@ -58,7 +100,10 @@ tw_status url_parse(const char *text, url *parsed, tw_error *error)
     const char *bucket = text + strlen(SCHEME);
     size_t size = strcspn(bucket, "/");
     *parsed = (url){{bucket, size}, slice_of(bucket + size + (bucket[size] == '/'))};
-    tw_status status = bucket_name_check(parsed->bucket, error);
+    tw_status status = bucket_name_check(bucket_without_snapshot(parsed->bucket), error);
+    if (status == TW_OK && snapshot_of_bucket(parsed->bucket).data) {
+        status = snapshot_name_check(snapshot_of_bucket(parsed->bucket), error);
+    }
     if (status == TW_OK) {
         status = key_check(parsed->key, error);
     }

@@ -16,6 +16,7 @@
 #include "base/io.h"
 #include "base/threads.h"
 #include "store/locks.h"
+#include "store/maintenance/history.h"
 #include "store/maintenance/quarantine.h"
 #include "store/maintenance/salvage.h"
 #include "store/open.h"
@@ -94,11 +95,13 @@ static tw_status check_object(checker *job, reader *r, size_t index, tw_error *e
         return check_quarantined(job, r, index, error);
     }
     tw_status status = read_object(job, r, name, o, error);
-    job->task->objects += !slice_is(name.bucket, SYSTEM_BUCKET);
-    /* A read that has failed says nothing about the bytes, so that object stays. */
-    job->to_move.data[index] = (char)(status == TW_CORRUPT);
+    bool is_current = area_of_name(name.bucket) == AREA_CURRENT;
+    job->task->objects += is_current && !slice_is(name.bucket, SYSTEM_BUCKET);
+    /* A read that has failed says nothing about the bytes, so that object stays. So does a past row
+     * or a version: without it, a snapshot would lack a sample and not say so. */
+    job->to_move.data[index] = (char)(status == TW_CORRUPT && is_current);
     if (is_objects_own(job, status)) {
-        error_prefix(error, URL_FORMAT, URL_ARG(name));
+        history_name_row(error, name);
         task_problem(job->task, error);
         return TW_OK;
     }

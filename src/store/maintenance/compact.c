@@ -16,15 +16,22 @@
  * any other work: what seems unused is unused. A row is repointed only if it is unchanged since it
  * was read, so a put or delete meanwhile wins.
  *
- * A repair is the exception: it moves rows between buckets, so a measurement that it overlaps is
+ * Copies, snapshots and versions do put an old extent into a new row, which the pages may miss.
+ * Each such change raises the segment's count of shares (ledger.h), and a segment whose count has
+ * risen during a measurement counts as used. Rows that share an extent each get a copy of their
+ * own, so a segment is copied only if those copies together are no larger than it is.
+ *
+ * A repair also moves rows between buckets, so a measurement that it overlaps is
  * done again. Segments that the quarantine uses stay as they are, and so do files that the catalog
  * does not know, and rows whose file is missing: its drive may come back. */
 #include "store/maintenance/compact.h"
 
 #include "base/invariant.h"
 #include "base/io.h"
+#include "store/catalog/ledger.h"
 #include "store/catalog/reserve.h"
 #include "store/locks.h"
+#include "store/maintenance/history.h"
 #include "store/maintenance/punch.h"
 #include "store/maintenance/quarantine.h"
 #include "store/read/list.h"
@@ -33,6 +40,7 @@
 #include "store/write/writer.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 /* Segments under a 64th of the full size are merged, if there are two. */
 #define SMALL_DIVISOR 64
@@ -46,7 +54,9 @@ typedef struct candidate {
     uint32_t id;
     uint64_t file_bytes;
     uint64_t live_bytes; /* at most this much would a copy take */
-    bool moving;         /* in this round */
+    uint64_t data_bytes; /* of all the extents that point into it */
+    uint64_t shares;
+    bool moving; /* in this round */
     bool quarantined;
     bool finished;
 } candidate;
@@ -98,6 +108,7 @@ static tw_status measure_page(void *context, page *p, tw_error *error)
             candidate *c = SEGMENT_FIND(job->candidates, candidate, e.segment);
             if (c) {
                 c->live_bytes += extent_footprint(&e, p->bucket, o);
+                c->data_bytes += e.size;
                 c->quarantined |= quarantine_is_row((url){p->bucket, o->key});
             }
         }
@@ -105,11 +116,23 @@ static tw_status measure_page(void *context, page *p, tw_error *error)
     return task_check(job->task, error);
 }
 
-static tw_status count_moves(tw_store *store, uint64_t *count, tw_error *error)
+static tw_status read_counts(compaction *job, catalog *c, uint64_t *moves, tw_error *error)
+{
+    for (candidate *s = job->first; s < job->end; s++) {
+        uint64_t before = s->shares;
+        if (!s->finished) {
+            TRY(ledger_shares(c, s->id, &s->shares, error));
+        }
+        s->live_bytes += s->shares != before;
+    }
+    return quarantine_moves(c, moves, error);
+}
+
+static tw_status count_moves(compaction *job, uint64_t *moves, tw_error *error)
 {
     catalog *c = NULL;
-    TRY(store_begin(store, false, &c, error));
-    return store_end(store, c, quarantine_moves(c, count, error), error);
+    TRY(store_begin(job->store, false, &c, error));
+    return store_end(job->store, c, read_counts(job, c, moves, error), error);
 }
 
 static tw_status measure(compaction *job, tw_error *error)
@@ -118,15 +141,15 @@ static tw_status measure(compaction *job, tw_error *error)
     uint64_t moves_after = 0;
     job->measured = false;
     while (!job->measured) {
+        TRY(count_moves(job, &moves_before, error));
         for (candidate *c = job->first; c < job->end; c++) {
             /* A segment that the search missed would seem unused. */
             INVARIANT(c == job->first || c[-1].id < c->id);
-            c->live_bytes = 0;
+            c->live_bytes = c->data_bytes = 0;
             c->quarantined = false;
         }
-        TRY(count_moves(job->store, &moves_before, error));
         TRY(list_all_pages(job->store, measure_page, job, error));
-        TRY(count_moves(job->store, &moves_after, error));
+        TRY(count_moves(job, &moves_after, error));
         job->measured = moves_after == moves_before;
     }
     return TW_OK;
@@ -175,6 +198,9 @@ static tw_status remove_segment(compaction *job, const candidate *c, tw_error *e
 static tw_status drop_rows(void *context, catalog *c, tw_error *error)
 {
     const compaction *job = context;
+    for (size_t i = 0; i < BUFFER_COUNT(job->removed, uint32_t); i++) {
+        TRY(ledger_forget_shares(c, BUFFER_ITEMS(job->removed, uint32_t)[i], error));
+    }
     return job->store->backend->segments->retire(job->store, c, buffer_slice(&job->removed), error);
 }
 
@@ -206,7 +232,8 @@ static bool is_wasteful(const compaction *job, const candidate *c)
 
 static bool is_small(const compaction *job, const candidate *c)
 {
-    return c->file_bytes < job->store->segment_bytes / SMALL_DIVISOR;
+    return c->file_bytes < job->store->segment_bytes / SMALL_DIVISOR &&
+           c->data_bytes <= c->file_bytes;
 }
 
 /* How many bytes a round may copy. */
@@ -294,7 +321,9 @@ static tw_status move_page(void *context, page *p, tw_error *error)
         tw_error cause;
         tw_status status = has_moving_extent(job, o) ? move_object(job, name, o, &cause) : TW_OK;
         if (status == TW_CORRUPT) {
-            error_name_object(&cause, name);
+            history_name_row(&cause, name);
+            size_t used = strlen(cause.message);
+            snprintf(cause.message + used, sizeof cause.message - used, "; run `tensorwell check`");
             task_problem(job->task, &cause);
         } else if (status != TW_OK) {
             return error_copy(error, &cause);
@@ -348,6 +377,9 @@ static tw_status run_rounds(compaction *job, tw_error *error)
     /* A damaged catalog can hide rows, whose segments would then seem unused. */
     TRY(store_check_catalog(job->store, job->task, error));
     tw_status status = quarantine_drop_obsolete(job->store, error);
+    if (status == TW_OK) {
+        status = history_tidy(job->store, job->task, error);
+    }
     if (status != TW_OK && status != TW_NO_SPACE) {
         return status;
     }

@@ -7,9 +7,9 @@
  *
  * A checkpoint's file is written by a writer of its own, so each of its extents fills a segment. A
  * sweep proves this from the segment itself: the headers, the directory and the block checksums
- * must be exactly those of a segment with that one extent. An extent never passes from one object
- * to another, so only the same key's row, or the quarantine, can then point into the segment. The
- * sweep looks for those, since a repair or a backup may have brought the object back.
+ * must be exactly those of a segment with that one extent. Unless the segment is noted as shared,
+ * only the same key's row, or the quarantine, can then point into it. The sweep looks for all
+ * three, since a repair or a backup may have brought the object back.
  *
  * So the evidence that a segment is dead is our own delete, and the segment's own bytes. The
  * catalog is only asked for reasons to keep it, and a row that a damaged catalog hides loses
@@ -29,10 +29,12 @@
 #include "base/interrupt.h"
 #include "base/io.h"
 #include "s3/client/outage.h"
+#include "store/catalog/ledger.h"
 #include "store/catalog/quarantine.h"
 #include "store/maintenance/compact.h"
 #include "store/permissions.h"
 #include "store/segments.h"
+#include "store/write/changes.h"
 
 #include <stdlib.h>
 
@@ -92,9 +94,10 @@ typedef struct pruning {
     buffer entry;
 } pruning;
 
-static tw_status delete_row(void *context, catalog *c, tw_error *error)
+static tw_status delete_row(void *context, transaction *t, tw_error *error)
 {
     pruning *job = context;
+    catalog *c = t->catalog;
     bucket_info bucket;
     object row;
     bool found = false;
@@ -105,17 +108,20 @@ static tw_status delete_row(void *context, catalog *c, tw_error *error)
     if (!found) {
         TRY(status);
     } else if (status == TW_OK) {
+        /* As its writer described it. */
+        row.facts.life = (lifetime){0};
+        object_encode(&t->record, row.key, row.extents, &row.facts);
+        row.record = buffer_slice(&t->record);
         encode_entry(&job->entry, job->name.bucket, &row);
     }
-    TRY(quarantine_forget(c, job->name, error));
-    return catalog_delete(c, bucket.id, job->name.key, (slice){0}, error);
+    return transaction_delete(t, job->name, error);
 }
 
 tw_status store_prune(tw_store *store, const char *address, tw_error *error)
 {
     pruning job = {0};
     TRY(url_parse_object(address, &job.name, error));
-    tw_status status = store_change(store, delete_row, &job, error);
+    tw_status status = transaction_run(store, delete_row, &job, error);
     if (status == TW_OK) {
         journal_append(store, &job.entry);
     }
@@ -181,7 +187,7 @@ static tw_status prove_alone(sweep *job, const segment_row *s, const extent *e, 
     return TW_OK;
 }
 
-/* Sets `*needed` if the key's row points into the segment, or the quarantine may. */
+/* Sets `*needed` if the key's row points into the segment, or the quarantine or another row may. */
 static tw_status find_need(catalog *c, url name, uint32_t id, bool *needed, tw_error *error)
 {
     object row;
@@ -189,7 +195,9 @@ static tw_status find_need(catalog *c, url name, uint32_t id, bool *needed, tw_e
     uint64_t noted_bytes = UINT64_MAX;
     TRY(quarantine_segment_bytes(c, id, &noted_bytes, error));
     TRY(quarantine_find(c, name, &row, &found, error));
-    *needed = found || noted_bytes != UINT64_MAX;
+    uint64_t shares = 0;
+    TRY(ledger_shares(c, id, &shares, error));
+    *needed = found || noted_bytes != UINT64_MAX || shares > 0;
     TRY(catalog_find_url(c, name, &row, &found, error));
     for (extent e; found && extent_next(&row.extents, &e);) {
         *needed |= e.segment == id;

@@ -109,6 +109,7 @@ tw_status store_remove(tw_store *store, const char *address, bool recursive, tas
 {
     url name;
     TRY(url_parse(address, &name, error));
+    TRY(bucket_name_check(name.bucket, error));
     if (name.key.size == 0 && !recursive) {
         return fail(error, TW_INVALID, "%s: this is a bucket; -r removes it and all in it",
                     address);

@@ -2,7 +2,9 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "store/catalog/ledger.h"
 #include "store/catalog/quarantine.h"
+#include "store/catalog/versions.h"
 #include "store/locks.h"
 #include "store/segments.h"
 
@@ -114,9 +116,10 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
 {
     salvage *job = context;
     TRY(task_check(job->task, error));
-    /* The store's own rows belong to buckets by their time of creation, which is lost. */
-    if (slice_is(bucket, SYSTEM_BUCKET) || o->key.size > KEY_MAX_BYTES ||
-        !account_for(job, bucket, o)) {
+    /* The store's own rows belong to buckets by their time of creation, which is lost. Past rows
+     * and versions are not accounted for either, so their segments go to the quarantine. */
+    if (slice_is(bucket, SYSTEM_BUCKET) || area_of_name(bucket) != AREA_CURRENT ||
+        o->key.size > KEY_MAX_BYTES || !account_for(job, bucket, o)) {
         return TW_OK;
     }
     bucket_info info;
@@ -132,7 +135,12 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
     if (found && o->facts.modified_ns < latest.facts.modified_ns) {
         return TW_OK;
     }
-    return catalog_put(job->catalog, info.id, o->key, o->record, error);
+    if (found && object_has_same_bytes(o, &latest)) {
+        object same = *o;
+        same.facts.life = latest.facts.life;
+        return current_put(job->catalog, &info, &same, error);
+    }
+    return versions_put(job->catalog, &info, o, &(lifetime){0}, error);
 }
 
 static tw_status walk_segment(salvage *job, segment_seen *s, tw_error *error)
@@ -179,7 +187,7 @@ static tw_status restore_segments(salvage *job, tw_error *error)
             TRY(register_segment(job, &segments[i], error));
         }
     }
-    return TW_OK;
+    return ledger_close(job->catalog, error);
 }
 
 static tw_status fill_new_catalog(salvage *job, tw_error *error)

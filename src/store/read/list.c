@@ -17,7 +17,7 @@ typedef struct pager {
     int64_t bucket;
     bool may_vanish; /* a missing bucket counts as an empty one */
     key_range range;
-    char first[KEY_MAX_BYTES + 2];
+    char first[ROW_KEY_MAX_BYTES + 1];
     char end[KEY_MAX_BYTES + 2];
 } pager;
 
@@ -168,8 +168,12 @@ tw_status list_all_pages(tw_store *store, page_fn *visit, void *context, tw_erro
     buffer buckets = {0};
     tw_status status = store_buckets(store, &buckets, error);
     for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(buckets, bucket_info); i++) {
-        url all = {slice_of(BUFFER_ITEMS(buckets, bucket_info)[i].name), slice_of("")};
-        status = list_pages_if_any(store, all, visit, context, error);
+        const bucket_info *bucket = &BUFFER_ITEMS(buckets, bucket_info)[i];
+        for (area a = AREA_CURRENT; status == TW_OK && a <= AREA_VERSIONS; a++) {
+            char name[AREA_NAME_BYTES];
+            url all = {area_name(name, bucket, a), slice_of("")};
+            status = list_pages_if_any(store, all, visit, context, error);
+        }
     }
     buffer_free(&buckets);
     return status;

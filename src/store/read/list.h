@@ -25,5 +25,6 @@ tw_status list_pages(tw_store *store, url prefix, page_fn *visit, void *context,
 tw_status list_pages_if_any(tw_store *store, url prefix, page_fn *visit, void *context,
                             tw_error *error);
 
-/* The same, over every bucket. */
+/* The same, over every row that may have bytes: each bucket's objects, and then the areas with its
+ * past rows and its versions. */
 tw_status list_all_pages(tw_store *store, page_fn *visit, void *context, tw_error *error);

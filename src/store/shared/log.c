@@ -99,6 +99,9 @@ static tw_status read_point(catalog *c, log_point *at, tw_error *error)
 static tw_status advance_point(catalog *c, const entry_header *header, size_t size, tw_error *error)
 {
     slice nonce = {(const char *)header->nonce, sizeof header->nonce};
+    if (header->version == SHARED_VERSION) {
+        TRY(catalog_migrate(c, error));
+    }
     return catalog_set_position(c, header->position, nonce, size, error);
 }
 

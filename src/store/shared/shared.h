@@ -9,7 +9,7 @@
 #include "store/shared/prefix.h"
 #include "store/store.h"
 
-#define SHARED_VERSION 1
+#define SHARED_VERSION 2
 
 typedef struct shared {
     /* Set at open. */

@@ -14,7 +14,7 @@ typedef struct segment {
 
     uint64_t frame; /* where the open frame starts, or 0 */
     buffer directory;
-    char bucket[BUCKET_MAX_BYTES + 1]; /* of the directory's last entry */
+    char bucket[AREA_NAME_BYTES]; /* of the directory's last entry */
 } segment;
 
 /* Registers and creates a new segment, and takes its LOCK_WRITING on `locks_fd`. */

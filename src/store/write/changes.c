@@ -1,7 +1,10 @@
 #include "store/write/changes.h"
 
+#include "base/invariant.h"
+#include "store/catalog/ledger.h"
 #include "store/catalog/quarantine.h"
 #include "store/catalog/system.h"
+#include "store/catalog/versions.h"
 #include "store/format/metadata.h"
 #include "store/read/list.h"
 
@@ -63,8 +66,11 @@ static tw_status anchor_extents(transaction *t, slice extents, bool described, t
     return t->extents.failed ? fail_memory(error) : TW_OK;
 }
 
-tw_status transaction_put(transaction *t, url name, slice extents, const object_facts *facts,
-                          tw_error *error)
+/* What a caller does with the record of an object, once that is encoded. */
+typedef tw_status place_fn(transaction *t, url name, slice record, tw_error *error);
+
+static tw_status encode_and_place(transaction *t, url name, slice extents,
+                                  const object_facts *facts, place_fn *place, tw_error *error)
 {
     /* A replica is never rebuilt from segments, and a rebuilt catalog has no system rows. */
     bool described = !t->store->backend->replicated && !is_system(name.bucket);
@@ -76,11 +82,73 @@ tw_status transaction_put(transaction *t, url name, slice extents, const object_
         return fail_memory(error);
     }
     slice record = buffer_slice(&t->record);
-    TRY(transaction_put_record(t, name, record, (slice){0}, error));
+    TRY(place(t, name, record, error));
     if (!described) {
         return TW_OK;
     }
     return transaction_guard(t, segment_describe(&t->segment, name, record, error), error);
+}
+
+static void decode_own(url name, slice record, object *o)
+{
+    bool sound = object_decode(name.key, record, o);
+    INVARIANT(sound);
+}
+
+static tw_status place_new(transaction *t, url name, slice record, tw_error *error)
+{
+    catalog *c = t->catalog;
+    bucket_info bucket;
+    object o;
+    TRY(transaction_add_bucket(t, name.bucket, &bucket, error));
+    if (is_system(name.bucket)) {
+        return transaction_guard(t, catalog_put(c, bucket.id, name.key, record, error), error);
+    }
+    decode_own(name, record, &o);
+    bool fits = false;
+    TRY(transaction_guard(t, versions_fit_quota(c, &bucket, o.key, o.size, &fits, error), error));
+    if (!fits) {
+        return fail(error, TW_NO_SPACE,
+                    URL_FORMAT ": the bucket would pass its quota; `tensorwell quota` shows it",
+                    URL_ARG(name));
+    }
+    return transaction_guard(t, versions_put(c, &bucket, &o, &t->made, error), error);
+}
+
+tw_status transaction_put(transaction *t, url name, slice extents, const object_facts *facts,
+                          tw_error *error)
+{
+    return encode_and_place(t, name, extents, facts, place_new, error);
+}
+
+tw_status transaction_put_copy(transaction *t, url name, slice extents, const object_facts *facts,
+                               tw_error *error)
+{
+    TRY(transaction_check(t, false, error));
+    TRY(transaction_guard(t, ledger_note_shared(t->catalog, extents, error), error));
+    return transaction_put(t, name, extents, facts, error);
+}
+
+static tw_status place_amended(transaction *t, url name, slice record, tw_error *error)
+{
+    bucket_info bucket;
+    object o;
+    decode_own(name, record, &o);
+    TRY(catalog_bucket(t->catalog, name.bucket, &bucket, error));
+    return transaction_guard(t, versions_amend(t->catalog, &bucket, &o, error), error);
+}
+
+tw_status transaction_amend(transaction *t, url name, const object *o, tw_error *error)
+{
+    if (!(o->facts.life.flags & LIFE_RETIRED)) {
+        return encode_and_place(t, name, o->extents, &o->facts, place_amended, error);
+    }
+    /* A description would make a rebuilt catalog take it for the current object. */
+    TRY(object_check(name, &o->facts, error));
+    TRY(transaction_check(t, false, error));
+    object_encode(&t->record, name.key, o->extents, &o->facts);
+    return t->record.failed ? fail_memory(error)
+                            : place_amended(t, name, buffer_slice(&t->record), error);
 }
 
 tw_status transaction_put_record(transaction *t, url name, slice record, slice expected,
@@ -89,8 +157,7 @@ tw_status transaction_put_record(transaction *t, url name, slice record, slice e
     catalog *c = t->catalog;
     bucket_info bucket;
     if (expected.size == 0) {
-        TRY(transaction_add_bucket(t, name.bucket, &bucket, error));
-        return transaction_guard(t, catalog_put(c, bucket.id, name.key, record, error), error);
+        return place_new(t, name, record, error);
     }
     TRY(transaction_check(t, false, error));
     TRY(catalog_look_for_bucket(c, name.bucket, &bucket, error));
@@ -102,7 +169,12 @@ static tw_status delete_row(transaction *t, url name, tw_error *error)
 {
     bucket_info bucket;
     TRY(catalog_look_for_bucket(t->catalog, name.bucket, &bucket, error));
-    TRY(catalog_delete(t->catalog, bucket.id, name.key, (slice){0}, error));
+    t->made = (lifetime){0};
+    if (is_system(name.bucket)) {
+        TRY(catalog_delete(t->catalog, bucket.id, name.key, (slice){0}, error));
+    } else if (bucket.id != 0) {
+        TRY(versions_delete(t->catalog, &bucket, name.key, &t->made, error));
+    }
     /* The quarantine is nearly always empty, and finding a key in it takes a hash. */
     if (!t->quarantine_checked) {
         TRY(quarantine_has_objects(t->catalog, &t->has_quarantine, error));
@@ -113,8 +185,22 @@ static tw_status delete_row(transaction *t, url name, tw_error *error)
 
 tw_status transaction_delete(transaction *t, url name, tw_error *error)
 {
+    if (!is_system(name.bucket)) {
+        TRY(bucket_name_check(name.bucket, error));
+    }
     TRY(transaction_check(t, false, error));
     return transaction_guard(t, delete_row(t, name, error), error);
+}
+
+tw_status transaction_delete_version(transaction *t, url name, const object *version,
+                                     tw_error *error)
+{
+    bucket_info bucket;
+    TRY(bucket_name_check(name.bucket, error));
+    TRY(transaction_check(t, false, error));
+    TRY(catalog_bucket(t->catalog, name.bucket, &bucket, error));
+    tw_status status = versions_remove(t->catalog, &bucket, name.key, version->facts.life, error);
+    return transaction_guard(t, status, error);
 }
 
 /* ---- Uploads ---- */
@@ -194,12 +280,12 @@ tw_status store_expire_uploads(tw_store *store, int64_t before_ns, task *t, uint
 tw_status transaction_add_bucket(transaction *t, slice name, bucket_info *bucket, tw_error *error)
 {
     TRY(transaction_check(t, false, error));
+    if (!is_system(name)) {
+        TRY(bucket_name_check(name, error));
+    }
     TRY(catalog_look_for_bucket(t->catalog, name, bucket, error));
     if (bucket->id != 0) {
         return TW_OK;
-    }
-    if (!is_system(name)) {
-        TRY(bucket_name_check(name, error));
     }
     return transaction_guard(t, catalog_ensure_bucket(t->catalog, name, bucket, error), error);
 }
@@ -213,10 +299,7 @@ static tw_status delete_upload_row(void *context, const object *upload, tw_error
 static tw_status drop_bucket(cleanup *job, slice name, bool *dropped, tw_error *error)
 {
     catalog *c = job->transaction->catalog;
-    bucket_info left;
-    TRY(catalog_drop_bucket_if_empty(c, name, error));
-    TRY(catalog_look_for_bucket(c, name, &left, error));
-    *dropped = left.id == 0;
+    TRY(lifetimes_drop_bucket(c, name, dropped, error));
     if (!*dropped) {
         return TW_OK;
     }
@@ -231,6 +314,7 @@ static tw_status drop_bucket(cleanup *job, slice name, bool *dropped, tw_error *
 tw_status transaction_drop_bucket(transaction *t, slice name, bool *dropped, uint64_t *bytes,
                                   tw_error *error)
 {
+    TRY(bucket_name_check(name, error));
     TRY(transaction_check(t, false, error));
     return transaction_guard(t, drop_bucket(&(cleanup){t, bytes}, name, dropped, error), error);
 }

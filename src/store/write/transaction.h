@@ -28,6 +28,7 @@ typedef struct transaction {
     tw_error no_room;   /* why they can write no bytes */
     tw_error failure;   /* why they cannot be committed */
     bool needs_segment; /* an earlier run has ended the segment, and this one wants another */
+    lifetime made;      /* of the version or the delete marker that the latest change has made */
     bool quarantine_checked;
     bool has_quarantine;
 

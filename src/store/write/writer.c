@@ -56,10 +56,7 @@ static tw_status writer_ready(tw_writer *writer, tw_error *error)
 tw_status tw_writer_open(tw_store *store, tw_writer **writer, tw_error *error)
 {
     *writer = NULL;
-    TRY(store_check_process(store, error));
-    if (!store->writable) {
-        return fail(error, TW_DENIED, "%s: the store was opened for reading only", store->name);
-    }
+    TRY(store_check_writable(store, error));
     *writer = calloc(1, sizeof **writer);
     if (!*writer) {
         return fail_memory(error);
@@ -249,6 +246,7 @@ tw_status tw_delete(tw_writer *writer, const char *address, tw_error *error)
 {
     url name;
     TRY(url_parse_object(address, &name, error));
+    TRY(bucket_name_check(name.bucket, error));
     return writer_delete(writer, name, error);
 }
 
