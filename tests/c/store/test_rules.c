@@ -55,7 +55,8 @@ static void no_path_takes_a_bad_name(void **state)
 
     /* S3's CreateBucket is stricter, but the library has always taken such names. */
     expect_put((url){SLICE("a_"), {long_key, KEY_MAX_BYTES}}, &none, TW_OK, "");
-    assert_int_equal(count_buckets(), 1);
+    /* The system bucket holds its totals. */
+    assert_int_equal(count_buckets(), 2);
 }
 
 static void no_path_takes_too_much_metadata(void **state)
@@ -117,7 +118,7 @@ static void a_bucket_takes_just_its_own_settings_and_uploads_with_it(void **stat
     assert_ok(transaction_run(fx.store, add_system_rows, "ab", &fx.error));
     commit_seeded("tw://a/k", 1, 10);
     assert_ok(store_drop_bucket_if_empty(fx.store, slice_of("a"), &fx.error));
-    assert_int_equal(count_system_rows(), 6);
+    assert_int_equal(count_system_rows(), 7);
     assert_ok(store_remove(fx.store, "tw://a", true, &(task){0}, &fx.error));
     assert_int_equal(count_system_rows(), 3);
     assert_ok(store_remove(fx.store, "tw://ab", true, &(task){0}, &fx.error));

@@ -191,7 +191,7 @@ def test_another_programs_database_is_left_alone(store, tmp_path):
 def test_a_store_from_a_newer_version_is_refused_untouched(store, tmp_path):
     store.put({"tw://b/k": b"x"})
     with closing(sqlite3.connect(store.folder / "catalog.db")) as catalog:
-        catalog.execute("PRAGMA user_version = 2")
+        catalog.execute("PRAGMA user_version = 99")
 
     def stored():
         return [path.read_bytes() for path in (store.folder / "catalog.db", *store.segments())]
