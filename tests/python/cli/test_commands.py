@@ -206,7 +206,7 @@ def test_a_store_from_a_newer_version_is_refused_untouched(store, tmp_path):
         ["compact"],
         ["check", "--repair"],
     ):
-        assert "format version 2; this one reads up to 1" in store.run(*words, status=1).stderr
+        assert "format version 99; this one reads up to 2" in store.run(*words, status=1).stderr
     assert stored() == before
 
 

@@ -296,7 +296,7 @@ def test_a_newer_format_or_a_damaged_log_is_refused_untouched(shared, files):
     last = max(shared.objects("log/"))
     entry, before = shared.read(last), shared.objects()
     for spoilt, words in [
-        (entry[:8] + b"\2" + entry[9:], "upgrade Tensorwell"),
+        (entry[:8] + b"\77" + entry[9:], "upgrade Tensorwell"),
         (entry[:-1] + b"!", f"{last} is damaged"),
     ]:
         shared.write(last, spoilt)
