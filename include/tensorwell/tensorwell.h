@@ -1,7 +1,8 @@
 /* Tensorwell: an object store for AI data, and a path from it to GPU memory and back.
  *
  * Addresses   `tw://bucket/key` names objects in a store, and `s3://bucket/key` objects on S3,
- *             configured as AWS's tools are. Anything else is a path to plain files.
+ *             configured as AWS's tools are. `hf://`, `https://` and `http://` addresses can be
+ *             read, and so can those of a tw_protocol. Anything else is a path to plain files.
  * Errors      A call that can fail returns a status and describes the failure in `error`, which
  *             may be NULL.
  * Options     Option structs start with their own size, so that they can grow. Zero is every
@@ -228,6 +229,17 @@ typedef bool tw_name_fn(const char *name, void *context);
 TW_API tw_status tw_folder_list(tw_transfer *transfer, const char *url, tw_name_fn *visit,
                                 void *context, tw_error *error);
 
+/* Visits the objects whose keys start with the URL's prefix, in a store or on S3, and for "tw://"
+ * the buckets. With `by_folder`, a folder is one entry, whose key ends in '/'. Times are in whole
+ * seconds. `visit` must not use the transfer. */
+TW_API tw_status tw_prefix_list(tw_transfer *transfer, const char *url, bool by_folder,
+                                tw_list_fn *visit, void *context, tw_error *error);
+
+/* Gives an address, for the caller to free(), that will always name what `url` names now: an hf://
+ * address with its commit. An address whose source has no revisions stays as it is. */
+TW_API tw_status tw_address_pin(tw_transfer *transfer, const char *url, char **pinned,
+                                tw_error *error);
+
 /* Creates a folder of plain files and its parents, durably. A prefix needs no creating, so for
  * other addresses it does nothing. */
 TW_API tw_status tw_folder_create(tw_transfer *transfer, const char *url, tw_error *error);
@@ -238,6 +250,45 @@ TW_API tw_status tw_remove(tw_transfer *transfer, const char *url, tw_error *err
 /* Frees the disk space of objects removed from the transfer's store, where that needs no copying.
  * What a reader still uses stays. It does nothing while a compaction is at work. */
 TW_API tw_status tw_reclaim_space(tw_transfer *transfer, tw_error *error);
+
+/* ---- Protocols that a program supplies ---- */
+
+/* Valid during the call that passes it. Later versions may add fields at the end. */
+typedef struct tw_protocol_call {
+    void *context; /* the protocol's */
+    const char *url;
+
+    /* A long call asks this now and then, on its own thread, and then gives TW_CANCELLED. */
+    bool (*interrupted)(void *context);
+    void *interrupted_context;
+} tw_protocol_call;
+
+/* How to read the addresses with one scheme. Several threads call these functions at once. After a
+ * failure, one writes the cause into `error->message`, and the library adds the address. An `etag`
+ * is any text of up to 256 bytes that changes with the object, or NULL if there is none. */
+typedef struct tw_protocol {
+    size_t struct_size;
+    const char *scheme; /* such as "gs"; NULL takes each scheme that nothing else does */
+    void *context;
+
+    /* Visits what is under a folder, in any order, with keys that start after the folder. Unless
+     * it is `recursive`, it gives each sub-folder in place of its objects, with a key that ends in
+     * '/'. There is nothing under a folder that does not exist, or under an object. */
+    tw_status (*list)(const tw_protocol_call *call, bool recursive, tw_list_fn *visit,
+                      void *context, tw_error *error);
+
+    /* Visits the one object, with any key. TW_NOT_FOUND only if it is known not to exist. */
+    tw_status (*find)(const tw_protocol_call *call, tw_list_fn *visit, void *context,
+                      tw_error *error);
+
+    /* Reads a range into host memory. TW_CHANGED unless the object still has that size and etag. */
+    tw_status (*read)(const tw_protocol_call *call, const tw_object_info *object,
+                      const tw_range *range, tw_error *error);
+} tw_protocol;
+
+/* From now on, whatever reads an address takes the protocol's too. The struct is copied. It goes
+ * before earlier ones, and cannot replace a scheme of the library's own. Any thread may call it. */
+TW_API tw_status tw_protocol_register(const tw_protocol *protocol, tw_error *error);
 
 /* ---- Tensors, in safetensors files ---- */
 

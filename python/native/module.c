@@ -80,6 +80,7 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyMethodDef functions[] = {
         {"describe_capsule", dlpack_describe, METH_O, NULL},
+        {"answer_request", protocol_answer_next, METH_O, NULL},
         {"set_exit_failure", exit_set_failure, METH_O, NULL},
         {"abandon_outages", exit_abandon_outages, METH_NOARGS, NULL},
         {"free_idle_snapshots", snapshot_free_idle, METH_NOARGS, NULL},
@@ -88,7 +89,7 @@ PyMODINIT_FUNC PyInit__native(void)
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorwell._native",
                                      .m_size = -1, .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
-    if (!module || !(batch_type = add_type(module, &batch_spec)) ||
+    if (!module || !protocol_register() || !(batch_type = add_type(module, &batch_spec)) ||
         !(snapshot_type = add_type(module, &snapshot_spec)) || !add_type(module, &transfer_spec) ||
         !add_type(module, &memory_spec) || !add_type(module, &loader_spec) ||
         !add_type(module, &dataset_spec) ||

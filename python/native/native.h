@@ -69,6 +69,10 @@ DLDevice dlpack_device(int gpu);
 PyObject *dlpack_export(const DLTensor *tensor, void (*release)(void *owner), void *owner);
 PyObject *dlpack_describe(PyObject *module, PyObject *capsule);
 
+/* protocol.c */
+bool protocol_register(void);
+PyObject *protocol_answer_next(PyObject *module, PyObject *handler);
+
 /* exit.c */
 PyObject *exit_set_failure(PyObject *module, PyObject *message);
 PyObject *exit_abandon_outages(PyObject *module, PyObject *unused);

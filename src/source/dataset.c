@@ -29,6 +29,7 @@ void dataset_close(dataset *d)
         buffer_free(&d->overflow);
         buffer_free(&d->uses);
         buffer_free(&d->patterns);
+        buffer_free(&d->named);
         keys_release(d->keys);
         free(d);
     }
@@ -101,9 +102,21 @@ static unsigned count_parts(slice name)
     return parts;
 }
 
+static int compare_name(const void *name, const void *other)
+{
+    return slice_compare(*(const slice *)name, slice_of(*(const char *const *)other));
+}
+
+static const char *const *find_name(const dataset_request *request, slice name)
+{
+    return (const char *const *)bsearch(&name, (const void *)request->names, request->name_count,
+                                        sizeof *request->names, compare_name);
+}
+
 static bool is_selected(const dataset *d, const dataset_request *request, slice name, bool *matches)
 {
-    *matches = !request->glob || glob_matches(&d->patterns, name);
+    *matches = (!request->glob || glob_matches(&d->patterns, name)) &&
+               (!request->names || find_name(request, name));
     return *matches && (!request->wants || request->wants(request->context, name));
 }
 
@@ -115,6 +128,10 @@ bool dataset_wants(dataset *d, const dataset_request *request, slice key, bool e
             request->unselected(request->context, name, false);
         }
         return false;
+    }
+    const char *const *named = d->named.size > 0 ? find_name(request, name) : NULL;
+    if (named) {
+        d->named.data[named - request->names] = true;
     }
     if (request->depth > 0 && count_parts(name) > request->depth) {
         return false;

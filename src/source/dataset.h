@@ -103,6 +103,11 @@ typedef struct dataset_request {
     bool (*unselected)(void *context, slice name, bool matches_glob);
     void *context;
 
+    /* If set, only these names under the folder are taken, and each must exist. They are in byte
+     * order. A server need not allow a listing for this. */
+    const char *const *names;
+    size_t name_count;
+
     const char *cache_dir; /* as in tw_store_options */
     uint64_t cache_bytes;
 
@@ -124,6 +129,9 @@ struct dataset {
     bool has_cache;       /* dataset_use_cache has given it one */
     bool wants_long_runs; /* a run of neighbours may cost a request */
 
+    /* If its source has revisions: the repository and the revision, as an address. Else NULL. */
+    const char *pinned;
+
     /* Digests: of the names and sizes, and of the versions as this kind of source tells them. */
     uint64_t names_digest;
     uint64_t versions_digest;
@@ -137,6 +145,7 @@ struct dataset {
     bool has_extras;
     bool latest_is_extra;
     buffer patterns;
+    buffer named; /* for each of the request's `names`, a bool: whether it has been seen */
     bool unfiltered;
     uint64_t passed_over;
 

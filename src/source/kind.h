@@ -54,11 +54,15 @@ typedef struct source_ops {
     /* Capabilities. */
     bool is_remote;    /* its addresses are on a server */
     bool is_file_tree; /* its addresses are paths, and each sample costs an open */
+    bool has_urls;     /* it takes its addresses apart itself, as a '?' in one is no wildcard */
 
     /* Lists a dataset into `d`, and sets `d->ops`, through which it is read. */
     tw_status (*open)(dataset *d, const dataset_request *request, tw_error *error);
 
     tw_status (*list)(source_context *c, const char *address, source_listing *l, tw_error *error);
+
+    /* NULL unless it has revisions. Appends an address that always names what this one does now. */
+    tw_status (*pin)(source_context *c, const char *address, buffer *pinned, tw_error *error);
 
     /* Replaces one object, durably, and whole or not at all. */
     tw_status (*write)(source_context *c, const char *address, const source_payload *payload,
@@ -76,4 +80,19 @@ static inline tw_status source_blame(tw_status status, const char *action, const
         error_prefix(error, "%s%s", action, address);
     }
     return status;
+}
+
+/* `write` and `remove` for a source that is only read. */
+static inline tw_status source_refuse_remove(source_context *c, const char *address,
+                                             tw_error *error)
+{
+    return fail(error, TW_INVALID,
+                "%s: this kind of address can only be read; write to a path, tw:// or s3://",
+                address);
+}
+
+static inline tw_status source_refuse_write(source_context *c, const char *address,
+                                            const source_payload *payload, tw_error *error)
+{
+    return source_refuse_remove(c, address, error);
 }

@@ -1,13 +1,16 @@
 #include "source/source.h"
 
 #include "source/glob.h"
+#include "source/supplied.h"
 
 #include <inttypes.h>
 
-extern const source_ops store_source, s3_source, files_source;
+extern const source_ops store_source, s3_source, hub_source, https_source, http_source,
+    supplied_source, files_source;
 
-/* An address that has none of their prefixes is a path. */
-static const source_ops *const sources[] = {&store_source, &s3_source};
+/* An address that has none of their prefixes, and no protocol of the program's, is a path. */
+static const source_ops *const sources[] = {&store_source, &s3_source, &hub_source, &https_source,
+                                            &http_source};
 
 const source_ops *source_of(const char *address)
 {
@@ -16,7 +19,7 @@ const source_ops *source_of(const char *address)
             return sources[i];
         }
     }
-    return &files_source;
+    return supplied_find(address) ? &supplied_source : &files_source;
 }
 
 void source_context_close(source_context *c)
@@ -26,13 +29,33 @@ void source_context_close(source_context *c)
     *c = (source_context){0};
 }
 
+static tw_status check_named(const dataset *d, const dataset_request *request, tw_error *error)
+{
+    const char *unseen = d->named.size > 0 ? memchr(d->named.data, false, d->named.size) : NULL;
+    if (!unseen || d->unfiltered) {
+        return TW_OK;
+    }
+    bool has_slash = slice_ends_with(slice_of(request->address), slice_of("/"));
+    return fail(error, TW_NOT_FOUND, "%s%s%s is missing", request->address, has_slash ? "" : "/",
+                request->names[unseen - d->named.data]);
+}
+
 static tw_status list(dataset *d, const dataset_request *request, tw_error *error)
 {
     const char *address = request->address;
     if (request->glob) {
         TRY(glob_compile(request->glob, &d->patterns, error));
     }
+    for (size_t i = 0; i < request->name_count; i++) {
+        buffer_add_byte(&d->named, false);
+    }
+    if (d->named.failed) {
+        return fail_memory(error);
+    }
     tw_status status = source_of(address)->open(d, request, error);
+    if (status == TW_OK || (status == TW_NOT_FOUND && d->passed_over > 0)) {
+        TRY(check_named(d, request, error));
+    }
     if (status == TW_NOT_FOUND && d->count == 0 && d->passed_over > 0) {
         return fail(error, TW_NOT_FOUND, "%s: none of the %" PRIu64 " names here is a sample%s%s",
                     address, d->passed_over, request->glob ? " that matches " : "",
@@ -61,6 +84,37 @@ static tw_status open_address(const dataset_request *request, dataset **opened, 
     return TW_OK;
 }
 
+/* Opens the folder before `rest`, and takes that as a glob or as a list of names. */
+static tw_status open_split(const dataset_request *request, const char *rest, dataset **opened,
+                            tw_error *error)
+{
+    const char *address = request->address;
+    buffer folder = {0};
+    buffer glob = {0};
+    name_list list = {0};
+    buffer_add(&folder,
+               rest > address ? (slice){address, (size_t)(rest - address)} : slice_of("./"));
+    dataset_request split = *request;
+    split.address = buffer_text(&folder);
+    tw_status status = TW_OK;
+    if (glob_is_range(rest)) {
+        status = source_blame(glob_expand(rest, &list, error), "", address, error);
+        split.names = BUFFER_ITEMS(list.names, const char *);
+        split.name_count = BUFFER_COUNT(list.names, const char *);
+    } else {
+        buffer_printf(&glob, "/%s", rest);
+        split.glob = buffer_text(&glob);
+    }
+    if (status == TW_OK) {
+        status = folder.failed || glob.failed ? fail_memory(error)
+                                              : open_address(&split, opened, &(bool){0}, error);
+    }
+    buffer_free(&folder);
+    buffer_free(&glob);
+    name_list_free(&list);
+    return status;
+}
+
 tw_status dataset_open(const dataset_request *request, dataset **opened, tw_error *error)
 {
     bool empty = false;
@@ -68,20 +122,13 @@ tw_status dataset_open(const dataset_request *request, dataset **opened, tw_erro
     const char *address = request->address;
     size_t plain = strcspn(address, GLOB_CHARACTERS);
     const char *slash = memrchr(address, '/', plain);
+    const char *rest = slash ? slash + 1 : address;
     bool in_bucket_name = slash && slash > address + 1 && slash[-1] == '/' && slash[-2] == ':';
-    if (!empty || !address[plain] || in_bucket_name || request->one_object || request->glob) {
+    if (!address[plain] || in_bucket_name || request->one_object || request->names ||
+        source_of(address)->has_urls) {
         return status;
     }
-    buffer folder = {0};
-    buffer glob = {0};
-    buffer_add(&folder, slash ? (slice){address, (size_t)(slash + 1 - address)} : slice_of("./"));
-    buffer_printf(&glob, "/%s", slash ? slash + 1 : address);
-    dataset_request split = *request;
-    split.address = buffer_text(&folder);
-    split.glob = buffer_text(&glob);
-    status = folder.failed || glob.failed ? fail_memory(error)
-                                          : open_address(&split, opened, &empty, error);
-    buffer_free(&folder);
-    buffer_free(&glob);
-    return status;
+    /* Somebody who may not list may still read each object of a range. */
+    bool splits = glob_is_range(rest) ? empty || status == TW_DENIED : empty && !request->glob;
+    return splits ? open_split(request, rest, opened, error) : status;
 }

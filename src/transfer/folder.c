@@ -1,9 +1,12 @@
 /* The public functions on folders. */
+#include "base/clock.h"
 #include "base/interrupt.h"
 #include "base/io.h"
 #include "source/source.h"
 #include "store/maintenance/prune.h"
 #include "transfer/transfer.h"
+
+#include <stdio.h>
 
 typedef struct lister {
     source_listing listing;
@@ -34,6 +37,58 @@ tw_status tw_folder_list(tw_transfer *t, const char *address, tw_name_fn *visit,
         at += strlen(l.names.data + at) + 1;
     }
     buffer_free(&l.names);
+    return status;
+}
+
+typedef struct prefix_lister {
+    source_listing listing;
+    interrupter stop;
+    tw_list_fn *visit;
+    void *context;
+    bool has_enough;
+} prefix_lister;
+
+static tw_status pass_on(void *context, const s3_object *o, bool is_folder, tw_error *error)
+{
+    prefix_lister *l = context;
+    char key[TW_KEY_BYTES];
+    char tag[TW_KEY_BYTES];
+    bool is_bucket = l->listing.bucket.size == 0;
+    snprintf(key, sizeof key, "%.*s%s", SLICE_ARG(o->key), is_bucket ? "/" : "");
+    snprintf(tag, sizeof tag, "%.*s", (int)o->etag.size, o->etag.size ? o->etag.data : "");
+    tw_object_info info = {key, o->size, o->modified_s * NS_PER_S, tag};
+    l->has_enough = !l->visit(&info, l->context);
+    return l->has_enough ? fail_cancelled(error) : interrupter_check(l->stop, error);
+}
+
+tw_status tw_prefix_list(tw_transfer *t, const char *address, bool by_folder, tw_list_fn *visit,
+                         void *context, tw_error *error)
+{
+    TRY(engine_check_process(&t->engine, error));
+    prefix_lister l = {{by_folder, false, pass_on, &l}, t->sources.stop, visit, context};
+    interrupter outer = transfer_watch(&t->engine);
+    tw_status status = source_of(address)->list(&t->sources, address, &l.listing, error);
+    interrupt_watch(outer);
+    return l.has_enough ? TW_OK : status;
+}
+
+tw_status tw_address_pin(tw_transfer *t, const char *address, char **pinned, tw_error *error)
+{
+    *pinned = NULL;
+    TRY(engine_check_process(&t->engine, error));
+    const source_ops *source = source_of(address);
+    buffer text = {0};
+    tw_status status = TW_OK;
+    if (source->pin) {
+        interrupter outer = transfer_watch(&t->engine);
+        status = source->pin(&t->sources, address, &text, error);
+        interrupt_watch(outer);
+    }
+    if (status == TW_OK) {
+        *pinned = text.failed ? NULL : strdup(source->pin ? buffer_text(&text) : address);
+        status = *pinned ? TW_OK : fail_memory(error);
+    }
+    buffer_free(&text);
     return status;
 }
 

@@ -68,8 +68,8 @@ tw_status check_remote_path(const engine *e, tw_error *error)
 {
     if (e->forced && e->forced->needs_files) {
         return fail(error, TW_UNSUPPORTED,
-                    "paths such as `%s` need local files; S3's bytes take `%s`", e->forced->name,
-                    e->general->name);
+                    "paths such as `%s` need local files; a server's bytes take `%s`",
+                    e->forced->name, e->general->name);
     }
     return TW_OK;
 }

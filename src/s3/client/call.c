@@ -27,6 +27,9 @@ void call_reset(s3_call *c, size_t number)
     buffer_clear(&c->key);
     buffer_clear(&c->etag);
     buffer_clear(&c->body);
+    buffer_clear(&c->location);
+    c->redirects = 0;
+    c->just_redirected = false;
 }
 
 void call_as_batch(s3_call *c)
@@ -84,8 +87,7 @@ static tw_status check_version(const s3_call *c, tw_error *error)
     return TW_OK;
 }
 
-/* Whether a reply's headers promise the bytes that were asked for. If not, it may set `fault`. */
-static bool accept_reply(s3_call *c)
+void call_check_s3_reply(s3_call *c)
 {
     if (c->read_count > 0 || c->reply_etag.size > 0) {
         c->client->answered = true;
@@ -98,7 +100,6 @@ static bool accept_reply(s3_call *c)
         c->expected = c->announced;
         hasher_start(&c->hasher, c->expected.kind);
     }
-    return c->read_count > 0 && c->fault.status == TW_OK;
 }
 
 static void take_range(s3_call *c, slice value)
@@ -106,7 +107,9 @@ static void take_range(s3_call *c, slice value)
     text_skip(&value, "bytes ");
     slice range = text_cut(&value, '/');
     text_number(text_cut(&range, '-'), &c->range_first);
-    text_number(value, &c->range_total);
+    if (!text_number(value, &c->range_total)) {
+        c->range_total = UINT64_MAX;
+    }
 }
 
 static void take_field(s3_call *c, slice name, slice value)
@@ -144,6 +147,17 @@ static void take_field(s3_call *c, slice name, slice value)
     }
 }
 
+slice call_field(const s3_call *c, const char *name)
+{
+    for (slice rest = buffer_slice(&c->reply_fields); rest.size > 0;) {
+        slice line = text_cut(&rest, '\0');
+        if (text_matches(text_cut(&line, ':'), name)) {
+            return text_trim(line);
+        }
+    }
+    return slice_of("");
+}
+
 static size_t take_header(char *data, size_t one, size_t size, void *context)
 {
     s3_call *c = context;
@@ -156,10 +170,14 @@ static size_t take_header(char *data, size_t one, size_t size, void *context)
         text_number(text_cut(&line, ' '), &status);
         c->status = (long)status;
     } else if (line.size > 0) {
+        if (c->protocol->keeps_fields) {
+            buffer_printf(&c->reply_fields, "%.*s%c", SLICE_ARG(line), 0);
+        }
         slice name = text_cut(&line, ':');
         take_field(c, name, text_trim(line));
     } else if (c->status / 100 == 2 && !c->accepted) {
-        c->accepted = accept_reply(c);
+        c->protocol->check_reply(c);
+        c->accepted = c->read_count > 0 && c->fault.status == TW_OK;
     }
     return c->fault.status == TW_OK ? size : 0;
 }
@@ -202,7 +220,8 @@ static size_t take_body(char *data, size_t one, size_t size, void *context)
                   (int)(c->document_max / MIB));
         return 0;
     }
-    return size;
+    c->hung_up = c->hangs_up && c->position == c->end;
+    return c->hung_up ? 0 : size;
 }
 
 /* ---- The request ---- */
@@ -227,13 +246,15 @@ static void clear_attempt(s3_call *c)
     c->received_bytes = c->range_first = 0;
     c->range_total = UINT64_MAX;
     c->status = c->date_s = 0;
-    c->accepted = c->is_packed = false;
+    c->accepted = c->is_packed = c->hangs_up = c->hung_up = false;
+    c->pause_ns = 0;
     c->announced.kind = CHECKSUM_NONE;
     c->fault.status = TW_OK;
     c->problem[0] = '\0';
     buffer_clear(&c->reply_etag);
     buffer_clear(&c->reply_region);
     buffer_clear(&c->reply_mark);
+    buffer_clear(&c->reply_fields);
     buffer_clear(&c->document);
 }
 
@@ -330,7 +351,14 @@ static void write_headers(s3_call *c, s3_target *t, slice path)
     buffer_free(&md5);
 }
 
-tw_status call_begin(s3_call *c, s3_target *t, tw_error *error)
+tw_status call_write_s3_request(s3_call *c, s3_target *t, interrupter stop, tw_error *error)
+{
+    TRY(s3_update_target(c->client, t, stop, error));
+    write_headers(c, t, write_url(c, t));
+    return TW_OK;
+}
+
+tw_status call_begin(s3_call *c, s3_target *t, interrupter stop, tw_error *error)
 {
     if (!c->handle) {
         TRY(open_handle(c, error));
@@ -339,7 +367,7 @@ tw_status call_begin(s3_call *c, s3_target *t, tw_error *error)
     if (c->kind != CALL_READ || c->position == c->end) {
         call_rewind(c);
     }
-    write_headers(c, t, write_url(c, t));
+    TRY(c->protocol->write_request(c, t, stop, error));
     curl_slist_free_all(c->headers);
     c->headers = http_headers(&c->scratch);
     if (!c->headers || c->document.failed || c->key.failed || c->etag.failed || c->body.failed) {
@@ -373,9 +401,9 @@ void call_close(s3_call *c)
     curl_easy_cleanup(c->handle);
     curl_slist_free_all(c->headers);
     hasher_close(&c->hasher);
-    buffer *buffers[] = {&c->key,        &c->etag,         &c->body,
-                         &c->reply_etag, &c->reply_region, &c->document,
-                         &c->scratch,    &c->window_name,  &c->reply_mark};
+    buffer *buffers[] = {&c->key,          &c->etag,     &c->body,        &c->reply_etag,
+                         &c->reply_region, &c->document, &c->scratch,     &c->window_name,
+                         &c->reply_mark,   &c->location, &c->reply_fields};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         buffer_free(buffers[i]);
     }

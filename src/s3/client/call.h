@@ -1,4 +1,4 @@
-/* One request to S3, one attempt at a time: sending it, and taking its reply. */
+/* One request to a server, one attempt at a time: sending it, and taking its reply. */
 #pragma once
 
 #include "base/object_read.h"
@@ -49,6 +49,11 @@ typedef struct s3_call {
     s3_windowed *windowed; /* or NULL */
     buffer window_name;
 
+    /* For protocols that follow redirects. */
+    buffer location; /* the URL to ask, if it is not the key's own */
+    unsigned redirects;
+    bool just_redirected;
+
     /* What has arrived. A CALL_READ goes on from there after a failure. */
     const object_read *next_read;
     uint32_t next_filled;
@@ -59,6 +64,7 @@ typedef struct s3_call {
 
     /* The current attempt. */
     s3_client *client;
+    const call_protocol *protocol;
     CURL *handle;
     struct curl_slist *headers;
     uint64_t generation;
@@ -66,6 +72,9 @@ typedef struct s3_call {
     long status;
     int64_t date_s; /* or 0 */
     bool accepted;  /* the body is the objects' bytes */
+    bool hangs_up;  /* the body goes on past what is wanted */
+    bool hung_up;
+    int64_t pause_ns; /* that the server asks for, before the next attempt */
     bool is_packed;
     bool sent_md5;
     uint64_t range_first;
@@ -74,13 +83,40 @@ typedef struct s3_call {
     buffer reply_etag;
     buffer reply_region;
     buffer reply_mark;
+    buffer reply_fields; /* if the protocol keeps them: each line, with a NUL */
     buffer document;
     buffer scratch;
     tw_error fault; /* why we hung up on the reply, or TW_OK */
     char problem[CURL_ERROR_SIZE];
 } s3_call;
 
-/* Empties the request. Start a call as {.client = c}. */
+typedef enum verdict {
+    VERDICT_FINAL,     /* success, or a failure that would only repeat */
+    VERDICT_RETRY,     /* after a pause */
+    VERDICT_THROTTLED, /* after a pause, and with fewer calls at once */
+    VERDICT_STALLED,
+    VERDICT_ADJUSTED,   /* at once: the region or the credentials have changed */
+    VERDICT_REDIRECTED, /* at once, and it counts as no failure */
+} verdict;
+
+/* What S3 and plain HTTP do differently. */
+struct call_protocol {
+    bool keeps_fields;
+
+    /* Brings the target up to date, sets the handle's URL, and puts the headers in `scratch`. */
+    tw_status (*write_request)(s3_call *c, s3_target *t, interrupter stop, tw_error *error);
+
+    /* Looks at the headers of a 2xx, before its body. It sets `fault` to refuse the reply. */
+    void (*check_reply)(s3_call *c);
+
+    /* Sets the outcome's status, also on success. */
+    verdict (*judge)(s3_call *c, const s3_target *t, CURLcode result, tw_error *outcome);
+};
+
+tw_status call_write_s3_request(s3_call *c, s3_target *t, interrupter stop, tw_error *error);
+void call_check_s3_reply(s3_call *c);
+
+/* Empties the request. Start a call with only `client` and `protocol` set. */
 void call_reset(s3_call *c, size_t number);
 
 /* Makes it a batch of the items in `body`. */
@@ -91,7 +127,10 @@ void call_through_window(s3_call *c, s3_windowed *windowed, uint64_t offset, uin
 void call_rewind(s3_call *c);
 
 /* Makes `handle` ready for an attempt. */
-tw_status call_begin(s3_call *c, s3_target *t, tw_error *error);
+tw_status call_begin(s3_call *c, s3_target *t, interrupter stop, tw_error *error);
+
+/* The value of a header that the protocol has kept, or nothing. */
+slice call_field(const s3_call *c, const char *name);
 
 /* The reply, without the white space that kept its connection alive. */
 static inline slice call_document(s3_call *c)

@@ -54,6 +54,19 @@ static tw_status choose_outage(s3_client *c, tw_error *error)
     return TW_OK;
 }
 
+static tw_status configure_retries(s3_client *c, tw_error *error)
+{
+    const settings *s = &c->settings;
+    double attempts = DEFAULT_ATTEMPTS;
+    double stall_s = DEFAULT_STALL_S;
+    TRY(read_number(s, "AWS_MAX_ATTEMPTS", "max_attempts", ATTEMPTS_MAX, &attempts, error));
+    TRY(read_number(s, "TENSORWELL_S3_TIMEOUT", NULL, STALL_MAX_S, &stall_s, error));
+    c->attempts = (unsigned)attempts;
+    c->attempts_given = settings_get(s, "AWS_MAX_ATTEMPTS", "max_attempts");
+    c->stall_ns = (int64_t)(stall_s * NS_PER_S);
+    return choose_outage(c, error);
+}
+
 static tw_status configure(s3_client *c, tw_error *error)
 {
     const settings *s = &c->settings;
@@ -80,15 +93,7 @@ static tw_status configure(s3_client *c, tw_error *error)
     c->unsigned_requests = settings_flag(s, "AWS_NO_SIGN_REQUEST", NULL);
     c->requester_pays = settings_variable(s, "AWS_REQUEST_PAYER");
     TRY(settings_checks_replies(s, &c->checks_replies, error));
-
-    double attempts = DEFAULT_ATTEMPTS;
-    double stall_s = DEFAULT_STALL_S;
-    TRY(read_number(s, "AWS_MAX_ATTEMPTS", "max_attempts", ATTEMPTS_MAX, &attempts, error));
-    TRY(read_number(s, "TENSORWELL_S3_TIMEOUT", NULL, STALL_MAX_S, &stall_s, error));
-    c->attempts = (unsigned)attempts;
-    c->attempts_given = settings_get(s, "AWS_MAX_ATTEMPTS", "max_attempts");
-    c->stall_ns = (int64_t)(stall_s * NS_PER_S);
-    TRY(choose_outage(c, error));
+    TRY(configure_retries(c, error));
     c->endpoint = outage_find_service(c->url ? c->url : region);
     return c->endpoint ? account_open(s, &c->account, error) : fail_memory(error);
 }
@@ -128,6 +133,40 @@ tw_status s3_open_object(const char *address, s3_client **opened, slice *key, tw
         return fail(error, TW_INVALID, "%s: this names a bucket or a folder; add a name", address);
     }
     return TW_OK;
+}
+
+static tw_status configure_other(s3_client *c, const char *url, tw_error *error)
+{
+    TRY(settings_load_variables(&c->settings, error));
+    /* Python's HTTP clients heed these. */
+    const char *const variables[] = {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"};
+    const char *bundle = NULL;
+    for (size_t i = 0; !bundle && i < COUNT_OF(variables); i++) {
+        bundle = text_variable(variables[i]);
+    }
+    c->endpoint = outage_find_service(url);
+    if (!c->endpoint || !keep_text(&c->url, url) || !keep_text(&c->ca_bundle, bundle)) {
+        return fail_memory(error);
+    }
+    c->refuses_batches = true;
+    return configure_retries(c, error);
+}
+
+tw_status s3_open_other(const call_protocol *protocol, void *state, const char *url,
+                        s3_client **opened, tw_error *error)
+{
+    s3_client *c = *opened = calloc(1, sizeof *c);
+    if (!c) {
+        return fail_memory(error);
+    }
+    c->protocol = protocol;
+    c->protocol_state = state;
+    tw_status status = configure_other(c, url, error);
+    if (status != TW_OK) {
+        s3_close(c);
+        *opened = NULL;
+    }
+    return status;
 }
 
 void s3_close(s3_client *c)

@@ -15,8 +15,12 @@ typedef struct s3_counts {
     _Atomic uint64_t bytes; /* of objects, received */
 } s3_counts;
 
+typedef struct call_protocol call_protocol;
+
 typedef struct s3_client {
     /* Set at open. */
+    const call_protocol *protocol; /* NULL for S3. Any other has no account and no bucket */
+    void *protocol_state;
     settings settings;
     s3_account *account;
     s3_service *endpoint;
@@ -61,6 +65,10 @@ tw_status s3_open(const char *address, s3_client **opened, slice *key, tw_error 
 
 /* The same, for an address that must name one object. */
 tw_status s3_open_object(const char *address, s3_client **opened, slice *key, tw_error *error);
+
+/* A client of a server that is not S3. Its calls are tried again and waited for as S3's are. */
+tw_status s3_open_other(const call_protocol *protocol, void *state, const char *url,
+                        s3_client **opened, tw_error *error);
 void s3_close(s3_client *c);
 
 static inline bool s3_waits_out(const s3_client *c)

@@ -284,25 +284,28 @@ tw_status s3_list(s3_session *s, slice prefix, bool by_folder, s3_visit_fn *visi
     return status;
 }
 
-typedef struct finder {
-    slice key;
-    s3_visit_fn *visit;
-    void *context;
-} finder;
+static tw_status prepare_probe(void *context, s3_call *c, tw_error *error)
+{
+    const s3_search *search = context;
+    c->kind = CALL_PROBE;
+    buffer_set(&c->key, search->keys[c->number]);
+    return TW_OK;
+}
 
 static tw_status finish_probe(void *context, s3_call *c, tw_status outcome, tw_error *error)
 {
+    s3_search *search = context;
+    search->failed = &search->keys[c->number];
     TRY(outcome);
-    const finder *f = context;
-    s3_object o = {f->key, buffer_slice(&c->reply_etag), c->range_total, 0};
+    s3_object o = {*search->failed, buffer_slice(&c->reply_etag), c->range_total, 0};
     if (o.size >= OBJECT_BYTES || o.etag.size > ETAG_BYTES || !http_is_printable(o.etag)) {
         return fail(error, TW_IO, "the server gives no proper size or ETag; check the endpoint");
     }
-    return f->visit(f->context, &o, false, error);
+    search->failed = NULL;
+    return search->visit(search->context, &o, false, error);
 }
 
-tw_status s3_find(s3_session *s, slice key, s3_visit_fn *visit, void *context, tw_error *error)
+tw_status s3_find(s3_session *s, s3_search *search, tw_error *error)
 {
-    session_begin(s, CALL_PROBE, key);
-    return session_send(s, finish_probe, &(finder){key, visit, context}, error);
+    return session_run(s, &(s3_work){search->count, prepare_probe, finish_probe, search}, error);
 }

@@ -14,5 +14,15 @@ typedef tw_status s3_visit_fn(void *context, const s3_object *o, bool is_folder,
 tw_status s3_list(s3_session *s, slice prefix, bool by_folder, s3_visit_fn *visit, void *context,
                   tw_error *error);
 
-/* Visits one object, with no need for the right to list. */
-tw_status s3_find(s3_session *s, slice key, s3_visit_fn *visit, void *context, tw_error *error);
+/* Objects to look for by their keys. */
+typedef struct s3_search {
+    const slice *keys;
+    size_t count;
+    s3_visit_fn *visit;
+    void *context;
+    const slice *failed; /* set if a failure is one key's */
+} s3_search;
+
+/* Visits each, in any order, with no need for the right to list. One that is missing is an error.
+ */
+tw_status s3_find(s3_session *s, s3_search *search, tw_error *error);

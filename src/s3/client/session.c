@@ -84,6 +84,12 @@ struct s3_session {
     slot slots[];
 };
 
+static const call_protocol s3_protocol = {
+    .write_request = call_write_s3_request,
+    .check_reply = call_check_s3_reply,
+    .judge = call_judge,
+};
+
 unsigned session_share(unsigned sessions)
 {
     struct rlimit files = {0};
@@ -111,6 +117,7 @@ tw_status session_open(s3_client *client, unsigned connections, interrupter stop
     s->concurrency = s->slot_count = connections;
     for (unsigned i = 0; i < connections; i++) {
         s->slots[i].call.client = client;
+        s->slots[i].call.protocol = client->protocol ? client->protocol : &s3_protocol;
     }
     *opened = s;
     return TW_OK;
@@ -155,8 +162,7 @@ static bool is_stopped(void *context)
 
 static tw_status start_attempt(s3_session *s, slot *place, tw_error *error)
 {
-    TRY(s3_update_target(s->client, &s->target, (interrupter){is_stopped, s}, error));
-    TRY(call_begin(&place->call, &s->target, error));
+    TRY(call_begin(&place->call, &s->target, (interrupter){is_stopped, s}, error));
     fork_guard_enter();
     CURLMcode code = curl_multi_add_handle(s->poller->multi, place->call.handle);
     fork_guard_leave();
@@ -242,6 +248,9 @@ static bool plan_retry(s3_session *s, slot *place, verdict judged, const tw_erro
     const s3_call *c = &place->call;
     int64_t now_ns = monotonic_ns();
     place->due_ns = now_ns;
+    if (judged == VERDICT_REDIRECTED) {
+        return true;
+    }
     if (judged == VERDICT_ADJUSTED) {
         return ++place->adjustments <= ADJUSTMENTS_MAX;
     }
@@ -260,7 +269,7 @@ static bool plan_retry(s3_session *s, slot *place, verdict judged, const tw_erro
     }
     place->failures++;
     place->stalls += judged == VERDICT_STALLED;
-    place->due_ns += http_backoff_ns(OUTAGE_PAUSE_NS, place->failures, s->random++);
+    place->due_ns += c->pause_ns + http_backoff_ns(OUTAGE_PAUSE_NS, place->failures, s->random++);
     /* R2 and Google's storage take one write a second to a key. */
     if (c->kind == CALL_CHANGE && c->status == 429) {
         place->due_ns += NS_PER_S;
@@ -276,7 +285,7 @@ static tw_status finish_call(s3_session *s, slot *place, tw_error *outcome)
     /* Any web server can send a 200 or a 403. */
     if ((result == TW_OK && status == TW_OK) || result == TW_NOT_FOUND) {
         outage_note_answer(s->client->endpoint);
-    } else if (result == TW_DENIED) {
+    } else if (result == TW_DENIED && s->client->account) {
         account_doubt(s->client->account);
     }
     return status;
@@ -293,12 +302,12 @@ static tw_status end_attempt(s3_session *s, slot *place, CURLcode result, tw_err
                                COALESCE_MAX_NS)
                          : 0;
     tw_error outcome;
-    verdict judged = call_judge(&place->call, &s->target, result, &outcome);
+    verdict judged = place->call.protocol->judge(&place->call, &s->target, result, &outcome);
     if (place->call.windowed) {
         /* The server flushes each put before it goes on. A gateway's own failures are 5xx. */
         place->call.windowed->unanswered -= result == CURLE_OK && place->call.status < 500;
     } else if (judged != VERDICT_FINAL && plan_retry(s, place, judged, &outcome)) {
-        s->client->counts.retries++;
+        s->client->counts.retries += judged != VERDICT_REDIRECTED;
         return TW_OK;
     }
     place->state = SLOT_FREE;

@@ -5,7 +5,7 @@
 
 #include <strings.h>
 
-static verdict judge_bytes(s3_call *c, tw_error *outcome)
+verdict call_judge_bytes(s3_call *c, tw_error *outcome)
 {
     if (c->position < c->end) {
         error_set(outcome, TW_IO, "the reply was cut short");
@@ -237,5 +237,5 @@ verdict call_judge(s3_call *c, const s3_target *t, CURLcode result, tw_error *ou
         return judge_refusal(c, t, outcome);
     }
     c->client->answered = true;
-    return c->read_count > 0 ? judge_bytes(c, outcome) : VERDICT_FINAL;
+    return c->read_count > 0 ? call_judge_bytes(c, outcome) : VERDICT_FINAL;
 }

@@ -3,13 +3,8 @@
 
 #include "s3/client/call.h"
 
-typedef enum verdict {
-    VERDICT_FINAL,     /* success, or a failure that would only repeat */
-    VERDICT_RETRY,     /* after a pause */
-    VERDICT_THROTTLED, /* after a pause, and with fewer calls at once */
-    VERDICT_STALLED,
-    VERDICT_ADJUSTED, /* at once: the region or the credentials have changed */
-} verdict;
+/* Whether all of a read's bytes have arrived, and are sound. */
+verdict call_judge_bytes(s3_call *c, tw_error *outcome);
 
-/* Sets the outcome's status, also on success. */
+/* S3's entry for call_protocol. */
 verdict call_judge(s3_call *c, const s3_target *t, CURLcode result, tw_error *outcome);

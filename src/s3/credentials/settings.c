@@ -163,18 +163,21 @@ static void copy_variables(settings *s)
     }
 }
 
+tw_status settings_load_variables(settings *s, tw_error *error)
+{
+    if (s->variables.size == 0) {
+        copy_variables(s);
+    }
+    return s->variables.failed ? fail_memory(error) : TW_OK;
+}
+
 tw_status settings_load(settings *s, tw_error *error)
 {
     /* As Python's configparser, which AWS's tools use. */
     ini_allow_multiline = false;
     ini_allow_inline_comments = false;
     ini_max_line = LINE_MAX_BYTES;
-    if (s->variables.size == 0) {
-        copy_variables(s);
-    }
-    if (s->variables.failed) {
-        return fail_memory(error);
-    }
+    TRY(settings_load_variables(s, error));
     buffer_clear(&s->entries);
     buffer_clear(&s->skipped);
     TRY(read_file(s, "AWS_CONFIG_FILE", "~/.aws/config", false, error));

@@ -14,6 +14,9 @@ typedef struct settings {
 /* A second call reads the files again. A file that cannot be read is skipped, as botocore does. A
  * profile that is named and missing is an error. */
 tw_status settings_load(settings *s, tw_error *error);
+
+/* The same without the files. */
+tw_status settings_load_variables(settings *s, tw_error *error);
 void settings_free(settings *s);
 
 /* These give NULL for what is missing or empty. A nested name is like "s3.addressing_style". */

@@ -86,7 +86,7 @@ static tw_status prepare(void *context, s3_call *c, tw_error *error)
     for (const wanted_span *s = g->first; s < g->end; s++) {
         char text[TW_KEY_BYTES];
         s3_object o;
-        TRY(s3_dataset_describe(b->dataset, s->file, text, &o, error));
+        TRY(remote_describe(b->dataset, s->file, text, &o, error));
         packed_put(&c->body, &(packed_item){o.key, o.etag, s->offset, s->size});
     }
     call_as_batch(c);
@@ -146,7 +146,7 @@ static tw_status finish(lane *l, void *state, tw_error *error)
     }
     s3_session *s = NULL;
     TRY(lane_wait(l, error));
-    TRY(s3_dataset_session(l->route->dataset, lane_link(l), &s, error));
+    TRY(remote_session(l->route->dataset, lane_link(l), &s, error));
     batch b = {l->route->dataset, link_begin_requests(&r->link, r->used)};
     cut_groups(&b, r);
     tw_status status =
@@ -193,7 +193,7 @@ static tw_status run_job(lane *l, void *state, job_fn *run, tw_error *error)
     do {
         s3_session *s = NULL;
         bool ready = false;
-        TRY(s3_dataset_session(l->route->dataset, lane_link(l), &s, error));
+        TRY(remote_session(l->route->dataset, lane_link(l), &s, error));
         TRY(link_prepare(&r->link, plan, s, e->slot_bytes, &ready, error));
         l->remote_path = ready ? plan->path : e->general;
         r->failed = false;
