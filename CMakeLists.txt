@@ -51,7 +51,7 @@ list(REMOVE_ITEM core_sources ${cli_sources} ${program_sources})
 add_library(core OBJECT ${core_sources} ${KERNELS})
 target_include_directories(core PUBLIC include src)
 target_include_directories(core SYSTEM PRIVATE ${UCX_HEADERS})
-set(core_libraries PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
+set(core_libraries PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(
   core
   PUBLIC ${core_libraries}
@@ -62,7 +62,7 @@ set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c
 
 # Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.
 add_library(program OBJECT ${program_sources})
-target_link_libraries(program PUBLIC core PkgConfig::PROGRAM_LIBRARIES ${CSV_LIBRARY})
+target_link_libraries(program PUBLIC core PkgConfig::PROGRAM_LIBRARIES)
 
 add_executable(cli ${cli_sources})
 target_link_libraries(cli PRIVATE core program)

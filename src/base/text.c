@@ -31,18 +31,29 @@ static size_t character_size(slice text, uint32_t *value)
     return *value < least[size] || *value > 0x10ffff || surrogate ? 0 : size;
 }
 
-bool text_is_utf8(slice text)
+/* Most text is ASCII, which passes in whole words. */
+static size_t count_ascii(slice text)
 {
-    /* Most names are ASCII, which passes eight bytes at a time. */
-    for (uint64_t word = 0; text.size >= sizeof word; text = slice_from(text, sizeof word)) {
-        memcpy(&word, text.data, sizeof word);
-        if (word & 0x8080808080808080U) {
+    uint64_t words[4];
+    size_t at = 0;
+    for (; text.size - at >= sizeof words; at += sizeof words) {
+        memcpy(words, text.data + at, sizeof words);
+        if ((words[0] | words[1] | words[2] | words[3]) & 0x8080808080808080U) {
             break;
         }
     }
+    while (at < text.size && (uint8_t)text.data[at] < 0x80) {
+        at++;
+    }
+    return at;
+}
+
+bool text_is_utf8(slice text)
+{
     while (text.size > 0) {
         uint32_t value = 0;
-        size_t size = (uint8_t)text.data[0] < 0x80 ? 1 : character_size(text, &value);
+        size_t size =
+            (uint8_t)text.data[0] < 0x80 ? count_ascii(text) : character_size(text, &value);
         if (size == 0) {
             return false;
         }

@@ -10,6 +10,60 @@
 #define LITGPT_HEADER_BYTES 24
 #define LITGPT_DTYPE_OFFSET 15
 
+#define MEGATRON_MAGIC "MMIDIDX\0\0"
+
+bool megatron_has_magic(slice start)
+{
+    return slice_starts_with(start, (slice)SLICE(MEGATRON_MAGIC));
+}
+
+/* A magic, a version, a dtype's code, the count of sequences, and that of documents. fairseq's
+ * index is the same without documents, and has the last two codes. */
+tw_status megatron_read_header(slice start, uint64_t size, megatron_header *h, tw_error *error)
+{
+    static const char *const by_code[] = {NULL,     "uint8",  "int8",    "int16",
+                                          "int32",  "int64",  "float64", "float32",
+                                          "uint16", "uint32", "uint64"};
+    const uint64_t sequence_bytes = sizeof(int32_t) + sizeof(int64_t);
+    cursor c = {start};
+    uint64_t version = 0;
+    uint8_t code = 0;
+    cursor_bytes(&c, sizeof MEGATRON_MAGIC - 1);
+    cursor_copy(&c, &version, sizeof version);
+    cursor_copy(&c, &code, sizeof code);
+    cursor_copy(&c, &h->sequences, sizeof h->sequences);
+    if (c.failed || !megatron_has_magic(start) || version != 1 || code == 0 ||
+        code >= COUNT_OF(by_code)) {
+        return fail(error, TW_CORRUPT, "its .idx is not Megatron's index, version 1");
+    }
+    h->dtype = dtype_named(by_code[code]);
+    h->bytes = start.size - c.rest.size;
+    bool fits = h->sequences <= size / sequence_bytes;
+    uint64_t documents = 0;
+    if (fits && h->bytes + h->sequences * sequence_bytes != size) {
+        cursor_copy(&c, &documents, sizeof documents);
+        h->bytes += sizeof documents;
+    }
+    if (!fits || c.failed || documents > size ||
+        h->bytes + h->sequences * sequence_bytes + documents * sizeof(int64_t) > size) {
+        return fail(error, TW_CORRUPT, "its .idx is truncated");
+    }
+    return TW_OK;
+}
+
+tw_status megatron_check_dtype(const megatron_header *h, const dtype *given, tw_error *error)
+{
+    /* No vocabulary reaches 2^31, so wider tokens are the same with a sign and without. */
+    bool only_sign = strchr("iu", given->kind) && strchr("iu", h->dtype->kind) &&
+                     given->bytes == h->dtype->bytes && given->bytes >= sizeof(int32_t);
+    if (given == h->dtype || only_sign) {
+        return TW_OK;
+    }
+    return fail(error, TW_INVALID,
+                "its .idx says that the tokens are %s, but the dtype is %s; use %s", h->dtype->name,
+                given->name, h->dtype->name);
+}
+
 /* 256 of int32: a magic number, a version, the count of tokens, and zeros. Forks of llm.c choose
  * magic numbers of their own, so the layout counts as well. */
 static file_header read_llmc(slice start, uint64_t size)
@@ -62,7 +116,7 @@ static file_header read_magic(slice start, uint64_t size)
         size_t offset;
         slice magic;
     } magics[] = {
-        {"Megatron's index", 0, SLICE("MMIDIDX\0\0")},
+        {"Megatron's index", 0, SLICE(MEGATRON_MAGIC)},
         {"fairseq's index", 0, SLICE("TNTIDX\0\0")},
         {"llm.c's evaluation set", 0, SLICE("\x8a\xd8\x34\x01\1\0\0\0")},
         {"zip, as .npz and .pt are", 0, SLICE("PK\3\4")},

@@ -79,6 +79,13 @@ slice name_extension(slice name)
     return slice_from(name, dot ? (size_t)(dot + 1 - name.data) : name.size);
 }
 
+slice name_without_compression(slice name)
+{
+    slice extension = name_extension(name);
+    bool is_compressed = name_is_among(extension, slice_of("gz;gzip;zst;zstd;xz;bz2;lz4;snappy"));
+    return (slice){name.data, name.size - (is_compressed ? extension.size + 1 : 0)};
+}
+
 slice name_stem(slice name)
 {
     slice last = name_last_part(name);

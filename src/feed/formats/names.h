@@ -26,6 +26,9 @@ slice name_last_part(slice name);
 /* After the last '/' and the last '.'; empty if there is none. */
 slice name_extension(slice name);
 
+/* Without a last ".gz", ".zst" or the like. */
+slice name_without_compression(slice name);
+
 /* Up to the first '.' after the last '/', as WebDataset has it. */
 slice name_stem(slice name);
 

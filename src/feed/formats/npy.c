@@ -70,7 +70,8 @@ static slice value_of(slice header, const char *key)
     return text_trim(rest);
 }
 
-static tw_status read_dtype(slice value, array_type *t, tw_error *error)
+static tw_status read_dtype(slice value, array_type *t, const char **big_endian_mark,
+                            tw_error *error)
 {
     slice code = {"", 0};
     if (text_skip(&value, "'") || text_skip(&value, "\"")) {
@@ -82,11 +83,7 @@ static tw_status read_dtype(slice value, array_type *t, tw_error *error)
     if (!t->dtype) {
         return fail(error, TW_UNSUPPORTED, "the array holds something other than plain numbers");
     }
-    if (code.data[0] == '>' && bytes > 1) {
-        return fail(error, TW_UNSUPPORTED,
-                    "the array is big-endian; save it after `astype('<%.*s')`",
-                    SLICE_ARG(slice_from(code, 1)));
-    }
+    *big_endian_mark = code.data[0] == '>' && bytes > 1 ? code.data : NULL;
     return TW_OK;
 }
 
@@ -108,8 +105,10 @@ static bool read_shape(slice value, array_type *t)
     return true;
 }
 
-tw_status npy_parse(slice start, array_type *t, uint64_t *header_bytes, tw_error *error)
+tw_status npy_read_header(slice start, npy_header *h, tw_error *error)
 {
+    *h = (npy_header){0};
+    array_type *t = &h->type;
     if (!npy_has_magic(start)) {
         return fail(error, TW_CORRUPT, "this is not a .npy file");
     }
@@ -119,16 +118,76 @@ tw_status npy_parse(slice start, array_type *t, uint64_t *header_bytes, tw_error
     cursor_copy(&c, version, sizeof version);
     cursor_copy(&c, &size, version[0] == 1 ? 2 : 4);
     slice header = cursor_bytes(&c, size);
-    *header_bytes = start.size - c.rest.size;
+    h->bytes = start.size - c.rest.size;
     if (c.failed || version[0] < 1 || version[0] > 3 || !read_shape(value_of(header, "shape"), t)) {
         return fail(error, TW_CORRUPT,
                     "the .npy header is damaged, or has over %d bytes or %d dimensions",
                     NPY_HEADER_MAX_BYTES, TW_RANK_MAX + 1);
     }
-    TRY(read_dtype(value_of(header, "descr"), t, error));
-    if (t->rank > 1 && !slice_starts_with(value_of(header, "fortran_order"), slice_of("False"))) {
-        return fail(error, TW_UNSUPPORTED,
-                    "the array is in Fortran's order; save it after `numpy.ascontiguousarray`");
+    const char *mark = NULL;
+    TRY(read_dtype(value_of(header, "descr"), t, &mark, error));
+    h->big_endian_at = mark ? (size_t)(mark - start.data) : 0;
+    slice order = value_of(header, "fortran_order");
+    if (t->rank > 1 && slice_starts_with(order, slice_of("True"))) {
+        h->fortran_order_at = (size_t)(order.data - start.data);
+    } else if (t->rank > 1 && !text_skip(&order, "False") && !text_skip(&order, "0")) {
+        return fail(error, TW_CORRUPT, "the .npy header is damaged");
     }
     return TW_OK;
+}
+
+tw_status npy_parse(slice start, array_type *t, uint64_t *header_bytes, tw_error *error)
+{
+    npy_header h;
+    TRY(npy_read_header(start, &h, error));
+    *t = h.type;
+    *header_bytes = h.bytes;
+    if (h.big_endian_at) {
+        return fail(error, TW_UNSUPPORTED,
+                    "the array is big-endian, unlike those that were looked at first; save it "
+                    "after `astype('<%c%u')`",
+                    t->dtype->kind, t->dtype->bytes);
+    }
+    if (h.fortran_order_at) {
+        return fail(error, TW_UNSUPPORTED,
+                    "the array is in Fortran's order, unlike those that were looked at first; "
+                    "save it after `numpy.ascontiguousarray`");
+    }
+    return TW_OK;
+}
+
+void npy_swap_bytes(const dtype *type, char *elements, uint64_t bytes)
+{
+    size_t unit = type->kind == 'c' ? type->bytes / 2 : type->bytes;
+    for (char *at = elements; at < elements + bytes; at += unit) {
+        for (char *low = at, *high = at + unit - 1; low < high; low++, high--) {
+            char byte = *low;
+            *low = *high;
+            *high = byte;
+        }
+    }
+}
+
+/* In Fortran's order the first axis runs fastest. So each place within a row has its values for all
+ * rows back to back, and these are spread over a band of rows that stays in the CPU's cache. */
+void npy_transpose(const array_type *t, const char *from, char *to)
+{
+    const uint64_t band_rows = 64;
+    uint64_t element = t->dtype->bytes;
+    array_type row = array_row(t);
+    uint64_t row_bytes = array_bytes(&row);
+    uint64_t rows = array_bytes(t) > 0 ? (uint64_t)t->shape[0] : 0;
+    for (uint64_t first = 0; first < rows; first += band_rows) {
+        for (uint64_t place = 0; place < row_bytes / element; place++) {
+            uint64_t target = 0;
+            for (uint64_t axis = 0, rest = place; axis < row.rank; axis++) {
+                target = target * (uint64_t)row.shape[axis] + rest % (uint64_t)row.shape[axis];
+                rest /= (uint64_t)row.shape[axis];
+            }
+            for (uint64_t i = first; i < MIN(first + band_rows, rows); i++) {
+                memcpy(to + i * row_bytes + target * element, from + (place * rows + i) * element,
+                       element);
+            }
+        }
+    }
 }

@@ -35,5 +35,23 @@ tw_status array_fail_other(const array_type *found, const array_type *sample, tw
 
 bool npy_has_magic(slice start);
 
-/* Reads the header that a file starts with, and gives its size. */
+typedef struct npy_header {
+    array_type type;
+    uint64_t bytes;
+
+    /* Where the header says that the array is not laid out as a tensor is; or 0. */
+    size_t big_endian_at;
+    size_t fortran_order_at;
+} npy_header;
+
+/* Reads the header that a file starts with. */
+tw_status npy_read_header(slice start, npy_header *h, tw_error *error);
+
+/* The same for an array that is to be used as it lies. Any other is TW_UNSUPPORTED. */
 tw_status npy_parse(slice start, array_type *t, uint64_t *header_bytes, tw_error *error);
+
+/* Turns whole elements from big-endian to little-endian. */
+void npy_swap_bytes(const dtype *type, char *elements, uint64_t bytes);
+
+/* Copies an array in Fortran's order to C's. */
+void npy_transpose(const array_type *t, const char *from, char *to);
