@@ -219,15 +219,16 @@ static tw_status fail_memory(transfer_object *self)
     return TW_NO_MEMORY;
 }
 
-/* Reads `start->size` bytes at most. */
-static tw_status read_start(transfer_object *self, const char *address, tw_range *start)
+/* Reads `part->size` bytes at most. */
+static tw_status read_part(transfer_object *self, const char *address, tw_range *part)
 {
     tw_object *o = NULL;
     tw_status status = tw_object_open(self->transfer, address, &o, &self->error);
     if (status == TW_OK) {
-        start->size = MIN(start->size, tw_object_size(o));
-        start->memory = malloc(start->size + 1);
-        status = start->memory ? tw_read(o, start, 1, &self->error) : fail_memory(self);
+        part->offset = MIN(part->offset, tw_object_size(o));
+        part->size = MIN(part->size, tw_object_size(o) - part->offset);
+        part->memory = malloc(part->size + 1);
+        status = part->memory ? tw_read(o, part, 1, &self->error) : fail_memory(self);
     }
     tw_object_close(o);
     return status;
@@ -236,9 +237,10 @@ static tw_status read_start(transfer_object *self, const char *address, tw_range
 static PyObject *transfer_get(transfer_object *self, PyObject *arguments)
 {
     const char *address = NULL;
-    tw_range start = {0};
-    return take_bytes(&start, PyArg_ParseTuple(arguments, "yK", &address, &start.size) &&
-                                  WORKS(self, read_start(self, address, &start)));
+    tw_range part = {0};
+    return take_bytes(&part,
+                      PyArg_ParseTuple(arguments, "yK|K", &address, &part.size, &part.offset) &&
+                          WORKS(self, read_part(self, address, &part)));
 }
 
 /* Gathers names, each with its NUL. If memory runs out it frees them, and leaves their size. */

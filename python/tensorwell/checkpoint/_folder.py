@@ -21,7 +21,7 @@ from tensorwell._errors import (
 )
 from tensorwell.checkpoint import _names
 
-VERSION = 1
+VERSION = 2
 LINEAGE_VERSION = 1
 INDEX = "checkpoint.safetensors.index.json"
 INDEX_MAX_BYTES = 2**30

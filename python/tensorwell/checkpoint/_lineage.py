@@ -9,6 +9,7 @@ run       A random name. A checkpoint takes its parent's, and one without a pare
 varies    The run has been seen to change the numbers that _names.py is unsure of.
 """
 
+import itertools
 import secrets
 import time
 from collections import defaultdict
@@ -17,7 +18,7 @@ from collections.abc import Collection
 from tensorwell import _native, _transfers
 from tensorwell._arguments import Address
 from tensorwell._errors import StorageError
-from tensorwell.checkpoint import _folder
+from tensorwell.checkpoint import _dcp_format, _folder
 from tensorwell.checkpoint._folder import Checkpoint
 
 _LOOKS_MAX = 3
@@ -99,12 +100,29 @@ def latest(root: Address, store: Address | None = None) -> str | None:
             The default is `TENSORWELL_STORE`, or else the command line's default store.
 
     Returns:
-        The address of the last one in `complete(root)`, or None if there is none.
+        The address of the last one in `complete(root)`, or None if there is none. If there are
+        only checkpoints in DCP's own format, it is the one of those with the highest step.
 
     Raises:
         OSError: It cannot see all the checkpoints.
     """
-    return next(reversed(complete(root, store)), None)
+    return next(reversed(complete(root, store) or _in_dcp_format(root, store)), None)
+
+
+def _in_dcp_format(root: Address, store: Address | None) -> list[str]:
+    """They record no time and no run, so only their names can put them in order."""
+    address = _folder.address_of(root)
+    with _transfers.borrow(store) as transfer:
+        folders = _folder.subfolders(transfer, address)
+        found = [f for f in folders if _dcp_format.METADATA in _folder.entries(transfer, f)]
+    names = {folder: _folder.name_of(folder) for folder in found}
+    found = [folder for folder in found if names[folder].counters] or found
+    if not all(names[a].is_like(names[b]) for a, b in itertools.pairwise(found)):
+        raise StorageError(
+            f"{address}: the names of its checkpoints in DCP's format, such as {found[0]} and "
+            f"{found[-1]}, do not tell which is the latest; give one of them to Reader"
+        )
+    return sorted(found, key=lambda folder: names[folder].counters)
 
 
 def find_parent(folder: str, beside: Collection[Checkpoint]) -> Checkpoint | None:

@@ -1,7 +1,7 @@
 """Each rank reads the boxes that it needs, straight into its tensors where it can."""
 
+import contextlib
 import dataclasses
-import io
 import math
 import os
 from collections import defaultdict
@@ -15,8 +15,8 @@ from torch.distributed.checkpoint.storage import StorageReader
 
 from tensorwell import _frameworks, _native, _transfers
 from tensorwell._arguments import Address, anchored
-from tensorwell._errors import StorageError
-from tensorwell.checkpoint import _folder, _index, _lineage
+from tensorwell._errors import NotFoundError, StorageError
+from tensorwell.checkpoint import _dcp_format, _folder, _index, _lineage, _serialised
 
 # What cannot be read in place goes through this much memory at a time, or one tensor's.
 _BUFFER_BYTES = 2**28
@@ -25,12 +25,12 @@ _BUFFER_BYTES = 2**28
 class _Read(NamedTuple):
     key: str
     item: Any
-    dtype: Any  # as stored; None for an item that is no tensor
+    dtype: Any  # as stored; None for an item that is serialised
     target: Any  # None until the planner may be asked for it
 
 
 class Reader(StorageReader):  # type: ignore[misc]
-    """A `storage_reader` for `dcp.load`, which reads what a `Writer` has saved.
+    """A `storage_reader` for `dcp.load`, which reads what a `Writer` or DCP's own writer saved.
 
     Any number of ranks may load a checkpoint. Each reads only the parts that it needs, straight
     into its tensors where it can.
@@ -49,6 +49,7 @@ class Reader(StorageReader):  # type: ignore[misc]
     def __init__(self, url: Address | None = None, *, store: Address | None = None) -> None:
         self._store = None if store is None else anchored(store)
         self.checkpoint_id = ""
+        self._in_dcp_format: _dcp_format.DcpCheckpoint | None = None
         self.reset(url)
 
     def reset(self, checkpoint_id: Address | None = None) -> None:
@@ -63,7 +64,18 @@ class Reader(StorageReader):  # type: ignore[misc]
         if checkpoint_id is not None:
             self.checkpoint_id = _folder.address_of(checkpoint_id)
             # DCP hides why `read_metadata` fails.
-            _folder.read_index(self.checkpoint_id, self._store, whole=False)
+            self._read_index(whole=False)
+
+    def _read_index(self, whole: bool) -> bytes | None:
+        """None for a checkpoint in DCP's format, which it opens."""
+        folder, self._in_dcp_format = _folder.address_of(self.checkpoint_id), None
+        try:
+            return _folder.read_index(folder, self._store, whole)
+        except NotFoundError:
+            with contextlib.suppress(NotFoundError):
+                self._in_dcp_format = _dcp_format.DcpCheckpoint(folder, self._store)
+                return None
+            raise
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Address) -> bool:
@@ -73,7 +85,9 @@ class Reader(StorageReader):  # type: ignore[misc]
     def read_metadata(self) -> Any:
         """Reads the checkpoint's index, and returns DCP's `Metadata`. DCP calls this."""
         folder = _folder.address_of(self.checkpoint_id)
-        index = _folder.read_index(folder, self._store)
+        index = self._read_index(whole=True) or b""
+        if self._in_dcp_format:
+            return self._in_dcp_format.metadata
         self._index = _index.decode(folder, index)
         _lineage.remember(_folder.describe(folder, index))
         return self._index.metadata
@@ -83,7 +97,8 @@ class Reader(StorageReader):  # type: ignore[misc]
 
     def prepare_local_plan(self, plan: Any) -> Any:
         """Returns the plan, marked with the commit that this rank sees. DCP calls this."""
-        return dataclasses.replace(plan, storage_data=self._index.saved_ns)
+        commit = self._in_dcp_format.commit if self._in_dcp_format else self._index.saved_ns
+        return dataclasses.replace(plan, storage_data=commit)
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
         """Checks that all ranks see the same commit, and returns their plans. DCP calls this.
@@ -99,6 +114,13 @@ class Reader(StorageReader):  # type: ignore[misc]
 
     def read_data(self, plan: Any, planner: Any) -> Any:
         """Reads this rank's items, and returns a future that is done. DCP calls this."""
+        with torch.no_grad():
+            (self._in_dcp_format.read if self._in_dcp_format else self._read)(plan, planner)
+        done = torch.futures.Future()
+        done.set_result(None)
+        return done
+
+    def _read(self, plan: Any, planner: Any) -> None:
         by_device = defaultdict(list)
         for read in self._reads(plan, planner):
             on_gpu = read.target is not None and read.target.is_cuda
@@ -106,14 +128,11 @@ class Reader(StorageReader):  # type: ignore[misc]
         for device, reads in by_device.items():
             files = {os.fsencode(self._index.weight_map[read.key]) for read in reads}
             names = {read.key.encode() for read in reads}
-            with _transfers.borrow(self._store, device) as transfer, torch.no_grad():
+            with _transfers.borrow(self._store, device) as transfer:
                 _, found = transfer.open(
                     os.fsencode(f"{self.checkpoint_id}/"), tuple(names), tuple(sorted(files))
                 )
                 _fill(transfer, device, reads, {name: size for name, *_, size in found}, planner)
-        done = torch.futures.Future()
-        done.set_result(None)
-        return done
 
     def _reads(self, plan: Any, planner: Any) -> Iterator[_Read]:
         # A planner with a commit of its own may expect each target back before it gives the next.
@@ -124,6 +143,9 @@ class Reader(StorageReader):  # type: ignore[misc]
                 yield _Read(name, item, None, None)
             elif all(item.lengths):
                 key = self._index.keys[name, tuple(item.storage_index.offset)]
+                if key.endswith(_index.SERIALISED) and key != name:
+                    yield _Read(key, item, None, None)
+                    continue
                 dtype = self._index.metadata.state_dict_metadata[name].properties.dtype
                 target = planner.resolve_tensor(item).detach() if gives_all else None
                 yield _Read(key, item, dtype, target)
@@ -145,15 +167,12 @@ def _buffered(read: _Read, device: str, size: int, planner: Any) -> tuple[Any, C
     if read.dtype is None:
         content = bytearray(size + 1)
         tensor = torch.frombuffer(content, dtype=torch.uint8)[:size]
-        return tensor, lambda: planner.load_bytes(read.item, io.BytesIO(content[:size]))
+        return tensor, lambda: _serialised.deliver(read.item, memoryview(content)[:size], planner)
     tensor = torch.empty(read.item.lengths, dtype=read.dtype, device=device)
 
     def deliver() -> None:
         target = planner.resolve_tensor(read.item).detach() if read.target is None else read.target
-        if target.shape != tensor.shape:
-            raise StorageError(f'"{read.key}" has the shape {tensor.shape}, not {target.shape}')
-        target.copy_(tensor)
-        planner.commit_tensor(read.item, target)
+        _serialised.copy_to(target, tensor, read.item, planner)
 
     return tensor, deliver
 

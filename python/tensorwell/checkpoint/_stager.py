@@ -1,16 +1,15 @@
 """Copies a state for `dcp.async_save`, with all its tensors in one snapshot."""
 
-import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.distributed.checkpoint.staging import AsyncStager
-from torch.distributed.tensor import DTensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorwell import _native, _snapshots
 from tensorwell._outgoing import Outgoing
+from tensorwell.checkpoint._leaves import leaves, replaced
 
 # For each staged tensor, what lets the next snapshot have its memory.
 _releases = WeakIdKeyDictionary()
@@ -19,20 +18,10 @@ _releases = WeakIdKeyDictionary()
 def release_staged(values: Iterable[Any]) -> None:
     """Releases the snapshot of a state that is saved, since DCP keeps the state for a while."""
     for value in values:
-        if isinstance(value, torch.Tensor) and value in _releases:
-            _releases[value]()
-            return
-
-
-def _collect(value: Any, found: dict[int, Any]) -> None:
-    if isinstance(value, torch.Tensor):
-        local = value._local_tensor if type(value) is DTensor else value
-        plain = type(local) in (torch.Tensor, torch.nn.Parameter) and not local.is_quantized
-        if plain and local.layout is torch.strided and (local.is_cuda or local.is_cpu):
-            found[id(value)] = value, local
-    elif isinstance(value, Mapping | list | tuple):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            _collect(part, found)
+        for leaf in leaves(value).values():
+            if leaf in _releases:
+                _releases[leaf]()
+                return
 
 
 def _views(snapshot: _snapshots.Snapshot, tensors: list[Any]) -> list[Any]:
@@ -87,9 +76,8 @@ class Stager(AsyncStager):  # type: ignore[misc]
         Raises:
             MemoryError: The snapshot does not fit.
         """
-        found: dict[int, Any] = {}
-        _collect(state_dict, found)
-        tensors = [local for _, local in found.values()]
+        found = leaves(state_dict)
+        tensors = list(found.values())
         outgoing = Outgoing("the snapshot", {str(i): t for i, t in enumerate(tensors)}, raw=True)
         spares = self._spares
         snapshot = _snapshots.Snapshot(outgoing, self._on_gpu, spares.pop() if spares else None)
@@ -99,13 +87,9 @@ class Stager(AsyncStager):  # type: ignore[misc]
             if (area := snapshot.release()) is not None:
                 spares[:] = [area]
 
-        copies = {}
-        for (key, (value, local)), view in zip(found.items(), views, strict=True):
-            copies[key] = (
-                view if value is local else DTensor(view, value._spec, requires_grad=False)
-            )
-            _releases[copies[key]] = release
-        staged = copy.deepcopy(state_dict, copies)
+        for view in views:
+            _releases[view] = release
+        staged = replaced(state_dict, dict(zip(found, views, strict=True)))
         if torch.cuda.is_initialized():
             # Other kinds of tensor have copied themselves, on this stream.
             torch.cuda.current_stream().synchronize()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 import os
 import threading
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from tensorwell import _background, _transfers
 from tensorwell._arguments import Address, anchored, whole
 from tensorwell._errors import InvalidError
 from tensorwell._save import save
-from tensorwell.checkpoint import _commit, _folder, _index
+from tensorwell.checkpoint import _commit, _folder, _index, _serialised
 from tensorwell.checkpoint._stager import Stager, release_staged
 
 
@@ -30,15 +31,21 @@ def _logged() -> Iterator[None]:
         raise
 
 
+def _as_tensor(data: io.BytesIO) -> Any:
+    content = bytearray(data.getbuffer())
+    empty = torch.empty(0, dtype=torch.uint8, device="cpu")
+    return torch.frombuffer(content, dtype=torch.uint8) if content else empty
+
+
 def _resolve(item: Any, planner: Any) -> tuple[str, Any]:
     data = planner.resolve_data(item)
     if item.tensor_data is None:
-        content = bytearray(data.getbuffer())
-        empty = torch.empty(0, dtype=torch.uint8, device="cpu")
-        return item.index.fqn, torch.frombuffer(content, dtype=torch.uint8) if content else empty
+        return item.index.fqn, _as_tensor(data)
     chunk = item.tensor_data.chunk
     key = _index.key_of(item.index.fqn, item.tensor_data.size, chunk.offsets, chunk.sizes)
     data = data.detach()
+    if _serialised.is_needed_for(data):
+        return key + _index.SERIALISED, _as_tensor(_serialised.encode(data))
     if _index.is_stored_as_pairs(data.dtype):
         data = torch.view_as_real(data.resolve_conj())
     return key, data if data.shape[: len(chunk.sizes)] == chunk.sizes else data.reshape(chunk.sizes)

@@ -289,7 +289,7 @@ def test_the_first_format_loads_and_a_newer_one_is_refused(tmp_path):
     assert facts(restored(checkpoint.latest(tmp_path), expected)) == facts(expected)
     index = folder / "checkpoint.safetensors.index.json"
     content = json.loads(index.read_text())
-    content["metadata"]["tensorwell_checkpoint"] = 2
+    content["metadata"]["tensorwell_checkpoint"] = 3
     index.write_text(json.dumps(content, indent=2))
-    with pytest.raises(tw.Error, match="has format 2"):
+    with pytest.raises(tw.Error, match="has format 3"):
         checkpoint.Reader(folder)
