@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/reference/python.md"
-PACKAGES = "tensorwell", "tensorwell.checkpoint"
+PACKAGES = "tensorwell", "tensorwell.checkpoint", "tensorwell.lightning"
 OPENING = """# Python reference
 
 ```python
@@ -37,7 +37,7 @@ def public_definitions(package: str) -> Iterator[Definition]:
     body = parse(package).body
     homes = {
         alias.name: str(node.module)
-        for node in body
+        for node in ast.walk(ast.Module(body, []))
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
     }
@@ -48,7 +48,9 @@ def public_definitions(package: str) -> Iterator[Definition]:
     )
     for name in names:
         *_, last = (
-            n for n in parse(homes[name]).body if isinstance(n, Definition) and n.name == name
+            n
+            for n in parse(homes.get(name, package)).body
+            if isinstance(n, Definition) and n.name == name
         )
         yield last
 

@@ -1,7 +1,9 @@
+import copy
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensorwell import _native
-from tensorwell._frameworks import Framework
+from tensorwell._frameworks import Converting, Framework
 
 # As in native/batch.c.
 _INDEX, _LABELS, _DATA, _OFFSETS = range(4)
@@ -113,6 +115,20 @@ class Batch:
         if self._keys is None:
             self._keys = self._native.keys()
         return self._keys
+
+    def _converted(self, convert: Callable[[Any], Any]) -> "Batch":
+        batch = copy.copy(self)
+        batch._framework, batch._arrays = Converting(self._framework, convert), {}
+        return batch
+
+    def to(self, device: Any, non_blocking: bool = False) -> "Batch":
+        """Returns the batch with PyTorch's tensors on a device. Each moves when it is first used.
+
+        Args:
+            device: A `torch.device`, or its name.
+            non_blocking: Trainers pass this. It changes nothing.
+        """
+        return self._converted(lambda array: array.to(device) if hasattr(array, "to") else array)
 
     def record_stream(self, stream: Any) -> None:
         """Says that one more CUDA stream uses the batch, so its memory waits for that stream too.

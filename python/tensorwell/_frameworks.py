@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 from tensorwell import _native
@@ -15,7 +16,7 @@ _DEFAULT_STREAM = 0
 
 
 @functools.cache
-def _require(package: str) -> Any:
+def require(package: str) -> Any:
     try:
         return importlib.import_module(package)
     except ModuleNotFoundError as cause:
@@ -61,14 +62,14 @@ class Array:
         if target != (CPU, 0) or copy is False:
             raise BufferError("a batch can be shared where it is, or copied to the CPU")
         copied = self._batch.to_host(self._number)
-        host = _require("numpy").ndarray(buffer=copied, **self._numpy_layout())
+        host = require("numpy").ndarray(buffer=copied, **self._numpy_layout())
         return host.__dlpack__(max_version=max_version) if max_version else host.__dlpack__()
 
     def _numpy_layout(self) -> dict[str, Any]:
         _, shape, strides, name = self._batch.layout(self._number)
         if name == "bfloat16":
             raise InvalidError('NumPy has no bfloat16; choose another dtype, or framework="torch"')
-        dtype = _require("numpy").dtype(name)
+        dtype = require("numpy").dtype(name)
         return {"shape": shape, "dtype": dtype, "strides": [n * dtype.itemsize for n in strides]}
 
 
@@ -131,13 +132,31 @@ class Framework:
     def settle(self) -> None:
         """Waits for work that may still use the memory of new tensors."""
 
+    def join_trainers(self) -> tuple[int, int] | None:
+        """A new loader calls this. It returns the rank and world size, if only it knows them."""
+        return None
+
+
+class Converting(Framework):
+    """Another framework, whose arrays go through a function."""
+
+    def __init__(self, inner: Framework, convert: Callable[[Any], Any]) -> None:
+        super().__init__(inner.device)
+        self._inner, self._convert = inner, convert
+
+    def stream(self) -> int:
+        return self._inner.stream()
+
+    def array(self, batch: _native.Batch, number: int) -> Any:
+        return self._convert(self._inner.array(batch, number))
+
 
 class _NumPy(Framework):
     def __init__(self, device: str) -> None:
         if device != "cpu":
             raise InvalidError(f'NumPy has no arrays on "{device}"; pass device="cpu"')
         super().__init__(device)
-        self._numpy = _require("numpy")
+        self._numpy = require("numpy")
 
     def array(self, batch: _native.Batch, number: int) -> Any:
         return self._numpy.asarray(_HostArray(batch, number))
@@ -154,7 +173,7 @@ class _NumPy(Framework):
 
 class _Torch(Framework):
     def __init__(self, device: str) -> None:
-        self._torch = _require("torch")
+        self._torch = require("torch")
         if device == "cuda" and self._torch.cuda.is_available():
             device = f"cuda:{self._torch.cuda.current_device()}"
         super().__init__(device)
@@ -193,9 +212,24 @@ class _Torch(Framework):
         if self._gpu is not None:
             self._torch.cuda.current_stream(self._gpu).synchronize()
 
+    def join_trainers(self) -> None:
+        importlib.import_module("tensorwell._trainers").install()
+
+
+def _jax(device: str) -> Framework:
+    framework: Framework = importlib.import_module("tensorwell._jax").Jax(device)
+    return framework
+
 
 def choose(name: str, device: str) -> Framework:
-    frameworks = {"torch": _Torch, "numpy": _NumPy, "dlpack": Framework}
+    frameworks: dict[str, Callable[[str], Framework]] = {
+        "torch": _Torch,
+        "numpy": _NumPy,
+        "jax": _jax,
+        "dlpack": Framework,
+    }
     if name not in frameworks:
-        raise InvalidError(f'the framework is {name!r}; expected "torch", "numpy" or "dlpack"')
+        raise InvalidError(
+            f'the framework is {name!r}; expected "torch", "numpy", "jax" or "dlpack"'
+        )
     return frameworks[name](device)

@@ -4,9 +4,9 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
-from tensorwell import _frameworks, _transfers
+from tensorwell import _frameworks, _jax, _pytrees, _transfers
 from tensorwell._arguments import Address, text
 from tensorwell._errors import InvalidError, NoMemoryError
 from tensorwell._slices import Slicer
@@ -59,6 +59,7 @@ def load(
     rank: int | None = None,
     world_size: int | None = None,
     slices: Mapping[str, Any] | None = None,
+    like: Any = None,
     path: str = "auto",
     stats: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
@@ -70,7 +71,8 @@ def load(
         device: "cuda", "cuda:N" or "cpu".
         names: The tensors to take, by names or by patterns such as "model.layers.0.*". The default
             is all of them.
-        framework: The kind of tensors to return: "torch", "numpy" or "dlpack".
+        framework: The kind of tensors to return: "torch", "numpy", "jax" or "dlpack". With "jax",
+            a pytree comes back nested as it was saved, and its classes become dicts.
         store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
             The default is `TENSORWELL_STORE`, or else the command line's default store.
         split: Maps names or patterns to a dimension. Those tensors are divided among the ranks
@@ -79,6 +81,8 @@ def load(
         world_size: The number of ranks, for `split`. The default is that of `torch.distributed`.
         slices: Maps names or patterns to a slice, or to a tuple of slices. Only that part of those
             tensors is read. If `split` names a tensor too, it divides that part.
+        like: With "jax", a pytree of arrays or `ShapeDtypeStruct`s. The result gets its structure,
+            its classes and its shardings, in place of `device`.
         path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force that path.
         stats: A dict that receives the bytes that each path moved, and any fallback.
 
@@ -92,11 +96,17 @@ def load(
         OSError: A file cannot be read, is damaged, or changed while it was read.
         RuntimeError: There is no such GPU, or the forced path cannot run here.
     """
-    target = _frameworks.choose(framework, f"cuda:{device}" if type(device) is int else str(device))
+    device = f"cuda:{device}" if type(device) is int else str(device)
+    is_jax = framework == "jax"
+    if like is not None and not is_jax:
+        raise InvalidError('`like` is a pytree of JAX\'s; pass framework="jax" too')
+    place = _jax.find_device(device) if is_jax and like is None else None
+    # JAX keeps most of a GPU's memory for its own allocator, so its arrays go through the host.
+    target = _frameworks.choose(*(("numpy", "cpu") if is_jax else (framework, device)))
     slicer = Slicer(split, slices, rank, world_size)
     tensors: dict[str, Any] = {}
     with _transfers.borrow(store, target.device, path, stats) as transfer:
-        _, found = transfer.open(os.fsencode(url), _encoded(names), None)
+        metadata, found = transfer.open(os.fsencode(url), _encoded(names), None)
         try:
             parts = _allocate(os.fsdecode(url), found, slicer, names is None, target, tensors)
             transfer.read(parts)
@@ -104,7 +114,11 @@ def load(
             # The traceback would keep them.
             tensors.clear()
             raise
-    return tensors
+    if not is_jax:
+        return tensors
+    restorer = _pytrees.Restorer(os.fsdecode(url), tensors, json.loads(metadata))
+    tree = restorer.as_saved(place, names is None) if like is None else restorer.like(like)
+    return cast("dict[str, Any]", tree)
 
 
 def _allocate(

@@ -35,7 +35,7 @@ class Loader:
         group: A process group or a `DeviceMesh` of the data-parallel ranks, in place of `rank` and
             `world_size`. Tensor-parallel and pipeline-parallel peers then get the same batches.
         device: "cuda", "cuda:N" or "cpu".
-        framework: The kind of arrays in a batch: "torch", "numpy" or "dlpack".
+        framework: The kind of arrays in a batch: "torch", "numpy", "jax" or "dlpack".
         decode: An `Images` or an `Arrays`. By default samples arrive as bytes.
         transform: A function that is called on each `Batch`. The loader yields what it returns.
         glob: A pattern that selects keys, such as "*.jpg" or "{cat,dog}/**".
@@ -70,7 +70,7 @@ class Loader:
         world_size: int | None = None,
         group: Any = None,
         device: Any = "cuda",
-        framework: Literal["torch", "numpy", "dlpack"] = "torch",
+        framework: Literal["torch", "numpy", "jax", "dlpack"] = "torch",
         decode: Images | Arrays | None = None,
         transform: Callable[[Batch], Any] | None = None,
         glob: str | None = None,
@@ -99,6 +99,8 @@ class Loader:
         self._field_names = source.fields
         self._url = os.fsdecode(url)
         self._ranks = Ranks(rank, world_size, group)
+        if ranks := self._framework.join_trainers():
+            self._ranks.assume(*ranks)
         self._native = _native.Loader(
             source,
             decode._native() if isinstance(decode, Images) else None,
@@ -119,6 +121,10 @@ class Loader:
         self._epoch = 0  # of the next iteration
         self._state_epoch = 0  # of the one under way, or else the next
         self._iterations = 0
+        # For the trainers' adapters: the latest batch's samples and padding, which a transform
+        # hides; and the state to show, while an adapter has read a batch ahead.
+        self._latest_counts = 0, 0
+        self._shown_state: dict[str, Any] | None = None
         stats = self.stats()
         # A missing nvJPEG, or a cache with no room, would otherwise show only as a slow run.
         if stats["fallbacks"] and (isinstance(decode, Images) or stats["s3"]["requests"]):
@@ -146,6 +152,10 @@ class Loader:
         self._settle_ranks(for_use=True)
         return self._batches
 
+    def _is_endless(self) -> bool:
+        """Whether an epoch has no end, so that an evaluation over it must be refused."""
+        return False
+
     @property
     def samples(self) -> int:
         """The number of samples in the whole dataset, for all ranks together."""
@@ -164,7 +174,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The number of the epoch that is under way, or else of the next one."""
-        return self._state_epoch
+        return int(self._shown_state["epoch"]) if self._shown_state else self._state_epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next iteration, and with it the order of the samples.
@@ -175,6 +185,7 @@ class Loader:
             epoch: A whole number, 0 or more.
         """
         self._epoch = self._state_epoch = whole("epoch", epoch, 0, 63)
+        self._shown_state = None
 
     def __iter__(self) -> Iterator[Any]:
         """Starts an epoch, and ends any earlier iteration.
@@ -189,6 +200,7 @@ class Loader:
         self._settle_ranks(for_use=True)
         self._native.start(self._epoch)
         self._state_epoch = self._epoch
+        self._shown_state = None
         self._epoch += 1
         self._iterations += 1
         batches = self._deliver(self._iterations, self._state_epoch)
@@ -201,6 +213,7 @@ class Loader:
             self._state_epoch = self._epoch if native is None else epoch
             if native is None:
                 return
+            self._latest_counts = native.count(), native.padding()
             yield Batch(native, self._framework, self._field_names)
         raise InvalidError("a later iteration of this loader, or a state, has ended this one")
 
@@ -211,7 +224,8 @@ class Loader:
             A dict of plain JSON values. It is the same on all ranks that have taken the same number
             of batches.
         """
-        return self._final_state or json.loads(self._native.save_state(self._state_epoch))
+        known = self._final_state or self._shown_state
+        return known or json.loads(self._native.save_state(self._state_epoch))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from a saved position.

@@ -59,9 +59,17 @@ class Ranks:
         self.current = _arguments.ranks(rank, world_size)
         self._warned = world_size is not None
         self._used = False
+        self._assumed: tuple[int, int] | None = None
+
+    def assume(self, rank: int, world_size: int) -> None:
+        """Takes a framework's data-parallel ranks, unless the caller has given some."""
+        if self._given == (None, None):
+            self._assumed, self._warned = (rank, world_size), True
 
     def update(self) -> tuple[int, int]:
         """What `current` should be. A group that has been destroyed changes nothing."""
+        if self._assumed:
+            return self._assumed
         found = _arguments.ranks(*self._given) if self.current[1] == 1 else self.current
         if found != self.current and self._used:
             self._warn(

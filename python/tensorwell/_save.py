@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from tensorwell import _background, _snapshots, _transfers
+from tensorwell import _background, _pytrees, _snapshots, _transfers
 from tensorwell._arguments import Address, anchored
 from tensorwell._errors import InvalidError, NoMemoryError
 from tensorwell._outgoing import Outgoing
@@ -29,7 +29,7 @@ def save(
 
     Args:
         tensors: A dict of tensors by name. They may come from PyTorch, NumPy or any library that
-            has DLPack, and may be on GPUs or on the host.
+            has DLPack, and may be on GPUs or on the host. It may also be a pytree of JAX's arrays.
         url: A path, a `tw://` address or an `s3://` address.
         metadata: A dict of strings for the file's header.
         store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
@@ -43,7 +43,7 @@ def save(
         RuntimeError: The GPU failed, or the forced path cannot run here.
     """
     address = anchored(url)
-    outgoing = Outgoing(address, tensors, metadata)
+    outgoing = Outgoing(address, *_pytrees.flatten(tensors, metadata))
     _background.wait_for(address)
     with _transfers.borrow(store, outgoing.device, path, stats) as transfer:
         transfer.save(os.fsencode(address), outgoing.tensors)
@@ -67,7 +67,7 @@ def async_save(
 
     Args:
         tensors: A dict of tensors by name. They may come from PyTorch, NumPy or any library that
-            has DLPack, and may be on GPUs or on the host.
+            has DLPack, and may be on GPUs or on the host. It may also be a pytree of JAX's arrays.
         url: A path, a `tw://` address or an `s3://` address.
         metadata: A dict of strings for the file's header.
         store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
@@ -89,7 +89,7 @@ def async_save(
     address = anchored(url)
     store = None if store is None else anchored(store)
     on_gpu = _snapshots.is_on_gpu(snapshot)
-    outgoing = Outgoing(address, tensors, metadata)
+    outgoing = Outgoing(address, *_pytrees.flatten(tensors, metadata))
     device = outgoing.device
     _transfers.prepare(device, path)
     copy = _take(address, outgoing, on_gpu)
