@@ -12,7 +12,7 @@ CONFIGURE := cmake -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=RelWithDebInf
 C_FILES = $(shell find include src python tests bench examples -name '*.[ch]' -o -name '*.cu')
 
 # The GPU targets use the wheel that python3 has installed, if it has one, and else the checkout.
-WHEEL = $(shell python3 -m pip show tensorwell >/dev/null 2>&1 && echo installed)
+WHEEL = $(shell python3 -m pip show tensorwell 2>/dev/null | grep ^Location | grep -vF "$(CURDIR)/python")
 GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh test torch && $(IN_VENV))
 
 .NOTPARALLEL:
@@ -26,6 +26,7 @@ all:
 	@ln -sf ../../build/release/tensorwell .venv/bin/
 	@ln -sf ../../build/release/tensorwell ../../build/release/_native.abi3.so python/tensorwell/
 	@echo "$(CURDIR)/python" > "$$(echo .venv/lib/python3*/site-packages)/tensorwell.pth"
+	@tools/expose_entry_points.sh
 
 demo: all
 	@$(if $(DATA),,tools/setup.sh demo)
@@ -190,4 +191,4 @@ install: all
 	cmake --install build/release --prefix "$(PREFIX)"
 
 clean:
-	rm -rf build dist python/tensorwell/_native.abi3.so python/tensorwell/tensorwell
+	rm -rf build dist python/tensorwell/_native.abi3.so python/tensorwell/tensorwell python/*.dist-info

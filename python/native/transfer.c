@@ -1,33 +1,7 @@
 /* A transfer that serves one job after another, from `begin` to `end`, each on one thread. */
-#include "native.h"
+#include "transfer.h"
 
 #include <unistd.h>
-
-typedef struct transfer_object {
-    PyObject base;
-    tw_transfer *transfer;
-    pid_t process;
-    PyThreadState *thread;
-    tw_tensors *tensors;
-    tw_error error;
-} transfer_object;
-
-/* Runs a call of the library without the interpreter's lock, and tells whether all went well. */
-#define WORKS(self, call) ((self)->thread = PyEval_SaveThread(), finish_call(self, call))
-
-static bool finish_call(transfer_object *self, tw_status status)
-{
-    PyEval_RestoreThread(self->thread);
-    PyObject *none = outcome_of(status, &self->error);
-    Py_XDECREF(none);
-    /* A signal may have come when the work was all but done. */
-    return none && !PyErr_Occurred();
-}
-
-static PyObject *none_if(bool sound)
-{
-    return sound ? Py_NewRef(Py_None) : NULL;
-}
 
 static PyObject *transfer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
@@ -51,6 +25,7 @@ static void transfer_dealloc(PyObject *given)
     transfer_object *self = (transfer_object *)given;
     if (self->process == getpid()) {
         tw_tensors_close(self->tensors);
+        tw_object_close(self->object);
         tw_transfer_close(self->transfer);
     }
     object_free(given);
@@ -72,6 +47,8 @@ static tw_status make_idle(transfer_object *self)
 {
     tw_tensors_close(self->tensors);
     self->tensors = NULL;
+    tw_object_close(self->object);
+    self->object = NULL;
     return tw_transfer_reset(self->transfer, NULL, &self->error);
 }
 
@@ -195,103 +172,6 @@ static PyObject *transfer_save_snapshot(transfer_object *self, PyObject *argumen
                                                 &self->error)));
 }
 
-/* ---- For a checkpoint's index and folder. The transfer's device is the CPU. ---- */
-
-static PyObject *transfer_put(transfer_object *self, PyObject *arguments)
-{
-    const char *address = NULL;
-    tw_range all = {0};
-    return none_if(PyArg_ParseTuple(arguments, "yy#", &address, &all.memory, &all.size) &&
-                   WORKS(self, tw_write(self->transfer, address, &all, 1, &self->error)));
-}
-
-/* Frees the range's memory. */
-static PyObject *take_bytes(const tw_range *r, bool sound)
-{
-    PyObject *bytes = sound ? PyBytes_FromStringAndSize(r->memory, (Py_ssize_t)r->size) : NULL;
-    free(r->memory);
-    return bytes;
-}
-
-static tw_status fail_memory(transfer_object *self)
-{
-    self->error = (tw_error){TW_NO_MEMORY, "out of memory"};
-    return TW_NO_MEMORY;
-}
-
-/* Reads `part->size` bytes at most. */
-static tw_status read_part(transfer_object *self, const char *address, tw_range *part)
-{
-    tw_object *o = NULL;
-    tw_status status = tw_object_open(self->transfer, address, &o, &self->error);
-    if (status == TW_OK) {
-        part->offset = MIN(part->offset, tw_object_size(o));
-        part->size = MIN(part->size, tw_object_size(o) - part->offset);
-        part->memory = malloc(part->size + 1);
-        status = part->memory ? tw_read(o, part, 1, &self->error) : fail_memory(self);
-    }
-    tw_object_close(o);
-    return status;
-}
-
-static PyObject *transfer_get(transfer_object *self, PyObject *arguments)
-{
-    const char *address = NULL;
-    tw_range part = {0};
-    return take_bytes(&part,
-                      PyArg_ParseTuple(arguments, "yK|K", &address, &part.size, &part.offset) &&
-                          WORKS(self, read_part(self, address, &part)));
-}
-
-/* Gathers names, each with its NUL. If memory runs out it frees them, and leaves their size. */
-static bool add_name(const char *name, void *context)
-{
-    tw_range *names = context;
-    size_t size = strlen(name) + 1;
-    char *grown = realloc(names->memory, names->size + size);
-    if (grown) {
-        memcpy(grown + names->size, name, size);
-    } else {
-        free(names->memory);
-    }
-    names->memory = grown;
-    names->size += size;
-    return grown;
-}
-
-static tw_status list_names(transfer_object *self, const char *address, tw_range *names)
-{
-    tw_status status = tw_folder_list(self->transfer, address, add_name, names, &self->error);
-    return names->size > 0 && !names->memory ? fail_memory(self) : status;
-}
-
-static PyObject *transfer_names(transfer_object *self, PyObject *given)
-{
-    const char *address = NULL;
-    tw_range names = {0};
-    return take_bytes(&names, PyArg_Parse(given, "y", &address) &&
-                                  WORKS(self, list_names(self, address, &names)));
-}
-
-static PyObject *transfer_remove(transfer_object *self, PyObject *given)
-{
-    const char *address = NULL;
-    return none_if(PyArg_Parse(given, "y", &address) &&
-                   WORKS(self, tw_remove(self->transfer, address, &self->error)));
-}
-
-static PyObject *transfer_make_folders(transfer_object *self, PyObject *given)
-{
-    const char *address = NULL;
-    return none_if(PyArg_Parse(given, "y", &address) &&
-                   WORKS(self, tw_folder_create(self->transfer, address, &self->error)));
-}
-
-static PyObject *transfer_sweep(transfer_object *self, PyObject *unused)
-{
-    return none_if(WORKS(self, tw_reclaim_space(self->transfer, &self->error)));
-}
-
 static PyMethodDef transfer_methods[] = {
     {"begin", (PyCFunction)transfer_begin, METH_VARARGS, NULL},
     {"end", (PyCFunction)transfer_end, METH_O, NULL},
@@ -304,6 +184,11 @@ static PyMethodDef transfer_methods[] = {
     {"names", (PyCFunction)transfer_names, METH_O, NULL},
     {"remove", (PyCFunction)transfer_remove, METH_O, NULL},
     {"make_folders", (PyCFunction)transfer_make_folders, METH_O, NULL},
+    {"put_memory", (PyCFunction)transfer_put_memory, METH_VARARGS, NULL},
+    {"open_object", (PyCFunction)transfer_open_object, METH_O, NULL},
+    {"read_object", (PyCFunction)transfer_read_object, METH_VARARGS, NULL},
+    {"entries", (PyCFunction)transfer_entries, METH_VARARGS, NULL},
+    {"pin", (PyCFunction)transfer_pin, METH_O, NULL},
     {"sweep", (PyCFunction)transfer_sweep, METH_NOARGS, NULL},
     {0},
 };
