@@ -19,6 +19,7 @@ static server_options options = {
     .max_connections = 8192,
     .timeout_s = 60,
     .upload_expiry_s = 7 * DAY_S,
+    .scrub_rate = SCRUB_RATE_DEFAULT,
     .report = cli_say,
 };
 
@@ -117,6 +118,11 @@ static int run_serve(const arguments *given)
     return status == TW_OK ? EXIT_SUCCESS : cli_fail(&error);
 }
 
+static void set_scrub_rate(struct argp_state *state, char *text, const cli_option *o)
+{
+    options.scrub_rate = strcmp(text, "0") == 0 ? 0 : parse_size(state, text);
+}
+
 static const cli_option serve_options[] = {
     {"listen", "HOST:PORT",
      "Where to listen (default: 127.0.0.1:9000); 0.0.0.0:9000 lets other machines in", option_text,
@@ -139,6 +145,10 @@ static const cli_option serve_options[] = {
     {"upload-expiry", "SECONDS",
      "Remove a multipart upload that gets no part for this long (default: 604800, a week)",
      option_count, &options.upload_expiry_s, 1, 3650 * DAY_S},
+    {"scrub-rate", "SIZE",
+     "Verify this much of the store each second, in a pass at the start and then each week; 0 for "
+     "none (default: 8MiB, once a week; 0 with a store on S3)",
+     set_scrub_rate},
     {"max-staleness", "SECONDS",
      "With a store on S3, let reads miss other nodes' writes for this long (default: 0)",
      option_delay, &options.max_staleness_s, .high = STALENESS_MAX_S},

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 #include "store/maintenance/check.h"
 #include "store/maintenance/compact.h"
+#include "store/maintenance/expire.h"
 #include "store/maintenance/remove.h"
 
 static bool recursive;
@@ -130,14 +131,20 @@ static int run_compact(const arguments *given)
     if (cli_open_store(given, true, &store, &error) != TW_OK) {
         return cli_fail(&error);
     }
-    compact_result result;
+    compact_result result = {0};
+    expire_result expired = {0};
     task *t = progress_start("moved");
-    tw_status status = store_compact(store, COMPACT_THOROUGH_PERCENT, t, &result, &error);
+    tw_status status = store_apply_lifecycle(store, time(NULL), t, &expired, &error);
+    /* On a full disk, or with a damaged catalog, compaction knows better what to do or to say. */
+    if (status == TW_OK || status == TW_NO_SPACE || status == TW_CORRUPT) {
+        status = store_compact(store, COMPACT_THOROUGH_PERCENT, t, &result, &error);
+    }
     progress_stop();
     tw_store_close(store);
     if (status != TW_OK) {
         return cli_fail(&error);
     }
+    say_if_any(expired.removed, "removed by the buckets' lifecycle rules");
     say_if_any(result.segments_in_quarantine,
                "of the segments stay as they are, for bytes in "
                "quarantine; `tensorwell check --discard` gives those up");
@@ -165,7 +172,8 @@ const command compact_command = {
     "compact",
     "Free the space of removed and overwritten objects",
     NULL,
-    "It is safe beside readers and writers. Segments that they use wait for the next run.\n\n"
+    "It first applies the buckets' lifecycle rules. It is safe beside readers and writers. "
+    "Segments that they use wait for the next run.\n\n"
     "Example:\n  tensorwell compact",
     0,
     0,

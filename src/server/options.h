@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #define SERVER_THREADS_MAX 256
+#define SCRUB_RATE_DEFAULT UINT64_MAX
 
 typedef struct server_options {
     const char *store;  /* NULL for the default */
@@ -18,6 +19,7 @@ typedef struct server_options {
     unsigned max_connections;
     unsigned timeout_s;
     unsigned upload_expiry_s;
+    uint64_t scrub_rate;                 /* in bytes a second, or 0 for no scrubbing */
     double max_staleness_s;              /* of a read from a shared store */
     void (*report)(const char *message); /* hears of failures, on any thread */
 } server_options;

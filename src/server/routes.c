@@ -16,6 +16,7 @@
 #include "server/ops/cors.h"
 #include "server/ops/delete.h"
 #include "server/ops/get.h"
+#include "server/ops/lifecycle.h"
 #include "server/ops/list.h"
 #include "server/ops/list_uploads.h"
 #include "server/ops/multipart.h"
@@ -25,6 +26,7 @@
 #include "server/ops/rows.h"
 #include "server/ops/tagging.h"
 #include "server/ops/unset.h"
+#include "server/ops/versioning.h"
 #include "server/rdma/requests.h"
 
 #include <strings.h>
@@ -78,6 +80,14 @@ const operation operations[] = {
      .place = ON_LOOP},
     {"GetBucketVersioning", "GET", "versioning", AT_BUCKET, NEED_ANY_RIGHT, get_versioning,
      .place = ON_LOOP},
+    {"PutBucketVersioning", "PUT", "versioning", AT_BUCKET, NEED_BOTH, put_versioning, ON_WRITER,
+     .body = BODY_DOCUMENT},
+    {"GetBucketLifecycleConfiguration", "GET", "lifecycle", AT_BUCKET, NEED_READ, get_lifecycle,
+     .place = ON_READER},
+    {"PutBucketLifecycleConfiguration", "PUT", "lifecycle", AT_BUCKET, NEED_BOTH, put_lifecycle,
+     ON_WRITER, .body = BODY_DOCUMENT},
+    {"DeleteBucketLifecycle", "DELETE", "lifecycle", AT_BUCKET, NEED_BOTH, delete_lifecycle,
+     .place = ON_COMMITTER},
     {"GetBucketTagging", "GET", "tagging", AT_BUCKET, NEED_READ, get_tagging, .place = ON_READER},
     {"GetBucketAcl", "GET", "acl", AT_BUCKET, NEED_READ, get_acl, .place = ON_READER},
     {"GetBucketCors", "GET", "cors", AT_BUCKET, NEED_READ, get_cors, .place = ON_READER},
@@ -310,6 +320,10 @@ s3_code route_check(request *r)
             !slice_is(f->value, OWNER)) {
             return S3_AccessDenied;
         }
+    }
+    if (!route_only_reads(r) && snapshot_of_bucket(r->name.bucket).data &&
+        bucket_or_snapshot_is_valid(r->name.bucket)) {
+        return refuse(r, S3_AccessDenied, "This names a snapshot, which can only be read");
     }
     return !route_only_reads(r) && !r->service->store->writable
                ? refuse(r, S3_AccessDenied,

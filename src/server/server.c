@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/threads.h"
 #include "server/admin/janitor.h"
+#include "server/admin/scrubber.h"
 #include "server/http/steps.h"
 #include "server/listener.h"
 #include "server/rdma/workers.h"
@@ -34,6 +35,8 @@ struct server {
     loop *loops;
     pthread_t janitor;
     bool janitor_started;
+    pthread_t scrubber;
+    bool scrubber_started;
 };
 
 static void prepare_process(service *s)
@@ -151,6 +154,8 @@ static tw_status start_threads(server *s, tw_error *error)
     }
     TRY(thread_start(&s->janitor, janitor_work, sv, error));
     s->janitor_started = true;
+    TRY(thread_start(&s->scrubber, scrubber_work, sv, error));
+    s->scrubber_started = true;
     return TW_OK;
 }
 
@@ -220,6 +225,9 @@ void server_close(server *s)
     }
     if (s->janitor_started) {
         pthread_join(s->janitor, NULL);
+    }
+    if (s->scrubber_started) {
+        pthread_join(s->scrubber, NULL);
     }
     rdma_threads_close(sv);
     pool_stop(&sv->syncer);

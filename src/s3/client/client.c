@@ -104,7 +104,7 @@ tw_status s3_open(const char *address, s3_client **opened, slice *key, tw_error 
     *key = slice_of(address + strlen(SCHEME));
     slice bucket = text_cut(key, '/');
     if (bucket.size > NAME_MAX_BYTES || (bucket.size == 0 && key->size > 0) ||
-        strspn(bucket.data, BUCKET_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._") < bucket.size) {
+        strspn(bucket.data, BUCKET_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._@") < bucket.size) {
         return fail(error, TW_INVALID,
                     "in s3://bucket/key, a bucket's name has only letters, digits, '.', '-' and "
                     "'_'; a server's "
@@ -193,8 +193,11 @@ static tw_status copy_target(const s3_client *c, s3_target *t, tw_error *error)
     buffer_clear(&t->host);
     buffer_set(&t->path, e.path);
     if (c->bucket[0]) {
-        buffer_printf(c->bucket_in_host ? &t->host : &t->path, c->bucket_in_host ? "%s." : "/%s",
-                      c->bucket);
+        /* The '@' before the name of a Tensorwell server's snapshot needs an escape. */
+        buffer *to = c->bucket_in_host ? &t->host : &t->path;
+        buffer_add_text(to, c->bucket_in_host ? "" : "/");
+        uri_encode(to, slice_of(c->bucket), false);
+        buffer_add_text(to, c->bucket_in_host ? "." : "");
     }
     if (c->url) {
         buffer_add(&t->host, e.host);

@@ -4,9 +4,11 @@
 #include "base/io.h"
 #include "server/http/steps.h"
 #include "store/maintenance/compact.h"
+#include "store/maintenance/expire.h"
 
 #define POLL_NS (50 * NS_PER_MS)
 #define SWEEP_NS (2 * NS_PER_S)
+#define LIFECYCLE_EVERY_NS (3600 * NS_PER_S)
 #define EXPIRE_MAX_NS (600 * NS_PER_S)
 
 /* A compaction reads the whole catalog and copies what lives, so it waits until this share of the
@@ -27,6 +29,7 @@ typedef struct janitor {
     service *service;
     int64_t sweep_at_ns;
     int64_t expire_at_ns;
+    int64_t lifecycle_at_ns;
     int64_t rested_at_ns;
     int64_t due_at_ns;
     int64_t retry_ns;
@@ -149,6 +152,25 @@ static void expire_uploads(service *s)
     s->dead_bytes += bytes;
 }
 
+/* New rules apply at the sweep after next, which leaves their commit time to end. */
+static void apply_lifecycle(janitor *j)
+{
+    service *s = j->service;
+    if (monotonic_ns() >= j->lifecycle_at_ns) {
+        tw_error error;
+        expire_result result = {0};
+        tw_status status =
+            store_apply_lifecycle(s->store, time(NULL), &s->compaction, &result, &error);
+        report(s, status, "applying lifecycle rules", &error);
+        s->dead_bytes += result.bytes;
+        s->totals.expired += result.removed;
+        j->lifecycle_at_ns = monotonic_ns() + LIFECYCLE_EVERY_NS;
+    }
+    if (atomic_exchange(&s->lifecycle_changed, false)) {
+        j->lifecycle_at_ns = 0;
+    }
+}
+
 void *janitor_work(void *argument)
 {
     service *s = argument;
@@ -168,6 +190,7 @@ void *janitor_work(void *argument)
             j.expire_at_ns = now_ns + expire_ns;
         }
         if (s->store->writable) {
+            apply_lifecycle(&j);
             (takes_turns ? tend_in_turns : tend_alone)(&j);
         }
     }

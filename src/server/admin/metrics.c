@@ -126,6 +126,13 @@ s3_code get_metrics(request *r)
     }
     add_value(out, "compactions_total", "That have ended.", s->totals.compactions);
     add_value(out, "compaction_freed_bytes_total", "Of disk.", s->totals.freed_bytes);
+    add_value(out, "expired_total", "Objects, versions and uploads that lifecycle rules removed.",
+              s->totals.expired);
+    add_value(out, "scrubbed_bytes_total", "Read and verified.", s->totals.scrubbed_bytes);
+    add_value(out, "damaged_objects", "That scrubbing cannot read, in this pass or the last.",
+              s->totals.damaged_objects);
+    add_value(out, "scrub_finished_timestamp_seconds", "When the last pass ended, or 0.",
+              s->totals.scrub_finished_s);
     add_value(out, "disk_free_bytes", "On the store's file system.", free_bytes);
     add_value(out, "access_log_dropped_total", "Lines that could not be written.",
               s->totals.dropped_log_lines);

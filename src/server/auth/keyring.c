@@ -90,9 +90,11 @@ void keyring_release(keyring *ring)
     free(ring);
 }
 
+/* A right in a bucket holds in its snapshots too. */
 static bool is_in_bucket(const grant *g, slice bucket)
 {
-    return g->place.bucket.size == 0 || slice_equal(g->place.bucket, bucket);
+    return g->place.bucket.size == 0 || slice_equal(g->place.bucket, bucket) ||
+           slice_equal(g->place.bucket, bucket_without_snapshot(bucket));
 }
 
 bool key_allows(const access_key *key, right wanted, url name, bool as_prefix)

@@ -52,11 +52,13 @@
     X(NoSuchBucketPolicy, 404, "The bucket policy does not exist")                                 \
     X(NoSuchCORSConfiguration, 404, "The CORS configuration does not exist")                       \
     X(NoSuchKey, 404, "The specified key does not exist.")                                         \
+    X(NoSuchLifecycleConfiguration, 404, "The lifecycle configuration does not exist")             \
     X(NoSuchPublicAccessBlockConfiguration, 404, "The public access block configuration was not "  \
       "found")                                                                                     \
     X(NoSuchTagSet, 404, "The TagSet does not exist")                                              \
     X(NoSuchUpload, 404, "The specified upload does not exist. The upload ID may be invalid, or "  \
       "the upload may have been aborted or completed.")                                            \
+    X(NoSuchVersion, 404, "The specified version does not exist.")                                 \
     X(NoSuchWebsiteConfiguration, 404, "The specified bucket does not have a website "             \
       "configuration")                                                                             \
     X(NotImplemented, 501, "A header you provided implies functionality that is not implemented")  \
@@ -64,6 +66,7 @@
       "this bucket")                                                                               \
     X(OwnershipControlsNotFoundError, 404, "The bucket ownership controls were not found")         \
     X(PreconditionFailed, 412, "At least one of the pre-conditions you specified did not hold")    \
+    X(QuotaExceeded, 403, "The write would take the bucket past its quota.")                       \
     X(RdmaFailed, 409, "The bytes could not be moved by RDMA.")                                    \
     X(RdmaNotConnected, 400, "The RDMA token is unknown, expired, busy, or another key's.")      \
     X(ReplicationConfigurationNotFoundError, 404, "The replication configuration was not found")   \

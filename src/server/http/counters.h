@@ -29,6 +29,10 @@ typedef struct totals {
     counter lost_commits;
     counter compactions;
     counter freed_bytes;
+    counter expired;
+    counter scrubbed_bytes;
+    counter damaged_objects;
+    counter scrub_finished_s;
     counter dropped_log_lines;
     counter rdma_bytes;
     counter rdma_clients;

@@ -1,6 +1,7 @@
 #include "server/http/reply.h"
 
 #include "base/clock.h"
+#include "store/catalog/versions.h"
 #include "store/format/etag.h"
 
 #define AS_ERROR(name, status, message) [S3_##name] = {#name, status, message},
@@ -114,7 +115,13 @@ void reply_error(request *r)
     reply *p = &r->reply;
     /* With this code `length` is the object's size. */
     uint64_t size = p->length;
+    lifetime marker = p->marker;
     reply_clear(p);
+    if (marker.flags & LIFE_MARKER) {
+        char id[VERSION_ID_BYTES];
+        reply_header_word(r, "x-amz-delete-marker", "true");
+        reply_header(r, "x-amz-version-id", version_id_format(&marker, id));
+    }
     p->status = e->status;
     if (p->status >= 500) {
         reply_report(r);

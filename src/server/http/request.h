@@ -61,10 +61,11 @@ typedef tw_status fill_fn(request *r, char *to, size_t size, size_t *got);
 
 typedef struct reply {
     unsigned status;
-    buffer headers; /* names and values, each terminated */
-    buffer body;    /* all of it, or with `fill` what is ready of it */
-    buffer message; /* of an error, in place of the usual one */
-    buffer details; /* more elements for an error's document */
+    buffer headers;  /* names and values, each terminated */
+    buffer body;     /* all of it, or with `fill` what is ready of it */
+    buffer message;  /* of an error, in place of the usual one */
+    buffer details;  /* more elements for an error's document */
+    lifetime marker; /* of the delete marker that is an error's cause, if one is */
 
     /* For objects' bytes. */
     uint64_t length;

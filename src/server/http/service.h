@@ -46,13 +46,14 @@ struct service {
     pool syncer; /* one thread, for a shared store */
 
     transaction transaction; /* the committer's */
-    task compaction;         /* the janitor's; it is cancelled to end that thread */
+    task compaction;         /* the janitor's; cancelling it ends the scrubber too */
 
     /* Any thread's. */
     totals totals;
     _Atomic uint64_t buffered_bytes; /* of bodies, in all requests */
     _Atomic uint64_t dead_bytes;     /* since the last compaction */
     atomic_bool seal_wanted;         /* of the committer, by the janitor */
+    atomic_bool lifecycle_changed;   /* for the janitor */
     atomic_bool stopping;            /* no connection is kept for another request */
     atomic_bool aborting;            /* requests in flight are cut off */
 };

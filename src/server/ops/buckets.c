@@ -153,15 +153,6 @@ s3_code get_location(request *r)
     return S3_OK;
 }
 
-/* What AWS says of a bucket that has never had versioning. */
-s3_code get_versioning(request *r)
-{
-    bucket_info bucket;
-    CHECK(find_bucket(r, r->name.bucket, &bucket));
-    xml_close(reply_document(r, "VersioningConfiguration"), "VersioningConfiguration");
-    return S3_OK;
-}
-
 s3_code delete_bucket(request *r)
 {
     bucket_info bucket;
@@ -172,7 +163,9 @@ s3_code delete_bucket(request *r)
                                   &r->error));
     if (!dropped) {
         xml_text(&r->reply.details, "BucketName", r->name.bucket);
-        return S3_BucketNotEmpty;
+        return refuse(r, S3_BucketNotEmpty,
+                      "The bucket you tried to delete is not empty. Its versions, delete markers "
+                      "and snapshots count too.");
     }
     r->service->dead_bytes += part_bytes;
     r->reply.status = 204;

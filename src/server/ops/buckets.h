@@ -3,4 +3,4 @@
 
 #include "server/http/request.h"
 
-step_fn list_buckets, create_bucket, head_bucket, get_location, get_versioning, delete_bucket;
+step_fn list_buckets, create_bucket, head_bucket, get_location, delete_bucket;

@@ -204,6 +204,7 @@ static s3_code complete_again(request *r, const bucket_info *bucket)
         !slice_equal(metadata_value(o.facts.metadata, ENTRY_UPLOAD), id)) {
         return fail_no_upload(r);
     }
+    reply_version_id(r, "x-amz-version-id", &o.facts.life);
     reply_result(r, &o.facts);
     return S3_OK;
 }

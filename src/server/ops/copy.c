@@ -10,12 +10,22 @@
 #include "server/ops/tagging.h"
 #include "server/ops/uploads.h"
 
+#define SOURCE_VERSION_HEADER "x-amz-copy-source-version-id"
+
+/* Its data is NULL if the request names no version. */
+static slice source_version(const request *r)
+{
+    slice query = request_header(r, "x-amz-copy-source");
+    text_cut(&query, '?');
+    return text_skip(&query, "versionId=") ? query : (slice){0};
+}
+
 /* Leaves the name's text in `r->items`. */
 static s3_code take_source(request *r, url *source)
 {
     slice query = request_header(r, "x-amz-copy-source");
     slice path = text_cut(&query, '?');
-    CHECK(check_version_id(r, text_skip(&query, "versionId=") ? query : (slice){0}));
+    CHECK(check_version_id(r, source_version(r)));
     buffer_clear(&r->items);
     if (!buffer_reserve(&r->items, path.size)) {
         return S3_SlowDown;
@@ -34,7 +44,11 @@ static s3_code take_source(request *r, url *source)
 static s3_code find_source(request *r, url source, object *o)
 {
     bool unchanged = false;
-    CHECK(find_readable(r, source, o));
+    s3_code code = find_readable_version(r, source, source_version(r), o);
+    if (code == S3_MethodNotAllowed) {
+        return refuse(r, S3_InvalidRequest, "The source of a copy may not be a delete marker");
+    }
+    CHECK(code);
     CHECK(check_read_conditions(r, "x-amz-copy-source-", o, &unchanged));
     return unchanged ? S3_PreconditionFailed : S3_OK;
 }
@@ -117,25 +131,30 @@ static s3_code start_copy(request *r, const object *source, uint64_t first, uint
                           checksum_kind kind)
 {
     reply_clear(&r->reply);
+    reply_version_id(r, SOURCE_VERSION_HEADER, &source->facts.life);
     STORE(stream_add(&r->reply.stream, &r->service->files, &r->context->reader, source, first, size,
                      &r->error));
     payload_begin_copy(r, size, kind);
     return request_then(r, ON_WRITER, copy_some);
 }
 
-static s3_code copy_onto_itself(request *r)
+/* The copy points at the source's bytes, so it has the source's ETag, checksum and parts. */
+static s3_code commit_shared(request *r)
 {
     bucket_info bucket;
+    url name;
     object o;
     CHECK(find_bucket(r, r->name.bucket, &bucket));
-    CHECK(find_source(r, r->name, &o));
-    CHECK(check_write_conditions(r, &o));
+    CHECK(check_replace(r, &bucket));
+    CHECK(take_source(r, &name));
+    CHECK(find_source(r, name, &o));
     CHECK(take_metadata(r, &o));
     metadata_add_some(&r->metadata, o.facts.metadata,
                       ENTRIES(ENTRY_CHECKSUM) | ENTRIES(ENTRY_PARTS));
+    reply_version_id(r, SOURCE_VERSION_HEADER, &o.facts.life);
     object_checksum c = metadata_checksum(o.facts.metadata);
     object_facts facts = {.etag = o.facts.etag};
-    CHECK(store_object(r, o.extents, &facts));
+    CHECK(store_copy(r, o.extents, &facts));
     reply_result(r, "CopyObjectResult", &facts, &c);
     return S3_OK;
 }
@@ -158,18 +177,20 @@ s3_code copy_object(request *r)
     CHECK(take_source(r, &name));
     CHECK(find_source(r, name, &source));
     checksum_kind kind = checksum_kind_of(request_header(r, "x-amz-checksum-algorithm"), "");
-    if (slice_equal(name.bucket, r->name.bucket) && slice_equal(name.key, r->name.key) && !kind) {
-        if (!text_matches(request_header(r, "x-amz-metadata-directive"), "REPLACE") &&
-            !request_header(r, "x-amz-storage-class").data) {
-            return refuse(r, S3_InvalidRequest,
-                          "This copy request is illegal because it is trying to copy an object to "
-                          "itself without changing the object's metadata, storage class, website "
-                          "redirect location or encryption attributes.");
-        }
-        return commit_one(r, copy_onto_itself);
+    if (slice_equal(name.bucket, r->name.bucket) && slice_equal(name.key, r->name.key) && !kind &&
+        !source_version(r).data && !request_header(r, "x-amz-storage-class").data &&
+        !text_matches(request_header(r, "x-amz-metadata-directive"), "REPLACE")) {
+        return refuse(r, S3_InvalidRequest,
+                      "This copy request is illegal because it is trying to copy an object to "
+                      "itself without changing the object's metadata, storage class, website "
+                      "redirect location or encryption attributes.");
+    }
+    /* Only a new checksum needs the bytes. */
+    object_checksum has = metadata_checksum(source.facts.metadata);
+    if (!kind || (kind == has.sum.kind && !has.composite)) {
+        return commit_one(r, commit_shared);
     }
     CHECK(take_metadata(r, &source));
-    kind = kind ? kind : metadata_checksum(source.facts.metadata).sum.kind;
     return start_copy(r, &source, 0, source.size, kind);
 }
 

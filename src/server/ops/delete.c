@@ -23,22 +23,49 @@ typedef struct delete_list {
     bool quiet;
 } delete_list;
 
-/* A refusal of this one object is `*verdict`. */
-static s3_code delete_one(request *r, const bucket_info *bucket, slice key,
-                          const delete_conditions *wanted, s3_code *verdict)
+/* What has come of deleting one object or version. */
+typedef struct deletion {
+    s3_code verdict; /* a refusal of this one alone */
+    lifetime life;   /* of the version that is gone, or of the delete marker that is new */
+} deletion;
+
+/* The null version of a bucket that has never had versioning is just the object. */
+static s3_code drop_needless_id(request *r, const bucket_info *bucket, slice *id)
 {
+    bucket_rules rules;
+    if (slice_is(*id, "null")) {
+        CHECK(find_rules(r, bucket, &rules));
+        *id = rules.versioning == VERSIONING_NEVER ? (slice){0} : *id;
+    }
+    return S3_OK;
+}
+
+static s3_code delete_one(request *r, const bucket_info *bucket, slice key, slice id,
+                          const delete_conditions *wanted, deletion *done)
+{
+    transaction *t = r->context->transaction;
+    url name = {r->name.bucket, key};
     object old;
     bool found = false;
-    CHECK(find_object(r, bucket, key, &old, &found));
-    *verdict = judge_delete(wanted, found ? &old : NULL);
-    if (*verdict != S3_OK) {
+    CHECK(drop_needless_id(r, bucket, &id));
+    CHECK(find_version(r, bucket, key, id, &old, &found));
+    done->verdict = judge_delete(wanted, found ? &old : NULL);
+    if (done->verdict != S3_OK) {
         return S3_OK;
     }
     if (found) {
         count_dead(r, &old);
     }
-    /* A key that is not found may be in the quarantine. */
-    STORE(transaction_delete(r->context->transaction, (url){r->name.bucket, key}, &r->error));
+    if (!id.data) {
+        /* A key that is not found may be in the quarantine. */
+        STORE(transaction_delete(t, name, &r->error));
+        done->life = t->made;
+    } else if (found) {
+        done->life = old.facts.life;
+        STORE(transaction_delete_version(t, name, &old, &r->error));
+    } else {
+        version_id_parse(id, &done->life);
+    }
     return S3_OK;
 }
 
@@ -48,11 +75,15 @@ s3_code delete_object(request *r)
     delete_conditions wanted = {request_header(r, "if-match"),
                                 request_header(r, "x-amz-if-match-size"),
                                 request_header(r, "x-amz-if-match-last-modified-time")};
-    s3_code verdict = S3_OK;
+    deletion done = {S3_OK};
     CHECK(find_bucket(r, r->name.bucket, &bucket));
-    CHECK(delete_one(r, &bucket, r->name.key, &wanted, &verdict));
+    CHECK(delete_one(r, &bucket, r->name.key, request_parameter(r, "versionId"), &wanted, &done));
+    reply_version_id(r, "x-amz-version-id", &done.life);
+    if (done.life.flags & LIFE_MARKER) {
+        reply_header_word(r, "x-amz-delete-marker", "true");
+    }
     r->reply.status = 204;
-    return verdict;
+    return done.verdict;
 }
 
 static bool take_element(void *context, slice path, slice text)
@@ -83,13 +114,19 @@ static bool take_element(void *context, slice path, slice text)
     return has_key && ++list->count <= PAGE_MAX_ENTRIES;
 }
 
-static void report(buffer *out, const slice fields[FIELDS], s3_code verdict)
+static void report(buffer *out, const slice fields[FIELDS], const deletion *done)
 {
+    s3_code verdict = done->verdict;
     const char *element = verdict == S3_OK ? "Deleted" : "Error";
     xml_open(out, element);
     xml_text(out, "Key", fields[KEY]);
     if (fields[VERSION].data) {
         xml_text(out, "VersionId", fields[VERSION]);
+    }
+    if (verdict == S3_OK && (done->life.flags & LIFE_MARKER)) {
+        char id[VERSION_ID_BYTES];
+        xml_flag(out, "DeleteMarker", true);
+        xml_text(out, "DeleteMarkerVersionId", version_id_format(&done->life, id));
     }
     if (verdict != S3_OK) {
         xml_word(out, "Code", s3_errors[verdict].name);
@@ -110,20 +147,21 @@ static s3_code delete_listed(request *r)
         for (unsigned i = 0; i < FIELDS; i++) {
             fields[i] = present >> i & 1 ? cursor_slice(&c) : fields[i];
         }
-        s3_code verdict = S3_OK;
+        deletion done = {S3_OK};
+        slice id = fields[VERSION].size > 0 ? fields[VERSION] : (slice){0};
         if (fields[KEY].size > KEY_MAX_BYTES) {
-            verdict = S3_KeyTooLongError;
+            done.verdict = S3_KeyTooLongError;
         } else if (!key_allows(r->key, RIGHT_WRITE, (url){r->name.bucket, fields[KEY]}, false)) {
-            verdict = S3_AccessDenied;
-        } else if (fields[VERSION].size > 0 && !slice_is(fields[VERSION], "null")) {
-            verdict = S3_InvalidArgument;
+            done.verdict = S3_AccessDenied;
+        } else if (id.data && !version_id_parse(id, &(lifetime){0})) {
+            done.verdict = S3_InvalidArgument;
         } else {
             delete_conditions wanted = {fields[ETAG], fields[SIZE], fields[MODIFIED]};
-            s3_code failure = delete_one(r, &bucket, fields[KEY], &wanted, &verdict);
-            verdict = failure == S3_OK ? verdict : failure;
+            s3_code failure = delete_one(r, &bucket, fields[KEY], id, &wanted, &done);
+            done.verdict = failure == S3_OK ? done.verdict : failure;
         }
-        if (verdict != S3_OK || !quiet) {
-            report(out, fields, verdict);
+        if (done.verdict != S3_OK || !quiet) {
+            report(out, fields, &done);
         }
     }
     xml_close(out, "DeleteResult");

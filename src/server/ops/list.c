@@ -12,7 +12,6 @@
 
 typedef struct object_page {
     listing listing;
-    bool as_versions;
     bool with_owner;
     slice after;
 
@@ -30,12 +29,8 @@ typedef struct object_page {
 static void add_object(object_page *p, const object *o)
 {
     buffer *out = &p->entries;
-    const char *element = p->as_versions ? "Version" : "Contents";
-    xml_open(out, element);
+    xml_open(out, "Contents");
     listing_name(&p->listing, out, "Key", o->key);
-    if (p->as_versions) {
-        buffer_add_text(out, "<VersionId>null</VersionId><IsLatest>true</IsLatest>");
-    }
     if (p->time_text.size == 0 || p->time_s != o->facts.modified_ns / NS_PER_S) {
         p->time_s = o->facts.modified_ns / NS_PER_S;
         buffer_clear(&p->time_text);
@@ -48,7 +43,7 @@ static void add_object(object_page *p, const object *o)
         xml_owner(out, "Owner");
     }
     buffer_add_text(out, "<StorageClass>STANDARD</StorageClass>");
-    xml_close(out, element);
+    xml_close(out, "Contents");
 }
 
 /* Takes fetched rows until the page is full, or one is under a common prefix. */
@@ -109,15 +104,9 @@ static s3_code fill_page(request *r, object_page *p)
 
 static void describe_first_version(request *r, const object_page *p, buffer *out)
 {
-    listing_name(&p->listing, out, p->as_versions ? "KeyMarker" : "Marker", p->after);
-    if (p->as_versions) {
-        xml_text(out, "VersionIdMarker", request_parameter(r, "version-id-marker"));
-    }
+    listing_name(&p->listing, out, "Marker", p->after);
     if (p->truncated) {
-        listing_name(&p->listing, out, p->as_versions ? "NextKeyMarker" : "NextMarker",
-                     (slice){p->last, p->last_size});
-        buffer_add_text(out,
-                        p->as_versions ? "<NextVersionIdMarker>null</NextVersionIdMarker>" : "");
+        listing_name(&p->listing, out, "NextMarker", (slice){p->last, p->last_size});
     }
 }
 
@@ -144,7 +133,7 @@ static s3_code list(request *r, object_page *p, bool second_version)
     s3_code code = listing_begin(r, "max-keys", &p->listing);
     code = code == S3_OK ? fill_page(r, p) : code;
     if (code == S3_OK) {
-        const char *root = p->as_versions ? "ListVersionsResult" : "ListBucketResult";
+        const char *root = "ListBucketResult";
         buffer *out = reply_document(r, root);
         xml_text(out, "Name", r->name.bucket);
         listing_describe(&p->listing, out, "MaxKeys");
@@ -185,11 +174,4 @@ s3_code list_objects(request *r)
         }
     }
     return list(r, &p, true);
-}
-
-s3_code list_versions(request *r)
-{
-    object_page p = {
-        .as_versions = true, .with_owner = true, .after = request_parameter(r, "key-marker")};
-    return list(r, &p, false);
 }

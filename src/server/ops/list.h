@@ -1,6 +1,6 @@
-/* ListObjects, in both versions, and ListObjectVersions. */
+/* ListObjects, in both versions. */
 #pragma once
 
 #include "server/http/request.h"
 
-step_fn list_objects, list_versions;
+step_fn list_objects;

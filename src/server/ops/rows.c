@@ -15,7 +15,7 @@ static s3_code look_for_bucket(request *r, slice name, bucket_info *bucket)
 s3_code find_bucket(request *r, slice name, bucket_info *bucket)
 {
     bucket->id = 0;
-    if (bucket_name_is_valid(name)) {
+    if (bucket_or_snapshot_is_valid(name)) {
         CHECK(look_for_bucket(r, name, bucket));
     }
     if (bucket->id == 0) {
@@ -25,25 +25,93 @@ s3_code find_bucket(request *r, slice name, bucket_info *bucket)
     return S3_OK;
 }
 
-s3_code find_object(request *r, const bucket_info *bucket, slice key, object *o, bool *found)
+static s3_code check_readable(request *r, const object *o)
 {
-    catalog *c = NULL;
-    CHECK(request_catalog(r, &c));
-    STORE(catalog_find(c, bucket->id, key, o, found, &r->error));
-    if (*found && !metadata_is_readable(o->facts.metadata)) {
+    if (!metadata_is_readable(o->facts.metadata)) {
         STORE(fail(&r->error, TW_UNSUPPORTED, "a newer Tensorwell wrote this; upgrade Tensorwell"));
     }
     return S3_OK;
 }
 
-static s3_code require_object(request *r, const bucket_info *bucket, slice key, object *o)
+s3_code find_object(request *r, const bucket_info *bucket, slice key, object *o, bool *found)
+{
+    catalog *c = NULL;
+    CHECK(request_catalog(r, &c));
+    STORE(catalog_find(c, bucket->id, key, o, found, &r->error));
+    return *found ? check_readable(r, o) : S3_OK;
+}
+
+s3_code find_version(request *r, const bucket_info *bucket, slice key, slice id, object *o,
+                     bool *found)
+{
+    lifetime wanted;
+    if (!id.data) {
+        return find_object(r, bucket, key, o, found);
+    }
+    CHECK(check_version_id(r, id));
+    version_id_parse(id, &wanted);
+    catalog *c = NULL;
+    CHECK(request_catalog(r, &c));
+    STORE(versions_find(c, bucket, key, wanted, o, found, &r->error));
+    return *found ? check_readable(r, o) : S3_OK;
+}
+
+s3_code find_rules(request *r, const bucket_info *bucket, bucket_rules *rules)
+{
+    catalog *c = NULL;
+    CHECK(request_catalog(r, &c));
+    STORE(ledger_read_rules(c, bucket, rules, &r->error));
+    return S3_OK;
+}
+
+void reply_version_id(request *r, const char *header, const lifetime *life)
+{
+    char text[VERSION_ID_BYTES];
+    if ((life->flags & (LIFE_HAS_ID | LIFE_MARKER)) ||
+        (r->query_count > 0 && request_parameter(r, "versionId").data)) {
+        reply_header(r, header, version_id_format(life, text));
+    }
+}
+
+/* The reply to a key that a delete marker hides names the marker. */
+static s3_code fail_missing(request *r, const bucket_info *bucket, slice key)
+{
+    catalog *c = NULL;
+    found_row newest = {0};
+    CHECK(request_catalog(r, &c));
+    tw_status status = id_is_snapshot(bucket->id)
+                           ? TW_OK
+                           : versions_find_retired(c, bucket, key, &newest, &r->error);
+    r->reply.marker = newest.found ? newest.object.facts.life : (lifetime){0};
+    buffer_free(&newest.data);
+    STORE(status);
+    fail_no_key(r, key);
+    return S3_NoSuchKey;
+}
+
+static s3_code require_object(request *r, const bucket_info *bucket, slice key, slice id, object *o)
 {
     bool found = false;
-    CHECK(find_object(r, bucket, key, o, &found));
-    return found ? S3_OK : (fail_no_key(r, key), S3_NoSuchKey);
+    CHECK(find_version(r, bucket, key, id, o, &found));
+    if (!found) {
+        return id.data && !slice_is(id, "null") ? S3_NoSuchVersion : fail_missing(r, bucket, key);
+    }
+    if (o->facts.life.flags & LIFE_MARKER) {
+        r->reply.marker = o->facts.life;
+        return S3_MethodNotAllowed;
+    }
+    return S3_OK;
 }
 
 s3_code find_readable(request *r, url name, object *o)
+{
+    slice id = r->query_count > 0 ? request_parameter(r, "versionId") : (slice){0};
+    CHECK(find_readable_version(r, name, id, o));
+    reply_version_id(r, "x-amz-version-id", &o->facts.life);
+    return S3_OK;
+}
+
+s3_code find_readable_version(request *r, url name, slice id, object *o)
 {
     bucket_info bucket;
     bool by_key = key_allows(r->key, RIGHT_READ, name, false);
@@ -58,13 +126,15 @@ s3_code find_readable(request *r, url name, object *o)
     if (!by_key && !is_public) {
         return S3_AccessDenied;
     }
-    CHECK(require_object(r, &bucket, name.key, o));
-    return by_key || !metadata_value(o->facts.metadata, ENTRY_ACL).data ? S3_OK : S3_AccessDenied;
+    CHECK(require_object(r, &bucket, name.key, id, o));
+    bool is_hidden =
+        (o->facts.life.flags & LIFE_RETIRED) || metadata_value(o->facts.metadata, ENTRY_ACL).data;
+    return by_key || !is_hidden ? S3_OK : S3_AccessDenied;
 }
 
 s3_code check_version_id(request *r, slice id)
 {
-    return !id.data || slice_is(id, "null")
+    return !id.data || version_id_parse(id, &(lifetime){0})
                ? S3_OK
                : refuse(r, S3_InvalidArgument, "Invalid version id specified");
 }
@@ -90,7 +160,8 @@ s3_code bucket_is_public(request *r, const bucket_info *bucket, bool *is_public)
 {
     slice settings;
     CHECK(bucket_settings(r, bucket, &settings));
-    *is_public = slice_is(metadata_value(settings, ENTRY_ACL), "public-read");
+    *is_public =
+        !id_is_snapshot(bucket->id) && slice_is(metadata_value(settings, ENTRY_ACL), "public-read");
     return S3_OK;
 }
 
@@ -116,7 +187,8 @@ s3_code find_metadata(request *r, slice *metadata)
     if (r->name.key.size == 0) {
         return bucket_settings(r, &bucket, metadata);
     }
-    CHECK(require_object(r, &bucket, r->name.key, &o));
+    CHECK(require_object(r, &bucket, r->name.key, request_parameter(r, "versionId"), &o));
+    reply_version_id(r, "x-amz-version-id", &o.facts.life);
     *metadata = o.facts.metadata;
     return S3_OK;
 }
@@ -145,15 +217,35 @@ s3_code check_replace(request *r, const bucket_info *bucket)
     return S3_OK;
 }
 
-s3_code store_object(request *r, slice extents, object_facts *facts)
+typedef tw_status put_fn(transaction *t, url name, slice extents, const object_facts *facts,
+                         tw_error *error);
+
+static s3_code store_by(request *r, put_fn *put, slice extents, object_facts *facts)
 {
+    transaction *t = r->context->transaction;
     if (r->metadata.failed) {
         return S3_SlowDown;
     }
     facts->modified_ns = clock_ns(CLOCK_REALTIME);
     facts->metadata = buffer_slice(&r->metadata);
-    STORE(transaction_put(r->context->transaction, r->name, extents, facts, &r->error));
+    t->over_quota = false;
+    tw_status status = put(t, r->name, extents, facts, &r->error);
+    if (t->over_quota) {
+        return S3_QuotaExceeded;
+    }
+    STORE(status);
+    reply_version_id(r, "x-amz-version-id", &t->made);
     return S3_OK;
+}
+
+s3_code store_object(request *r, slice extents, object_facts *facts)
+{
+    return store_by(r, transaction_put, extents, facts);
+}
+
+s3_code store_copy(request *r, slice extents, object_facts *facts)
+{
+    return store_by(r, transaction_put_copy, extents, facts);
 }
 
 static s3_code replace_in_bucket(request *r, const bucket_info *bucket, unsigned kinds)
@@ -181,12 +273,13 @@ s3_code replace_entries(request *r, unsigned kinds)
     if (r->name.key.size == 0) {
         return replace_in_bucket(r, &bucket, kinds);
     }
-    CHECK(require_object(r, &bucket, r->name.key, &o));
+    CHECK(require_object(r, &bucket, r->name.key, request_parameter(r, "versionId"), &o));
+    reply_version_id(r, "x-amz-version-id", &o.facts.life);
     metadata_add_some(&r->metadata, o.facts.metadata, ~kinds);
     if (r->metadata.failed) {
         return S3_SlowDown;
     }
     o.facts.metadata = buffer_slice(&r->metadata);
-    STORE(transaction_put(r->context->transaction, r->name, o.extents, &o.facts, &r->error));
+    STORE(transaction_amend(r->context->transaction, r->name, &o, &r->error));
     return S3_OK;
 }

@@ -76,19 +76,23 @@ static tw_status find_by_number(catalog *c, const bucket_info *bucket, slice key
     return status;
 }
 
-tw_status versions_find(catalog *c, const bucket_info *bucket, slice key, lifetime id,
-                        found_row *row, tw_error *error)
+tw_status versions_find(catalog *c, const bucket_info *bucket, slice key, lifetime id, object *o,
+                        bool *found, tw_error *error)
 {
-    TRY(tables_find(c, bucket->id, key, row, error));
-    if (row->found && has_id(&row->object.facts.life, &id)) {
+    TRY(catalog_find(c, bucket->id, key, o, found, error));
+    *found = *found && has_id(&o->facts.life, &id);
+    if (*found || id_is_snapshot(bucket->id)) {
         return TW_OK;
     }
-    if (!(id.flags & LIFE_HAS_ID)) {
-        return search(c, bucket, key, &id, row, error);
-    }
-    TRY(find_by_number(c, bucket, key, id.version, row, error));
-    row->found = row->found && has_id(&row->object.facts.life, &id);
-    return TW_OK;
+    buffer *kept = tables_scratch(c);
+    found_row row = {*kept};
+    tw_status status = id.flags & LIFE_HAS_ID
+                           ? find_by_number(c, bucket, key, id.version, &row, error)
+                           : search(c, bucket, key, &id, &row, error);
+    *kept = row.data;
+    *o = row.object;
+    *found = status == TW_OK && row.found && has_id(&o->facts.life, &id);
+    return status;
 }
 
 /* ---- Rows of AREA_VERSIONS ---- */

@@ -21,9 +21,10 @@ bool version_id_parse(slice text, lifetime *id);
 /* The key of the version's row in AREA_VERSIONS. */
 slice version_key(char to[ROW_KEY_MAX_BYTES + 1], slice key, uint64_t number);
 
-/* The version, current or not, or the delete marker with that id. */
-tw_status versions_find(catalog *c, const bucket_info *bucket, slice key, lifetime id,
-                        found_row *row, tw_error *error);
+/* The version, current or not, or the delete marker with that id, as catalog_find gives it. A
+ * snapshot has only the version that was current. */
+tw_status versions_find(catalog *c, const bucket_info *bucket, slice key, lifetime id, object *o,
+                        bool *found, tw_error *error);
 
 /* The newest of the key's rows in AREA_VERSIONS. */
 tw_status versions_find_retired(catalog *c, const bucket_info *bucket, slice key, found_row *row,

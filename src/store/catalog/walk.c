@@ -18,6 +18,7 @@ static slice copy_bound(slice bound, char to[ROW_KEY_MAX_BYTES + 1])
 void walk_start(row_walk *w, catalog *c, int64_t area_of_bucket, key_range range)
 {
     w->row = NULL;
+    w->scan = tables_scan;
     w->catalog = c;
     w->area = area_of_bucket;
     w->range = (key_range){copy_bound(range.first, w->first), copy_bound(range.end, w->end),
@@ -37,7 +38,7 @@ tw_status walk_next(row_walk *w, tw_error *error)
 {
     w->row = NULL;
     if (w->rest.rest.size == 0 && !w->is_last_page) {
-        TRY(tables_scan(w->catalog, w->area, w->range, &w->page, error));
+        TRY(w->scan(w->catalog, w->area, w->range, &w->page, error));
         w->rest = (cursor){buffer_slice(&w->page.data), false};
         w->is_last_page = w->page.count < w->range.limit;
         if (!w->is_last_page) {

@@ -7,6 +7,8 @@
 typedef struct row_walk {
     const object *row; /* after walk_next, the row that it is at; NULL at the end */
 
+    /* tables_scan, unless the caller sets catalog_scan here to walk a snapshot. */
+    tw_status (*scan)(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error);
     catalog *catalog;
     int64_t area;
     key_range range;

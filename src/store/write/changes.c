@@ -108,6 +108,7 @@ static tw_status place_new(transaction *t, url name, slice record, tw_error *err
     bool fits = false;
     TRY(transaction_guard(t, versions_fit_quota(c, &bucket, o.key, o.size, &fits, error), error));
     if (!fits) {
+        t->over_quota = true;
         return fail(error, TW_NO_SPACE,
                     URL_FORMAT ": the bucket would pass its quota; `tensorwell quota` shows it",
                     URL_ARG(name));

@@ -29,6 +29,7 @@ typedef struct transaction {
     tw_error failure;   /* why they cannot be committed */
     bool needs_segment; /* an earlier run has ended the segment, and this one wants another */
     lifetime made;      /* of the version or the delete marker that the latest change has made */
+    bool over_quota;    /* a put sets it when that is why it is refused */
     bool quarantine_checked;
     bool has_quarantine;
 

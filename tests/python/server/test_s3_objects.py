@@ -280,8 +280,8 @@ def test_tags(s3, bucket):
 @pytest.mark.parametrize(
     ("method", "target", "headers"),
     [
-        *(("PUT", f"?{name}", {}) for name in ["versioning", "website", "encryption", "object-lock"]),
-        *(("GET", f"?{name}", {}) for name in ["inventory", "lifecycle", "analytics"]),
+        *(("PUT", f"?{name}", {}) for name in ["website", "encryption", "object-lock"]),
+        *(("GET", f"?{name}", {}) for name in ["inventory", "analytics"]),
         *(("PUT", f"/k?{name}", {}) for name in ["retention", "legal-hold", "somethingNew"]),
         ("DELETE", "?inventory", {}),
         ("DELETE", "/k?somethingNew", {}),
