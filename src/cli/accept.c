@@ -1,11 +1,15 @@
 #include "base/clock.h"
 #include "cli/fleet_input.h"
+#include "cli/report_file.h"
 #include "fleet/input/read.h"
+#include "fleet/report/html.h"
 #include "fleet/report/json.h"
 #include "fleet/report/verdict_layout.h"
+#include "fleet/tools/tools.h"
 #include "record/cell.h"
 
 static const char *machine;
+static const char *page;
 static int64_t as_of_s = NO_TIME;
 
 static void parse_machine(struct argp_state *state, char *text, const cli_option *o)
@@ -30,6 +34,10 @@ static tw_status judge(const arguments *given, contract *c, verdict *v, tw_error
     if (given->word_count < 2 && !machine) {
         return fail(error, TW_INVALID, "expected a contract, and then records or --machine");
     }
+    if (given->json && report_is_stdout(page)) {
+        return fail(error, TW_INVALID, "only one form of the report can go to standard output");
+    }
+    TRY(report_check(page, PAGE_START, error));
     int64_t now_s = as_of_s == NO_TIME ? time(NULL) : as_of_s;
     TRY(contract_read(given->words[0], c, error));
     fleet *f = &fleet_input;
@@ -42,15 +50,24 @@ static tw_status judge(const arguments *given, contract *c, verdict *v, tw_error
     if (machine) {
         f->candidate = true;
         TRY(fleet_read(f, machine, error));
+        TRY(collectives_settle(f, error));
         f->candidate = false;
     }
     TRY(fleet_input_read(given, 1, error));
     f->candidate = machine != NULL;
     TRY(contract_judge(c, f, now_s, v, error));
+    if (page) {
+        FILE *out = NULL;
+        TRY(report_open(page, &out, error));
+        TRY(report_close(page, out, verdict_write_html(out, v, f, error), error));
+    }
+    if (report_is_stdout(page)) {
+        return TW_OK;
+    }
     if (given->json) {
         return fleet_print_json(verdict_json(v, f), error);
     }
-    layout l = verdict_layout(v);
+    layout l = verdict_layout(v, false);
     return layout_write_text(stdout, &l, error);
 }
 
@@ -75,13 +92,14 @@ static int run_accept(const arguments *given)
 static const cli_option option_list[] = {
     {"machine", "RECORDS", "Judge the one machine in these records, and rank it among the others",
      parse_machine},
+    {"html", "FILE", "Write the verdict as one web page", option_text, &page},
     {"as-of", "DATE", "The day from which ages count (default: now)", parse_as_of},
     {0},
 };
 
 const command accept_command = {
     .name = "accept",
-    .summary = "Judge a fleet, or one machine, against a contract",
+    .summary = "Judge a fleet, a cluster or one machine against a contract",
     .usage = "CONTRACT RECORDS...",
     .help = "The exit status is 0 for pass or keep, 1 for fail or return, and 3 for undecided. "
             "`tensorwell fleet --draft FILE` writes a first contract.\n\nExamples:\n"

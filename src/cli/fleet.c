@@ -1,12 +1,10 @@
 #include "cli/fleet_input.h"
+#include "cli/report_file.h"
 #include "fleet/contract/draft.h"
 #include "fleet/report/analysis_layout.h"
 #include "fleet/report/csv.h"
 #include "fleet/report/html.h"
 #include "fleet/report/json.h"
-
-#include <errno.h>
-#include <sys/stat.h>
 
 static tw_status write_draft(FILE *out, const analysis *a, tw_error *error)
 {
@@ -24,57 +22,24 @@ static struct output {
     const char *start; /* of an earlier one, which may be replaced; or NULL */
     const char *path;
 } outputs[] = {
-    [HTML] = {analysis_write_html, "<!doctype html>"},
+    [HTML] = {analysis_write_html, PAGE_START},
     [CSV] = {analysis_write_csv, "gpu,workload,metric,scope,"},
     [DRAFT] = {write_draft},
 };
 
-static bool is_stdout(const char *path)
-{
-    return path && strcmp(path, "-") == 0;
-}
-
-/* A forgotten file name, as in `--csv *.csv`, must not cost the user a file of measurements. */
-static tw_status check_output(const struct output *o, tw_error *error)
-{
-    const char *path = o->path;
-    struct stat info;
-    if (!path || is_stdout(path) || stat(path, &info) != 0 || !S_ISREG(info.st_mode) ||
-        info.st_size == 0) {
-        return TW_OK;
-    }
-    char start[32] = "";
-    FILE *file = o->start ? fopen(path, "re") : NULL;
-    bool ours = file && fgets(start, sizeof start, file) &&
-                strncasecmp(start, o->start, strlen(o->start)) == 0;
-    if (file) {
-        fclose(file);
-    }
-    return ours ? TW_OK
-                : fail(error, TW_INVALID, "%s exists, and %s; remove it, or name another", path,
-                       o->start ? "is no earlier report" : "may have your changes");
-}
-
 static tw_status write_output(const struct output *o, const analysis *a, tw_error *error)
 {
-    const char *path = o->path;
-    FILE *out = is_stdout(path) ? stdout : fopen(path, "we");
-    if (!out) {
-        return fail_errno(error, errno, "cannot create %s", path);
-    }
-    tw_status status = o->write(out, a, error);
-    if (out != stdout && (ferror(out) | fclose(out)) && status == TW_OK) {
-        return fail_errno(error, errno, "cannot write %s", path);
-    }
-    return status;
+    FILE *out = NULL;
+    TRY(report_open(o->path, &out, error));
+    return report_close(o->path, out, o->write(out, a, error), error);
 }
 
 static tw_status report_on(const arguments *given, analysis *a, tw_error *error)
 {
     int to_stdout = given->json;
     for (size_t i = 0; i < COUNT_OF(outputs); i++) {
-        TRY(check_output(&outputs[i], error));
-        to_stdout += is_stdout(outputs[i].path);
+        TRY(report_check(outputs[i].path, outputs[i].start, error));
+        to_stdout += report_is_stdout(outputs[i].path);
     }
     if (to_stdout > 1) {
         return fail(error, TW_INVALID, "only one form of the report can go to standard output");
@@ -90,7 +55,7 @@ static tw_status report_on(const arguments *given, analysis *a, tw_error *error)
         return fleet_print_json(analysis_json(a), error);
     }
     if (to_stdout == 0) {
-        layout l = analysis_layout(a);
+        layout l = analysis_layout(a, false);
         return layout_write_text(stdout, &l, error);
     }
     return TW_OK;
@@ -111,8 +76,6 @@ static const cli_option option_list[] = {
      &fleet_input.options.metrics},
     {"lower-is-better", NULL, "For a CSV's metrics, such as times", option_flag,
      &fleet_input.options.less_is_better},
-    {"only-provider", "NAME", "Leave the other providers out", option_text,
-     &fleet_input.options.only_provider},
     {"only-gpu", "WORDS", "Leave out GPUs whose names lack these", option_text,
      &fleet_input.options.only_gpu},
     {"html", "FILE", "Write the report as one web page", option_text, &outputs[HTML].path},
@@ -125,7 +88,8 @@ const command fleet_command = {
     .name = "fleet",
     .summary = "Compare many GPUs and providers: distributions, slow GPUs and cost",
     .usage = "RECORDS...",
-    .help = "RECORDS are files of records or CSVs, folders, or tw:// or s3:// addresses. A FILE of "
+    .help = "RECORDS are files of records, CSVs, logs of other tools, folders, or tw:// or s3:// "
+            "addresses. A FILE of "
             "- is standard output.\n\nExamples:\n"
             "  tensorwell fleet records/ --prices prices.csv --html report.html\n"
             "  tensorwell fleet runs.csv --metric tflops --gpu-column serial",

@@ -2,6 +2,7 @@
 
 #include "fleet/input/prices.h"
 #include "fleet/input/read.h"
+#include "fleet/tools/tools.h"
 #include "fleet/warnings.h"
 
 #define COLUMN(which) option_text, &fleet_input.options.columns[which]
@@ -20,8 +21,14 @@ static const cli_option option_list[] = {
     {"prices", "SHEET", "A CSV of offers (default: the records' prices)", option_text, &prices},
     {"keep-flagged", NULL, "Count flagged and partial records too", option_flag,
      &fleet_input.options.keep_flagged},
+    {"only-provider", "NAME", "Leave the other providers out, and your other costs off the page",
+     option_text, &fleet_input.options.only_provider},
+    {"assume-provider", "NAME", "The provider of logs, rows and records that name none",
+     option_text, &fleet_input.options.assumed_provider},
     {.help = "The columns of a CSV, where they have unusual names:"},
     {"gpu-column", "NAME", "Tells GPUs apart (default: uuid)", COLUMN(COLUMN_GPU)},
+    {"host-column", "NAME", "(default: host)", COLUMN(COLUMN_HOST)},
+    {"status-column", "NAME", "Says whether a run passed (default: status)", COLUMN(COLUMN_STATUS)},
     {"provider-column", "NAME", "(default: provider)", COLUMN(COLUMN_PROVIDER)},
     {"model-column", "NAME", "(default: gpu_model)", COLUMN(COLUMN_MODEL)},
     {"time-column", "NAME", "(default: timestamp)", COLUMN(COLUMN_TIME)},
@@ -40,6 +47,7 @@ tw_status fleet_input_read(const arguments *given, size_t first, tw_error *error
     for (size_t i = first; i < given->word_count; i++) {
         TRY(fleet_read(&fleet_input, given->words[i], error));
     }
+    TRY(collectives_settle(&fleet_input, error));
     return prices ? prices_read(&fleet_input, prices, error) : TW_OK;
 }
 

@@ -44,13 +44,13 @@ void fleet_free(fleet *f)
     FOR_EACH (series, s, f->series) {
         buffer_free(&s->points);
     }
-    string_table *tables[] = {&f->gpus,   &f->providers,  &f->places,
-                              &f->labels, &f->setup_keys, &f->identities};
+    string_table *tables[] = {&f->gpus,       &f->providers,  &f->places,  &f->labels,
+                              &f->setup_keys, &f->identities, &f->machines};
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         string_free(tables[i]);
     }
-    buffer *buffers[] = {&f->runs,  &f->setups,   &f->series, &f->owners,
-                         &f->sheet, &f->warnings, &f->scratch};
+    buffer *buffers[] = {&f->runs,  &f->setups,   &f->series,  &f->owners,
+                         &f->sheet, &f->warnings, &f->scratch, &f->collectives};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         buffer_free(buffers[i]);
     }

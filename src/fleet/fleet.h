@@ -5,6 +5,7 @@
  * GPUs that work together in a run count as one GPU, named by their UUIDs with "+" between. */
 #pragma once
 
+#include "fleet/health.h"
 #include "fleet/metrics.h"
 #include "fleet/options.h"
 #include "fleet/pool.h"
@@ -33,7 +34,11 @@ typedef enum run_state {
 
 typedef struct run {
     int64_t time_s;
-    double usd_per_hour; /* NAN if unknown */
+    double usd_per_hour;  /* NAN if unknown */
+    float partner_figure; /* of a test between hosts: what the partners do at best; else NAN */
+    health_set health;
+    string_id cause;   /* in `labels`: what a tool said of the problem */
+    string_id machine; /* in `machines` */
     string_id gpu;
     string_id provider;
     string_id allocation; /* in `places`, as is the host */
@@ -46,6 +51,7 @@ typedef struct run {
     uint32_t setup;
     uint16_t month; /* since January 1970, from 1; or 0 */
     uint8_t state;
+    bool imported;  /* from the log of another tool, which says little of where it ran */
     bool candidate; /* of the one machine that is judged against the rest */
 } run;
 
@@ -74,6 +80,7 @@ typedef struct series {
 typedef struct gpu_owner {
     int64_t time_s;
     string_id provider;
+    string_id machine;
     bool moved;
 } gpu_owner;
 
@@ -84,15 +91,18 @@ typedef struct fleet {
     string_table gpus;
     string_table providers;
     string_table places;
+    string_table machines; /* what reports call a host: its name, else its allocation or its GPU */
     string_table labels;
     string_table setup_keys;
     string_table identities;
     buffer runs;
     buffer setups;
     buffer series;
-    buffer owners; /* for each GPU */
-    buffer sheet;  /* the price sheet's offers, if there is one */
+    buffer owners;      /* for each GPU */
+    buffer collectives; /* tests between hosts, until all of them are read */
+    buffer sheet;       /* the price sheet's offers, if there is one */
 
+    size_t unread; /* lines and files that may have held a bad result */
     buffer warnings;
     json_t *warning_index; /* by their `what` */
     pool pool;

@@ -1,15 +1,24 @@
 #include "fleet/metrics.h"
 
+#include "gpu/monitor.h"
 #include "record/cell.h"
 
 #include <ctype.h>
+#include <stdio.h>
 
 const run_kind run_kinds[RUN_KINDS] = {
     {"mark", "size copy_bytes repeats seconds"},
     {"replay", "gpus model api input_tokens output_tokens trace concurrency requests slo.ttft_ms "
-               "slo.tpot_ms slo.e2e_ms"},
+               "slo.tpot_ms slo.e2e_ms request_rate shared_prefix"},
     {"doctor", "gpus device bytes dataset step_seconds", true},
     {"table", "", true},
+    {"nccl", "collective max_bytes hosts"},
+    {"nvbandwidth", ""},
+    {"dcgm", "", .may_lack_model = true},
+    {"gpu_burn", "precision", .may_lack_model = true},
+    {"superbench", "scope", .may_lack_model = true},
+    {"vllm", "model requests request_rate concurrency input_tokens output_tokens",
+     .may_lack_model = true},
 };
 
 const run_kind *run_kind_find(slice name)
@@ -28,6 +37,10 @@ const known_metric known_metrics[KNOWN_METRICS] = {
     {"copy_gb_per_s", "mark", .headline = true, .drafted = true},
     {"host_to_gpu_gb_per_s", "mark"},
     {"gpu_to_host_gb_per_s", "mark"},
+    {"fp8_tflops", "mark"},
+    {"burn_tflops", "mark"},
+    {"memory_test_gb_per_s", "mark"},
+    {"peer_gb_per_s", "mark"},
     {METRIC_GOODPUT, "replay", .headline = true, .drafted = true},
     {METRIC_THROUGHPUT, "replay"},
     {"total_tokens_per_s", "replay"},
@@ -46,6 +59,11 @@ const known_metric known_metrics[KNOWN_METRICS] = {
     {"e2e_ms_p50", "replay"},
     {"e2e_ms_p95", "replay"},
     {"e2e_ms_p99", "replay"},
+    {"nccl_host_gb_per_s", "nccl", .drafted = true},
+    {"nccl_pair_gb_per_s", "nccl", .drafted = true},
+    {"nccl_group_gb_per_s", "nccl"},
+    {"gpu_burn_gflops", "gpu_burn", .drafted = true},
+    {"dcgm_tests_passed", "dcgm"},
 };
 
 const known_metric *metric_find(const char *name)
@@ -103,11 +121,14 @@ metric_sense metric_sense_of(const char *name)
         const char *words;
         metric_sense sense;
     } units[] = {
-        {"ms", SENSE_LESS},        {"us", SENSE_LESS},         {"failure rate", SENSE_LESS},
-        {"latency", SENSE_LESS},   {"duration", SENSE_LESS},   {"seconds", SENSE_LESS},
-        {"time", SENSE_LESS},      {"runtime", SENSE_LESS},    {"per s", SENSE_MORE},
-        {"gb s", SENSE_MORE},      {"tflops", SENSE_MORE},     {"gflops", SENSE_MORE},
-        {"bandwidth", SENSE_MORE}, {"throughput", SENSE_MORE},
+        {"ms", SENSE_LESS},        {"us", SENSE_LESS},           {"failure rate", SENSE_LESS},
+        {"latency", SENSE_LESS},   {"duration", SENSE_LESS},     {"seconds", SENSE_LESS},
+        {"time", SENSE_LESS},      {"runtime", SENSE_LESS},      {"per s", SENSE_MORE},
+        {"gb s", SENSE_MORE},      {"tflops", SENSE_MORE},       {"gflops", SENSE_MORE},
+        {"bandwidth", SENSE_MORE}, {"throughput", SENSE_MORE},   {"ns", SENSE_LESS},
+        {"lat", SENSE_LESS},       {"steptime", SENSE_LESS},     {"overhead", SENSE_LESS},
+        {"bw", SENSE_MORE},        {"busbw", SENSE_MORE},        {"algbw", SENSE_MORE},
+        {"flops", SENSE_MORE},     {"tests passed", SENSE_MORE},
     };
     for (size_t i = 0; i < COUNT_OF(units); i++) {
         if (has_words(name, units[i].words)) {
@@ -119,6 +140,9 @@ metric_sense metric_sense_of(const char *name)
 
 bool hardware_is(const char *name, const char *wanted)
 {
+    /* Other tools do not say that "NVIDIA H100 80GB HBM3" is an SXM board. */
+    char whole[4096];
+    snprintf(whole, sizeof whole, "%s %s", name, monitor_form_factor(name));
     return !wanted[0] ||
-           (has_words(name, wanted) && has_words(name, "MIG") == has_words(wanted, "MIG"));
+           (has_words(whole, wanted) && has_words(name, "MIG") == has_words(wanted, "MIG"));
 }

@@ -10,17 +10,18 @@
 typedef struct run_kind {
     const char *name;
     const char
-        *settings;    /* that it always has, so that a contract can be checked with no records */
-    bool own_metrics; /* their names are free, and a draft gives each a limit */
+        *settings;       /* that it always has, so that a contract can be checked with no records */
+    bool own_metrics;    /* their names are free, and a draft gives each a limit */
+    bool may_lack_model; /* its tool does not always name the GPU */
 } run_kind;
 
-#define RUN_KINDS 4
+#define RUN_KINDS 10
 extern const run_kind run_kinds[RUN_KINDS];
 
 /* Case and punctuation are free. NULL for any other name. */
 const run_kind *run_kind_find(slice name);
 
-/* One that `mark` or `replay` writes. */
+/* One that `mark` or `replay` writes, or an importer. */
 typedef struct known_metric {
     const char *name;
     const char *kind;
@@ -28,7 +29,7 @@ typedef struct known_metric {
     bool drafted;  /* drafts give it a limit */
 } known_metric;
 
-#define KNOWN_METRICS 23
+#define KNOWN_METRICS 32
 extern const known_metric known_metrics[KNOWN_METRICS];
 
 /* Case and punctuation are free. NULL for any other name. */

@@ -16,6 +16,7 @@ typedef enum fleet_column {
     COLUMN_REGION,
     COLUMN_FORM_FACTOR,
     COLUMN_MIG,
+    COLUMN_STATUS,
     COLUMN_COUNT,
 } fleet_column;
 
@@ -38,6 +39,7 @@ typedef struct fleet_options {
     bool metrics_optional;             /* a table need not have them all */
     bool less_is_better;               /* of metrics other than Tensorwell's own */
     bool keep_flagged;
+    const char *assumed_provider; /* of the runs that name none */
     const char *only_provider;
     const char *only_gpu;
 } fleet_options;

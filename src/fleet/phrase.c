@@ -39,6 +39,20 @@ phrase in_full(double value)
     return spell(value, "%.*g", 10);
 }
 
+phrase dollars(double usd)
+{
+    phrase digits = spell(fabs(usd) < 1e15 ? fabs(usd) : NAN, "%.*f", 0);
+    phrase p = {"$"};
+    char *end = p.text + 1;
+    for (size_t i = 0, count = strlen(digits.text); i < count; i++) {
+        if (i > 0 && (count - i) % 3 == 0) {
+            *end++ = ',';
+        }
+        *end++ = digits.text[i];
+    }
+    return digits.text[0] == '-' ? digits : p;
+}
+
 phrase counted(size_t count, const char *noun)
 {
     phrase p;

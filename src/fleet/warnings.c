@@ -32,6 +32,12 @@ void fleet_warn_here(fleet *f, const char *kind, const char *what)
     fleet_warn(f, kind, what, "%s, line %" PRIu64, f->source, f->line);
 }
 
+void fleet_warn_unread(fleet *f, const char *kind, const char *what)
+{
+    f->unread++;
+    fleet_warn_here(f, kind, what);
+}
+
 buffer fleet_warnings(fleet *f)
 {
     FOR_EACH (warning, w, f->warnings) {

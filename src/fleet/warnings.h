@@ -20,5 +20,8 @@ void fleet_warn(fleet *f, const char *kind, const char *what, const char *place,
 /* The same, at the line that is being read. */
 void fleet_warn_here(fleet *f, const char *kind, const char *what);
 
+/* The same, for what may have held a bad result. No verdict on every host is then a pass. */
+void fleet_warn_unread(fleet *f, const char *kind, const char *what);
+
 /* The list so far, with its messages. */
 buffer fleet_warnings(fleet *f);

@@ -85,7 +85,7 @@ static bool find_in_nvml(gpu_identity *identity, const char *kind, const CUuuid 
 }
 
 /* No query gives this. The boards for SXM sockets that do not say so are named here in full. */
-static const char *form_factor_of(const char *model)
+const char *monitor_form_factor(const char *model)
 {
     static const char *const socketed[] = {"NVIDIA H100 80GB HBM3", "NVIDIA H100", "NVIDIA H800",
                                            "NVIDIA H200",           "NVIDIA H20",  "NVIDIA B200"};
@@ -124,7 +124,7 @@ tw_status monitor_identify(unsigned ordinal, gpu_identity *identity, tw_error *e
         *mig = '\0';
     }
     snprintf(identity->form_factor, sizeof identity->form_factor, "%s",
-             form_factor_of(identity->model));
+             monitor_form_factor(identity->model));
 
     pthread_once(&start_once, start);
     if (started) {

@@ -24,6 +24,9 @@ typedef struct gpu_identity {
 tw_status monitor_count(unsigned *count, tw_error *error);
 tw_status monitor_identify(unsigned ordinal, gpu_identity *identity, tw_error *error);
 
+/* Such as "SXM"; empty if the name does not show it. */
+const char *monitor_form_factor(const char *model);
+
 typedef enum sensor {
     SENSOR_SM_MHZ,
     SENSOR_MEMORY_MHZ,

@@ -12,14 +12,47 @@
 
 bool cell_is_missing(slice text)
 {
-    static const char *const words[] = {"",     "-",    "na",    "n/a",     "nan",     "null",
-                                        "none", "#n/a", "#num!", "#div/0!", "#value!", "#ref!"};
+    static const char *const words[] = {"",
+                                        "-",
+                                        "na",
+                                        "n/a",
+                                        "nan",
+                                        "null",
+                                        "none",
+                                        "#n/a",
+                                        "#num!",
+                                        "#div/0!",
+                                        "#value!",
+                                        "#ref!",
+                                        "[n/a]",
+                                        "[not supported]",
+                                        "[insufficient permissions]"};
     for (size_t i = 0; !starts_with_digit(text) && i < COUNT_OF(words); i++) {
         if (text_matches(text, words[i])) {
             return true;
         }
     }
     return false;
+}
+
+slice cell_tidy(char *text, size_t size)
+{
+    size_t kept = 0;
+    for (slice rest = {text, size}; rest.size > 0;) {
+        if (isgraph((uint8_t)rest.data[0]) || rest.data[0] == '\n' || rest.data[0] == '\r') {
+            text[kept++] = rest.data[0];
+            rest = slice_from(rest, 1);
+        } else if (skip_space(&rest)) {
+            if (kept > 0 && text[kept - 1] != ' ') {
+                text[kept++] = ' ';
+            }
+        } else if (!text_skip(&rest, "\xe2\x80\x8b")) {
+            text[kept++] = rest.data[0];
+            rest = slice_from(rest, 1);
+        }
+    }
+    memset(text + kept, ' ', size - kept);
+    return trim_spaces((slice){text, kept});
 }
 
 /* The next byte that counts in a name, or -1. */

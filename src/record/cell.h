@@ -22,6 +22,10 @@ typedef enum cell_reading {
 /* Empty, or one of the usual words for that, such as n/a, NaN or #DIV/0!. */
 bool cell_is_missing(slice text);
 
+/* Makes each run of spaces, no-break spaces and tabs one space, and drops zero-width spaces. It
+ * works in place, and fills what is left over with spaces. Returns the text, trimmed. */
+slice cell_tidy(char *text, size_t size);
+
 /* Equal but for the case of ASCII letters, and ASCII spaces and punctuation. */
 bool cell_names_match(slice a, slice b);
 

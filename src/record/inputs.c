@@ -9,6 +9,8 @@
 
 #define READ_AHEAD_BYTES (8 * MIB)
 
+static const char *const log_endings[] = {".log", ".out", ".txt", ".json", ".csv"};
+
 /* The objects under an address, end to end: one read ahead takes many small ones at once. */
 typedef struct listing {
     const input_visitor *visitor;
@@ -23,7 +25,7 @@ typedef struct listing {
     tw_error failure;
 } listing;
 
-static bool is_named_as_records(slice name)
+bool input_is_named_as_records(slice name)
 {
     return name.size >= 6 && text_matches(slice_from(name, name.size - 6), ".jsonl");
 }
@@ -31,12 +33,18 @@ static bool is_named_as_records(slice name)
 static bool wants(void *context, slice name)
 {
     const listing *l = context;
-    if (!is_named_as_records(name)) {
+    bool wanted = input_is_named_as_records(name);
+    for (size_t i = 0; i < COUNT_OF(log_endings); i++) {
+        size_t size = strlen(log_endings[i]);
+        wanted |=
+            name.size > size && text_matches(slice_from(name, name.size - size), log_endings[i]);
+    }
+    if (!wanted) {
         tw_error shown;
         error_set(&shown, TW_OK, "%.*s in %s", SLICE_ARG(name), l->address);
         l->visitor->pass_over(l->visitor->context, shown.message);
     }
-    return is_named_as_records(name);
+    return wanted;
 }
 
 static tw_status add_name(void *context, slice name, tw_error *error)
@@ -152,5 +160,5 @@ bool input_has_records(FILE *file, const char *name)
         first = getc(file);
     }
     ungetc(first, file);
-    return first == '{' || is_named_as_records(slice_of(name));
+    return first == '{' || input_is_named_as_records(slice_of(name));
 }

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #define CHUNK_BYTES (256 * KIB)
+#define HEALTH "\"health\":"
 
 typedef struct reader {
     record_fn *visit;
@@ -38,6 +39,8 @@ static size_t empty_bulky_members(char *text, size_t size)
     size_t kept = 0;
     size_t from = 0; /* of the bytes that are to be kept, and have not moved yet */
     bool skipping = false;
+    size_t health = 0; /* where that member of `details` starts, while it is open */
+    bool has_health = false;
     for (size_t i = 0, depth = 0; i < size; i++) {
         int8_t step = steps[(uint8_t)text[i]];
         if (step == 0) {
@@ -54,7 +57,17 @@ static size_t empty_bulky_members(char *text, size_t size)
             kept += i + 1 - from;
             from = i + 1;
             skipping = true;
-        } else if (step < 0 && --depth == 1 && skipping) {
+            has_health = false;
+        } else if (step > 0 && depth == 3 && skipping && !has_health) {
+            slice before = trim_spaces((slice){text + from, i - from});
+            has_health = slice_ends_with(before, slice_of(HEALTH));
+            health = has_health ? (size_t)(before.data - text) + before.size - strlen(HEALTH) : 0;
+        } else if (step < 0 && --depth == 2 && health) {
+            memmove(text + kept, text + health, i + 1 - health);
+            kept += i + 1 - health;
+            from = i + 1;
+            health = 0;
+        } else if (step < 0 && depth == 1 && skipping) {
             from = i;
             skipping = false;
         }

@@ -9,7 +9,7 @@
 #define RECORD_LINE_MAX_BYTES (256 * MIB)
 
 /* `record` is NULL for a line that is cut off or damaged. Its `samples`, `details` and `notes` are
- * empty. */
+ * empty, but for `details.health`. */
 typedef tw_status record_fn(void *context, const node *record, uint64_t line, tw_error *error);
 
 /* Every failure's message starts with `name`. A newer format is TW_UNSUPPORTED. */

@@ -63,7 +63,7 @@ static void on_cell(void *data, size_t size, void *context)
         t->line +=
             text.data[i] == '\r' || (text.data[i] == '\n' && (!i || text.data[i - 1] != '\r'));
     }
-    text = trim_spaces((slice){text.data, strnlen(text.data, size)});
+    text = size ? cell_tidy(data, strnlen(text.data, size)) : text;
     if (++t->growing.width <= TABLE_WIDTH_MAX) {
         buffer_append(&t->cells, &text.size, sizeof text.size);
         buffer_add(&t->cells, text);
@@ -485,16 +485,26 @@ tw_status table_number(const table *t, size_t column, double *value, tw_error *e
     if (cell_is_missing(text)) {
         return TW_OK;
     }
+    slice unit = cell_cut_unit(&text);
+    if (unit.size > 0 && !names_unit(t->columns[column].names, unit) &&
+        !names_unit(table_heading(t, column), unit)) {
+        return table_fail(t, column,
+                          text.size ? "is not a number in the column's unit" : "is not a number",
+                          error);
+    }
+    return table_number_in(t, column, text, value, error);
+}
+
+tw_status table_number_in(const table *t, size_t column, slice digits, double *value,
+                          tw_error *error)
+{
     unsigned conventions = convention_of(t, column, CONVENTION_MARKS);
     /* Those who write decimal commas save with semicolons. */
-    if (!conventions && t->parser.delim_char != ';' && strchr(text.data, '.')) {
+    if (!conventions && t->parser.delim_char != ';' && memchr(digits.data, '.', digits.size)) {
         conventions = CONVENTION_POINT;
     }
-    slice unit = cell_cut_unit(&text);
-    cell_reading reading = cell_number(text, conventions, value);
-    if (reading == CELL_MALFORMED ||
-        (unit.size > 0 && !names_unit(t->columns[column].names, unit) &&
-         !names_unit(table_heading(t, column), unit))) {
+    cell_reading reading = cell_number(digits, conventions, value);
+    if (reading == CELL_MALFORMED) {
         return table_fail(t, column, "is not a number", error);
     }
     return reading == CELL_READ

@@ -54,6 +54,10 @@ slice table_cell(const table *t, size_t column);
  * has it. Whether 1,234 has a fraction follows from the other cells, and is an error if not. */
 tw_status table_number(const table *t, size_t column, double *value, tw_error *error);
 
+/* The same for a part of the cell, whose unit the caller has taken off. */
+tw_status table_number_in(const table *t, size_t column, slice digits, double *value,
+                          tw_error *error);
+
 /* Nanoseconds since 1970, as cell_time reads them. The order of day and month follows from the
  * other cells, and is an error if not. */
 #define TABLE_NO_TIME INT64_MIN

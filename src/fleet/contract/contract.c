@@ -16,6 +16,7 @@ typedef enum value_type {
     TEXT,
     NUMBER,
     SWITCH,
+    PROBLEMS,
 } value_type;
 
 static const struct key {
@@ -30,8 +31,13 @@ static const struct key {
     {"hardware", "region", TEXT, offsetof(contract, region)},
     {"hardware", "instance_type", TEXT, offsetof(contract, instance_type)},
     {"hardware", "driver", TEXT, offsetof(contract, driver)},
+    {"hardware", "gpus_per_host", NUMBER, offsetof(contract, gpus_per_host), 1, 1024},
+    {"hardware", "hosts", NUMBER, offsetof(contract, hosts), 1, FLEET_RUNS_MAX},
+    {"health", "allow", PROBLEMS, offsetof(contract, allowed)},
+    {"health", "forbid", PROBLEMS, offsetof(contract, forbidden)},
     {"evidence", "allocations", NUMBER, offsetof(contract, allocations), 1, FLEET_RUNS_MAX},
     {"evidence", "confidence_percent", NUMBER, offsetof(contract, confidence_percent), 50, 99.99},
+    {"evidence", "sequential", SWITCH, offsetof(contract, sequential)},
     {"cost", "terms", TEXT, offsetof(contract, terms)},
     {"cost", "capacity", NUMBER, offsetof(contract, capacity), 1, 1e8},
     {"retest", "new_uuid", SWITCH, offsetof(contract, on_new_uuid)},
@@ -42,7 +48,8 @@ static const struct key {
 };
 
 /* Besides one for each kind of run. */
-static const char *const sections[] = {"hardware", "evidence", "floors", "slo", "cost", "retest"};
+static const char *const sections[] = {"hardware", "health", "evidence", "floors",
+                                       "slo",      "cost",   "retest"};
 
 typedef struct parser {
     contract *contract;
@@ -105,6 +112,21 @@ static tw_status read_switch(const char *name, slice value, bool *on, tw_error *
     return fail(error, TW_INVALID, "%s is \"%.*s\"; expected yes or no", name, SLICE_ARG(value));
 }
 
+static tw_status read_problems(slice value, health_set *set, tw_error *error)
+{
+    while (value.size > 0) {
+        slice word = trim_spaces(text_cut(&value, ','));
+        if (!(health_named(word) & ~HEALTH_LASTING & ~HEALTH_BIT(HEALTH_FAILED))) {
+            return fail(error, TW_INVALID,
+                        "\"%.*s\" is no problem that a contract can allow or forbid, such as hot "
+                        "or ecc_off",
+                        SLICE_ARG(word));
+        }
+        *set |= health_named(word);
+    }
+    return TW_OK;
+}
+
 static tw_status fail_twice(const char *name, int line, tw_error *error)
 {
     return fail(error, TW_INVALID, "%s is given on line %d too", name, line);
@@ -125,6 +147,9 @@ static tw_status take_key(parser *p, const struct key *k, slice value, tw_error 
     if (k->type == SWITCH) {
         return read_switch(k->name, value, field, error);
     }
+    if (k->type == PROBLEMS) {
+        return read_problems(value, field, error);
+    }
     double *number = field;
     TRY(read_number(k->name, value, number, error));
     if (*number < k->low || *number > k->high) {
@@ -133,9 +158,21 @@ static tw_status take_key(parser *p, const struct key *k, slice value, tw_error 
     return TW_OK;
 }
 
-/* Takes the ".p5" off a key. */
-static tw_status read_percentile(slice *name, double *percentile, tw_error *error)
+/* Takes the ".p5", ".min", ".max" or ".spread_percent" off a key. */
+static tw_status read_scope(slice *name, clause *c, tw_error *error)
 {
+    const char *dot = strrchr(name->data, '.');
+    if (dot && dot != name->data &&
+        (is(dot, "min") || is(dot, "max") || is(dot, "spread_percent"))) {
+        c->scope = is(dot, "spread_percent") ? SCOPE_SPREAD : SCOPE_EVERY_GPU;
+        c->sign = is(dot, "min") ? 1 : is(dot, "max") ? -1 : c->sign;
+        c->percentile = c->sign > 0 ? 0 : 100;
+        name->size = (size_t)(dot - name->data);
+        return c->of_cost && !is(dot, "max")
+                   ? fail(error, TW_INVALID, "a cost takes a percentile or .max")
+                   : TW_OK;
+    }
+    double *percentile = &c->percentile;
     for (size_t i = name->size; i-- > 2;) {
         if (text_matches((slice){name->data + i - 1, 2}, ".p") &&
             cell_number(slice_from(*name, i + 1), CONVENTION_POINT, percentile) == CELL_READ &&
@@ -146,7 +183,7 @@ static tw_status read_percentile(slice *name, double *percentile, tw_error *erro
     }
     return fail(error, TW_INVALID,
                 "\"%.*s\" needs a percentile from 0.1 to 99.9 at its end, as in fp16_tflops.p5 or "
-                "ttft_ms_p99.p95",
+                "ttft_ms_p99.p95; or .min, .max or .spread_percent",
                 SLICE_ARG(*name));
 }
 
@@ -156,18 +193,26 @@ static tw_status take_clause(parser *p, const char *section, const char *key, sl
     contract *c = p->contract;
     slice name = slice_of(key);
     clause one = {.sign = is(section, "floors") ? 1 : -1, is(section, "cost"), p->line};
-    TRY(read_percentile(&name, &one.percentile, error));
+    TRY(read_scope(&name, &one, error));
     TRY(read_number(key, value, &one.limit, error));
     one.metric = one.of_cost ? METRIC_GOODPUT : pool_copy(&c->texts, name);
     const known_metric *known = metric_find(one.metric);
     one.metric = known ? known->name : one.metric;
+    if (known && one.scope == SCOPE_SPREAD) {
+        one.sign = metric_sense_of(one.metric) == SENSE_LESS ? -1 : 1;
+    }
+    if (known && one.scope == SCOPE_EVERY_GPU && !one.of_cost &&
+        (metric_sense_of(one.metric) == SENSE_LESS) != (one.sign < 0)) {
+        return fail(error, TW_INVALID, "%s is better when %s, so its limit ends in %s", one.metric,
+                    one.sign > 0 ? "lower" : "higher", one.sign > 0 ? ".max" : ".min");
+    }
     if (known && !one.of_cost && (metric_sense_of(one.metric) == SENSE_LESS) != (one.sign < 0)) {
         return fail(error, TW_INVALID, "%s is better when %s, so its limit goes under [%s]",
                     one.metric, one.sign > 0 ? "lower" : "higher", one.sign > 0 ? "slo" : "floors");
     }
     for (const clause *other = c->clauses; other < c->clauses + c->clause_count; other++) {
         if (is(other->metric, one.metric) && other->percentile == one.percentile &&
-            other->sign == one.sign) {
+            other->sign == one.sign && other->scope == one.scope) {
             return fail_twice(key, other->line, error);
         }
     }
@@ -270,8 +315,9 @@ static tw_status check_line(slice line, int number, size_t room, tw_error *error
         }
     }
     return fail(error, TW_INVALID,
-                "there is no section [%.*s]; there are hardware, mark, replay, doctor, table, "
-                "evidence, floors, slo, cost and retest",
+                "there is no section [%.*s]; there are hardware, health, evidence, floors, slo, "
+                "cost, retest, mark, replay, doctor, table, nccl, nvbandwidth, dcgm, gpu_burn, "
+                "superbench and vllm",
                 SLICE_ARG(name));
 }
 
@@ -336,9 +382,18 @@ tw_status contract_read(const char *path, contract *c, tw_error *error)
         return fail_memory(error);
     }
     c->allocations = ceil(c->allocations);
-    return c->clause_count > 0
+    return c->clause_count > 0 || contract_is_for_cluster(c)
                ? TW_OK
                : fail(error, TW_INVALID, "%s sets no limit under [floors], [slo] or [cost]", path);
+}
+
+bool contract_is_for_cluster(const contract *c)
+{
+    bool every = c->gpus_per_host > 0 || c->hosts > 0;
+    for (size_t i = 0; i < c->clause_count; i++) {
+        every |= c->clauses[i].scope != SCOPE_PERCENTILE;
+    }
+    return every;
 }
 
 void contract_free(contract *c)
@@ -399,5 +454,8 @@ bool contract_covers_setup(const contract *c, const fleet *f, const setup *s)
             return false;
         }
     }
-    return !c->gpu || hardware_is(fleet_label(f, s->hardware), c->gpu);
+    const run_kind *kind = run_kind_find(slice_of(fleet_label(f, s->kind)));
+    const char *hardware = fleet_label(f, s->hardware);
+    bool unnamed = strcmp(hardware, UNKNOWN_GPU) == 0 && kind && kind->may_lack_model;
+    return !c->gpu || unnamed || hardware_is(hardware, c->gpu);
 }

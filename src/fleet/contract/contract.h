@@ -7,7 +7,13 @@
 #define CONTRACT_LINE_MAX_BYTES 8192
 #define CONTRACT_SETTINGS_MAX 64
 
-/* A limit on a percentile, over allocations, of a metric or of cost. */
+typedef enum clause_scope {
+    SCOPE_PERCENTILE, /* over allocations, which are a sample */
+    SCOPE_EVERY_GPU,
+    SCOPE_SPREAD, /* between the GPUs of each host, in percent */
+} clause_scope;
+
+/* A limit on a metric, or on cost. */
 typedef struct clause {
     const char *metric;
     double percentile;
@@ -15,6 +21,7 @@ typedef struct clause {
     double sign;  /* 1 for a floor, -1 for a ceiling */
     bool of_cost; /* then the metric is the goodput */
     int line;
+    clause_scope scope;
 } clause;
 
 typedef struct required_setting {
@@ -31,6 +38,11 @@ typedef struct contract {
     required_setting settings[CONTRACT_SETTINGS_MAX];
     size_t setting_count;
 
+    double gpus_per_host;
+    double hosts;
+    health_set allowed, forbidden;
+
+    bool sequential;
     double allocations;
     double confidence_percent;
     clause clauses[FLEET_CHOICES_MAX];
@@ -49,6 +61,9 @@ typedef struct contract {
 /* Free it after a failure too. */
 tw_status contract_read(const char *path, contract *c, tw_error *error);
 void contract_free(contract *c);
+
+/* Whether it asks something of every host, as for a cluster that was delivered. */
+bool contract_is_for_cluster(const contract *c);
 
 /* Refuses the metrics and settings that neither Tensorwell nor the records know. */
 tw_status contract_check(const contract *c, const fleet *f, tw_error *error);

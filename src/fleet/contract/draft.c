@@ -191,6 +191,8 @@ static tw_status write_draft(draft *d, tw_error *error)
     }
     fputs("\n# At 95%, P10 takes 29 allocations with no miss, P5 takes 59, and P1 takes 299.\n"
           "[evidence]\nallocations = 59\nconfidence_percent = 95\n"
+          "# Set this if you will ask again after each rental. It takes a few more allocations.\n# "
+          "sequential = yes\n"
           "\n# Percentiles are over allocations, each as good as its worst GPU.\n[floors]\n",
           d->out);
     TRY(evaluation_open(&d->evaluation, error));

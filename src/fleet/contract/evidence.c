@@ -32,12 +32,23 @@ static bool driver_agrees(const char *wanted, const char *found)
                        (!found[strlen(wanted)] || found[strlen(wanted)] == '.'));
 }
 
+/* What a tool's log does not say cannot rule it out. */
+static bool label_agrees(const run *r, const char *wanted, const char *found)
+{
+    return (r->imported && !found[0]) || agrees(wanted, found);
+}
+
+static bool is_of_the_rental(const contract *c, const fleet *f, const run *r)
+{
+    return r->candidate || (label_agrees(r, c->provider, fleet_provider(f, r->provider)) &&
+                            label_agrees(r, c->region, fleet_label(f, r->region)) &&
+                            label_agrees(r, c->instance_type, fleet_label(f, r->instance_type)));
+}
+
 static bool is_in_scope(const contract *c, const fleet *f, const run *r)
 {
-    return driver_agrees(c->driver, fleet_label(f, r->driver)) &&
-           (r->candidate || (agrees(c->provider, fleet_provider(f, r->provider)) &&
-                             agrees(c->region, fleet_label(f, r->region)) &&
-                             agrees(c->instance_type, fleet_label(f, r->instance_type))));
+    return ((r->imported && !r->driver) || driver_agrees(c->driver, fleet_label(f, r->driver))) &&
+           is_of_the_rental(c, f, r);
 }
 
 static uint32_t unit_of(const evaluation *v, string_id gpu)
@@ -46,6 +57,12 @@ static uint32_t unit_of(const evaluation *v, string_id gpu)
         gpu = v->unit_of[gpu] = v->unit_of[v->unit_of[gpu]];
     }
     return gpu;
+}
+
+static void join(evaluation *v, string_id gpu, string_id *first_of_place)
+{
+    *first_of_place = *first_of_place ? *first_of_place : gpu;
+    v->unit_of[unit_of(v, gpu)] = unit_of(v, *first_of_place);
 }
 
 static void admit(evaluation *v, uint32_t index, string_id *gpu_of_place)
@@ -65,8 +82,11 @@ static void admit(evaluation *v, uint32_t index, string_id *gpu_of_place)
     *latest = *latest && fleet_run(v->fleet, *latest - 1)->time_s > r->time_s ? *latest : index + 1;
     uint64_t place = run_rental(r);
     if (place <= UINT32_MAX) {
-        gpu_of_place[place] = gpu_of_place[place] ? gpu_of_place[place] : r->gpu;
-        v->unit_of[unit_of(v, r->gpu)] = unit_of(v, gpu_of_place[place]);
+        join(v, r->gpu, &gpu_of_place[place]);
+    }
+    /* A record's host may be a container, whose name is the same in every rental. */
+    if (r->host && setup_is(v->fleet, fleet_setup(v->fleet, r->setup), "table")) {
+        join(v, r->gpu, &gpu_of_place[r->host]);
     }
 }
 
@@ -89,6 +109,29 @@ tw_status evaluation_open(evaluation *v, tw_error *error)
     }
     free(gpu_of_place);
     return ready ? TW_OK : fail_memory(error);
+}
+
+tw_status evaluation_open_hosts(evaluation *v, host_list *hosts, pool *memory, tw_error *error)
+{
+    const contract *c = v->contract;
+    const fleet *f = v->fleet;
+    uint8_t *counted = calloc(BUFFER_COUNT(f->runs, run) + 1, 1);
+    if (!counted) {
+        return fail_memory(error);
+    }
+    bool every = f->candidate || contract_is_for_cluster(c);
+    for (size_t i = 0; i < BUFFER_COUNT(f->runs, run); i++) {
+        const run *r = fleet_run(f, i);
+        counted[i] =
+            r->candidate == f->candidate &&
+            (every ? is_of_the_rental(c, f, r)
+                   : v->admitted[i] && contract_covers_setup(c, f, fleet_setup(f, r->setup)));
+    }
+    host_rules rules = {counted, (HEALTH_FAULTS & ~c->allowed) | c->forbidden, c->terms};
+    v->hosts = hosts;
+    tw_status status = hosts_open(hosts, f, &rules, memory, error);
+    free(counted);
+    return status;
 }
 
 void evaluation_free(evaluation *v)
@@ -295,6 +338,9 @@ static tw_status score_gpus(evaluation *v, const clause *c, const buffer *list, 
                 last->gpu, last->run,
                 score_gpu(v, all + first, end - first, c->of_cost ? 1 : c->sign, scores)};
             w.score = c->of_cost ? score_cost(v, e, fleet_run(v->fleet, w.run), w.score) : w.score;
+            if (v->hosts && v->hosts->faulty_gpus[w.gpu]) {
+                w.score = -INFINITY;
+            }
             buffer_append(last->candidate ? &e->candidate : &e->gpus, &w, sizeof w);
             v->measured[w.gpu] |= last->candidate == v->fleet->candidate;
             first = end;
@@ -316,8 +362,10 @@ static tw_status form_units(const evaluation *v, const clause *c, evidence *e, t
     for (size_t i = 0; units && i < count; i++) {
         const gpu_score *w = &BUFFER_ITEMS(e->gpus, gpu_score)[i];
         struct unit *u = &units[unit_of(v, w->gpu)];
-        *u = (struct unit){u->scored ? fmin(u->worst, w->score) : w->score, true,
-                           u->doubted || isnan(w->score)};
+        const host *h = v->hosts ? hosts_of_run(v->hosts, w->run) : NULL;
+        double score = h && h->log_faulty ? -INFINITY : w->score;
+        *u = (struct unit){u->scored ? fmin(u->worst, score) : score, true,
+                           u->doubted || isnan(score)};
     }
     bool ready = units && e->units;
     for (size_t i = 0; ready && i <= v->fleet->gpus.count; i++) {

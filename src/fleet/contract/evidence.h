@@ -6,6 +6,7 @@
 #pragma once
 
 #include "fleet/contract/contract.h"
+#include "fleet/hosts.h"
 #include "fleet/input/prices.h"
 
 /* A GPU's figure, times the clause's sign so that more is better. It is -INFINITY for a GPU that
@@ -36,12 +37,16 @@ typedef struct evaluation {
     uint32_t *unit_of; /* for each GPU: another of its unit, or itself */
     bool *measured;    /* for each GPU: whether some clause has scored it */
     size_t expired;    /* runs */
+    host_list *hosts;  /* of the fleet, or of the candidate machine; NULL for a draft */
     json_t *retests;   /* GPU to reason */
 } evaluation;
 
 /* Free each after a failure too. */
 tw_status evaluation_open(evaluation *v, tw_error *error);
 void evaluation_free(evaluation *v);
+
+/* Lists the hosts that the contract is about, even those whose runs are too old to count. */
+tw_status evaluation_open_hosts(evaluation *v, host_list *hosts, pool *memory, tw_error *error);
 
 tw_status evidence_gather(evaluation *v, const clause *c, evidence *e, tw_error *error);
 void evidence_free(evidence *e);

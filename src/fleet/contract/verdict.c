@@ -5,7 +5,7 @@
  * needs only one, so they share the risk of a wrong fail. */
 #include "fleet/contract/verdict.h"
 
-#include "fleet/contract/evidence.h"
+#include "fleet/contract/cluster.h"
 #include "fleet/phrase.h"
 #include "fleet/stats/statistics.h"
 
@@ -34,17 +34,18 @@ typedef struct tally {
     double allowed; /* the share that may miss */
     double pass_risk, fail_risk;
     double least_units;
+    tail_fn *tail;
 } tally;
 
 static bool passes_with(const tally *t, size_t more)
 {
     return (double)(t->units + more) >= t->least_units &&
-           binomial_at_most(t->misses + t->doubtful, t->units + more, t->allowed) <= t->pass_risk;
+           t->tail(t->misses + t->doubtful, t->units + more, t->allowed) <= t->pass_risk;
 }
 
 static bool fails_with(const tally *t, size_t more)
 {
-    return binomial_at_most(t->units - t->misses, t->units + more, 1 - t->allowed) <= t->fail_risk;
+    return t->tail(t->units - t->misses, t->units + more, 1 - t->allowed) <= t->fail_risk;
 }
 
 static size_t fewest_more(const tally *t, bool (*decides)(const tally *, size_t))
@@ -64,9 +65,11 @@ static size_t fewest_more(const tally *t, bool (*decides)(const tally *, size_t)
 static gpu_verdict describe_gpu(const judge *j, const clause *c, const gpu_score *g)
 {
     const fleet *f = j->fleet;
-    return (gpu_verdict){pool_text(j->pool, fleet_gpu(f, g->gpu)),
-                         pool_text(j->pool, fleet_provider(f, fleet_run(f, g->run)->provider)),
-                         c->sign * g->score};
+    return (gpu_verdict){
+        pool_text(j->pool, fleet_gpu(f, g->gpu)),
+        pool_text(j->pool, fleet_provider(f, fleet_run(f, g->run)->provider)),
+        pool_text(j->pool, string_text(&f->machines, fleet_run(f, g->run)->machine)),
+        c->sign * g->score};
 }
 
 static int compare_scores(const void *left, const void *right)
@@ -97,12 +100,13 @@ static void judge_fleet(const judge *j, const clause *c, evidence *e, clause_ver
                .allowed = (c->sign > 0 ? c->percentile : 100 - c->percentile) / 100,
                .pass_risk = risk,
                .fail_risk = risk / (double)j->contract->clause_count,
-               .least_units = j->contract->allocations};
+               .least_units = j->contract->allocations,
+               .tail = j->contract->sequential ? sequential_at_most : binomial_at_most};
     while (t.misses < e->unit_count && e->units[t.misses] < c->sign * c->limit) {
         t.misses++;
     }
     into->outcome = passes_with(&t, 0) ? PASS : fails_with(&t, 0) ? FAIL : UNDECIDED;
-    size_t rank = binomial_rare_counts(t.units, t.allowed, risk);
+    size_t rank = rare_counts(t.tail, t.units, t.allowed, risk);
     into->proven = rank > t.doubtful ? c->sign * e->units[rank - 1 - t.doubtful] : NAN;
     into->estimate = c->sign * quantile_of(e->units, e->unit_count, t.allowed);
     into->allocations = t.units;
@@ -112,6 +116,17 @@ static void judge_fleet(const judge *j, const clause *c, evidence *e, clause_ver
     into->more_to_pass = fewest_more(&t, passes_with);
     into->more_to_fail = fewest_more(&t, fails_with);
     list_misses(j, c, e, &into->listed);
+    if (into->outcome == FAIL) {
+        cluster_note_misses(&j->evaluation, c, e);
+    }
+}
+
+static void judge_every_host(const judge *j, const clause *c, evidence *e, clause_verdict *into)
+{
+    into->outcome = cluster_judge_clause(&j->evaluation, c, e, into);
+    if (c->scope != SCOPE_SPREAD && !j->fleet->candidate) {
+        list_misses(j, c, e, &into->listed);
+    }
 }
 
 /* The share of the fleet's other GPUs that it beats, with ties as halves. */
@@ -137,6 +152,11 @@ static void judge_machine(const judge *j, const clause *c, evidence *e, clause_v
         LIST_ADD(into->listed, one);
         into->outcome = MAX(into->outcome, one.outcome);
     }
+    cluster_note_misses(&j->evaluation, c, e);
+    if (c->scope == SCOPE_EVERY_GPU) {
+        outcome of_hosts = cluster_judge_clause(&j->evaluation, c, e, into);
+        into->outcome = MAX(into->outcome, of_hosts);
+    }
 }
 
 /* Half of a good fleet is below its P50, so one machine answers only to a metric's loosest limit.
@@ -144,7 +164,8 @@ static void judge_machine(const judge *j, const clause *c, evidence *e, clause_v
 static bool has_looser(const contract *c, const clause *one)
 {
     for (const clause *other = c->clauses; other < c->clauses + c->clause_count; other++) {
-        if (strcasecmp(other->metric, one->metric) == 0 && other->sign == one->sign &&
+        if (one->scope == SCOPE_PERCENTILE && other->scope != SCOPE_SPREAD &&
+            strcasecmp(other->metric, one->metric) == 0 && other->sign == one->sign &&
             other->sign * other->limit < one->sign * one->limit) {
             return true;
         }
@@ -223,7 +244,12 @@ static tw_status judge_clause(judge *j, const clause *c, tw_error *error)
                               pool_text(j->pool, c->of_cost ? "usd_per_million_tokens" : c->metric),
                               pool_text(j->pool, fleet_label(f, e.setup ? e.setup->hardware : 0)),
                               pool_text(j->pool, fleet_label(f, e.setup ? e.setup->workload : 0))};
-        (f->candidate ? judge_machine : judge_fleet)(j, c, &e, &one);
+        if (f->candidate && c->scope != SCOPE_SPREAD) {
+            judge_machine(j, c, &e, &one);
+        } else {
+            (c->scope == SCOPE_PERCENTILE ? judge_fleet : judge_every_host)(j, c, &e, &one);
+        }
+        j->verdict->samples |= c->scope == SCOPE_PERCENTILE;
         one.listed = pool_keep(j->pool, one.listed);
         LIST_ADD(j->verdict->clauses, one);
         j->verdict->outcome = MAX(j->verdict->outcome, one.outcome);
@@ -289,7 +315,9 @@ static outcome check_hardware(judge *j)
     for (size_t i = 0; i < BUFFER_COUNT(f->runs, run) && fleet_run(f, i)->candidate; i++) {
         const setup *s = fleet_setup(f, fleet_run(f, i)->setup);
         const char *hardware = fleet_label(f, s->hardware);
-        if (wanted && s->gpus > 0 && !hardware_is(hardware, wanted)) {
+        if (wanted && s->gpus > 0 &&
+            !(fleet_run(f, i)->imported && has_words(hardware, UNKNOWN_GPU)) &&
+            !hardware_is(hardware, wanted)) {
             add_reason(j, pool_printf(j->pool, "The machine has %s, where the contract names %s.",
                                       hardware, wanted));
             o = FAIL;
@@ -298,8 +326,30 @@ static outcome check_hardware(judge *j)
     return o;
 }
 
+/* A sample may have a few bad hosts and pass. A cluster or a machine may have none. */
+static outcome check_hosts(judge *j)
+{
+    if (!j->verdict->of_machine && !j->verdict->of_cluster) {
+        return PASS;
+    }
+    outcome o = cluster_judge_hosts(&j->evaluation);
+    size_t hosts = BUFFER_COUNT(j->verdict->hosts.hosts, host);
+    if (!j->verdict->of_machine && (double)hosts < j->contract->hosts) {
+        add_reason(j, pool_printf(j->pool, "There are results of %s, where the contract names %g.",
+                                  counted(hosts, "host").text, j->contract->hosts));
+        o = MAX(o, UNDECIDED);
+    }
+    if (j->verdict->of_cluster && j->fleet->unread > 0) {
+        add_reason(j, "Some of the input could not be read, and may have held a bad result. The "
+                      "warnings name each file and line.");
+        o = MAX(o, UNDECIDED);
+    }
+    return o;
+}
+
 /* What a contract asks besides its clauses. Each adds its own reasons. */
-static outcome (*const checks[])(judge *) = {check_retests, check_capacity, check_hardware};
+static outcome (*const checks[])(judge *) = {check_retests, check_capacity, check_hardware,
+                                             check_hosts};
 
 static tw_status judge_all(judge *j, tw_error *error)
 {
@@ -307,6 +357,7 @@ static tw_status judge_all(judge *j, tw_error *error)
     verdict *v = j->verdict;
     TRY(contract_check(c, j->fleet, error));
     TRY(evaluation_open(&j->evaluation, error));
+    TRY(evaluation_open_hosts(&j->evaluation, &v->hosts, j->pool, error));
     for (const clause *one = c->clauses; one < c->clauses + c->clause_count; one++) {
         if (!v->of_machine || !has_looser(c, one)) {
             TRY(judge_clause(j, one, error));
@@ -316,12 +367,14 @@ static tw_status judge_all(judge *j, tw_error *error)
         outcome o = checks[i](j);
         v->outcome = MAX(v->outcome, o);
     }
-    if (!v->of_machine && v->outcome == UNDECIDED) {
+    if (!v->of_machine && v->samples && v->outcome == UNDECIDED) {
         /* The most that any clause needs for a pass, and the least that any needs for a fail. */
         v->more_to_fail = SIZE_MAX;
         FOR_EACH (const clause_verdict, one, v->clauses) {
             v->more_to_pass = MAX(v->more_to_pass, one->more_to_pass);
-            v->more_to_fail = MIN(v->more_to_fail, one->more_to_fail);
+            if (one->clause->scope == SCOPE_PERCENTILE) {
+                v->more_to_fail = MIN(v->more_to_fail, one->more_to_fail);
+            }
         }
     }
     return TW_OK;
@@ -330,10 +383,12 @@ static tw_status judge_all(judge *j, tw_error *error)
 tw_status contract_judge(const contract *c, const fleet *f, int64_t now_s, verdict *result,
                          tw_error *error)
 {
-    *result = (verdict){f->candidate, c->confidence_percent / 100};
+    *result = (verdict){f->candidate, c->confidence_percent / 100,
+                        .of_cluster = contract_is_for_cluster(c), .sequential = c->sequential};
     judge j = {{c, f, now_s}, c, f, result, &result->pool};
     tw_status status = judge_all(&j, error);
     evaluation_free(&j.evaluation);
+    hosts_close(&result->hosts);
     result->reasons = pool_keep(j.pool, result->reasons);
     result->clauses = pool_keep(j.pool, result->clauses);
     result->retests = pool_keep(j.pool, result->retests);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fleet/contract/contract.h"
+#include "fleet/hosts.h"
 
 /* From the best to the worst. */
 typedef enum outcome {
@@ -16,6 +17,7 @@ extern const char *const machine_outcomes[FAIL + 1];
 typedef struct gpu_verdict {
     const char *uuid;
     const char *provider;
+    const char *host;
     double value; /* infinite if it failed */
 
     /* For a machine. */
@@ -49,6 +51,10 @@ typedef struct verdict {
     buffer clauses; /* of clause_verdict */
     buffer retests;
     size_t more_to_pass, more_to_fail; /* allocations, for a fleet that is undecided; else 0 */
+    bool of_cluster;                   /* every host is judged */
+    bool samples;                      /* some clause is a percentile */
+    bool sequential;
+    host_list hosts;
     pool pool;
 } verdict;
 

@@ -1,6 +1,7 @@
 #include "fleet/input/prices.h"
 
 #include "base/clock.h"
+#include "fleet/input/price_unit.h"
 #include "fleet/warnings.h"
 #include "record/cell.h"
 #include "record/table.h"
@@ -22,6 +23,9 @@ enum {
     CAPACITY,
     GPUS,
     NOTES,
+    CURRENCY,
+    UNIT,
+    NODE_GPUS,
 };
 
 static const table_column columns[] = {
@@ -29,7 +33,10 @@ static const table_column columns[] = {
     [GPU] = {"gpu|gpu_model"},
     [TERMS] = {"terms"},
     [DATE] = {"date"},
-    [RATE] = {"usd_per_hour|usd_per_gpu_hour|price_per_hour|hourly_rate|price", true},
+    [RATE] = {"usd_per_hour|usd_per_gpu_hour|price_per_hour|hourly_rate|price|price_per_gpu_hour|"
+              "price_per_gpu|usd_per_node_hour|price_per_node_hour|price_per_node|node_price|"
+              "hourly_price|usd_per_month|price_per_month|price_usd|$/hr|$/hour|$/GPU/hr|$/node/hr",
+              true},
     [COMMITMENT] = {"commitment_months|commitment"},
     [USABLE_HOURS] = {"usable_hours"},
     [EGRESS_RATE] = {"egress_usd_per_gb"},
@@ -38,13 +45,16 @@ static const table_column columns[] = {
     [CAPACITY] = {"capacity|zone_capacity"},
     [GPUS] = {"server_gpus"},
     [NOTES] = {"notes|note|comment"},
+    [CURRENCY] = {"currency"},
+    [UNIT] = {"unit|units|price_unit|per|billing_unit|basis"},
+    [NODE_GPUS] = {"gpus_per_node|gpus_per_host|gpus_per_instance|gpu_count|num_gpus|gpus"},
 };
 
 static tw_status read_amount(const table *t, size_t column, double low, double high, double unset,
                              double *value, tw_error *error)
 {
     TRY(table_number(t, column, value, error));
-    if (*value < low || *value > high || (isnan(*value) && columns[column].required)) {
+    if (*value < low || *value > high) {
         char problem[64];
         snprintf(problem, sizeof problem, "must be from %g to %.0f", low, high);
         return table_fail(t, column, problem, error);
@@ -59,18 +69,89 @@ static string_id id_of(string_table *g, const table *t, size_t column)
     return cell_is_missing(text) ? 0 : string_add(g, text);
 }
 
+/* Takes the "8x" off "8x H100", and returns 8; or NAN. */
+static double take_gpu_count(slice *name)
+{
+    slice rest = *name;
+    uint64_t count = 0;
+    bool counted = text_number(take_while(&rest, isdigit), &count);
+    skip_space(&rest);
+    if (!counted || count == 0 ||
+        !(text_skip(&rest, "x") || text_skip(&rest, "X") || text_skip(&rest, "×"))) {
+        return NAN;
+    }
+    *name = trim_spaces(rest);
+    return (double)count;
+}
+
+/* Cuts a cell like "$2.49/hr" into what comes before its number, the number, and the rest. */
+static void split_price(slice text, slice parts[3])
+{
+    size_t start = strcspn(text.data, "0123456789");
+    size_t end = text.size;
+    while (end > start && !isdigit((uint8_t)text.data[end - 1])) {
+        end--;
+    }
+    while (start > 0 && strchr(".,-", text.data[start - 1])) {
+        start--;
+    }
+    parts[0] = (slice){text.data, start};
+    parts[1] = (slice){text.data + start, end - start};
+    parts[2] = slice_from(text, end);
+}
+
+/* In dollars for one GPU and one hour. `node_gpus` is NAN if the row does not give it. */
+static tw_status read_rate(fleet *f, const table *t, double node_gpus, offer *o, tw_error *error)
+{
+    slice parts[3];
+    split_price(table_cell(t, RATE), parts);
+    price_unit unit = {0};
+    const slice texts[] = {slice_of(table_heading(t, RATE)), parts[0], parts[2],
+                           table_cell(t, CURRENCY), table_cell(t, UNIT)};
+    for (size_t i = 0; parts[1].size > 0 && i < COUNT_OF(texts); i++) {
+        const char *problem =
+            cell_is_missing(texts[i]) ? NULL : price_unit_add(&unit, texts[i], i == 0);
+        if (problem) {
+            return table_fail(t, RATE, problem, error);
+        }
+    }
+    TRY(table_number_in(t, RATE, parts[1], &o->usd_per_hour, error));
+    if (!unit.basis && node_gpus > 1) {
+        return table_fail(t, RATE,
+                          "may be for one GPU or for the whole node; write /GPU or /node after it",
+                          error);
+    }
+    if (unit.basis == BASIS_NODE) {
+        o->usd_per_hour /= isnan(node_gpus) ? o->gpus : node_gpus;
+    }
+    if (isnan(o->usd_per_hour)) {
+        return table_fail(t, RATE, "is for a node; add a column gpus_per_node", error);
+    }
+    if (!unit.in_dollars || unit.hours == 0) {
+        fleet_warn_here(f, "price_unit",
+                        "Prices that name no currency or no period, read as US dollars for one GPU "
+                        "and one hour");
+    }
+    o->usd_per_hour /= unit.hours > 0 ? unit.hours : 1;
+    bool fits = o->usd_per_hour >= 1e-4 && o->usd_per_hour <= 1e6 &&
+                !memchr(parts[0].data, '-', parts[0].size);
+    return fits ? TW_OK : table_fail(t, RATE, "must be from 0.0001 to 1000000", error);
+}
+
 static tw_status read_offer(fleet *f, const table *t, offer *o, tw_error *error)
 {
     double egress_rate = 0;
     double egress_amount = 0;
     int64_t ns = 0;
-    *o = (offer){id_of(&f->providers, t, PROVIDER), id_of(&f->labels, t, GPU),
+    slice gpu = table_cell(t, GPU);
+    double node_gpus = take_gpu_count(&gpu);
+    *o = (offer){id_of(&f->providers, t, PROVIDER),
+                 cell_is_missing(gpu) ? 0 : string_add(&f->labels, gpu),
                  id_of(&f->labels, t, TERMS), .line = table_line(t)};
     if (!o->provider) {
         return table_fail(t, PROVIDER, "names no provider", error);
     }
     TRY(table_time(t, DATE, &ns, error));
-    TRY(read_amount(t, RATE, 1e-4, 1e6, NAN, &o->usd_per_hour, error));
     TRY(read_amount(t, COMMITMENT, 0, 1200, NAN, &o->commitment_months, error));
     TRY(read_amount(t, USABLE_HOURS, 1, 744, MONTH_HOURS, &o->usable_hours, error));
     TRY(read_amount(t, EGRESS_RATE, 0, 1e3, 0, &egress_rate, error));
@@ -78,6 +159,8 @@ static tw_status read_offer(fleet *f, const table *t, offer *o, tw_error *error)
     TRY(read_amount(t, OVERHEAD, 0, 1e3, 0, &o->overhead, error));
     TRY(read_amount(t, CAPACITY, 0, 1e8, NAN, &o->capacity, error));
     TRY(read_amount(t, GPUS, 1, 1e4, NAN, &o->gpus, error));
+    TRY(read_amount(t, NODE_GPUS, 1, 1e4, node_gpus, &node_gpus, error));
+    TRY(read_rate(f, t, node_gpus, o, error));
     if (egress_rate > 0 && cell_is_missing(table_cell(t, EGRESS_AMOUNT))) {
         fleet_warn_here(f, "price_sheet", "Egress prices with no egress_gb_per_hour, not counted");
     }
@@ -199,6 +282,26 @@ buffer offers_find(const fleet *f, const series *s)
         }
     }
     return found;
+}
+
+double run_usd_per_hour(const fleet *f, const run *r, string_id provider, const char *terms)
+{
+    const char *hardware = fleet_label(f, fleet_setup(f, r->setup)->hardware);
+    terms = terms ? terms : fleet_label(f, r->price_terms);
+    buffer found = {0};
+    FOR_EACH (const offer, o, f->sheet) {
+        if (o->provider == provider && hardware_is(hardware, fleet_label(f, o->gpu))) {
+            keep_best(&found, o);
+        }
+    }
+    double rate = r->usd_per_hour;
+    FOR_EACH (const offer, o, found) {
+        if (found.size == sizeof *o || text_matches(slice_of(fleet_label(f, o->terms)), terms)) {
+            rate = o->usd_per_hour;
+        }
+    }
+    buffer_free(&found);
+    return rate;
 }
 
 double offer_gpus(const offer *o, const setup *s)

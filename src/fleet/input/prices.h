@@ -29,6 +29,10 @@ tw_status prices_read(fleet *f, const char *path, tw_error *error);
  * latest on each of the terms, or else the latest prices in the records. */
 buffer offers_find(const fleet *f, const series *s);
 
+/* What the provider charges for one GPU of the run: by the sheet's only offer, or by the one on
+ * these terms (NULL for the run's own), or else by the record. NAN if that is unknown. */
+double run_usd_per_hour(const fleet *f, const run *r, string_id provider, const char *terms);
+
 /* The GPUs that one run pays for. */
 double offer_gpus(const offer *o, const setup *s);
 

@@ -31,7 +31,9 @@ typedef struct record_reader {
 
 static slice field(const node *object, const char *name)
 {
-    return trim_spaces(node_text(node_member(object, name)));
+    /* The text lies in the reader's own copy of the line. */
+    slice text = node_text(node_member(object, name));
+    return text.size > 0 ? cell_tidy((char *)text.data, text.size) : text;
 }
 
 static const char *text_in(const node *object, const char *name)
@@ -155,6 +157,24 @@ static run_state judge_record(fleet *f, const node *record)
     return kept ? RUN_VALID : RUN_DOUBTFUL;
 }
 
+static health_set health_of(const node *record)
+{
+    const node *words = node_member(node_member(record, "details"), "health");
+    health_set found = 0;
+    for (const node *word = node_next(words, NULL); word; word = node_next(words, word)) {
+        found |= health_named(node_text(word));
+    }
+    return found;
+}
+
+/* `replay` knows where a GPU sits only if it found the GPU in its own machine. */
+static bool is_of_a_remote_server(const node *record, const gpu_nodes *gpus)
+{
+    const node *bus = gpus->count > 0 ? node_member(gpus->gpus[0], "pci_bus") : NULL;
+    return slice_is(field(record, "kind"), "replay") &&
+           (gpus->count == 0 || (bus && bus->type != NODE_TEXT));
+}
+
 static run_input describe(record_reader *r, const node *record, const gpu_nodes *gpus)
 {
     const node *price = node_member(record, "price");
@@ -175,6 +195,8 @@ static run_input describe(record_reader *r, const node *record, const gpu_nodes 
         .price_date = field(price, "date"),
         .price_terms = field(price, "terms"),
         .usd_per_hour = node_number(node_member(price, "usd_per_hour")),
+        .health = health_of(record),
+        .host_is_client = is_of_a_remote_server(record, gpus),
         .time_s = dated ? ns / NS_PER_S : NO_TIME,
     };
 }
@@ -198,7 +220,7 @@ static tw_status add_record(record_reader *r, const node *record, tw_error *erro
     buffer_clear(&r->gpu);
     if (!name_gpus(&r->gpu, &gpus)) {
         if (e.allocation.size == 0) {
-            fleet_warn_here(f, "missing_gpu", "Records with no UUID and no allocation, left out");
+            fleet_warn_unread(f, "missing_gpu", "Records with no UUID and no allocation, left out");
             return TW_OK;
         }
         fleet_warn_here(f, "no_uuid", "Records with no UUID, whose allocation stands for the GPU");
@@ -224,7 +246,7 @@ static tw_status visit(void *context, const node *record, uint64_t line, tw_erro
     slice id = field(record, "id");
     r->fleet->line = line;
     if (!record) {
-        fleet_warn_here(r->fleet, "cut_off", "Lines that are cut off or damaged, left out");
+        fleet_warn_unread(r->fleet, "cut_off", "Lines that are cut off or damaged, left out");
     } else if (id.size > 0 && runs_seen_before(r->fleet, cell_digest(id))) {
         fleet_warn_here(r->fleet, "duplicate", "Duplicate records, counted once");
     } else {

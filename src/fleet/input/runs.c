@@ -27,9 +27,12 @@ void hardware_add_name(buffer *name, const char *model, const char *form_factor,
     }
 }
 
-bool runs_include(const fleet *f, const run_input *e)
+bool runs_include(const fleet *f, run_input *e)
 {
     const fleet_options *o = &f->options;
+    if (e->provider.size == 0 && o->assumed_provider) {
+        e->provider = slice_of(o->assumed_provider);
+    }
     return (!o->only_provider || text_matches(e->provider, o->only_provider)) &&
            (!o->only_gpu || hardware_is(e->hardware.data, o->only_gpu));
 }
@@ -78,7 +81,8 @@ static tw_status find_setup(fleet *f, const run_input *e, uint32_t *index, tw_er
 static void update_owner(fleet *f, const run *r)
 {
     if (r->gpu > BUFFER_COUNT(f->owners, gpu_owner)) {
-        buffer_append(&f->owners, &(gpu_owner){r->time_s, r->provider}, sizeof(gpu_owner));
+        buffer_append(&f->owners, &(gpu_owner){r->time_s, r->provider, r->machine},
+                      sizeof(gpu_owner));
         return;
     }
     gpu_owner *h = &BUFFER_ITEMS(f->owners, gpu_owner)[r->gpu - 1];
@@ -90,6 +94,7 @@ static void update_owner(fleet *f, const run *r)
                    "%s under %s and %s at %s, line %llu", fleet_gpu(f, r->gpu), before, now,
                    f->source, (unsigned long long)f->line);
     }
+    h->machine = r->time_s >= h->time_s ? r->machine : h->machine;
     bool later = r->time_s != h->time_s ? r->time_s > h->time_s : strcmp(now, before) > 0;
     if (r->provider && (!h->provider || later)) {
         h->provider = r->provider;
@@ -131,8 +136,18 @@ static tw_status check_limits(const fleet *f, const run_input *e, tw_error *erro
     return TW_OK;
 }
 
+static slice machine_of(const run_input *e)
+{
+    if (e->host.size > 0 && !e->host_is_client) {
+        return e->host;
+    }
+    return e->allocation.size > 0 ? e->allocation : e->gpu;
+}
+
 tw_status runs_add(fleet *f, const run_input *e, tw_error *error)
 {
+    static const health_set implied[] = {
+        [RUN_FAILED] = HEALTH_BIT(HEALTH_FAILED), [RUN_WRONG] = HEALTH_BIT(HEALTH_WRONG_RESULT)};
     TRY(check_limits(f, e, error));
     string_id provider = string_add(&f->providers, e->provider);
     if (provider > FLEET_PROVIDERS_MAX) {
@@ -142,10 +157,15 @@ tw_status runs_add(fleet *f, const run_input *e, tw_error *error)
     run r = {
         .time_s = e->time_s,
         .usd_per_hour = e->usd_per_hour,
+        .partner_figure = e->has_partners ? (float)e->partner_figure : NAN,
+        .health = e->health | implied[e->state],
+        .cause = string_add(&f->labels, e->cause),
+        .machine = string_add(&f->machines, machine_of(e)),
+        .imported = e->imported,
         .gpu = string_add(&f->gpus, e->gpu),
         .provider = provider,
         .allocation = add_place(f, provider, e->allocation),
-        .host = add_place(f, 0, e->host),
+        .host = add_place(f, slice_is(e->kind, "table") ? provider : 0, e->host),
         .driver = string_add(&f->labels, e->driver),
         .region = string_add(&f->labels, e->region),
         .instance_type = string_add(&f->labels, e->instance_type),
@@ -162,7 +182,7 @@ tw_status runs_add(fleet *f, const run_input *e, tw_error *error)
     update_owner(f, &r);
     buffer_append(&f->runs, &r, sizeof r);
     bool failed = f->runs.failed || f->owners.failed || f->providers.failed || f->places.failed ||
-                  f->labels.failed || f->identities.failed;
+                  f->labels.failed || f->identities.failed || f->machines.failed;
     return failed ? fail_memory(error) : TW_OK;
 }
 

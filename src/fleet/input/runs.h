@@ -13,6 +13,12 @@ typedef struct run_input {
     double usd_per_hour;
     int64_t time_s;
     run_state state;
+    health_set health; /* besides what the state implies */
+    slice cause;
+    bool imported;
+    bool host_is_client; /* and so says nothing of where the GPU is */
+    bool has_partners;
+    double partner_figure;
 } run_input;
 
 /* Whether this came before. It is remembered. */
@@ -21,8 +27,8 @@ bool runs_seen_before(fleet *f, uint64_t digest);
 /* Appends a name like "NVIDIA H100 80GB HBM3 SXM MIG 3g.40gb". */
 void hardware_add_name(buffer *name, const char *model, const char *form_factor, const char *mig);
 
-/* Whether the options leave it in. */
-bool runs_include(const fleet *f, const run_input *e);
+/* Whether the options leave it in. It gives the run the assumed provider, if it has none. */
+bool runs_include(const fleet *f, run_input *e);
 
 tw_status runs_add(fleet *f, const run_input *e, tw_error *error);
 

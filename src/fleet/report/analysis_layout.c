@@ -3,6 +3,7 @@
 #include "fleet/phrase.h"
 #include "fleet/report/charts.h"
 #include "fleet/report/findings.h"
+#include "fleet/report/hosts_layout.h"
 
 #define GPUS_SHOWN_MAX 10
 #define ROWS_SHOWN_MAX 40
@@ -121,10 +122,11 @@ static void add_trend(layout *l, const trend *t, const char *whose, const char *
 
 static void add_outliers(layout *l, const outliers *all, const char *heading)
 {
-    layout_add(l, BLOCK_TABLE, "%s\tProvider\t>Value\t>From P50\t>Runs", heading);
+    layout_add(l, BLOCK_TABLE, "%s\tHost\tProvider\t>Value\t>From P50\t>Runs", heading);
     FOR_EACH (const outlier, o, LIST_HEAD_OF(all->listed, outlier, GPUS_SHOWN_MAX)) {
-        layout_add(l, BLOCK_ROW, "%s\t%s\t%s\t%s\t%zu", o->uuid, provider_label(o->provider),
-                   figure(o->value).text, percent(o->from_p50).text, o->runs);
+        layout_add(l, BLOCK_ROW, "%s\t%s\t%s\t%s\t%s\t%zu", o->uuid, o->host,
+                   provider_label(o->provider), figure(o->value).text, percent(o->from_p50).text,
+                   o->runs);
     }
     add_more(l, all->count, GPUS_SHOWN_MAX);
 }
@@ -219,12 +221,14 @@ static void add_cost(layout *l, const workload_cost *w)
     layout_add(l, BLOCK_HEADING, "Dollars for a million tokens that met the SLO");
     layout_add(l, BLOCK_NOTE, "%s", w->name.workload);
     layout_add_chart(l, chart_cost, w);
-    layout_add(l, BLOCK_TABLE, "Offer\t>P5\t>P50\t>P95\t>Tokens/s a GPU\t>GPUs\tGPU");
+    layout_add(l, BLOCK_TABLE,
+               "Offer\t>Overall\t>P5\t>P50\t>P95\t>Tokens/s a GPU\t>GPUs\t>Dead\tGPU");
     FOR_EACH (const offer_cost, c, w->offers) {
         const double *usd = c->usd_per_million;
-        layout_add(l, BLOCK_ROW, "%zu %s\t%s\t%s\t%s\t%s\t%zu\t%s", c->rank,
-                   provider_label(c->provider), figure(usd[P5]).text, figure(usd[P50]).text,
-                   figure(usd[P95]).text, figure(c->tokens_per_s_per_gpu[P50]).text, c->gpus,
+        layout_add(l, BLOCK_ROW, "%zu %s\t%s\t%s\t%s\t%s\t%s\t%zu\t%zu\t%s", c->rank,
+                   provider_label(c->provider), figure(c->usd_per_million_delivered).text,
+                   figure(usd[P5]).text, figure(usd[P50]).text, figure(usd[P95]).text,
+                   figure(c->tokens_per_s_per_gpu[P50]).text, c->gpus, c->dead_gpus,
                    c->group->name.gpu);
     }
     layout_add(l, BLOCK_TABLE,
@@ -241,13 +245,19 @@ static void add_cost(layout *l, const workload_cost *w)
     add_gaps(l, w);
 }
 
-layout analysis_layout(const analysis *a)
+layout analysis_layout(const analysis *a, bool on_page)
 {
     layout l = {0};
+    if (on_page) {
+        layout_add_hosts(&l, &a->hosts, true);
+    }
     layout_add(&l, BLOCK_HEADING, "Findings");
     buffer findings = findings_of(a, &l.pool);
     FOR_EACH (const finding, one, findings) {
         layout_add(&l, BLOCK_ITEM, "%s", one->text);
+    }
+    if (!on_page) {
+        layout_add_hosts(&l, &a->hosts, false);
     }
     const setup *before = NULL;
     FOR_EACH (const group, g, a->groups) {

@@ -4,4 +4,4 @@
 #include "fleet/stats/analysis.h"
 
 /* The document of `fleet`. */
-layout analysis_layout(const analysis *a);
+layout analysis_layout(const analysis *a, bool on_page);

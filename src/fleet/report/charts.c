@@ -204,7 +204,7 @@ void chart_cost(FILE *out, const void *subject, pool *memory)
     FOR_EACH (const offer_cost, c, shown) {
         rates = widen(rates, c->tokens_per_s_per_gpu);
         costs = widen(costs, c->usd_per_million);
-        count += isnan(c->usd_per_million[P50]) ? 0U : 1U;
+        count += count + 1 == c->rank && !isnan(c->usd_per_million[P50]);
     }
     if (count == 0) {
         return;

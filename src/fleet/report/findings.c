@@ -3,7 +3,8 @@
 #include "fleet/phrase.h"
 
 #define FINDINGS_MAX 7
-#define FIRST 1e9 /* the weight of cost */
+#define FIRST 1e9 /* the weight of cost, which only health outweighs */
+#define HOSTS_NAMED_MAX 3
 
 typedef struct findings {
     pool *pool;
@@ -68,6 +69,20 @@ static void of_slow_gpus(findings *found, const group *g)
     }
 }
 
+static void of_slow_groups(findings *found, const group *g)
+{
+    FOR_EACH (const slow_group, s, g->slow_groups) {
+        double gap = fabs(s->p50 / s->provider_p50 - 1);
+        if (s->gpus > 1 && s->of_gpus < g->figures.gpus) {
+            ADD(found, gap,
+                "%s: %zu of the %s at %s are a slow group, %s behind its median (%s against %s).",
+                found->subject, s->gpus, counted(s->of_gpus, "GPU").text,
+                provider_label(s->provider), percent(gap).text, figure(s->p50).text,
+                figure(s->provider_p50).text);
+        }
+    }
+}
+
 static void of_dip_test(findings *found, const dip_test *t)
 {
     const char *provider = t->provider ? t->provider : "";
@@ -116,26 +131,27 @@ static void of_spread(findings *found, const group *g)
 }
 
 /* The kinds of finding about one group. */
-static void (*const finders[])(findings *, const group *) = {of_providers, of_slow_gpus,
-                                                             of_clusters, of_drift, of_spread};
+static void (*const finders[])(findings *, const group *) = {
+    of_providers, of_slow_gpus, of_slow_groups, of_clusters, of_drift, of_spread};
 
 static double least_cost(const workload_cost *w)
 {
-    return fmin(BUFFER_ITEMS(w->offers, offer_cost)->usd_per_million[P50], INFINITY);
+    return fmin(BUFFER_ITEMS(w->offers, offer_cost)->usd_per_million_delivered, INFINITY);
 }
 
 static void of_cost(findings *found, const workload_cost *w, bool among_others)
 {
     if (isinf(least_cost(w))) {
-        ADD(found, FIRST, "No offer's median GPU serves any token within the SLO.");
+        ADD(found, FIRST, "No offer serves any token within the SLO.");
         return;
     }
     const offer_cost *best = BUFFER_ITEMS(w->offers, offer_cost);
     const offer_cost *next = BUFFER_COUNT(w->offers, offer_cost) > 1 ? best + 1 : NULL;
     buffer text = {0};
-    buffer_printf(&text, "%s's %s %s $%s for a million good tokens at the median",
+    buffer_printf(&text, "%s's %s %s $%s for a million good tokens over all its GPUs",
                   provider_label(best->provider), best->group->name.gpu,
-                  next ? "is the cheapest, at" : "costs", figure(best->usd_per_million[P50]).text);
+                  next ? "is the cheapest, at" : "costs",
+                  figure(best->usd_per_million_delivered).text);
     if (isfinite(best->usd_per_million[P95])) {
         buffer_printf(&text, " and $%s at P95", figure(best->usd_per_million[P95]).text);
     }
@@ -153,11 +169,36 @@ static void of_cost(findings *found, const workload_cost *w, bool among_others)
     }
     ADD(found, FIRST, "%s.", buffer_text(&text));
     buffer_free(&text);
+    FOR_EACH (const offer_cost, c, w->offers) {
+        if (c->dead_gpus > 0) {
+            ADD(found, 1 + (double)c->dead_gpus / (double)c->gpus,
+                "%zu of the %s at %s delivered no good token, and still cost money.", c->dead_gpus,
+                counted(c->gpus, "GPU").text, provider_label(c->provider));
+        }
+    }
+}
+
+static void of_health(findings *found, const host_list *hosts)
+{
+    size_t count = 0;
+    buffer text = {0};
+    FOR_EACH (const host, h, hosts->hosts) {
+        if (h->faulty && count++ < HOSTS_NAMED_MAX) {
+            buffer_printf(&text, " %s: %s", h->name, BUFFER_ITEMS(h->reasons, host_reason)->text);
+        }
+    }
+    if (count > 0) {
+        ADD(found, 2 * FIRST, "%zu of %s %s faulty.%s", count,
+            counted(BUFFER_COUNT(hosts->hosts, host), "host").text, count == 1 ? "is" : "are",
+            buffer_text(&text));
+    }
+    buffer_free(&text);
 }
 
 buffer findings_of(const analysis *a, pool *memory)
 {
     findings found = {memory};
+    of_health(&found, &a->hosts);
     const workload_cost *cheapest = NULL;
     FOR_EACH (const workload_cost, w, a->costs) {
         cheapest = !cheapest || least_cost(w) < least_cost(cheapest) ? w : cheapest;

@@ -68,6 +68,32 @@ static json_t *warning_json(const void *item)
                      LIST(places, const char *, text_json), "message", w->message);
 }
 
+/* ---- Hosts ---- */
+
+static json_t *reason_json(const void *item)
+{
+    return record_text(((const host_reason *)item)->text);
+}
+
+static json_t *host_json(const void *item)
+{
+    const host *h = item;
+    return json_pack("{so so ss so so so}", "host", record_text(h->name), "provider",
+                     record_text(h->provider), "action", host_action_names[h->action], "gpus",
+                     count(h->gpus), "usd_per_month", number(h->usd_per_month), "reasons",
+                     LIST(h->reasons, host_reason, reason_json));
+}
+
+static json_t *hosts_json(const host_list *list)
+{
+    size_t all = BUFFER_COUNT(list->hosts, host);
+    return json_pack(
+        "{so so so so}", "host_count", count(all), "usd_per_month",
+        number(hosts_usd_per_month(list, HOST_KEEP)), "usd_per_month_to_replace",
+        number(hosts_usd_per_month(list, HOST_REPLACE)), "hosts",
+        LIST(LIST_HEAD_OF(list->hosts, host, all - list->counts[HOST_KEEP]), host, host_json));
+}
+
 /* ---- Groups ---- */
 
 static json_t *distribution_json(const distribution *d)
@@ -170,15 +196,22 @@ static json_t *clusters_json(const clusters *c)
 static json_t *outlier_json(const void *item)
 {
     const outlier *o = item;
-    return json_pack("{so so so so so}", "uuid", record_text(o->uuid), "provider",
-                     record_text(o->provider), "value", number(o->value), "from_p50",
-                     number(o->from_p50), "samples", count(o->runs));
+    return json_pack("{so so so so so so}", "uuid", record_text(o->uuid), "host",
+                     record_text(o->host), "provider", record_text(o->provider), "value",
+                     number(o->value), "from_p50", number(o->from_p50), "samples", count(o->runs));
 }
 
 static json_t *outliers_json(const outliers *o)
 {
     return json_pack("{so so so}", "gpus", count(o->count), "limit", number(o->limit), "cards",
                      LIST(o->listed, outlier, outlier_json));
+}
+
+static json_t *slow_group_json(const void *item)
+{
+    const slow_group *s = item;
+    return json_pack("{so so so so}", "provider", record_text(s->provider), "gpus", count(s->gpus),
+                     "p50", number(s->p50), "provider_p50", number(s->provider_p50));
 }
 
 static json_t *trend_json(const trend *t, const char *unit)
@@ -209,6 +242,7 @@ static json_t *group_json(const void *item)
     json_t *start =
         joined(name_json(&g->name),
                json_pack("{ss}", "better", series_sign(g->name.series) > 0 ? "more" : "less"));
+    json_object_set_new(start, "slow_groups", LIST(g->slow_groups, slow_group, slow_group_json));
     return joined(joined(start, distribution_json(&g->figures)),
                   json_pack("{so s{so so so} so so sb so so so so sb so}", "providers",
                             LIST(g->providers, provider_figures, provider_json), "layers", "run",
@@ -237,17 +271,19 @@ static json_t *offer_json(const void *item)
 {
     const offer_cost *c = item;
     const offer *o = &c->offer;
-    return json_pack(
-        "{so so so so ss so so so so so so so so so so so}", "provider", record_text(c->provider),
-        "gpu", record_text(c->group->name.gpu), "terms", record_text(c->terms), "date",
-        record_text(date_of(o->date_s).text), "source", o->line ? "sheet" : "records",
-        "usd_per_hour", number(o->usd_per_hour), "effective_usd_per_hour", number(offer_hourly(o)),
-        "commitment_months", number(o->commitment_months), "committed_usd",
-        number(o->commitment_months * MONTH_HOURS * o->usd_per_hour), "usable_hours",
-        number(o->usable_hours), "capacity", number(o->capacity), "zone_tokens_per_s",
-        number(c->zone_tokens_per_s), "gpus", count(c->gpus), "tokens_per_s_per_gpu",
-        percentiles_json(c->tokens_per_s_per_gpu), "usd_per_million_tokens",
-        percentiles_json(c->usd_per_million), "gap", c->rank > 1 ? gap_json(&c->gap) : json_null());
+    return json_pack("{so so so so ss so so so so so so so so so so so so so}", "provider",
+                     record_text(c->provider), "gpu", record_text(c->group->name.gpu), "terms",
+                     record_text(c->terms), "date", record_text(date_of(o->date_s).text), "source",
+                     o->line ? "sheet" : "records", "usd_per_hour", number(o->usd_per_hour),
+                     "effective_usd_per_hour", number(offer_hourly(o)), "commitment_months",
+                     number(o->commitment_months), "committed_usd",
+                     number(o->commitment_months * MONTH_HOURS * o->usd_per_hour), "usable_hours",
+                     number(o->usable_hours), "capacity", number(o->capacity), "zone_tokens_per_s",
+                     number(c->zone_tokens_per_s), "gpus", count(c->gpus), "tokens_per_s_per_gpu",
+                     percentiles_json(c->tokens_per_s_per_gpu), "usd_per_million_tokens",
+                     percentiles_json(c->usd_per_million), "usd_per_million_delivered",
+                     number(c->usd_per_million_delivered), "dead_gpus", count(c->dead_gpus), "gap",
+                     c->rank > 1 ? gap_json(&c->gap) : json_null());
 }
 
 static json_t *workload_json(const void *item)
@@ -288,7 +324,7 @@ json_t *analysis_json(const analysis *a)
         "predictions", LIST(a->predictions, prediction, prediction_json), "warnings",
         LIST(fleet_warnings(a->fleet), warning, warning_json));
     pool_free(&memory);
-    return result;
+    return joined(result, hosts_json(&a->hosts));
 }
 
 /* ---- Verdicts ---- */
@@ -296,8 +332,8 @@ json_t *analysis_json(const analysis *a)
 static json_t *gpu_json(const void *item)
 {
     const gpu_verdict *g = item;
-    return json_pack("{so so so}", "uuid", record_text(g->uuid), "provider",
-                     record_text(g->provider), "value", number(g->value));
+    return json_pack("{so so so so}", "uuid", record_text(g->uuid), "host", record_text(g->host),
+                     "provider", record_text(g->provider), "value", number(g->value));
 }
 
 static json_t *machine_gpu_json(const void *item)
@@ -311,9 +347,11 @@ static json_t *machine_gpu_json(const void *item)
 static json_t *clause_json(const clause_verdict *v)
 {
     const clause *c = v->clause;
-    return json_pack("{so sf ss sf si so so}", "metric", record_text(v->metric), "percentile",
-                     c->percentile, "bound", c->sign > 0 ? "floor" : "ceiling", "limit", c->limit,
-                     "line", c->line, "gpu", record_text(v->gpu), "workload",
+    static const char *const scopes[] = {"percentile", "every_gpu", "spread"};
+    return json_pack("{so ss sf ss sf si so so}", "metric", record_text(v->metric), "scope",
+                     scopes[c->scope], "percentile", c->percentile, "bound",
+                     c->sign > 0 && c->scope != SCOPE_SPREAD ? "floor" : "ceiling", "limit",
+                     c->limit, "line", c->line, "gpu", record_text(v->gpu), "workload",
                      record_text(v->workload));
 }
 
@@ -354,10 +392,10 @@ json_t *verdict_json(const verdict *v, fleet *f)
         LIST(v->clauses, clause_verdict, v->of_machine ? machine_clause_json : fleet_clause_json),
         "retest", LIST(v->retests, retest, retest_json));
     if (!v->of_machine) {
-        bool open = v->outcome == UNDECIDED;
+        bool open = v->outcome == UNDECIDED && v->samples;
         json_object_set_new(result, "more_to_pass", open ? count(v->more_to_pass) : json_null());
         json_object_set_new(result, "more_to_fail", open ? count(v->more_to_fail) : json_null());
     }
-    return joined(result,
+    return joined(joined(result, hosts_json(&v->hosts)),
                   json_pack("{so}", "warnings", LIST(fleet_warnings(f), warning, warning_json)));
 }

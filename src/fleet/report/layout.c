@@ -58,6 +58,7 @@ static size_t count_rows(const layout *l, const block *b)
 typedef struct cell {
     slice text;
     bool right;
+    bool prose;
 } cell;
 
 /* Row 0 is the headings. Returns the number of cells. */
@@ -69,7 +70,8 @@ static size_t split_row(const block *table, size_t row, cell cells[COLUMNS_MAX])
         slice heading = text_cut(&headings, '\t');
         slice own = text_cut(&rest, '\t');
         bool right = text_skip(&heading, ">");
-        cells[count] = (cell){row ? own : heading, right};
+        bool prose = text_skip(&heading, "~");
+        cells[count] = (cell){row ? own : heading, right, prose};
     }
     return count;
 }
@@ -141,13 +143,15 @@ tw_status layout_write_text(FILE *out, layout *l, tw_error *error)
 
 static void write_html_table(FILE *out, const block *table, size_t rows)
 {
-    static const char *const tags[2][2] = {{"th", "th class=\"n\""}, {"td", "td class=\"n\""}};
-    fputs("<div class=\"scroll\" tabindex=\"0\"><table>\n", out);
+    static const char *const tags[2][3] = {{"th", "th class=\"n\"", "th class=\"prose\""},
+                                           {"td", "td class=\"n\"", "td class=\"prose\""}};
+    fprintf(out, "<div class=\"scroll\" tabindex=\"0\"><table%s>\n",
+            strchr(table->text, '~') ? " class=\"wide\"" : "");
     for (size_t row = 0; row <= rows; row++) {
         cell cells[COLUMNS_MAX];
         fputs("<tr>", out);
         for (size_t i = 0, count = split_row(table, row, cells); i < count; i++) {
-            html_element(out, tags[row > 0][cells[i].right], cells[i].text);
+            html_element(out, tags[row > 0][cells[i].prose ? 2 : cells[i].right], cells[i].text);
         }
         fputs("</tr>\n", out);
     }

@@ -13,7 +13,8 @@ typedef enum block_type {
     BLOCK_CHART,
 
     /* Tabs part the cells of these. A table is its headings, of which those that start with ">" are
-     * over numbers, and its rows are the blocks after it. With no rows it is not drawn. */
+     * over numbers and those that start with "~" over sentences, and its rows are the blocks after
+     * it. With no rows it is not drawn. */
     BLOCK_TABLE,
     BLOCK_ROW,
 } block_type;

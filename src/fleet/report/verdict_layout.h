@@ -4,4 +4,4 @@
 #include "fleet/report/layout.h"
 
 /* The document of `accept`. */
-layout verdict_layout(const verdict *v);
+layout verdict_layout(const verdict *v, bool on_page);

@@ -8,6 +8,11 @@
 static bool is_headline(const fleet *f, const setup *of, const char *metric)
 {
     const known_metric *known = metric_find(metric);
+    /* These tools give dozens of metrics. */
+    if (f->options.metrics.count == 0 &&
+        (setup_is(f, of, "superbench") || setup_is(f, of, "nvbandwidth"))) {
+        return false;
+    }
     if (!known || known->headline || f->options.metrics.count > 0) {
         return true;
     }
@@ -17,6 +22,19 @@ static bool is_headline(const fleet *f, const setup *of, const char *metric)
         }
     }
     return true;
+}
+
+/* Latencies of serving and of storage vary too much to condemn a host, as do unknown metrics. */
+static bool judges_hosts(const fleet *f, const series *s)
+{
+    const setup *of = fleet_setup(f, s->setup);
+    const char *metric = fleet_label(f, s->metric);
+    if (f->options.metrics.count > 0) {
+        return true;
+    }
+    return s->sense == SENSE_MORE && !setup_is(f, of, "doctor") &&
+           (!metric_is_of(metric, "replay") || strcmp(metric, METRIC_GOODPUT) == 0) &&
+           !metric_is_of(metric, "dcgm");
 }
 
 static void add_group(analysis *a, const series *s)
@@ -38,6 +56,7 @@ static void add_group(analysis *a, const series *s)
         g.regression = population_regression(&p);
         g.clusters = population_clusters(&p);
         population_outliers(&p, &g.slow, &g.fast);
+        g.slow_groups = population_slow_groups(&p, judges_hosts(f, s) ? &a->hosts : NULL);
         g.drift = population_drift(&p);
         LIST_ADD(a->groups, g);
     }
@@ -92,6 +111,11 @@ static tw_status check_measured(const fleet *f, tw_error *error)
     if (f->series.size > 0) {
         return TW_OK;
     }
+    FOR_EACH (const run, r, f->runs) {
+        if (r->health && (r->imported || r->state == RUN_WRONG)) {
+            return TW_OK;
+        }
+    }
     bool narrowed = f->options.metrics.count || f->options.only_gpu || f->options.only_provider;
     return fail(error, TW_NOT_FOUND, "there is no measurement to judge%s",
                 narrowed ? " of that metric, GPU or provider" : "");
@@ -107,7 +131,13 @@ tw_status fleet_analyse(fleet *f, analysis *a, tw_error *error)
             a->last_s = MAX(a->last_s, r->time_s);
         }
     }
-    add_groups(a);
+    tw_status status =
+        hosts_open(&a->hosts, f, &(host_rules){.faults = HEALTH_FAULTS}, &a->pool, error);
+    if (status == TW_OK) {
+        add_groups(a);
+    }
+    hosts_close(&a->hosts);
+    TRY(status);
     a->costs = fleet_costs(f, a->groups, &a->pool);
     a->predictions = fleet_predictions(f, &a->pool);
     return a->pool.failed ? fail_memory(error) : TW_OK;

@@ -11,6 +11,7 @@ typedef struct analysis {
     buffer groups;           /* those of one setup follow each other */
     buffer costs;            /* of workload_cost */
     buffer predictions;
+    host_list hosts;
     pool pool;
 } analysis;
 

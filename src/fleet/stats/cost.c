@@ -22,6 +22,50 @@ static offer_cost cost_of(const offer *o, const group *g, const provider_figures
     return c;
 }
 
+/* What the GPUs of one provider delivered. */
+typedef struct delivery {
+    double gpus, dead_gpus, tokens_per_s;
+} delivery;
+
+/* For each provider. A GPU delivers the mean of its runs, and a run that failed delivers nothing.
+ */
+static delivery *sum_deliveries(const fleet *f, const series *s)
+{
+    struct {
+        double runs, tokens_per_s;
+    } *gpus = calloc(f->gpus.count + 1, sizeof *gpus);
+    delivery *all = gpus ? calloc(f->providers.count + 1, sizeof *all) : NULL;
+    if (!all) {
+        free(gpus);
+        return NULL;
+    }
+    FOR_EACH (const point, p, s->points) {
+        gpus[fleet_run(f, p->run)->gpu].runs++;
+        gpus[fleet_run(f, p->run)->gpu].tokens_per_s += p->value;
+    }
+    FOR_EACH (const run, r, f->runs) {
+        gpus[r->gpu].runs += r->setup == s->setup && r->state >= RUN_FAILED;
+    }
+    for (string_id id = 1; id <= f->gpus.count; id++) {
+        delivery *d = &all[BUFFER_ITEMS(f->owners, gpu_owner)[id - 1].provider];
+        if (gpus[id].runs > 0) {
+            d->gpus++;
+            d->dead_gpus += gpus[id].tokens_per_s <= 0;
+            d->tokens_per_s += gpus[id].tokens_per_s / gpus[id].runs;
+        }
+    }
+    free(gpus);
+    return all;
+}
+
+static void add_delivery(offer_cost *c, const delivery *d)
+{
+    double usd = usd_per_million(&c->offer, c->group->name.setup, d->tokens_per_s / d->gpus);
+    c->usd_per_million_delivered = isfinite(usd) ? usd : NAN;
+    c->dead_gpus = (size_t)d->dead_gpus;
+    c->gpus = (size_t)d->gpus;
+}
+
 static buffer compare_prices(const offer_cost *one, const offer_cost *other, pool *memory)
 {
     const offer *a = &one->offer;
@@ -52,8 +96,8 @@ static buffer compare_prices(const offer_cost *one, const offer_cost *other, poo
  * dollars is split in the same proportion, which leaves no rest and favours neither. */
 static cost_gap gap_between(const offer_cost *one, const offer_cost *cheapest, pool *memory)
 {
-    double cost = one->usd_per_million[P50];
-    double least = cheapest->usd_per_million[P50];
+    double cost = one->usd_per_million_delivered;
+    double least = cheapest->usd_per_million_delivered;
     double price = log(offer_hourly(&one->offer) / offer_hourly(&cheapest->offer));
     double total = log(cost / least);
     double scale = fabs(total) > 1e-9 ? (cost - least) / total : cost;
@@ -77,7 +121,7 @@ static void add_to_workload(buffer *costs, const offer_cost *c)
 static void warn_of_setup(fleet *f, const setup *s, const offer *o)
 {
     const char *workload = fleet_label(f, s->workload);
-    if (!strstr(workload, "slo.") && setup_is(f, s, "replay")) {
+    if (!strstr(workload, "slo.") && !setup_is(f, s, "table")) {
         fleet_warn(f, "no_slo", "Costs of runs with no --slo, where every token counts", "%s, %s",
                    fleet_provider(f, o->provider), workload);
     }
@@ -90,12 +134,18 @@ static void warn_of_setup(fleet *f, const setup *s, const offer *o)
 
 static void add_offers(fleet *f, const group *g, buffer *costs, pool *memory)
 {
+    delivery *deliveries = sum_deliveries(f, g->name.series);
+    if (!deliveries) {
+        memory->failed = true;
+        return;
+    }
     buffer offers = offers_find(f, g->name.series);
     FOR_EACH (const provider_figures, at, g->providers) {
         bool priced = false;
         FOR_EACH (const offer, o, offers) {
             if (o->provider == at->id) {
                 offer_cost c = cost_of(o, g, at, memory);
+                add_delivery(&c, &deliveries[at->id]);
                 add_to_workload(costs, &c);
                 warn_of_setup(f, g->name.setup, o);
                 priced = true;
@@ -108,6 +158,7 @@ static void add_offers(fleet *f, const group *g, buffer *costs, pool *memory)
     }
     memory->failed |= offers.failed;
     buffer_free(&offers);
+    free(deliveries);
 }
 
 buffer fleet_costs(fleet *f, buffer groups, pool *memory)
@@ -119,7 +170,7 @@ buffer fleet_costs(fleet *f, buffer groups, pool *memory)
         }
     }
     FOR_EACH (workload_cost, w, costs) {
-        LIST_SORT(w->offers, offer_cost, usd_per_million[P50], 1, provider);
+        LIST_SORT(w->offers, offer_cost, usd_per_million_delivered, 1, provider);
         const offer_cost *cheapest = BUFFER_ITEMS(w->offers, offer_cost);
         FOR_EACH (offer_cost, c, w->offers) {
             c->rank = (size_t)(c - cheapest) + 1;

@@ -5,7 +5,7 @@
 #include "fleet/input/prices.h"
 #include "fleet/stats/group.h"
 
-/* How much more an offer costs than the cheapest, at the median. */
+/* How much more an offer costs than the cheapest, over all that was delivered. */
 typedef struct cost_gap {
     double usd;
     double ratio;
@@ -23,8 +23,11 @@ typedef struct offer_cost {
     double zone_tokens_per_s;
     double tokens_per_s_per_gpu[PERCENTILE_COUNT];
     double usd_per_million[PERCENTILE_COUNT]; /* NAN where no token met the SLO */
-    size_t rank;                              /* from 1 */
-    cost_gap gap;                             /* unless it is the cheapest */
+    size_t dead_gpus;                         /* that delivered no good token */
+    double
+        usd_per_million_delivered; /* all the money over all good tokens; NAN if there are none */
+    size_t rank;                   /* from 1 */
+    cost_gap gap;                  /* unless it is the cheapest */
 } offer_cost;
 
 typedef struct workload_cost {

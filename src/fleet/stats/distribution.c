@@ -117,9 +117,16 @@ static outliers outliers_past(const population *p, double distance, double sign)
         bool room = BUFFER_COUNT(o.listed, outlier) < OUTLIERS_LISTED_MAX;
         o.count += past;
         if (past && (sign * g->median > sign * listed || (g->median == listed && room))) {
-            outlier one = {pool_text(p->pool, fleet_gpu(p->fleet, g->name)),
-                           population_provider(p, g->provider), g->median,
-                           g->median / p->median - 1, g->runs};
+            outlier one = {
+                pool_text(p->pool, fleet_gpu(p->fleet, g->name)),
+                population_provider(p, g->provider),
+                g->median,
+                g->median / p->median - 1,
+                g->runs,
+                pool_text(
+                    p->pool,
+                    string_text(&p->fleet->machines,
+                                BUFFER_ITEMS(p->fleet->owners, gpu_owner)[g->name - 1].machine))};
             LIST_ADD(o.listed, one);
         }
     }

@@ -55,6 +55,7 @@ typedef struct outlier {
     double value;
     double from_p50;
     size_t runs;
+    const char *host;
 } outlier;
 
 typedef struct outliers {

@@ -5,6 +5,7 @@
 #include "fleet/stats/distribution.h"
 #include "fleet/stats/drift.h"
 #include "fleet/stats/regression.h"
+#include "fleet/stats/slow_groups.h"
 #include "fleet/stats/variance.h"
 
 typedef struct group {
@@ -18,5 +19,6 @@ typedef struct group {
     regression regression;
     clusters clusters;
     outliers slow, fast;
+    buffer slow_groups;
     drift drift;
 } group;

@@ -60,7 +60,7 @@ bool population_open(population *p, const fleet *f, const series *s, pool *memor
     for (size_t i = 0; i < runs; i++) {
         point one = BUFFER_ITEMS(s->points, point)[i];
         const run *r = fleet_run(f, one.run);
-        p->readings[i] = (reading){one.value, r->time_s, run_rental(r), r->gpu, r->month};
+        p->readings[i] = (reading){one.value, r->time_s, run_rental(r), r->gpu, one.run, r->month};
     }
     qsort(p->readings, runs, sizeof(reading), compare_readings);
     for (size_t first = 0, end = 1; end <= runs; end++) {

@@ -18,6 +18,7 @@ typedef struct reading {
     int64_t time_s;
     uint64_t rental;
     string_id gpu;
+    uint32_t run;
     uint16_t month;
 } reading;
 

@@ -23,12 +23,35 @@ double binomial_at_most(size_t k, size_t n, double chance)
     return sum;
 }
 
+/* The likelihood ratio of a smaller chance against this one is a supermartingale that starts at 1,
+ * and so is a weighted mean of several. By Ville's inequality it ever reaches 1 / risk with a
+ * probability of at most the risk. */
+double sequential_at_most(size_t k, size_t n, double chance)
+{
+    static const struct {
+        double share; /* of `chance` */
+        double weight;
+    } rivals[] = {{0, 0.4}, {0.25, 0.2}, {0.5, 0.15}, {0.8, 0.15}, {0.95, 0.1}};
+    double ratio = 0;
+    for (size_t i = 0; k < n && i < COUNT_OF(rivals); i++) {
+        double events = k > 0 ? (double)k * log(rivals[i].share) : 0;
+        double others = (double)(n - k) * (log1p(-rivals[i].share * chance) - log1p(-chance));
+        ratio += rivals[i].weight * exp(events + others);
+    }
+    return 1 / fmax(ratio, 1);
+}
+
 size_t binomial_rare_counts(size_t n, double chance, double risk)
+{
+    return rare_counts(binomial_at_most, n, chance, risk);
+}
+
+size_t rare_counts(tail_fn *tail, size_t n, double chance, double risk)
 {
     size_t low = 0;
     for (size_t high = n; low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (binomial_at_most(middle, n, chance) <= risk) {
+        if (tail(middle, n, chance) <= risk) {
             low = middle + 1;
         } else {
             high = middle;

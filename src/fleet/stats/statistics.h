@@ -22,6 +22,16 @@ double normalised_range_of(const double *sorted, size_t count);
 /* The chance of at most `k` events in `n` trials. */
 double binomial_at_most(size_t k, size_t n, double chance);
 
+/* The same as evidence against `chance`, for a count that grows as trials are added. If the chance
+ * is at least that, this falls to a risk or below, at any time, with a probability of at most that
+ * risk. */
+double sequential_at_most(size_t k, size_t n, double chance);
+
+typedef double tail_fn(size_t k, size_t n, double chance);
+
+/* How many counts of events, from 0 up, have a `tail` within `risk`. */
+size_t rare_counts(tail_fn *tail, size_t n, double chance, double risk);
+
 /* How many counts of events, from 0 up, have a binomial_at_most within `risk`. */
 size_t binomial_rare_counts(size_t n, double chance, double risk);
 

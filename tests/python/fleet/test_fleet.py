@@ -205,7 +205,7 @@ def test_a_gap_splits_into_price_and_performance(tmp_path):
         "the terms differ: spot against reserved",
         "the dates differ by 59 days: 2026-03-01 against 2026-01-01",
     ]
-    assert warnings(result) == {"no_price": 2}
+    assert warnings(result) == {"no_price": 2, "price_unit": 3}
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_the_terminal_gives_the_finding_first():
     assert re.search(
         r"\n  Makebelieve GPU +594\.6 +664\.1 +672\.3 +40 +80 +12\.7% +\? to 601\.7 ", text
     )
-    assert "Offer 3 against 1: the terms differ" in text
+    assert "Offer 2 against 1: the terms differ" in text
 
 
 def hostile_fleet():
@@ -268,7 +268,7 @@ PROBE = """<script>onload = () => { document.body.textContent = JSON.stringify(
       foreign: all("script, img, a, [src], [onerror]").length,
       loaded: frame.contentWindow.performance.getEntriesByType("resource").length,
       first: all("li")[0].textContent,
-      finding_top: all("li")[0].getBoundingClientRect().top,
+      verdict_top: all(".verdict")[0].getBoundingClientRect().top,
       charts: all("figure").map(one => one.className),
       dots: all(".dots").map(one => one.querySelectorAll("circle").length),
       text: page.body.textContent,
@@ -297,7 +297,7 @@ def test_the_page_in_chromium_at_desktop_and_phone_widths(tmp_path):
             name: page[name] for name in ("overflow", "outside", "overlaps", "foreign", "loaded")
         }
         assert faults == dict.fromkeys(faults, 0)
-        assert page["finding_top"] < 300
+        assert page["verdict_top"] < 300
     for page in pages[:2]:
         assert "is the cheapest" in page["first"]
         assert (page["charts"], page["dots"]) == (["dots", "layers"] * 3 + ["cost"], [112] * 3)
