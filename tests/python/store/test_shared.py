@@ -40,6 +40,10 @@ def put(node, name, data):
     node.run("import", node.folder.parent / "file", URL + name)
 
 
+def damaged(data):
+    return data[:-1] + bytes([data[-1] ^ 1])
+
+
 def bulk(shared, name, count=20000):
     """Commits enough keys at once that a snapshot is due."""
     Store(shared.address).put({f"tw://bulk/{name}/{i:0>900}": b"" for i in range(count)})
@@ -210,7 +214,7 @@ def test_a_sleeper_and_a_newcomer_start_from_a_catalog_dump(short_grace, shared)
         assert server.ask("PUT", "/data/old", b"newer").status == 200
     assert min(shared.objects("log/")) > first
     older, newest = sorted(shared.objects("snapshots/"))
-    shared.write(newest, shared.read(newest)[:-1] + b"!")
+    shared.write(newest, damaged(shared.read(newest)))
     assert shared.node().contents(URL) == {"old": b"newer"}
     shared.delete(older)
     assert "no sound catalog dump" in shared.node().run("ls", status=1).stderr
@@ -297,7 +301,7 @@ def test_a_newer_format_or_a_damaged_log_is_refused_untouched(shared, files):
     entry, before = shared.read(last), shared.objects()
     for spoilt, words in [
         (entry[:8] + b"\77" + entry[9:], "upgrade Tensorwell"),
-        (entry[:-1] + b"!", f"{last} is damaged"),
+        (damaged(entry), f"{last} is damaged"),
     ]:
         shared.write(last, spoilt)
         assert words in shared.node().run("rm", "-r", URL, status=1).stderr
