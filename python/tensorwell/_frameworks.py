@@ -232,4 +232,5 @@ def choose(name: str, device: str) -> Framework:
         raise InvalidError(
             f'the framework is {name!r}; expected "torch", "numpy", "jax" or "dlpack"'
         )
-    return frameworks[name](device)
+    # It is Accelerate's name for the CPU, if there are several processes.
+    return frameworks[name]("cpu" if device == "cpu:0" else device)

@@ -34,14 +34,14 @@ class Prepared(Adapter):
 
     remainder = -1  # Accelerate's way to describe padding, which does not fit ours
 
-    def __init__(self, loader: Loader, accelerator: Any, device: Any) -> None:
+    def __init__(self, loader: Loader, accelerator: Any, places: bool) -> None:
         if accelerator.split_batches:
             raise InvalidError(
                 "split_batches=True does not apply to a tensorwell.Loader; leave it out, and give "
                 "the loader each process's batch size"
             )
-        super().__init__(loader, *data_parallel_ranks(accelerator))
-        self._accelerator, self._device = accelerator, device
+        super().__init__(loader, *data_parallel_ranks(accelerator), accelerator.device)
+        self._accelerator, self._device = accelerator, accelerator.device if places else None
         self._is_resumed = False
         self._skipped = 0
         self.step = Step(None, 0, 0)
@@ -152,7 +152,7 @@ def _prepare(accelerator: Any, value: Any, places: bool | None) -> Any:
     if not isinstance(value, Loader):
         return value
     places = accelerator.device_placement if places is None else places
-    prepared = Prepared(value, accelerator, accelerator.device if places else None)
+    prepared = Prepared(value, accelerator, places)
     hooks = accelerator._save_model_state_pre_hook.values()
     number = sum(isinstance(getattr(hook, "__self__", None), _StateFiles) for hook in hooks)
     files = _StateFiles(prepared, accelerator, number)

@@ -1,6 +1,6 @@
 """What the adapters of all trainers share."""
 
-import itertools
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -53,16 +53,17 @@ def steps(loader: Loader) -> Iterator[Step]:
 
 def marking_last(loader: Loader, iteration: Iterator[Step]) -> Iterator[Step]:
     """Sets `is_last`. It reads one batch ahead, which the loader's state does not show."""
-    for step in itertools.islice(iteration, 1):
-        while True:
-            state = loader.state_dict()
-            following = next(iteration, None)
-            loader._shown_state = state
-            yield step._replace(is_last=following is None)
-            loader._shown_state = None
-            if following is None:
-                return
-            step = following
+    shown = loader.state_dict()
+    step = next(iteration, None)
+    while step is not None:
+        loader._shown_state = None
+        after = loader.state_dict()
+        loader._shown_state = shown  # if the next batch fails, this one is not delivered either
+        following = next(iteration, None)
+        loader._shown_state = shown = after
+        yield step._replace(is_last=following is None)
+        step = following
+    loader._shown_state = None
 
 
 def check_it_ends(loader: Loader, remedy: str) -> None:
@@ -76,9 +77,17 @@ def check_it_ends(loader: Loader, remedy: str) -> None:
 class Adapter:
     """Stands in for a loader, and has all of its attributes."""
 
-    def __init__(self, loader: Loader, rank: int, world_size: int) -> None:
+    def __init__(self, loader: Loader, rank: int, world_size: int, device: Any) -> None:
         self.loader = loader
         loader._ranks.assume(rank, world_size)
+        own = torch.device(loader._framework.device)
+        if own.type == device.type == "cuda" and device.index not in (None, own.index):
+            warnings.warn(
+                f"the loader reads into {own}, from where each batch is copied to this process's "
+                f"{device}; give the loader the trainer's device",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
     def __getattr__(self, name: str) -> Any:
         if name == "loader" or name.startswith("_"):

@@ -38,7 +38,7 @@ class _Batch(Batch):
 class _Evaluating(Adapter):
     def __init__(self, loader: Loader, trainer: Any) -> None:
         ranks = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
-        super().__init__(loader, ranks["rank"], ranks["num_replicas"])
+        super().__init__(loader, ranks["rank"], ranks["num_replicas"], trainer.strategy.root_device)
         self._trainer = trainer
 
     def _present(self, step: Step) -> Any:

@@ -15,7 +15,7 @@ from torch.distributed.checkpoint.storage import StorageReader
 
 from tensorwell import _frameworks, _native, _transfers
 from tensorwell._arguments import Address, anchored
-from tensorwell._errors import NotFoundError, StorageError
+from tensorwell._errors import DeniedError, NotFoundError, StorageError
 from tensorwell.checkpoint import _dcp_format, _folder, _index, _lineage, _serialised
 
 # What cannot be read in place goes through this much memory at a time, or one tensor's.
@@ -71,8 +71,9 @@ class Reader(StorageReader):  # type: ignore[misc]
         folder, self._in_dcp_format = _folder.address_of(self.checkpoint_id), None
         try:
             return _folder.read_index(folder, self._store, whole)
-        except NotFoundError:
-            with contextlib.suppress(NotFoundError):
+        # S3 denies a missing key to those who may not list.
+        except (NotFoundError, DeniedError):
+            with contextlib.suppress(NotFoundError, DeniedError):
                 self._in_dcp_format = _dcp_format.DcpCheckpoint(folder, self._store)
                 return None
             raise
