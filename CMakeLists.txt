@@ -93,6 +93,8 @@ else()
 
   add_executable(read_files EXCLUDE_FROM_ALL bench/read_files.c)
   target_link_libraries(read_files PRIVATE Threads::Threads)
+  add_executable(delay_proxy EXCLUDE_FROM_ALL bench/delay_proxy.c)
+  target_link_libraries(delay_proxy PRIVATE Threads::Threads)
   add_executable(fill_store EXCLUDE_FROM_ALL bench/fill_store.c)
   target_link_libraries(fill_store PRIVATE core)
   add_executable(replay_server EXCLUDE_FROM_ALL bench/replay_server.c)

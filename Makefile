@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-remote bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	test-outage test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-remote bench-scan bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -149,6 +149,14 @@ bench-remote: all
 	@build/loaders/bin/pip install -q s3torchconnector==1.5.0 webdataset==1.0.2 litdata==0.2.76
 	@cmake --build build/release --target read_files
 	$(IN_VENV) PYTHONPATH=python build/loaders/bin/python bench/remote.py
+
+bench-scan: all
+	@tools/conda_programs.sh peers minio-server seaweedfs garage
+	@tools/conda_programs.sh scan-peers python=3.12 pytorch-cpu 'torchvision=*=cpu*' numpy pip \
+		datasets pyarrow zstandard s3fs
+	@build/scan-peers/bin/pip install -q webdataset==1.0.2 litdata==0.2.76
+	@cmake --build build/release --target delay_proxy
+	$(IN_VENV) HF_HUB_OFFLINE=1 PYTHONPATH=python build/scan-peers/bin/python bench/shards.py
 
 bench-shared: all
 	@tools/conda_programs.sh peers minio-server seaweedfs garage

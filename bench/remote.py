@@ -20,7 +20,7 @@ import servers
 import torch
 import webdataset
 from harness import BATCH_SIZE, SAMPLE_BYTES, URL, sample_path, show
-from servers import BUCKET, CLIENT_CORE, REGION, SERVER_CORE, Server
+from servers import BUCKET, CLIENT_CORE, REGION, SERVER_CORE, Server, upload
 
 import tensorwell as tw
 
@@ -94,13 +94,6 @@ def samples(files: Path) -> Iterable[tuple[int, bytes]]:
     """Shuffled, as both formats need before they are written."""
     for index in random.Random(0).sample(range(SAMPLES), SAMPLES):
         yield index, (files / sample_path(index)).read_bytes()
-
-
-def upload(server: Server, folder: Path, prefix: str) -> list[str]:
-    paths = {prefix + str(p.relative_to(folder)): p for p in folder.rglob("*") if p.is_file()}
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda key: server.ask("PUT", key, paths[key].read_bytes()), paths))
-    return sorted(paths)
 
 
 def bench_webdataset(server: Server, files: Path, folder: Path) -> None:

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -161,6 +162,35 @@ def minio(folder: Path) -> Iterator[Server]:
     with running("MinIO", port, folder, command, **settings) as server:
         until_it_works(lambda: server.ask("PUT"))
         yield server
+
+
+@dataclass
+class Delayed(Server):
+    counter: Path = Path()
+
+    def sent_bytes(self) -> int:
+        """In all replies so far, with their headers."""
+        return int.from_bytes(self.counter.read_bytes(), "little")
+
+
+@contextmanager
+def delayed(server: Server, folder: Path, delay_ms: int = 30) -> Iterator[Delayed]:
+    """The same server behind a proxy, on its core, that holds each request back."""
+    (port,) = free_ports(1)
+    folder = folder / "proxy"
+    folder.mkdir(exist_ok=True)
+    command = [PEERS.parents[1] / "release/delay_proxy", port, server.port, delay_ms, "sent"]
+    with running(server.name, port, folder, command) as proxy:
+        until_it_works(lambda: proxy.ask("HEAD"))
+        yield Delayed(server.name, port, proxy.process, counter=folder / "sent")
+
+
+def upload(server: Server, folder: Path, prefix: str) -> list[str]:
+    """Returns the keys."""
+    paths = {prefix + str(p.relative_to(folder)): p for p in folder.rglob("*") if p.is_file()}
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda key: server.ask("PUT", key, paths[key].read_bytes()), paths))
+    return sorted(paths)
 
 
 @contextmanager

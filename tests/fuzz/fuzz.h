@@ -1,10 +1,8 @@
 /* libFuzzer's targets, one for each parser. run.py has their seeds, and runs them. */
 #pragma once
 
+#include "require.h"
 #include "store/store.h"
-
-#include <stdio.h>
-#include <stdlib.h>
 
 typedef void fuzz_fn(slice input);
 
@@ -14,6 +12,9 @@ fuzz_fn fuzz_chunked, fuzz_signature, fuzz_range, fuzz_batch;
 /* stored.c */
 fuzz_fn fuzz_segment, fuzz_log, fuzz_safetensors, fuzz_npy;
 
+/* datasets.c */
+fuzz_fn fuzz_jsonl, fuzz_csv, fuzz_tar, fuzz_zip, fuzz_megatron, fuzz_tokens;
+
 /* measured.c */
 fuzz_fn fuzz_events, fuzz_records, fuzz_table, fuzz_contract;
 
@@ -22,6 +23,3 @@ tw_store *fuzz_store(void);
 
 /* Makes every CRC32C zero, so that damage gets past the checksums to the code behind them. */
 extern bool fuzz_blinds_checksums;
-
-#define REQUIRE(condition)                                                                         \
-    ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), abort()))

@@ -8,12 +8,15 @@ static const struct {
     const char *name;
     fuzz_fn *run;
 } targets[] = {
-    {"chunked", fuzz_chunked}, {"signature", fuzz_signature},
-    {"range", fuzz_range},     {"batch", fuzz_batch},
-    {"segment", fuzz_segment}, {"log", fuzz_log},
-    {"npy", fuzz_npy},         {"safetensors", fuzz_safetensors},
-    {"events", fuzz_events},   {"records", fuzz_records},
-    {"table", fuzz_table},     {"contract", fuzz_contract},
+    {"chunked", fuzz_chunked},   {"signature", fuzz_signature},
+    {"range", fuzz_range},       {"batch", fuzz_batch},
+    {"segment", fuzz_segment},   {"log", fuzz_log},
+    {"npy", fuzz_npy},           {"safetensors", fuzz_safetensors},
+    {"jsonl", fuzz_jsonl},       {"csv", fuzz_csv},
+    {"tar", fuzz_tar},           {"zip", fuzz_zip},
+    {"megatron", fuzz_megatron}, {"tokens", fuzz_tokens},
+    {"events", fuzz_events},     {"records", fuzz_records},
+    {"table", fuzz_table},       {"contract", fuzz_contract},
 };
 
 bool fuzz_blinds_checksums;

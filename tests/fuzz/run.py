@@ -3,12 +3,14 @@
 usage: run.py SECONDS [TARGET...]   What it learns, and any input that fails, stays in build/fuzz.
 """
 
+import gzip
 import io
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +18,10 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).parents[2]
+sys.path.append(str(ROOT / "tests/python"))
+
+from dataset_files import llmc_of, megatron_of, tar_of, zip_of  # noqa: E402
+
 BUILD = ROOT / "build/fuzz"
 RECORDS = (ROOT / "examples/fleet/simulated.jsonl").read_bytes().splitlines(keepends=True)
 SIGNATURE = b"5" * 64
@@ -28,7 +34,25 @@ def npy(array, version):
     return file.getvalue()
 
 
+LINES = (
+    b'{"a": "\\ud83d\\ude00\\n", "b": [1, -2], "c": 0.5e1}\r\n\n'
+    b'{"a": null, "b": [{"d": true}], "c": 18446744073709551615, "e": [NaN, 1.5]}\n'
+)
+MEMBERS = {"cat/0.jpg": b"image", "cat/0.cls": b"1", "dog/" * 30 + "1.seg.png": b"x" * 99}
+LINK = tarfile.TarInfo("cat/2.jpg")
+LINK.type, LINK.linkname = tarfile.LNKTYPE, "cat/0.jpg"
+
 SEEDS = {
+    "jsonl": [LINES, gzip.compress(LINES) * 2, LINES.decode().encode("utf-16"), b'[{"a":"]"},{}]'],
+    "csv": [b'Title\n\n,a,b\r\n0,"x ""y""\n",.5\r\n1,z,NA', b"a;b\nTRUE;-1,5\n"],
+    "tar": [
+        tar_of([*MEMBERS.items(), LINK], mode, format=form)[:6144]
+        for mode in ("w", "w:gz")
+        for form in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)
+    ],
+    "zip": [zip_of(MEMBERS), zip_of({"a/0.jpg": b"0", "b\\1.jpg": b"1"}, 0)],
+    "megatron": [megatron_of([[1, 2], [], [3]])[1] + b"\6"],
+    "tokens": [llmc_of([1, 2]), npy(np.ones((3, 2), ">i4", "F"), 1), npy(np.ones(3, "u2"), 1)],
     "chunked": [
         b"\x025\r\nhello\r\n0\r\nx-amz-checksum-crc32c:mnG7TA==\r\n\r\n",
         b"\x035;chunk-signature=%s\r\nhello\r\n0;chunk-signature=%s\r\n" % (SIGNATURE, SIGNATURE)
