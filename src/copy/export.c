@@ -2,6 +2,7 @@
 
 #include "base/io.h"
 #include "base/threads.h"
+#include "copy/paths.h"
 #include "copy/read_ahead.h"
 #include "source/source.h"
 #include "source/stored.h"
@@ -69,42 +70,6 @@ static tw_status write_to_file(void *context, slice bytes, tw_error *error)
     return code ? fail_errno(error, code, "cannot write its file") : TW_OK;
 }
 
-/* A path that ends in '/' is sound: it is a folder's marker. */
-static bool is_sound_path(const char *path)
-{
-    for (size_t size = 0; *path; path += size + (path[size] == '/')) {
-        size = strcspn(path, "/");
-        if (size <= 2 && strspn(path, ".") >= size) {
-            return false;
-        }
-    }
-    return true;
-}
-
-/* Opens the folders of a path one by one, making those that are missing. It follows no link, since
- * one could lead outside. `*name` is what remains of the path. */
-static tw_status open_parent(int root_fd, char *path, int *fd, char **name, tw_error *error)
-{
-    int code = io_open(root_fd, ".", O_PATH | O_DIRECTORY, fd);
-    *name = path;
-    for (char *slash = NULL; code == 0 && (slash = strchr(*name, '/')); *name = slash + 1) {
-        *slash = '\0';
-        int parent_fd = *fd;
-        const int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
-        code = io_open(parent_fd, *name, flags, fd);
-        if (code == ENOENT) {
-            code = io_make_folder(parent_fd, *name);
-            code = code == 0 || code == EEXIST ? io_open(parent_fd, *name, flags, fd) : code;
-        }
-        io_close(&parent_fd);
-        if (code == ENOTDIR) {
-            return fail(error, TW_INVALID, "\"%s\" must be a folder, but is a file or a link",
-                        *name);
-        }
-    }
-    return code ? fail_errno(error, code, "cannot make its folder") : TW_OK;
-}
-
 /* The rename keeps a partial file from ever having the name, and replaces a link, not its target.
  */
 static tw_status write_file(export_job *job, source *s, int folder_fd, const char *name,
@@ -132,16 +97,10 @@ static tw_status export_sample(export_job *job, source *s, uint64_t sample, tw_e
     char key[TW_KEY_BYTES];
     TRY(keys_get(job->dataset->keys, sample, key, error));
     char *path = key + job->dataset->base_size;
-    bool is_marker = !path[0] || path[strlen(path) - 1] == '/';
-    if (!is_sound_path(path) || (is_marker && dataset_sample_bytes(job->dataset, sample) > 0)) {
-        return fail(error, TW_INVALID,
-                    "the key has an empty, \".\" or \"..\" part, so it is no path in the folder; "
-                    "`tensorwell cat` reads it");
-    }
     int folder_fd = -1;
     char *name = NULL;
-    tw_status status = open_parent(job->folder_fd, path, &folder_fd, &name, error);
-    if (status == TW_OK && !is_marker) {
+    tw_status status = path_open_parent(job->folder_fd, path, dataset_sample_bytes(job->dataset, sample), true, &folder_fd, &name, error);
+    if (status == TW_OK && name[0]) {
         status = write_file(job, s, folder_fd, name, error);
     }
     io_close(&folder_fd);

@@ -104,6 +104,14 @@ static bool has_same_bytes(importer *im, const source_file *file, url name)
     return same;
 }
 
+uint64_t import_origin_of(const struct stat *info)
+{
+    /* A file that was written just now could change again and keep its stamp. */
+    int64_t tick_ns = info->st_ctim.tv_nsec == 0 ? COARSE_TICK_NS : TICK_NS;
+    bool settled = clock_ns(CLOCK_REALTIME) - timespec_ns(info->st_ctim) > tick_ns;
+    return settled ? io_stamp(info) : 0;
+}
+
 static tw_status import_open_file(importer *im, int fd, url name, const existing *old,
                                   bool *unchanged, tw_error *error)
 {
@@ -114,12 +122,10 @@ static tw_status import_open_file(importer *im, int fd, url name, const existing
     }
     source_file file = {im, fd, (uint64_t)info.st_size, io_stamp(&info)};
     im->file_bytes = file.size;
-    /* A file that was written just now could change again and keep its stamp. */
-    int64_t tick_ns = info.st_ctim.tv_nsec == 0 ? COARSE_TICK_NS : TICK_NS;
-    bool settled = clock_ns(CLOCK_REALTIME) - timespec_ns(info.st_ctim) > tick_ns;
+    uint64_t origin = import_origin_of(&info);
     *unchanged = file.size > ETAG_MD5_MAX_BYTES && old->found && old->size == file.size &&
                  has_same_bytes(im, &file, name);
-    import_source source = {file.size, settled ? file.stamp : 0, read_file, &file};
+    import_source source = {file.size, origin, read_file, &file};
     return *unchanged ? TW_OK : import_object(im, &source, name, old, unchanged, error);
 }
 

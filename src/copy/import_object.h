@@ -40,6 +40,8 @@ typedef struct import_source {
     /* Called for consecutive runs of at most ETAG_MD5_MAX_BYTES. */
     tw_status (*read)(void *context, uint64_t offset, size_t size, slice *bytes, tw_error *error);
     void *context;
+
+    slice metadata;
 } import_source;
 
 /* Stages the object, or sets `*unchanged` if it is small and `old` has its bytes. Adds the bytes

@@ -18,8 +18,8 @@ void call_reset(s3_call *c, size_t number)
     c->number = number;
     c->kind = CALL_DOCUMENT;
     c->method = "GET";
-    c->payload = c->crc32c = c->mark = (slice){0};
-    c->tests_checksum = c->only_new = c->impatient = false;
+    c->payload = c->crc32c = c->mark = c->more_headers = (slice){0};
+    c->tests_checksum = c->only_new = c->impatient = c->keeps_fields = false;
     c->windowed = NULL;
     c->header[0] = '\0';
     c->document_max = DOCUMENT_MAX_BYTES;
@@ -140,7 +140,8 @@ static void take_field(s3_call *c, slice name, slice value)
         c->client->is_google = true;
     } else if (text_matches(name, RDMA_OFFER_HEADER)) {
         c->client->offers_rdma = true;
-    } else if (text_matches(name, "server") && slice_is(value, "Tensorwell")) {
+    } else if ((text_matches(name, "server") && slice_is(value, "Tensorwell")) ||
+               text_matches(name, PACKED_OFFER_HEADER)) {
         c->client->is_tensorwell = true;
     } else if (text_matches(name, "server") && slice_starts_with(value, slice_of("MinIO"))) {
         c->client->is_minio = true;
@@ -170,7 +171,7 @@ static size_t take_header(char *data, size_t one, size_t size, void *context)
         text_number(text_cut(&line, ' '), &status);
         c->status = (long)status;
     } else if (line.size > 0) {
-        if (c->protocol->keeps_fields) {
+        if (c->protocol->keeps_fields || c->keeps_fields) {
             buffer_printf(&c->reply_fields, "%.*s%c", SLICE_ARG(line), 0);
         }
         slice name = text_cut(&line, ':');
@@ -290,7 +291,13 @@ static void add_header(client_request *request, const char *name, slice value)
 static void add_change_headers(s3_call *c, client_request *request, buffer *md5)
 {
     buffer *lines = &c->scratch;
-    buffer_printf(lines, "Content-Type: application/octet-stream%c", 0);
+    bool has_type = false;
+    for (slice rest = request->more_headers = c->more_headers; rest.size > 0;) {
+        has_type |= slice_starts_with(text_cut(&rest, '\0'), slice_of("content-type:"));
+    }
+    if (!has_type) {
+        buffer_printf(lines, "Content-Type: application/octet-stream%c", 0);
+    }
     request->body_unsigned = c->crc32c.size > 0;
     add_header(request, checksum_kinds[CHECKSUM_CRC32C].header, c->crc32c);
     add_header(request, UPLOAD_MARK_HEADER, c->mark);

@@ -129,6 +129,9 @@ tw_status upload_begin(s3_session *s, s3_upload *u, tw_error *error)
     if (getrandom(nonce, sizeof nonce, 0) != sizeof nonce) {
         return fail_errno(error, errno, "cannot get random bytes");
     }
+    if (u->origin != 0) {
+ memcpy(nonce, &u->origin, sizeof u->origin);
+ }
     hex_encode(nonce, sizeof nonce, u->mark);
     u->etags = calloc(u->part_count, sizeof *u->etags);
     if (!u->etags) {
@@ -136,7 +139,8 @@ tw_status upload_begin(s3_session *s, s3_upload *u, tw_error *error)
     }
     s3_call *c = begin_change(s, "POST", u->key);
     c->query[c->query_count++] = (field){SLICE("uploads"), SLICE("")};
-    c->mark = (slice){u->mark, sizeof u->mark};
+    c->mark = (slice){u->mark, u->unmarked ? 0 : sizeof u->mark};
+    c->more_headers = u->more_headers;
     proof id = {&u->id, "InitiateMultipartUploadResult", "UploadId"};
     return session_send(s, finish_with_proof, &id, error);
 }

@@ -31,6 +31,9 @@ typedef struct s3_upload {
     uint64_t size;
     size_t part_count;
 
+    slice more_headers; /* the object's, as a call takes them */
+    uint64_t origin;    /* if not 0, the mark's first digits */
+    bool unmarked;
     char mark[32]; /* random digits, which the object keeps */
     buffer id;
     buffer *etags;

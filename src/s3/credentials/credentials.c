@@ -98,8 +98,13 @@ void credentials_redact(const credentials *c, buffer *text)
     }
 }
 
+typedef struct header_list {
+    field fields[SIGNED_HEADERS_MAX + MORE_HEADERS_MAX];
+    size_t count;
+} header_list;
+
 static bool authorize(const credentials *c, request_signer *s, const client_request *request,
-                      slice now, slice hash, buffer *lines)
+                      const header_list *headers, slice now, slice hash, buffer *lines)
 {
     char scope[sizeof s->scope];
     snprintf(scope, sizeof scope, "%.8s/%s/%s/%s", now.data, request->region, request->service,
@@ -111,30 +116,29 @@ static bool authorize(const credentials *c, request_signer *s, const client_requ
         }
         memcpy(s->scope, scope, sizeof scope);
     }
-    char names[SIGNED_HEADERS_MAX * 32];
-    char *end = names;
-    for (const field *f = request->headers; f < request->headers + request->header_count; f++) {
-        end = mempcpy(mempcpy(end, ";", end > names ? 1 : 0), f->name.data, f->name.size);
+    buffer names = {0};
+    for (const field *f = headers->fields; f < headers->fields + headers->count; f++) {
+        buffer_append(&names, ";", names.size > 0);
+        buffer_add(&names, f->name);
     }
     sigv4_request canonical = {slice_of(request->method),
                                request->path,
                                request->query,
                                request->query_count,
-                               request->headers,
-                               request->header_count,
-                               {names, (size_t)(end - names)},
+headers->fields, headers->count, buffer_slice(&names),
                                hash,
                                now,
                                slice_of(scope)};
     char signature[SIGNATURE_DIGITS];
-    if (!sigv4_sign(&s->signer, &canonical, signature)) {
-        return false;
-    }
+    bool sound = !names.failed && sigv4_sign(&s->signer, &canonical, signature);
+    if (sound) {
     buffer_printf(lines,
                   "Authorization: %s Credential=%.*s/%s, SignedHeaders=%.*s, Signature=%.*s%c",
                   request->dialect->algorithm, SLICE_ARG(buffer_slice(&c->access_key)), scope,
                   SLICE_ARG(canonical.signed_headers), SIGNATURE_DIGITS, signature, 0);
-    return true;
+    }
+    buffer_free(&names);
+    return sound;
 }
 
 static int compare_names(const void *a, const void *b)
@@ -142,11 +146,17 @@ static int compare_names(const void *a, const void *b)
     return slice_compare(((const field *)a)->name, ((const field *)b)->name);
 }
 
-void credentials_sign(const credentials *c, request_signer *s, const client_request *given,
+void credentials_sign(const credentials *c, request_signer *s, const client_request *request,
                       buffer *lines)
 {
-    client_request whole = *given;
-    client_request *request = &whole;
+    header_list headers;
+    memcpy(headers.fields, request->headers, sizeof request->headers);
+    headers.count = request->header_count;
+    for (slice rest = request->more_headers; rest.size > 0;) {
+        field *f = &headers.fields[headers.count++];
+        f->value = text_cut(&rest, '\0');
+        f->name = text_cut(&f->value, ':');
+    }
     char hash[] = SIGV4_EMPTY_HASH;
     char now[20];
     if (credentials_exist(c)) {
@@ -169,15 +179,16 @@ void credentials_sign(const credentials *c, request_signer *s, const client_requ
         };
         for (size_t i = 0; i < COUNT_OF(added); i++) {
             if (added[i].value.size > 0) {
-                request->headers[request->header_count++] = added[i];
+                headers.fields[headers.count++] = added[i];
             }
         }
-        qsort(request->headers, request->header_count, sizeof(field), compare_names);
-        lines->failed |= !authorize(c, s, request, slice_of(now), slice_of(hash), lines);
+        qsort(headers.fields, headers.count, sizeof(field), compare_names);
+        lines->failed |= !authorize(c, s, request, &headers, slice_of(now), slice_of(hash), lines);
     }
-    for (const field *f = request->headers; f < request->headers + request->header_count; f++) {
+    for (const field *f = headers.fields; f < headers.fields + headers.count; f++) {
         buffer_add(lines, f->name);
-        buffer_add_text(lines, ": ");
+        /* That is how libcurl is told to send an empty value. */
+        buffer_add_text(lines, f->value.size > 0 ? ": " : ";");
         buffer_add(lines, f->value);
         buffer_add_byte(lines, '\0');
     }

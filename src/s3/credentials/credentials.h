@@ -38,6 +38,7 @@ typedef struct request_signer {
 } request_signer;
 
 #define SIGNED_HEADERS_MAX 10
+#define MORE_HEADERS_MAX 512
 
 typedef struct client_request {
     const char *method;
@@ -52,6 +53,7 @@ typedef struct client_request {
     bool requester_pays;
     bool body_unsigned; /* a checksum among the headers vouches for it */
     const sigv4_dialect *dialect;
+    slice more_headers; /* each "name:value" with a NUL */
 } client_request;
 
 /* Appends all the request's headers, as http_headers takes them. */

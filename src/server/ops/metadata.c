@@ -79,19 +79,6 @@ bool part_next(slice *parts, checksum_kind kind, object_part *part)
     return !c.failed;
 }
 
-static const char *standard_name(slice name)
-{
-    static const char *const names[] = {"Cache-Control",    "Content-Disposition",
-                                        "Content-Encoding", "Content-Language",
-                                        "Content-Type",     "Expires"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (text_matches(name, names[i])) {
-            return names[i];
-        }
-    }
-    return NULL;
-}
-
 /* A name from a query can hold anything. */
 static bool is_token(slice name)
 {
@@ -138,7 +125,7 @@ static void drop_aws_chunked(buffer *codings)
 static s3_code take_headers(request *r, buffer *value)
 {
     for (const field *f = r->headers; f < r->headers + r->header_count; f++) {
-        const char *standard = standard_name(f->name);
+        const char *standard = metadata_standard_header(f->name);
         bool users = slice_starts_with(f->name, slice_of(USER_HEADER_PREFIX));
         if ((!standard && !users) || !join_values(r, f, value)) {
             continue;

@@ -4,8 +4,6 @@
 #include "server/http/reply.h"
 #include "server/ops/rows.h"
 
-#include <stdlib.h>
-
 typedef struct tag_list {
     buffer text; /* each name and value, as buffer_put_slice has them */
     size_t count;
@@ -26,24 +24,10 @@ static void end_tag(tag_list *list)
     buffer_clear(&list->value);
 }
 
-static int tag_compare(const void *a, const void *b)
-{
-    return slice_compare(((const field *)a)->name, ((const field *)b)->name);
-}
-
 /* Adds them to `r->metadata`, by name. */
 static s3_code add_tags(request *r, const tag_list *list)
 {
-    field tags[BUCKET_TAGS_MAX + 1];
-    cursor c = {buffer_slice(&list->text), false};
-    for (size_t i = 0; i < list->count; i++) {
-        tags[i].name = cursor_slice(&c);
-        tags[i].value = cursor_slice(&c);
-    }
-    qsort(tags, list->count, sizeof *tags, tag_compare);
-    for (const field *t = tags; t < tags + list->count; t++) {
-        metadata_add(&r->metadata, ENTRY_TAG, t->name, t->value);
-    }
+    metadata_add_tags(&r->metadata, buffer_slice(&list->text));
     tw_error why;
     size_t most = r->name.key.size ? OBJECT_TAGS_MAX : BUCKET_TAGS_MAX;
     if (metadata_check_tags(buffer_slice(&r->metadata), most, &why) != TW_OK) {

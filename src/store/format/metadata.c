@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <stdlib.h>
+
 #define METADATA_VERSION 1
 #define TAG_NAME_MAX_CHARACTERS 128
 #define TAG_VALUE_MAX_CHARACTERS 256
@@ -60,6 +62,38 @@ slice metadata_value(slice metadata, entry_kind kind)
 {
     field entry;
     return metadata_next(metadata, kind, &(size_t){0}, &entry) ? entry.value : (slice){0};
+}
+
+const char *metadata_standard_header(slice name)
+{
+    static const char *const names[] = {"Cache-Control",    "Content-Disposition",
+                                        "Content-Encoding", "Content-Language",
+                                        "Content-Type",     "Expires"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (text_matches(name, names[i])) {
+            return names[i];
+        }
+    }
+    return NULL;
+}
+
+static int tag_compare(const void *a, const void *b)
+{
+    return slice_compare(((const field *)a)->name, ((const field *)b)->name);
+}
+
+void metadata_add_tags(buffer *metadata, slice packed)
+{
+    field tags[BUCKET_TAGS_MAX + 1];
+    size_t count = 0;
+    for (cursor c = {packed, false}; c.rest.size > 0 && count < COUNT_OF(tags); count++) {
+        tags[count].name = cursor_slice(&c);
+        tags[count].value = cursor_slice(&c);
+    }
+    qsort(tags, count, sizeof *tags, tag_compare);
+    for (const field *t = tags; t < tags + count; t++) {
+        metadata_add(metadata, ENTRY_TAG, t->name, t->value);
+    }
 }
 
 size_t metadata_header_limit_passed(slice metadata)

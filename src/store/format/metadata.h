@@ -42,6 +42,13 @@ bool metadata_next(slice metadata, entry_kind kind, size_t *at, field *entry);
 /* The first one's value. Its data is NULL if there is none. */
 slice metadata_value(slice metadata, entry_kind kind);
 
+/* The usual spelling of a header that an object keeps besides its user's own; or NULL. */
+const char *metadata_standard_header(slice name);
+
+/* Adds tags in the order of their names, up to one more than any limit. `packed` has each name and
+ * value as buffer_put_slice writes them. */
+void metadata_add_tags(buffer *metadata, slice packed);
+
 /* The limit that the headers are over, or 0. */
 size_t metadata_header_limit_passed(slice metadata);
 
