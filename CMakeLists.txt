@@ -41,6 +41,7 @@ find_path(UCX_HEADERS ucp/api/ucp.h REQUIRED)
 find_path(JSMN_HEADERS jsmn.h REQUIRED)
 find_path(DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
 include(cmake/nvidia.cmake)
+include(cmake/console.cmake)
 
 # The command line links this statically, so it may use what is private.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
@@ -61,7 +62,7 @@ set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c
                             PROPERTIES COMPILE_OPTIONS -O3)
 
 # Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.
-add_library(program OBJECT ${program_sources})
+add_library(program OBJECT ${program_sources} ${CONSOLE})
 target_link_libraries(program PUBLIC core PkgConfig::PROGRAM_LIBRARIES)
 
 add_executable(cli ${cli_sources})

@@ -16,7 +16,7 @@ typedef struct printer {
     uint64_t rows;
     time_t time_s;
     char time[TIME_TEXT_BYTES];
-    buffer patterns; /* if the address is a glob */
+    buffer patterns;  /* if the address is a glob */
     size_t stem_size; /* of the glob's start, before its first wildcard */
     uint64_t listed;
     uint64_t objects;
@@ -60,7 +60,8 @@ static tw_status print_row(void *context, const s3_object *o, bool is_folder, tw
     char size[SIZE_TEXT_BYTES];
     size_t folder_size = out->listing.prefix_size - out->stem_size;
     if (out->patterns.size > 0 &&
-        (o->key.size >= TW_KEY_BYTES || !glob_matches(&out->patterns, slice_from(o->key, MIN(folder_size, o->key.size))))) {
+        (o->key.size >= TW_KEY_BYTES ||
+         !glob_matches(&out->patterns, slice_from(o->key, MIN(folder_size, o->key.size))))) {
         return TW_OK;
     }
     out->listed++;
@@ -120,8 +121,7 @@ static tw_status list(const char *store, const char *address, printer *out, tw_e
     source_context with = {store};
     TRY(source->list(&with, address, &out->listing, error));
     const char *path = strchr(address + strlen(source->prefix), '/');
-    bool is_glob = out->listed == 0 && path && strpbrk(path, GLOB_CHARACTERS) &&
-                   !source->has_urls;
+    bool is_glob = out->listed == 0 && path && strpbrk(path, GLOB_CHARACTERS) && !source->has_urls;
     return is_glob ? list_glob(&with, address, out, error) : TW_OK;
 }
 
@@ -139,14 +139,16 @@ static int run_ls(const arguments *given)
         puts(out.rows ? "\n]" : "[]");
     } else if (in_units && out.objects > 0) {
         char size[SIZE_TEXT_BYTES];
-        printf("%-20s %12s  %" PRIu64 " %s\n", "total", cli_size(out.bytes, size), COUNTED(out.objects, "object", "objects"));
+        printf("%-20s %12s  %" PRIu64 " %s\n", "total", cli_size(out.bytes, size),
+               COUNTED(out.objects, "object", "objects"));
     }
     return EXIT_SUCCESS;
 }
 
 static const cli_option ls_options[] = {
     {"folders", NULL, "Show each folder under the prefix as one row", option_flag, &by_folder},
-    {"sizes", NULL, "Show sizes in KiB, MiB and so on, and their total", option_flag, &in_units, .letter = 'h'},
+    {"sizes", NULL, "Show sizes in KiB, MiB and so on, and their total", option_flag, &in_units,
+     .letter = 'h'},
     {0},
 };
 
@@ -154,7 +156,8 @@ const command ls_command = {
     "ls",
     "List the buckets, or every key that starts with a prefix",
     "[URL]",
-    "URL is tw://BUCKET/PREFIX or s3://BUCKET/PREFIX; s3:// alone lists S3's buckets. It may be a glob, such as 'tw://photos/**/*.png'.\n\n"
+    "URL is tw://BUCKET/PREFIX or s3://BUCKET/PREFIX; s3:// alone lists S3's buckets. It may be a "
+    "glob, such as 'tw://photos/**/*.png'.\n\n"
     "Example:\n  tensorwell ls --folders tw://photos/train/",
     0,
     1,

@@ -80,6 +80,7 @@ static void announce(const server *s, const json_t *key, bool json)
         char shown[4 * PATH_MAX + 1];
         printf("Serving %s at %s\n", text_printable(slice_of(folder), shown, sizeof shown),
                server_url(s));
+        printf("The console is at %s/_console/\n", server_url(s));
     }
     if (key && !json) {
         printf("This new key may do everything. It is shown only now:\n\n");

@@ -65,7 +65,8 @@ static tw_status check_names(const arguments *given, size_t sources, tw_error *e
     for (size_t i = 0; status == TW_OK && sources > 1 && i < sources; i++) {
         const char *name = basename(given->words[i]);
         if (json_object_get(seen, name)) {
-            status = fail(error, TW_INVALID, "%s: another source has the same name", given->words[i]);
+            status =
+                fail(error, TW_INVALID, "%s: another source has the same name", given->words[i]);
         } else if (strpbrk(given->words[i], "*?")) {
             status = fail(error, TW_INVALID, "%s: a glob must be the only source", given->words[i]);
         }

@@ -1,11 +1,9 @@
-/* The commands that look after a store: rm, check, compact. */
+/* The commands that look after a store: check, compact. */
 #include "cli/cli.h"
 #include "store/maintenance/check.h"
 #include "store/maintenance/compact.h"
 #include "store/maintenance/expire.h"
-#include "store/maintenance/remove.h"
 
-static bool recursive;
 static bool repair;
 static bool discard;
 
@@ -15,48 +13,6 @@ static void say_if_any(uint64_t count, const char *what)
         cli_note("%" PRIu64 " %s", count, what);
     }
 }
-
-static int run_rm(const arguments *given)
-{
-    tw_error error;
-    tw_store *store = NULL;
-    if (cli_open_store(given, true, &store, &error) != TW_OK) {
-        return cli_fail(&error);
-    }
-    task *t = progress_start("removed");
-    tw_status status = store_remove(store, given->words[0], recursive, t, &error);
-    progress_stop();
-    tw_store_close(store);
-    if (status != TW_OK) {
-        return cli_fail(&error);
-    }
-    char size[SIZE_TEXT_BYTES];
-    if (given->json) {
-        cli_print_json(
-            json_pack("{sI sI}", "objects", (json_int_t)t->objects, "bytes", (json_int_t)t->bytes));
-    } else {
-        printf("%" PRIu64 " removed (%s); `tensorwell compact` frees the space\n",
-               (uint64_t)t->objects, cli_size(t->bytes, size));
-    }
-    return EXIT_SUCCESS;
-}
-
-static const cli_option rm_options[] = {
-    {"recursive", NULL, "Remove a folder, or a bucket, and all in it", option_flag, &recursive,
-     .letter = 'r'},
-    {0},
-};
-
-const command rm_command = {
-    "rm",
-    "Remove objects",
-    "tw://BUCKET/KEY",
-    "Loaders that are open keep seeing them.\n\nExample:\n  tensorwell rm -r tw://photos/train/",
-    1,
-    1,
-    run_rm,
-    {rm_options},
-};
 
 static int run_check(const arguments *given)
 {

@@ -99,7 +99,9 @@ static tw_status export_sample(export_job *job, source *s, uint64_t sample, tw_e
     char *path = key + job->dataset->base_size;
     int folder_fd = -1;
     char *name = NULL;
-    tw_status status = path_open_parent(job->folder_fd, path, dataset_sample_bytes(job->dataset, sample), true, &folder_fd, &name, error);
+    tw_status status =
+        path_open_parent(job->folder_fd, path, dataset_sample_bytes(job->dataset, sample), true,
+                         &folder_fd, &name, error);
     if (status == TW_OK && name[0]) {
         status = write_file(job, s, folder_fd, name, error);
     }

@@ -28,7 +28,9 @@ static tw_status copy_extent(importer *im, const import_source *source, uint64_t
 tw_status import_object(importer *im, const import_source *source, url name, const existing *old,
                         bool *unchanged, tw_error *error)
 {
-    object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME), .origin = source->origin, .metadata = source->metadata};
+    object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME),
+                          .origin = source->origin,
+                          .metadata = source->metadata};
     *unchanged = false;
     if (source->size <= ETAG_MD5_MAX_BYTES) {
         slice bytes;

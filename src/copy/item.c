@@ -1,9 +1,8 @@
 #include "copy/item.h"
 
 #include "base/text.h"
-#include "source/source.h"
 #include "s3/protocol/checksum.h"
-
+#include "source/source.h"
 
 #define MD5_DIGITS (2 * DIGEST_BYTES)
 

@@ -11,7 +11,8 @@ tw_status item_fail(copier *c, item *it, tw_status status, tw_error *error);
 tw_status item_fail_at_source(copier *c, item *it, tw_status status, tw_error *error);
 tw_status item_fail_in(copier *c, const place *p, item *it, tw_status status, tw_error *error);
 
-#define fail_changed_since_copy(error) fail(error, TW_CHANGED, "it has changed since it was copied, so it stays")
+#define fail_changed_since_copy(error)                                                             \
+    fail(error, TW_CHANGED, "it has changed since it was copied, so it stays")
 
 /* Gives up to READ_AHEAD_MAX_BYTES of an item, which hold until the next call. Start at offset 0.
  * After a failure, `failed` says whether it has been reported as the item's alone. */

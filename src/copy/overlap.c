@@ -58,7 +58,8 @@ static tw_status check_aliases(const overlap_question *q, tw_error *error)
     buffer there = {0};
     tw_status status = sight(q, q->from, &here, error);
     status = status == TW_OK ? sight(q, q->to, &there, error) : status;
-    if (status == TW_OK && here.size > 0 && slice_equal(buffer_slice(&here), buffer_slice(&there))) {
+    if (status == TW_OK && here.size > 0 &&
+        slice_equal(buffer_slice(&here), buffer_slice(&there))) {
         status = fail(error, TW_INVALID,
                       "%s and %s seem to be the same objects, as the S3 endpoint serves this "
                       "store; nothing was changed",

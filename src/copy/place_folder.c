@@ -93,13 +93,13 @@ static uint64_t version_of(const struct stat *info)
 static void guess_type(item *it)
 {
     static const char *const types[][2] = {
-        {".css", "text/css"},        {".csv", "text/csv"},          {".flac", "audio/flac"},
-        {".gif", "image/gif"},       {".htm", "text/html"},         {".html", "text/html"},
-        {".jpeg", "image/jpeg"},     {".jpg", "image/jpeg"},        {".js", "text/javascript"},
-        {".json", "application/json"}, {".mp3", "audio/mpeg"},      {".mp4", "video/mp4"},
-        {".pdf", "application/pdf"}, {".png", "image/png"},         {".svg", "image/svg+xml"},
-        {".txt", "text/plain"},      {".wasm", "application/wasm"}, {".wav", "audio/wav"},
-        {".webm", "video/webm"},     {".webp", "image/webp"},
+        {".css", "text/css"},          {".csv", "text/csv"},          {".flac", "audio/flac"},
+        {".gif", "image/gif"},         {".htm", "text/html"},         {".html", "text/html"},
+        {".jpeg", "image/jpeg"},       {".jpg", "image/jpeg"},        {".js", "text/javascript"},
+        {".json", "application/json"}, {".mp3", "audio/mpeg"},        {".mp4", "video/mp4"},
+        {".pdf", "application/pdf"},   {".png", "image/png"},         {".svg", "image/svg+xml"},
+        {".txt", "text/plain"},        {".wasm", "application/wasm"}, {".wav", "audio/wav"},
+        {".webm", "video/webm"},       {".webp", "image/webp"},
     };
     const char *ending = strrchr(it->key, '.');
     for (size_t i = 0; ending && i < COUNT_OF(types); i++) {
@@ -230,7 +230,8 @@ static tw_status write_files(copier *c, tw_error *error)
         char path[TW_KEY_BYTES];
         char *name = NULL;
         int fd = -1;
-        tw_status status = it->failed ? TW_OK : open_parent(c->to, it, true, path, &fd, &name, error);
+        tw_status status =
+            it->failed ? TW_OK : open_parent(c->to, it, true, path, &fd, &name, error);
         it->unchanged = item_is_marker(it);
         if (status == TW_OK && !it->failed && !it->unchanged) {
             status = replace_file(c, it, fd, name, error);
@@ -252,7 +253,8 @@ static tw_status commit_files(place *p, tw_error *error)
 static tw_status remove_file(const item *it, int folder_fd, const char *name, tw_error *error)
 {
     struct stat info;
-    if (it->version && fstatat(folder_fd, name, &info, 0) == 0 && version_of(&info) != it->version) {
+    if (it->version && fstatat(folder_fd, name, &info, 0) == 0 &&
+        version_of(&info) != it->version) {
         return fail_changed_since_copy(error);
     }
     int code = io_unlink(folder_fd, name);

@@ -8,7 +8,7 @@
 #include "copy/item.h"
 #include "copy/s3_metadata.h"
 #include "s3/client/change.h"
-#include "source/s3_dataset.h"
+#include "source/remote.h"
 #include "source/source.h"
 
 #include <stdio.h>
@@ -159,10 +159,10 @@ static tw_status describe_object(copier *c, item *it, tw_error *error)
 {
     char text[TW_KEY_BYTES];
     s3_object o;
-    TRY(s3_dataset_describe(c->input.dataset, it->number, text, &o, error));
+    TRY(remote_describe(c->input.dataset, it->number, text, &o, error));
     TRY(dataset_origin(c->input.dataset, it->number, &it->origin, error));
-    snprintf(it->etag, sizeof it->etag, "%.*s", o.etag.size < sizeof it->etag ? (int)o.etag.size : 0,
-             o.etag.data);
+    snprintf(it->etag, sizeof it->etag, "%.*s",
+             o.etag.size < sizeof it->etag ? (int)o.etag.size : 0, o.etag.data);
     it->version = it->origin | 1;
     return TW_OK;
 }
@@ -348,7 +348,8 @@ static tw_status write_objects(copier *c, tw_error *error)
         url name;
         buffer headers = {0};
         tw_status status = item_key_in(c->to, it, key, &name, error);
-        status = status ? status : metadata_as_headers(buffer_slice(&it->metadata), &headers, error);
+        status =
+            status ? status : metadata_as_headers(buffer_slice(&it->metadata), &headers, error);
         if (status == TW_OK && !it->failed && !it->data) {
             status = put_in_parts(c, it, name.key, buffer_slice(&headers), error);
         }
@@ -380,8 +381,9 @@ static tw_status finish_probe(item *it, s3_call *call, tw_status outcome, tw_err
     if (outcome != TW_OK) {
         return outcome == TW_NOT_FOUND ? TW_OK : outcome;
     }
-    return is_same_version(it, call) && call->range_total == it->size ? TW_OK
-                                                                      : fail_changed_since_copy(error);
+    return is_same_version(it, call) && call->range_total == it->size
+               ? TW_OK
+               : fail_changed_since_copy(error);
 }
 
 /* Other servers ignore or refuse a condition on a delete. For them, the probe is the only check. */

@@ -76,7 +76,7 @@ static tw_status list_page(void *context, page *p, tw_error *error)
         char tag[ETAG_TEXT_BYTES];
         etag_format(&o->facts.etag, tag);
         listed e = {slice_from(o->key, l->place->name.key.size), slice_of(tag), o->size,
-                   o->facts.origin};
+                    o->facts.origin};
         TRY(l->visit(l->context, &e, error));
     }
     return TW_OK;

@@ -1,4 +1,5 @@
-/* An object's headers and tags, between S3's requests and the entries of store/format/metadata.h. */
+/* An object's headers and tags, between S3's requests and the entries of store/format/metadata.h.
+ */
 #pragma once
 
 #include "s3/client/call.h"

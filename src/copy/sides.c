@@ -81,7 +81,8 @@ static tw_status find_folders(sides *s, const sync_request *request, tw_error *e
     TRY(keys_get(d->keys, 0, s->first_key, error));
     if (request->deletes_extras && (d->unfiltered || is_glob)) {
         return fail(error, TW_INVALID,
-                    "%s: --delete needs a folder as its source; --exclude leaves names out", source);
+                    "%s: --delete needs a folder as its source; --exclude leaves names out",
+                    source);
     }
     buffer_set(&s->from_folder, slice_of(source));
     buffer_set(&s->to_folder, slice_of(target));

@@ -72,15 +72,15 @@ static tw_status count_listed(tally *c, place *p, tw_error *error)
     return is_empty_folder ? TW_OK : status;
 }
 
-static tw_status count_bucket(tally *c, tw_store *store, slice name, usage *part, tw_error *error)
+static tw_status count_bucket(tally *c, tw_store *store, slice name, usage *own, tw_error *error)
 {
     bucket_totals totals;
     TRY(store_bucket_totals(store, name, &totals, error));
-    *part = (usage){totals.objects, totals.bytes, totals.versions, totals.version_bytes};
-    c->total->objects += part->objects;
-    c->total->bytes += part->bytes;
-    c->total->versions += part->versions;
-    c->total->version_bytes += part->version_bytes;
+    *own = (usage){totals.objects, totals.bytes, totals.versions, totals.version_bytes};
+    c->total->objects += own->objects;
+    c->total->bytes += own->bytes;
+    c->total->versions += own->versions;
+    c->total->version_bytes += own->version_bytes;
     return TW_OK;
 }
 

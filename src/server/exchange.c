@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "s3/protocol/packed.h"
+#include "server/admin/console.h"
 #include "server/http/content.h"
 #include "server/http/form.h"
 #include "server/http/payload.h"
@@ -96,7 +97,9 @@ static s3_code admit(request *r)
 
 static s3_code admit_from_page(request *r)
 {
-    CHECK(apply_cors(r));
+    if (!console_admit(r)) {
+        CHECK(apply_cors(r));
+    }
     return request_then(r, ON_LOOP, admit);
 }
 

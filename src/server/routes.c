@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "s3/protocol/window.h"
+#include "server/admin/console.h"
 #include "server/admin/health.h"
 #include "server/admin/metrics.h"
 #include "server/http/form.h"
@@ -45,6 +46,11 @@ const operation operations[] = {
                       .place = ON_LOOP},
     {"Health", "GET", "_health", AT_OWN_ROUTE, NEED_NOTHING, get_health, .place = ON_LOOP},
     {"Metrics", "GET", "_metrics", AT_OWN_ROUTE, NEED_NOTHING, get_metrics, .place = ON_READER},
+    {"Console", "GET", "_console", AT_OWN_ROUTE, NEED_NOTHING, get_console, .place = ON_READER},
+    {"ConsoleOverview", "GET", "_console/overview", AT_OWN_ROUTE, NEED_KEY, get_console_overview,
+     .place = ON_READER},
+    {"ConsoleActivity", "GET", "_console/activity", AT_OWN_ROUTE, NEED_KEY, get_console_activity,
+     .place = ON_LOOP},
     {"ListBuckets", "GET", NULL, AT_SERVICE, NEED_KEY, list_buckets, .place = ON_READER},
 
     {"GetObjectAttributes", "GET", "attributes", AT_OBJECT, NEED_READ_PUBLIC, get_attributes,

@@ -43,8 +43,9 @@ typedef struct s3_call {
     bool impatient;      /* a 429 is final */
     slice mark;          /* for UPLOAD_MARK_HEADER, or empty */
     char header[64];     /* one more line, or empty */
-    slice more_headers;  /* to sign: up to MORE_HEADERS_MAX of "name:value", in lower case, each with a NUL */
-    bool keeps_fields;   /* whether or not the protocol does */
+    slice more_headers; /* to sign: up to MORE_HEADERS_MAX of "name:value", in lower case, each with
+                           a NUL */
+    bool keeps_fields;  /* whether or not the protocol does */
     uint64_t document_max;
     const object_read *reads; /* none is empty */
     size_t read_count;

@@ -130,8 +130,8 @@ tw_status upload_begin(s3_session *s, s3_upload *u, tw_error *error)
         return fail_errno(error, errno, "cannot get random bytes");
     }
     if (u->origin != 0) {
- memcpy(nonce, &u->origin, sizeof u->origin);
- }
+        memcpy(nonce, &u->origin, sizeof u->origin);
+    }
     hex_encode(nonce, sizeof nonce, u->mark);
     u->etags = calloc(u->part_count, sizeof *u->etags);
     if (!u->etags) {

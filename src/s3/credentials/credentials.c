@@ -125,17 +125,19 @@ static bool authorize(const credentials *c, request_signer *s, const client_requ
                                request->path,
                                request->query,
                                request->query_count,
-headers->fields, headers->count, buffer_slice(&names),
+                               headers->fields,
+                               headers->count,
+                               buffer_slice(&names),
                                hash,
                                now,
                                slice_of(scope)};
     char signature[SIGNATURE_DIGITS];
     bool sound = !names.failed && sigv4_sign(&s->signer, &canonical, signature);
     if (sound) {
-    buffer_printf(lines,
-                  "Authorization: %s Credential=%.*s/%s, SignedHeaders=%.*s, Signature=%.*s%c",
-                  request->dialect->algorithm, SLICE_ARG(buffer_slice(&c->access_key)), scope,
-                  SLICE_ARG(canonical.signed_headers), SIGNATURE_DIGITS, signature, 0);
+        buffer_printf(lines,
+                      "Authorization: %s Credential=%.*s/%s, SignedHeaders=%.*s, Signature=%.*s%c",
+                      request->dialect->algorithm, SLICE_ARG(buffer_slice(&c->access_key)), scope,
+                      SLICE_ARG(canonical.signed_headers), SIGNATURE_DIGITS, signature, 0);
     }
     buffer_free(&names);
     return sound;

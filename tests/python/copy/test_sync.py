@@ -196,7 +196,10 @@ def test_within_the_store_no_bytes_move(store):
     assert store.contents("tw://other/") == {"large": LARGE}
     assert sum(path.stat().st_blocks for path in store.segments()) * 512 < 1.5 * len(LARGE)
     rows = store.json("du")["folders"]
-    assert {row["url"]: row["bytes"] for row in rows} == {"tw://data/": 0, "tw://other/": len(LARGE)}
+    assert {row["url"]: row["bytes"] for row in rows} == {
+        "tw://data/": 0,
+        "tw://other/": len(LARGE),
+    }
 
 
 def test_from_a_web_server(store, side):
@@ -213,7 +216,9 @@ def test_from_a_web_server(store, side):
 
 def test_dry_runs_and_listings(store, side):
     source = side("path", "from").put({"a.png": bytes(2048), "b/c.png": b"1", "b/d.txt": b"2"})
-    assert b"3 would be moved" in store.run("mv", "-r", "--dry-run", source.address, "tw://x").stdout
+    assert (
+        b"3 would be moved" in store.run("mv", "-r", "--dry-run", source.address, "tw://x").stdout
+    )
     assert not store.folder.exists() and len(source.contents()) == 3
     store.run("cp", "-r", source.address, "tw://data/set")
     assert store.json("rm", "-r", "--dry-run", "tw://data/set/b")["keys"] == [
@@ -221,4 +226,7 @@ def test_dry_runs_and_listings(store, side):
     ]
     assert store.keys("tw://data/set/**/*.png") == ["set/a.png", "set/b/c.png"]
     assert store.keys("tw://data/s?t/{a.png,b/d*}") == ["set/a.png", "set/b/d.txt"]
-    assert store.run("ls", "-h", "tw://data/").stdout.split()[-5:] == b"total 2.0 KiB 3 objects".split()
+    assert (
+        store.run("ls", "-h", "tw://data/").stdout.split()[-5:]
+        == b"total 2.0 KiB 3 objects".split()
+    )
