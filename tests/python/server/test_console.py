@@ -55,7 +55,7 @@ def go(page, **place):
 
 def test_browsing(browser, site):
     with sign_in(browser, site) as page:
-        assert "data\t255\t" in page.text_with("data@v1")
+        assert "data\n\t255\t" in page.text_with("data@v1")
         site.client().put_object(Bucket="data", Key="x.png", Body=SCRIPT, ContentType="text/html")
         page.wait("/Requests\\n\\d+\\/s/.test(document.body.innerText)")
 

@@ -90,7 +90,9 @@ function showActions(bucket, key) {
   const saved = {
     "response-content-disposition": `attachment; filename*=UTF-8''${encode(key.split("/").pop())}`,
   };
-  const download = h("a.button.primary", { href: objectAddress(bucket, key, saved) }, "Download");
+  // It is signed at the click, since the panel may stay open for longer than an address holds.
+  const onclick = (event) => (event.target.href = objectAddress(bucket, key, saved));
+  const download = h("a.button.primary", { href: objectAddress(bucket, key, saved), onclick }, "Download");
   const actions = h("div.actions", {}, download);
   const share = (event) => {
     const value = objectAddress(bucket, key, saved, SHARE_SECONDS);
