@@ -1,6 +1,6 @@
 """`tensorwell mark` five times, in turn with PyTorch doing the same work on the same card.
 
-usage: mark.py [OPTION...]   The options go to `mark`, such as `-o marks.jsonl`.
+usage: mark.py [--once] [OPTION...]   The options go to `mark`, such as `-o marks.jsonl`.
 """
 
 import json
@@ -41,33 +41,46 @@ def pytorch() -> dict[str, float]:
         a, b, c = (torch.randn(SIDE, SIDE, dtype=dtype, device="cuda") for _ in range(3))
         return sustained(lambda: torch.mm(a, b, out=c), 3, 5) * 2 * SIDE**3 / 1e12
 
+    def fp8_product() -> float:
+        a, b = (torch.randn(SIDE, SIDE, device="cuda").to(torch.float8_e4m3fn) for _ in range(2))
+        one = torch.ones((), device="cuda")
+        c = torch.empty(SIDE, SIDE, dtype=torch.bfloat16, device="cuda")
+
+        def multiply() -> object:
+            return torch._scaled_mm(a, b.t(), one, one, out_dtype=torch.bfloat16, out=c)
+
+        return sustained(multiply, 3, 5) * 2 * SIDE**3 / 1e12
+
     def copy(target: torch.Tensor, source: torch.Tensor) -> float:
         return sustained(lambda: target.copy_(source, non_blocking=True), 0.25, 1) * 2**30 / 1e9
 
     a, b = (torch.randint(256, (COPY_BYTES,), dtype=torch.uint8, device="cuda") for _ in range(2))
     host = torch.empty(COPY_BYTES, dtype=torch.uint8, pin_memory=True).copy_(a)
-    return {
+    rates = {
         "fp16_tflops": product(torch.float16),
         "bf16_tflops": product(torch.bfloat16),
         "copy_gb_per_s": 2 * copy(b, a),
         "host_to_gpu_gb_per_s": copy(a, host),
         "gpu_to_host_gb_per_s": copy(host, a),
     }
+    if torch.cuda.get_device_capability() >= (8, 9):
+        rates["fp8_tflops"] = fp8_product()
+    return rates
 
 
 def output_of(*command: str) -> dict:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def main() -> None:
+def main(runs: int, peer_runs: tuple[int, ...], options: list[str]) -> None:
     ours, theirs, seconds = [], [], []
-    for run in range(RUNS):
+    for run in range(runs):
         start = time.perf_counter()
-        result = output_of("tensorwell", "mark", "--device", "cuda:0", "--json", *sys.argv[1:])
+        result = output_of("tensorwell", "mark", "--device", "cuda:0", "--json", *options)
         seconds.append(time.perf_counter() - start)
         ours.append(result["records"][0])
         print(ours[-1]["metrics"], *ours[-1]["notes"], flush=True)
-        if run in PEER_RUNS:
+        if run in peer_runs:
             # In a process of its own, so that it is off the card while `mark` runs.
             theirs.append(output_of(sys.executable, __file__, "--pytorch"))
             print("PyTorch", theirs[-1], flush=True)
@@ -84,5 +97,7 @@ def main() -> None:
 if __name__ == "__main__":
     if sys.argv[1:] == ["--pytorch"]:
         print(json.dumps(pytorch()))
+    elif sys.argv[1:2] == ["--once"]:
+        main(1, (0,), sys.argv[2:])
     else:
-        main()
+        main(RUNS, PEER_RUNS, sys.argv[1:])

@@ -1,11 +1,11 @@
 #include "base/clock.h"
 #include "cli/fleet_input.h"
 #include "cli/report_file.h"
+#include "fleet/input/collectives.h"
 #include "fleet/input/read.h"
 #include "fleet/report/html.h"
 #include "fleet/report/json.h"
 #include "fleet/report/verdict_layout.h"
-#include "fleet/tools/tools.h"
 #include "record/cell.h"
 
 static const char *machine;

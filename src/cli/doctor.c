@@ -29,10 +29,20 @@ static void parse_bytes(struct argp_state *state, char *text, const cli_option *
     }
 }
 
+static void parse_preset(struct argp_state *state, char *text, const cli_option *o)
+{
+    const char *names[PRESET_COUNT + 1] = {0};
+    for (size_t i = 0; i < PRESET_COUNT; i++) {
+        names[i] = training_presets[i].name;
+    }
+    options.preset = &training_presets[parse_word(state, text, o, names)];
+}
+
 /* Any option of the benchmark turns it on. */
 static void settle(struct argp_state *state)
 {
-    options.bench |= options.dataset || options.bytes || options.seconds > 0 || options.step_s > 0;
+    options.bench |= options.dataset || options.preset || options.bytes || options.seconds > 0 ||
+                     options.step_s > 0;
     options.bytes = options.bytes ? options.bytes : GIB;
     options.seconds = options.seconds > 0 ? options.seconds : 1;
     options.step_s = options.step_s > 0 ? options.step_s : 0.064;
@@ -93,6 +103,8 @@ static const cli_option option_list[] = {
     {"bench", NULL, "Also measure every path, on the first GPU", option_flag, &options.bench},
     {"dataset", NULL, "Measure with the data at PATH, and write nothing", option_flag,
      &options.dataset},
+    {"preset", "NAME", "Say how many GPUs this storage feeds in unet3d, resnet50 or cosmoflow",
+     parse_preset},
     {"bytes", "SIZE", "Measure with this much data (default: 1GiB)", parse_bytes},
     {"seconds", "S", "Measure each case for up to this long (default: 1)", option_seconds,
      &options.seconds, .high = SECONDS_MAX},

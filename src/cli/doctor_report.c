@@ -33,11 +33,18 @@ static void print_checks(const json_t *details)
 static void print_row(const json_t *row, double price_per_hour)
 {
     const json_t *paths = json_object_get(row, "paths");
-    printf("  %-10s %-11s %7.3f %9.2f %9.2f %9.2f %6.1f %9.2f", member_text(row, "pattern"),
+    printf("  %-10s %-11s %7.3f %8.0f", member_text(row, "pattern"),
            member_number(paths, "gds-compat") > 0 ? "gds-compat" : member_text(row, "path"),
-           member_number(row, "gb_per_s"), member_number(row, "ms_p50"),
-           member_number(row, "ms_p95"), member_number(row, "ms_p99"),
-           member_number(row, "cpu_cores"), member_number(row, "cpu_s_per_gb"));
+           member_number(row, "gb_per_s"), member_number(row, "requests"));
+    static const char *const latencies[] = {"ms_mean", "ms_p50", "ms_p95", "ms_p99"};
+    for (size_t i = 0; i < COUNT_OF(latencies); i++) {
+        if (json_is_number(json_object_get(row, latencies[i]))) {
+            printf(" %8.2f", member_number(row, latencies[i]));
+        } else {
+            printf(" %8s", "-");
+        }
+    }
+    printf(" %6.1f %9.2f", member_number(row, "cpu_cores"), member_number(row, "cpu_s_per_gb"));
     if (json_object_get(row, "steps_per_s")) {
         printf("  %.1f steps/s, the GPU waits %.0f%%", member_number(row, "steps_per_s"),
                100 * member_number(row, "gpu_wait_share"));
@@ -50,7 +57,7 @@ static void print_row(const json_t *row, double price_per_hour)
 
 static void print_work(const json_t *rows, const char *work, const char *title, double price)
 {
-    static const char *const patterns[] = {"large", "small", "unaligned", "dataset"};
+    static const char *const patterns[] = {"large", "small", "unaligned", "preset", "dataset"};
     for (size_t p = 0; p < COUNT_OF(patterns); p++) {
         for (size_t i = 0; i < json_array_size(rows); i++) {
             const json_t *row = json_array_get(rows, i);
@@ -59,13 +66,28 @@ static void print_work(const json_t *rows, const char *work, const char *title, 
                 continue;
             }
             if (title) {
-                printf("\n%-24s %7s %9s %9s %9s %6s %9s\n", title, "GB/s", "P50 ms", "P95 ms",
-                       "P99 ms", "cores", "CPU s/GB");
+                printf("\n%-24s %7s %8s %8s %8s %8s %8s %6s %9s\n", title, "GB/s", "requests",
+                       "mean ms", "P50 ms", "P95 ms", "P99 ms", "cores", "CPU s/GB");
                 title = NULL;
             }
             print_row(row, price);
         }
     }
+}
+
+static void print_preset(const json_t *preset)
+{
+    const json_t *gpus = json_object_get(preset, "gpus");
+    printf(
+        "For MLPerf Storage's %s, one reader gets %.3g GB/s. That keeps these GPUs %.0f%% busy:\n",
+        member_text(preset, "name"), member_number(preset, "gb_per_s"),
+        100 * member_number(preset, "busy_share"));
+    for (size_t i = 0; i < json_array_size(gpus); i++) {
+        const json_t *one = json_array_get(gpus, i);
+        printf("  %4.0f %s, which need %.3g GB/s each\n", member_number(one, "fed"),
+               member_text(one, "gpu"), member_number(one, "gb_per_s_each"));
+    }
+    puts("This is an estimate, and not an official MLPerf result.");
 }
 
 static void print_bench(json_t *bench, double price)
@@ -87,6 +109,9 @@ static void print_bench(json_t *bench, double price)
     if (json_object_get(bench, "bottleneck")) {
         printf("The bottleneck is %s.\n",
                member_text(json_object_get(bench, "bottleneck"), "text"));
+    }
+    if (json_object_get(bench, "preset")) {
+        print_preset(json_object_get(bench, "preset"));
     }
 }
 

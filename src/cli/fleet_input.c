@@ -1,8 +1,8 @@
 #include "cli/fleet_input.h"
 
+#include "fleet/input/collectives.h"
 #include "fleet/input/prices.h"
 #include "fleet/input/read.h"
-#include "fleet/tools/tools.h"
 #include "fleet/warnings.h"
 
 #define COLUMN(which) option_text, &fleet_input.options.columns[which]

@@ -1,9 +1,11 @@
-#include "measure/mark/mark.h"
+#include "base/text.h"
 #include "cli/recording.h"
-#include "measure/gpus.h"
+#include "measure/mark/node.h"
 #include "measure/mark/tests.h"
 
 #define SECONDS_MAX 600
+#define BURN_MAX_S (7 * 86400)
+#define MEMORY_TEST_S 60
 #define TIMEOUT_MAX_S 10000000
 #define COPY_MAX_BYTES (16 * GIB)
 
@@ -26,11 +28,30 @@ static void parse_copy_size(struct argp_state *state, char *text, const cli_opti
     }
 }
 
+static void parse_burn(struct argp_state *state, char *text, const cli_option *o)
+{
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"", 1}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}};
+    char *unit = NULL;
+    double value = strtod(text, &unit);
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        options.burn_s = value * units[i].seconds;
+        if (text_matches(text_trim(slice_of(unit)), units[i].name) && options.burn_s > 0 &&
+            options.burn_s <= BURN_MAX_S) {
+            return;
+        }
+    }
+    argp_error(state, "\"%s\" is not a time like 30s, 5min or 2h, up to 7 days", text);
+}
+
 static void settle(struct argp_state *state)
 {
     if (options.timeout_s == 0) {
         /* About twice what the longest warm-ups and the repeats take. */
-        options.timeout_s = 30 + 6 * options.seconds * (10 + options.repeats);
+        options.timeout_s = 30 + 6 * options.seconds * (10 + options.repeats) +
+                            1.5 * options.burn_s + (options.memory ? MEMORY_TEST_S : 0);
     }
 }
 
@@ -57,7 +78,8 @@ static void print_test(const json_t *record, const mark_test *test)
     const json_t *tests = record_get(record, "details", "tests");
     const json_t *details = json_object_get(tests, test->metric);
     if (!rate) {
-        printf("  %-16s not measured\n", test->name);
+        const char *cause = member_text(details, "missing");
+        printf("  %-16s not measured%s%s\n", test->name, cause[0] ? ": " : "", cause);
         return;
     }
     const json_t *range = json_object_get(details, "range");
@@ -70,6 +92,10 @@ static void print_test(const json_t *record, const mark_test *test)
     print_sensor(sensors, "power_w", "W");
     print_sensor(sensors, "temperature_c", "°C");
     putchar('\n');
+    if (json_object_get(details, "passes")) {
+        printf("  %16s no wrong bit in %.0f passes over %.1f GiB\n", "",
+               member_number(details, "passes"), member_number(details, "bytes") / GIB);
+    }
 }
 
 static void print_gpu(const json_t *record, const gpu_identity *identity)
@@ -77,7 +103,14 @@ static void print_gpu(const json_t *record, const gpu_identity *identity)
     printf("cuda:%u  %s%s%s  %s\n", identity->ordinal, identity->model,
            identity->mig[0] ? " MIG " : "", identity->mig, identity->uuid);
     for (size_t i = 0; i < MARK_TEST_COUNT; i++) {
-        print_test(record, &mark_tests[i]);
+        if (mark_test_runs(&mark_tests[i], &options)) {
+            print_test(record, &mark_tests[i]);
+        }
+    }
+    const json_t *peer = record_get(record, "metrics", "peer_gb_per_s");
+    if (peer) {
+        printf("  %-16s %7.1f GB/s    in its slowest pair\n", "GPU to GPU",
+               json_number_value(peer));
     }
     recording_print_notes(record, "  note: ");
     fflush(stdout);
@@ -118,16 +151,19 @@ static int run_mark(const arguments *given)
         cli_say(error.message);
         return recording_exit(t, error.status == TW_INVALID ? EXIT_USAGE : EXIT_UNDECIDED);
     }
-    json_t *records = json_array();
-    for (const gpu_identity *identity = found.items;
-         identity < found.items + found.count && !t->cancelled; identity++) {
+    for (const gpu_identity *identity = found.items; identity < found.items + found.count;
+         identity++) {
         cli_note("measuring cuda:%u, %s", identity->ordinal, identity->model);
-        json_t *record = mark_gpu(identity, &options, recording_origin(), t);
+    }
+    json_t *records = mark_node(&found, &options, recording_origin(), t);
+    for (unsigned i = 0; i < found.count; i++) {
+        const json_t *record = json_array_get(records, i);
         if (record && !given->json) {
-            print_gpu(record, identity);
+            print_gpu(record, &found.items[i]);
         }
-        status = worse(status, judge(record, identity));
-        json_array_append_new(records, record);
+        if (record || !t->cancelled) {
+            status = worse(status, judge(record, &found.items[i]));
+        }
     }
     status = worse(status, recording_write(given, records));
     if (given->json) {
@@ -138,7 +174,12 @@ static int run_mark(const arguments *given)
 }
 
 static const cli_option option_list[] = {
-    {"device", "cuda:N", "One GPU (default: each in turn)", parse_device, &device},
+    {"device", "cuda:N", "One GPU (default: all at once)", parse_device, &device},
+    {"one-at-a-time", NULL, "Measure the GPUs in turn, with the others idle", option_flag,
+     &options.one_at_a_time},
+    {"burn", "DURATION", "Hold full power this long, such as 5min, and compare every result",
+     parse_burn},
+    {"memory", NULL, "Test all free memory", option_flag, &options.memory},
     {"size", "N", "The side of the matrices (default: 16384)", option_count, &options.side,
      MARK_SIDE_MIN, MARK_SIDE_MAX},
     {"copy-size", "SIZE", "The bytes of a copy (default: 1GiB)", parse_copy_size},
@@ -155,7 +196,7 @@ const command mark_command = {
     "mark",
     "Measure each GPU's sustained arithmetic and copy rates",
     NULL,
-    "It takes about half a minute a GPU, and changes no setting. The exit status is 1 if a result "
+    "It takes under a minute, and changes no setting. The exit status is 1 if a result "
     "is wrong, and 3 if something could not be measured.\n\n"
     "Example:\n  tensorwell mark --provider acme --price-per-hour 2.50 -o marks.jsonl",
     0,

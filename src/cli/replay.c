@@ -7,6 +7,7 @@
 #define NAME_MAX_BYTES 1024
 #define DURATION_MAX_S (31 * 86400)
 #define SPEED_MAX 1000000
+#define RATE_MIN 0.01
 
 static const char *const preset_names[] = {"chat", "summary", NULL};
 static const struct preset {
@@ -30,6 +31,14 @@ static void parse_speed(struct argp_state *state, char *text, const cli_option *
     options.speed = parse_amount(state, text, "times", SPEED_MAX);
     if (options.speed == 0) {
         argp_error(state, "--speed must be above 0");
+    }
+}
+
+static void parse_rate(struct argp_state *state, char *text, const cli_option *o)
+{
+    options.request_rate = parse_amount(state, text, "requests a second", REPLAY_RATE_MAX);
+    if (options.request_rate < RATE_MIN) {
+        argp_error(state, "--request-rate must be at least %g", RATE_MIN);
     }
 }
 
@@ -147,8 +156,27 @@ static void settle_workload(struct argp_state *state)
         options.input_tokens = preset->input_tokens;
         options.output_tokens = preset->output_tokens;
     }
-    if (options.run_count == 0 && options.trace) {
+    if (options.trace && (options.request_rate > 0 || options.shared_prefix || options.find_max)) {
+        argp_error(state,
+                   "--request-rate, --shared-prefix and --find-max do not go with a --trace");
+    }
+    if (options.shared_prefix > options.input_tokens) {
+        argp_error(state,
+                   "--shared-prefix is a part of the %u input tokens, so it cannot be longer",
+                   options.input_tokens);
+    }
+    if (options.find_max &&
+        options.slo_ms[LATENCY_TTFT] + options.slo_ms[LATENCY_TPOT] + options.slo_ms[LATENCY_E2E] ==
+            0) {
+        argp_error(state, "--find-max needs an --slo");
+    }
+    if (options.find_max && options.run_count > 1) {
+        argp_error(state, "--find-max takes one --concurrency, to start from");
+    }
+    if (options.run_count == 0 && (options.trace || options.request_rate > 0)) {
         options.run_count = 1;
+    } else if (options.run_count == 0 && options.find_max) {
+        options.concurrencies[options.run_count++] = 1;
     } else if (options.run_count == 0) {
         options.run_count = COUNT_OF(usual);
         memcpy(options.concurrencies, usual, sizeof usual);
@@ -172,9 +200,6 @@ static void settle_gpus(struct argp_state *state)
 
 static void settle(struct argp_state *state)
 {
-    if (!options.model) {
-        argp_error(state, "expected --model, with the name that the server knows it by");
-    }
     settle_workload(state);
     settle_gpus(state);
 }
@@ -204,8 +229,8 @@ static int run_replay(const arguments *given)
 }
 
 static const cli_option option_list[] = {
-    {"model", "NAME", "The model, as the server names it", option_name, &options.model, 1,
-     NAME_MAX_BYTES},
+    {"model", "NAME", "The model, as the server names it (default: its only one)", option_name,
+     &options.model, 1, NAME_MAX_BYTES},
     {"api", "API", "completions or chat (default: the first that it has)", parse_api},
     {"preset", "NAME", "chat (the default), 128 tokens in and 128 out; or summary, 4096 and 512",
      parse_preset},
@@ -213,11 +238,17 @@ static const cli_option option_list[] = {
      REPLAY_TOKENS_MAX},
     {"output-tokens", "N", "The length of each answer", option_count, &options.output_tokens, 1,
      REPLAY_TOKENS_MAX},
-    {"trace", "FILE", "A CSV file of timestamp, input_tokens and output_tokens", option_text,
-     &options.trace},
+    {"trace", "FILE",
+     "A CSV file of timestamp, input_tokens and output_tokens; or Mooncake's JSON Lines",
+     option_text, &options.trace},
     {"speed", "TIMES", "Replay the trace this many times as fast", parse_speed},
+    {"request-rate", "R", "Send this many requests a second, at random times", parse_rate},
+    {"find-max", NULL, "Search for the highest concurrency, or --request-rate, that meets the SLO",
+     option_flag, &options.find_max},
+    {"shared-prefix", "N", "Start every prompt of a run with the same N tokens", option_count,
+     &options.shared_prefix, 0, REPLAY_TOKENS_MAX},
     {"concurrency", "N,...",
-     "Requests in flight, a run for each (default: 1,25,50,100; for a trace, no limit)",
+     "Requests in flight, a run for each (default: 1,25,50,100; for a trace or a rate, no limit)",
      parse_concurrencies, .low = 1, .high = REPLAY_CONCURRENCY_MAX},
     {"requests", "N",
      "Requests in a run (default: 4 times the concurrency, and at least 16; or the whole trace)",

@@ -26,6 +26,7 @@ static json_t *summarise(const json_t *record)
                                         "goodput_requests_per_s", "failure_rate"};
     static const char *const verdicts[] = {"status", "flags", "notes"};
     json_t *run = json_pack("{sO}", "concurrency", record_get(record, "settings", "concurrency"));
+    set_or_null(run, "request_rate", record_get(record, "settings", "request_rate"));
     json_object_update(run, json_object_get(record, "details"));
     for (size_t i = 0; i < COUNT_OF(rates); i++) {
         set_or_null(run, rates[i], record_get(record, "metrics", rates[i]));
@@ -74,7 +75,9 @@ static void print_totals(const json_t *records)
     enum {
         ALWAYS,
         WITH_TRACE,
-        WITH_SLO
+        WITH_SLO,
+        WITH_RATE,
+        WITH_PRICE
     };
     static const struct {
         const char *label;
@@ -85,6 +88,7 @@ static void print_totals(const json_t *records)
         int when;
     } rows[] = {
         {"Concurrency", "settings", "concurrency", 1, 0},
+        {"Requests sent/s", "settings", "request_rate", 1, 2, WITH_RATE},
         {"Most in flight", "details", "peak_concurrency", 1, 0, WITH_TRACE},
         {"Completed", "details", "completed", 1, 0},
         {"Failed", "details", "failed", 1, 0},
@@ -94,10 +98,13 @@ static void print_totals(const json_t *records)
         {"Requests/s", "metrics", "requests_per_s", 1, 2},
         {"Goodput, tokens/s", "metrics", "goodput_tokens_per_s", 1, 1, WITH_SLO},
         {"Goodput, requests/s", "metrics", "goodput_requests_per_s", 1, 2, WITH_SLO},
+        {"$ a million good tokens", "details", "usd_per_million_tokens", 1, 3, WITH_PRICE},
     };
     const json_t *first = json_array_get(records, 0);
-    const bool shown[] = {true, json_is_string(record_get(first, "settings", "trace")),
-                          json_object_size(record_get(first, "settings", "slo")) > 0};
+    const bool shown[] = {true, record_get(first, "details", "late_ms_p99") != NULL,
+                          json_object_size(record_get(first, "settings", "slo")) > 0,
+                          record_get(first, "settings", "request_rate") != NULL,
+                          json_is_object(json_object_get(first, "price"))};
     for (size_t r = 0; r < COUNT_OF(rows); r++) {
         if (!shown[rows[r].when]) {
             continue;
@@ -127,6 +134,42 @@ static void print_latencies(const json_t *records)
     }
 }
 
+typedef struct load_name {
+    char text[64];
+} load_name;
+
+static load_name load_of(const json_t *record)
+{
+    load_name name;
+    const json_t *rate = record_get(record, "settings", "request_rate");
+    snprintf(name.text, sizeof name.text, rate ? "%g requests a second" : "concurrency %g",
+             json_number_value(rate ? rate : record_get(record, "settings", "concurrency")));
+    return name;
+}
+
+/* The run of a search with the highest load that met the SLO, or NULL. */
+static const json_t *highest_of(const json_t *records)
+{
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        if (record_get(json_array_get(records, i), "details", "highest_load")) {
+            return json_array_get(records, i);
+        }
+    }
+    return NULL;
+}
+
+static void print_search(const json_t *records)
+{
+    const json_t *highest = highest_of(records);
+    if (highest) {
+        printf("\nThe highest load that meets the SLO is %s, with %.1f good tokens a second.\n",
+               load_of(highest).text,
+               json_number_value(record_get(highest, "metrics", "goodput_tokens_per_s")));
+    } else {
+        puts("\nThe search found no highest load that meets the SLO.");
+    }
+}
+
 /* A note that all the runs have comes once. */
 static void say_note(const json_t *records, size_t index, const json_t *note)
 {
@@ -137,8 +180,7 @@ static void say_note(const json_t *records, size_t index, const json_t *note)
     buffer line = {0};
     if (!shared) {
         const json_t *record = json_array_get(records, index);
-        buffer_printf(&line, "at concurrency %lld: ",
-                      json_integer_value(record_get(record, "settings", "concurrency")));
+        buffer_printf(&line, "at %s: ", load_of(record).text);
     }
     buffer_printf(&line, "%s", json_string_value(note));
     if (!shared || index == 0) {
@@ -149,16 +191,25 @@ static void say_note(const json_t *records, size_t index, const json_t *note)
 
 void replay_report(json_t *records, bool as_json)
 {
+    bool searched = record_get(json_array_get(records, 0), "details", "meets_slo");
     if (as_json) {
         json_t *runs = json_array();
         for (size_t i = 0; i < json_array_size(records); i++) {
             json_array_append_new(runs, summarise(json_array_get(records, i)));
         }
-        cli_print_json(json_pack("{so sO}", "runs", runs, "records", records));
+        json_t *result = json_pack("{so sO}", "runs", runs, "records", records);
+        if (searched) {
+            json_object_set_new(result, "highest",
+                                highest_of(records) ? summarise(highest_of(records)) : json_null());
+        }
+        cli_print_json(result);
     } else {
         print_heading(json_array_get(records, 0));
         print_totals(records);
         print_latencies(records);
+        if (searched) {
+            print_search(records);
+        }
     }
     fflush(stdout);
     for (size_t i = 0; i < json_array_size(records); i++) {

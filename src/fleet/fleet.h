@@ -24,6 +24,7 @@
 #define UNKNOWN_GPU "Unknown GPU"
 #define NO_TIME INT64_MIN
 #define DAY_S 86400
+#define MONTH_HOURS 730
 
 typedef enum run_state {
     RUN_VALID,

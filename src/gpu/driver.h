@@ -56,6 +56,7 @@ struct gpu {
     char name[128];
     CUuuid uuid;
     CUcontext context;
+    CUmodule module;
     CUfunction gather;
     CUfunction resample;
     CUfunction expand;

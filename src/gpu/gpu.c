@@ -77,6 +77,7 @@ static tw_status load_kernels(gpu *g, int major, tw_error *error)
     TRY(upload_tables(g, error));
     TRY(driver_check(driver.cuModuleLoadData(&module, image),
                      "load the kernels, which need a driver for CUDA 12 or later", error));
+    g->module = module;
     TRY(driver_check(driver.cuModuleGetFunction(&g->resample, module, "resample"), "find a kernel",
                      error));
     TRY(driver_check(driver.cuModuleGetFunction(&g->expand, module, "expand"), "find a kernel",

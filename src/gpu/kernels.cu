@@ -2,3 +2,4 @@
 #include "expand.cu"
 #include "gather.cu"
 #include "resample.cu"
+#include "screen.cu"

@@ -3,12 +3,16 @@
 
 #include "base/io.h"
 #include "fleet/contract/verdict.h"
+#include "fleet/input/collectives.h"
+#include "fleet/input/prices.h"
 #include "fleet/input/read.h"
 #include "fleet/input/records.h"
 #include "fleet/input/table.h"
+#include "fleet/input/tools.h"
 #include "fleet/report/csv.h"
 #include "fleet/report/html.h"
 #include "measure/replay/answer.h"
+#include "measure/replay/mooncake.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -81,22 +85,73 @@ void fuzz_table(slice input)
     take_and_report(input, fleet_read_table);
 }
 
+#define FUZZ_TOOL(name)                                                                            \
+    static tw_status read_##name(fleet *f, FILE *file, tw_error *error)                            \
+    {                                                                                              \
+        TRY(tool_read(f, &name##_tool, file, error));                                              \
+        return collectives_settle(f, error);                                                       \
+    }                                                                                              \
+    void fuzz_##name(slice input)                                                                  \
+    {                                                                                              \
+        tool_find(input);                                                                          \
+        take_and_report(input, read_##name);                                                       \
+    }
+
+FUZZ_TOOL(nccl)
+FUZZ_TOOL(nvbandwidth)
+FUZZ_TOOL(dcgm)
+FUZZ_TOOL(nvidia_smi)
+FUZZ_TOOL(gpu_burn)
+FUZZ_TOOL(superbench)
+FUZZ_TOOL(vllm)
+
+/* A file in memory with these bytes, which holds until the next call. */
+static const char *path_of(slice input)
+{
+    static int fd;
+    static char path[32];
+    if (!path[0]) {
+        fd = memfd_create("input", MFD_CLOEXEC);
+        snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    }
+    REQUIRE(io_write(fd, input.data, input.size, 0) == 0 && ftruncate(fd, (off_t)input.size) == 0);
+    return path;
+}
+
+void fuzz_prices(slice input)
+{
+    fleet f = {0};
+    prices_read(&f, path_of(input), &(tw_error){0});
+    FOR_EACH (const offer, o, f.sheet) {
+        REQUIRE(o->usd_per_hour > 0 && isfinite(o->usd_per_hour));
+    }
+    fleet_free(&f);
+}
+
+void fuzz_mooncake(slice input)
+{
+    FILE *file = fopen(path_of(input), "re");
+    replay_trace trace = {0};
+    mooncake_read(file, "input", &trace, &(tw_error){0});
+    FOR_EACH (const replay_request, r, trace.requests) {
+        REQUIRE(r->first_block + r->block_count <= BUFFER_COUNT(trace.blocks, uint64_t));
+    }
+    buffer_free(&trace.requests);
+    buffer_free(&trace.blocks);
+    fclose(file);
+}
+
 /* It is judged against the records in the file `fleet`. */
 void fuzz_contract(slice input)
 {
     static fleet f;
-    static int fd;
-    static char path[32];
     tw_error error;
-    if (!path[0]) {
-        fd = memfd_create("contract", MFD_CLOEXEC);
-        snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    if (f.runs.size == 0) {
         REQUIRE(fleet_read(&f, "fleet", &error) == TW_OK);
     }
-    REQUIRE(io_write(fd, input.data, input.size, 0) == 0 && ftruncate(fd, (off_t)input.size) == 0);
     contract c;
     verdict v = {0};
-    if (contract_read(path, &c, &error) == TW_OK) {
+    if (contract_read(path_of(input), &c, &error) == TW_OK) {
         contract_judge(&c, &f, NOW_S, &v, &error);
     }
     pool_free(&v.pool);

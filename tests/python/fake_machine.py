@@ -84,6 +84,15 @@ class FakeMachine:
         self.link(f"{controller}/{name}/device", controller)
         return f"{controller}/{name}"
 
+    def use_subsystem(self, controller, transport, kernel):
+        """A namespace under native multipath, as that version of Linux shows it."""
+        subsystem = "sys/devices/virtual/nvme-subsystem/nvme-subsys2"
+        way = self.add_nvme(controller, "nvme2c2n1", transport)
+        self.write("proc/sys/kernel/osrelease", "{}.{}.0".format(*kernel))
+        self.link(f"{subsystem}/nvme2", controller)
+        self.link(f"{subsystem}/nvme2n1/device", subsystem)
+        self.use_disk(f"{subsystem}/nvme2n1", [way] * (kernel >= (6, 15)), "multipath")
+
     def use_disk(self, path, members=(), folder="slaves"):
         for member in members:
             self.link(f"{path}/{folder}/{member.rpartition('/')[2]}", member)

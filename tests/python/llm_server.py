@@ -18,6 +18,10 @@ class Call(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def do_GET(self):
+        known = urlsplit(self.path).path == "/v1/models"
+        self.reply(200 if known else 404, {"data": [{"id": name} for name in self.server.models]})
+
     def do_POST(self):
         self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.chat = urlsplit(self.path).path.endswith("/chat/completions")
@@ -115,6 +119,7 @@ class LlmServer(ThreadingHTTPServer):
     """`script` answers the timed requests, and the probes too if `probes` is set."""
 
     request_queue_size = 1024
+    models = ("tiny",)
 
     def __init__(self, script=Call.answer, probes=False, tokens_per_word=1, tls=None):
         super().__init__(("127.0.0.1", 0), Call)

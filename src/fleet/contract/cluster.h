@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fleet/contract/evidence.h"
-#include "fleet/contract/verdict.h"
+#include "fleet/contract/outcome.h"
 
 /* Notes the hosts that miss a clause, or that it cannot judge. Fills in the counts, which are of
  * hosts, and the worst figure as the estimate. */

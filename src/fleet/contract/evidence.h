@@ -6,8 +6,8 @@
 #pragma once
 
 #include "fleet/contract/contract.h"
-#include "fleet/hosts.h"
 #include "fleet/input/prices.h"
+#include "fleet/stats/hosts.h"
 
 /* A GPU's figure, times the clause's sign so that more is better. It is -INFINITY for a GPU that
  * failed, and NAN for one whose runs prove nothing. */

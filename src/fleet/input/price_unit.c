@@ -1,6 +1,6 @@
 #include "fleet/input/price_unit.h"
 
-#include "fleet/input/prices.h"
+#include "fleet/fleet.h"
 #include "record/cell.h"
 
 static const struct {

@@ -4,7 +4,6 @@
 #include "fleet/fleet.h"
 
 #define OFFERS_MAX 1000
-#define MONTH_HOURS 730
 
 /* The ids are the fleet's, so that they compare with those of runs. */
 typedef struct offer {

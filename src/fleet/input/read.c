@@ -2,7 +2,7 @@
 
 #include "fleet/input/records.h"
 #include "fleet/input/table.h"
-#include "fleet/tools/tools.h"
+#include "fleet/input/tools.h"
 #include "fleet/warnings.h"
 #include "record/inputs.h"
 

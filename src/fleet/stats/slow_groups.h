@@ -2,7 +2,7 @@
  * the differences between providers. */
 #pragma once
 
-#include "fleet/hosts.h"
+#include "fleet/stats/hosts.h"
 #include "fleet/stats/population.h"
 
 typedef struct slow_group {

@@ -8,6 +8,7 @@
 #include <math.h>
 
 #define KEPT_LATENCIES 256
+#define PERCENTILE_REQUESTS_MIN 10
 #define LINK_COPIES 8
 #define WARMING_SECONDS 3 /* times those of a measurement */
 
@@ -108,6 +109,13 @@ static tw_status run_requests(bench *b, timing *t, tw_error *error)
     return device_io_verify_read(&b->io, ranges, count, error);
 }
 
+/* By the nearest rank. Null unless some requests lie beyond it, as a handful show no percentile. */
+static json_t *percentile_of(const double *sorted, size_t count, size_t percent)
+{
+    bool enough = count >= PERCENTILE_REQUESTS_MIN && count * (100 - percent) >= 100;
+    return enough ? json_real(sorted[divide_up(count * percent, 100) - 1]) : json_null();
+}
+
 static void report(bench *b, timing *t, const char *work, pattern p)
 {
     double *ms = BUFFER_ITEMS(t->latencies_ms, double);
@@ -118,12 +126,13 @@ static void report(bench *b, timing *t, const char *work, pattern p)
     }
     sort_numbers(ms, count);
     double gb = (double)t->bytes / 1e9;
-    json_t *row = json_pack(
-        "{ss ss ss sI sI sf sf sf sf sf sf}", "path", b->current->name, "work", work, "pattern",
-        pattern_names[p], COUNT_FIELD("requests", count), COUNT_FIELD("bytes", t->bytes),
-        "gb_per_s", gb / t->busy_s, "ms_p50", ms[divide_up(count * 50, 100) - 1], "ms_p95",
-        ms[divide_up(count * 95, 100) - 1], "ms_p99", ms[divide_up(count * 99, 100) - 1],
-        "cpu_cores", t->cpu_s / t->busy_s, "cpu_s_per_gb", t->cpu_s / gb);
+    json_t *row =
+        json_pack("{ss ss ss sI sI sf sf so so so sf sf}", "path", b->current->name, "work", work,
+                  "pattern", pattern_names[p], COUNT_FIELD("requests", count),
+                  COUNT_FIELD("bytes", t->bytes), "gb_per_s", gb / t->busy_s, "ms_mean",
+                  1000 * t->busy_s / (double)count, "ms_p50", percentile_of(ms, count, 50),
+                  "ms_p95", percentile_of(ms, count, 95), "ms_p99", percentile_of(ms, count, 99),
+                  "cpu_cores", t->cpu_s / t->busy_s, "cpu_s_per_gb", t->cpu_s / gb);
     if (t->step_s > 0) {
         double total_s = t->step_s * (double)count + t->wait_s;
         json_object_set_new(row, "gpu_wait_share", json_real(t->wait_s / total_s));
@@ -193,6 +202,9 @@ static tw_status measure_reads(bench *b, pattern kind, tw_error *error)
     timing t = {.seconds = options->seconds, .plan = p, .requests = plan_requests(p)};
     evict(b, p);
     TRY(measure(b, t, "read", kind, error));
+    if (kind == PATTERN_PRESET) {
+        return TW_OK;
+    }
     if (kind >= PATTERN_UNALIGNED) {
         timing training = t;
         training.step_s = options->step_s;
@@ -249,7 +261,7 @@ static tw_status start_path(bench *b, pattern first, pattern last, tw_error *err
                         .tries_all = true};
     TRY(device_io_open(&b->io, b->address, (interrupter){task_is_cancelled, &b->x->task}, error));
     for (pattern kind = first; kind <= last && b->plans[kind].ends.size == 0; kind++) {
-        TRY(plan_make(&b->plans[kind], kind, b->io.objects->dataset, options->bytes, error));
+        TRY(plan_make(&b->plans[kind], kind, b->io.objects->dataset, options, error));
     }
     size_t count = 0;
     const object_range *ranges = plan_request(&b->plans[first], 0, &count);
@@ -267,7 +279,9 @@ static tw_status measure_path(bench *b, tw_error *error)
 {
     bool own_data = b->x->options->dataset;
     pattern first = own_data ? PATTERN_DATASET : PATTERN_LARGE;
-    pattern last = own_data ? PATTERN_DATASET : PATTERN_UNALIGNED;
+    pattern last = own_data                ? PATTERN_DATASET
+                   : b->x->options->preset ? PATTERN_PRESET
+                                           : PATTERN_UNALIGNED;
     TRY(start_path(b, first, last, error));
     /* First, while the device holds the large request's random bytes. */
     const path_ops *forced = b->io.transfer->engine.forced;
@@ -324,7 +338,7 @@ tw_status doctor_bench(diagnosis *x, tw_error *error)
         gpu_leave(g);
     }
     if (status == TW_OK) {
-        doctor_summarise(b.results, x->direct);
+        doctor_summarise(b.results, x->direct, options->preset);
     }
     scratch_remove(&b.scratch);
     for (size_t i = 0; i < COUNT_OF(b.plans); i++) {

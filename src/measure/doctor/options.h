@@ -1,7 +1,7 @@
 /* What doctor is asked, and what it may answer. */
 #pragma once
 
-#include "base/base.h"
+#include "measure/doctor/presets.h"
 
 typedef struct doctor_options {
     const char *address; /* a file, a folder, tw:// or s3:// */
@@ -15,6 +15,7 @@ typedef struct doctor_options {
     uint64_t bytes;
     double seconds; /* of one measurement */
     double step_s;
+    const training_preset *preset; /* or NULL */
 } doctor_options;
 
 /* The record's `details.verdict` is one of these. */

@@ -6,7 +6,7 @@
 #define RANGES_MAX 262144
 #define IMAGE_BYTES 110001 /* about ImageNet's mean, and odd */
 
-const char *const pattern_names[] = {"large", "small", "unaligned", "dataset"};
+const char *const pattern_names[] = {"large", "small", "unaligned", "preset", "dataset"};
 
 typedef struct planning {
     plan *plan;
@@ -55,17 +55,25 @@ static void add_parts(planning *p, const dataset *d, uint64_t size)
     permutation order;
     permutation_init(&order, (uint32_t)MIN(dataset_sample_bytes(d, 0) / size, UINT32_MAX), 1);
     for (uint32_t i = 0; i < MIN(order.size, RANGES_MAX); i++) {
-        add(p, (object_range){0, permutation_at(&order, i) * size, size});
+        for (uint64_t at = 0; at < size; at += REQUEST_MAX_BYTES) {
+            add(p, (object_range){0, permutation_at(&order, i) * size + at,
+                                  MIN(size - at, REQUEST_MAX_BYTES)});
+        }
     }
 }
 
-tw_status plan_make(plan *p, pattern kind, const dataset *d, uint64_t bytes, tw_error *error)
+tw_status plan_make(plan *p, pattern kind, const dataset *d, const doctor_options *options,
+                    tw_error *error)
 {
     planning made = {p};
     if (kind == PATTERN_SMALL || kind == PATTERN_UNALIGNED) {
         add_parts(&made, d, kind == PATTERN_SMALL ? DIRECT_ALIGN : IMAGE_BYTES);
+    } else if (kind == PATTERN_PRESET) {
+        uint64_t file_bytes =
+            (uint64_t)options->preset->sample_bytes * options->preset->samples_per_file;
+        add_parts(&made, d, MIN(file_bytes, options->bytes));
     } else {
-        add_objects(&made, d, bytes);
+        add_objects(&made, d, options->bytes);
     }
     end_request(&made);
     if (p->ranges.failed || p->ends.failed) {

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "measure/doctor/device_io.h"
+#include "measure/doctor/options.h"
 
 typedef enum pattern {
     PATTERN_LARGE,
     PATTERN_SMALL,
     PATTERN_UNALIGNED,
+    PATTERN_PRESET,
     PATTERN_DATASET,
 } pattern;
 
@@ -18,8 +20,9 @@ typedef struct plan {
     buffer ends; /* of each request's ranges, a size_t */
 } plan;
 
-/* Covers about `bytes` at most, and no byte twice. */
-tw_status plan_make(plan *p, pattern kind, const dataset *d, uint64_t bytes, tw_error *error);
+/* Covers about `options->bytes` at most, and no byte twice. */
+tw_status plan_make(plan *p, pattern kind, const dataset *d, const doctor_options *options,
+                    tw_error *error);
 void plan_free(plan *p);
 
 static inline size_t plan_requests(const plan *p)

@@ -16,4 +16,4 @@ tw_status doctor_bench(diagnosis *x, tw_error *error);
 
 /* Adds `bottleneck` and `fallback` to a record's `details.bench`. `direct` says whether `gds`
  * bypasses the CPU. */
-void doctor_summarise(json_t *results, bool direct);
+void doctor_summarise(json_t *results, bool direct, const training_preset *preset);

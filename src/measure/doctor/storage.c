@@ -122,10 +122,10 @@ static int check_members(diagnosis *x, const char *path, const char *folder, uns
     return checked;
 }
 
-static void check_nvme(diagnosis *x, const char *path, const char *name)
+static void check_controller(diagnosis *x, const char *path, const char *name)
 {
-    slice transport = diagnosis_read(x, "%s/device/transport", path);
-    slice model = diagnosis_read(x, "%s/device/model", path);
+    slice transport = diagnosis_read(x, "%s/transport", path);
+    slice model = diagnosis_read(x, "%s/model", path);
     if (slice_is(transport, "pcie")) {
         x->driver = &nvme;
         add_drive(x, path);
@@ -141,10 +141,53 @@ static void check_nvme(diagnosis *x, const char *path, const char *name)
         x->driver = &fabric;
         x->allows_p2pdma = false;
         diagnosis_add(x, "device", LEVEL_OK, NULL, "%s is NVMe-oF over RDMA", name);
+    } else if (transport.size == 0) {
+        diagnosis_add(x, "device", LEVEL_UNKNOWN, "In a container, run this on the host",
+                      "sysfs does not show how %s is attached", name);
     } else {
         diagnosis_add(x, "device", LEVEL_BLOCKS, "Connect it with `nvme connect -t rdma`",
-                      "%s is NVMe-oF over %s, whose bytes the CPU carries", name,
-                      transport.size > 0 ? transport.data : "an unknown transport");
+                      "%s is NVMe-oF over %s, whose bytes the CPU carries", name, transport.data);
+    }
+}
+
+static int is_controller(const struct dirent *entry)
+{
+    slice name = slice_of(entry->d_name);
+    uint64_t number = 0;
+    return text_skip(&name, "nvme") && text_number(name, &number);
+}
+
+/* Under native multipath a disk belongs to a subsystem, even if it is a local drive with one path.
+ * Its folder `multipath` came with Linux 6.15. Before that, only the subsystem has links to the
+ * controllers. Returns their number. */
+static int check_subsystem(diagnosis *x, const char *path, const char *name)
+{
+    char list[2 * PATH_MAX];
+    struct dirent **names = NULL;
+    snprintf(list, sizeof list, "%s%s/..", x->options->root, path);
+    int count =
+        strstr(path, "/nvme-subsys") ? scandir(list, &names, is_controller, versionsort) : 0;
+    int checked = 0;
+    for (int i = 0; i < count; i++) {
+        char controller[PATH_MAX];
+        if (diagnosis_resolve(x, controller, "%s/../%s", path, names[i]->d_name)) {
+            check_controller(x, controller, name);
+            checked++;
+        }
+        free(names[i]);
+    }
+    free((void *)names);
+    return checked;
+}
+
+static void check_nvme(diagnosis *x, const char *path, const char *name, unsigned depth)
+{
+    char controller[PATH_MAX];
+    if (check_members(x, path, "multipath", depth) > 0 || check_subsystem(x, path, name) > 0) {
+        x->allows_p2pdma = false;
+    } else {
+        check_controller(x, diagnosis_resolve(x, controller, "%s/device", path) ? controller : path,
+                         name);
     }
 }
 
@@ -169,11 +212,7 @@ static void check_disk(diagnosis *x, const char *given, unsigned depth)
             "%s is the device mapper's (LVM or encryption), which cuFile does not take", mapper);
         check_members(x, path, "slaves", depth);
     } else if (slice_starts_with(slice_of(name), slice_of("nvme"))) {
-        if (check_members(x, path, "multipath", depth) == 0) {
-            check_nvme(x, path, name);
-        } else {
-            x->allows_p2pdma = false;
-        }
+        check_nvme(x, path, name, depth);
     } else {
         bool emulated = strstr(path, "/virtio") || strstr(path, "/vbd-") || strstr(path, "VMBUS");
         const char *kind = emulated                    ? "a hypervisor's virtual disk"

@@ -67,9 +67,15 @@ static json_t *price_fallback(const json_t *results, const char *pattern, bool d
                      member_number(other, "cpu_s_per_gb")));
 }
 
-void doctor_summarise(json_t *results, bool direct)
+void doctor_summarise(json_t *results, bool direct, const training_preset *preset)
 {
     const char *pattern = best(results, NULL, "read", "dataset") ? "dataset" : "large";
     json_object_set_new(results, "bottleneck", name_bottleneck(results, pattern));
     json_object_set_new(results, "fallback", price_fallback(results, pattern, direct));
+    if (preset) {
+        const json_t *row =
+            best(results, NULL, "read", strcmp(pattern, "dataset") == 0 ? pattern : "preset");
+        json_object_set_new(results, "preset",
+                            preset_conclude(preset, member_number(row, "gb_per_s")));
+    }
 }

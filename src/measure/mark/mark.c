@@ -5,6 +5,7 @@
 #include "base/threads.h"
 #include "measure/deadline.h"
 #include "measure/gpus.h"
+#include "measure/mark/numa.h"
 #include "measure/mark/report.h"
 
 #include <math.h>
@@ -95,7 +96,7 @@ static tw_status warm_up(mark_job *m, timing *t, double seconds, mark_result *re
     /* The first operation loads its kernel, and the second sets the pace. */
     TRY(take_sample(m, t, 0, &sample, error));
     TRY(take_sample(m, t, 0, &sample, error));
-    bool settled = false;
+    bool settled = t->test->endures;
     for (unsigned i = 1; i <= WARM_UPS_MAX && !settled; i++) {
         double before_s = t->pace.seconds;
         TRY(take_sample(m, t, seconds, &sample, error));
@@ -110,16 +111,25 @@ static tw_status run_test(mark_job *m, const mark_test *test, mark_result *resul
 {
     const mark_options *options = &m->bench.options;
     double seconds = options->seconds * (test->multiplies ? 1 : COPY_SHARE);
+    unsigned repeats = options->repeats;
+    if (test->endures) {
+        repeats = (unsigned)fmin(ceil(options->burn_s / options->seconds), MARK_REPEATS_MAX);
+        seconds = options->burn_s / repeats;
+    }
     timing t = {test, .pace.seconds = 1};
     TRY(test->prepare(test, &m->bench, &t.pace.work, error));
     TRY(warm_up(m, &t, seconds, result, error));
     t.readings = &result->readings;
-    for (unsigned i = 0; i < options->repeats; i++) {
+    for (unsigned i = 0; i < repeats; i++) {
         mark_sample sample = {0};
         TRY(take_sample(m, &t, seconds, &sample, error));
         append(m, &result->samples, &sample, sizeof sample);
     }
-    TRY(test->check(test, &m->bench, error));
+    tw_status status = test->check(test, &m->bench, error);
+    publish(m, &result->passes, &m->bench.passes, sizeof result->passes);
+    publish(m, &result->compared_bytes, &m->bench.compared_bytes, sizeof result->compared_bytes);
+    publish(m, &result->mismatches, &m->bench.mismatches, sizeof result->mismatches);
+    TRY(status);
     publish(m, &result->worst_error, &m->bench.worst_error, sizeof result->worst_error);
     publish(m, &result->verified, &(bool){true}, sizeof(bool));
     return TW_OK;
@@ -129,12 +139,14 @@ static tw_status run_tests(mark_job *m, const gpu *g, tw_error *error)
 {
     mark_bench *b = &m->bench;
     uint64_t matrix_bytes = sizeof(uint16_t) * b->options.side * b->options.side;
+    b->gpu = g;
     TRY(gpu_stream_open(&b->stream, error));
     TRY(shared_allocate(g, MAX(matrix_bytes, b->options.copy_bytes), &b->host, error));
     for (size_t i = 0; i < MARK_TEST_COUNT && !m->stop; i++) {
         mark_result *result = &m->results.tests[i];
         tw_error cause;
-        if (run_test(m, &mark_tests[i], result, &cause) != TW_OK) {
+        if (mark_test_runs(&mark_tests[i], &b->options) &&
+            run_test(m, &mark_tests[i], result, &cause) != TW_OK) {
             publish(m, &result->error, &cause, sizeof cause);
         }
         publish(m, &m->results.blas_version, &b->blas_version, sizeof b->blas_version);
@@ -153,6 +165,7 @@ static void read_gpu(mark_job *m, gpu_reading *reading)
 static void *measure(void *context)
 {
     mark_job *m = context;
+    publish(m, &m->results.numa_node, &(int){numa_move_near(m->identity.pci_bus)}, sizeof(int));
     read_gpu(m, &m->results.before);
     const gpu *g = NULL;
     tw_error error;
@@ -185,6 +198,7 @@ json_t *mark_gpu(const gpu_identity *identity, const mark_options *options,
     }
     m->identity = *identity;
     m->bench.options = *options;
+    m->results.numa_node = -1;
     m->results.before = m->results.after = monitor_read(&(gpu_identity){0}, false);
     pthread_mutex_init(&m->mutex, NULL);
     gpus_add(record, identity);
@@ -195,7 +209,7 @@ json_t *mark_gpu(const gpu_identity *identity, const mark_options *options,
     bool stuck = false;
     deadline_outcome outcome = deadline_run(measure, m, options->timeout_s, t, &m->stop, &stuck);
     pthread_mutex_lock(&m->mutex);
-    mark_report(record, &m->results);
+    mark_report(record, options, &m->results);
     pthread_mutex_unlock(&m->mutex);
     deadline_note(record, outcome, options->timeout_s, stuck ? "the GPU" : NULL);
     if (!stuck) {

@@ -10,6 +10,9 @@ typedef struct mark_options {
     unsigned side;
     uint64_t copy_bytes;
     unsigned repeats;
-    double seconds;   /* of one repeat of a product */
+    double seconds; /* of one repeat of a product */
+    double burn_s;  /* 0 for no burn */
+    bool memory;
+    bool one_at_a_time;
     double timeout_s; /* for one GPU */
 } mark_options;

@@ -129,6 +129,24 @@ static void report_figure(json_t *record, json_t *details, const mark_test *test
     }
 }
 
+static json_t *finding(json_t *record, const char *word)
+{
+    json_t *health = record_get(record, "details", "health");
+    json_array_append_new(health, json_string(word));
+    return record;
+}
+
+/* A GPU that lacks it, or a result that cannot be verified, leaves the other tests standing. */
+static void report_missing_extra(json_t *record, json_t *details, const mark_test *test,
+                                 const tw_error *cause)
+{
+    json_object_set_new(details, "missing", record_text(cause->message));
+    if (cause->status != TW_UNSUPPORTED && cause->status != TW_NO_MEMORY) {
+        record_note(cause->status == TW_CORRUPT ? finding(record, "fp8_mismatch") : record, NULL,
+                    "%s: %s.", test->name, cause->message);
+    }
+}
+
 /* Returns whether it gave a figure. */
 static bool report_test(json_t *record, json_t *tests, const mark_test *test,
                         const mark_result *result)
@@ -142,18 +160,22 @@ static bool report_test(json_t *record, json_t *tests, const mark_test *test,
         json_object_set_new(details, "unverified", describe_rates(&result->samples));
     }
     json_object_set_new(tests, test->metric, details);
-    if (result->error.status != TW_OK && result->error.status != TW_CANCELLED) {
+    if (result->passes > 0) {
+        json_object_update_new(details,
+                               json_pack("{sI sI sI}", "passes", (json_int_t)result->passes,
+                                         "bytes", (json_int_t)result->compared_bytes, "mismatches",
+                                         (json_int_t)result->mismatches));
+    }
+    if (result->error.status == TW_OK || result->error.status == TW_CANCELLED) {
+        return measured;
+    }
+    if (test->is_extra) {
+        report_missing_extra(record, details, test, &result->error);
+    } else {
         record_note(record, result->error.status == TW_CORRUPT ? "wrong_result" : NULL, "%s: %s.",
                     test->name, result->error.message);
     }
     return measured;
-}
-
-static json_t *finding(json_t *record, const char *word)
-{
-    json_t *health = record_get(record, "details", "health");
-    json_array_append_new(health, json_string(word));
-    return record;
 }
 
 static void report_load(json_t *record, const int64_t *before, const int64_t *peak)
@@ -222,24 +244,29 @@ static bool report_memory(json_t *record, const int64_t *before, const int64_t *
     return lost;
 }
 
-void mark_report(json_t *record, const mark_results *results)
+void mark_report(json_t *record, const mark_options *options, const mark_results *results)
 {
+    record_put(record, "details", "health", json_array());
     json_t *tests = json_object();
     gpu_reading peaks = monitor_read(&(gpu_identity){0}, false);
     bool complete = true;
     bool wrong = false;
     for (size_t i = 0; i < MARK_TEST_COUNT; i++) {
-        complete &= report_test(record, tests, &mark_tests[i], &results->tests[i]);
-        wrong |= results->tests[i].error.status == TW_CORRUPT;
+        const mark_test *test = &mark_tests[i];
+        if (!mark_test_runs(test, options)) {
+            continue;
+        }
+        complete &= report_test(record, tests, test, &results->tests[i]) || test->is_extra;
+        wrong |= results->tests[i].error.status == TW_CORRUPT && !test->is_extra;
         add_peaks(&peaks, &results->tests[i].readings);
     }
     if (results->error.status != TW_OK) {
         record_note(record, NULL, "No test ran: %s.", results->error.message);
     }
-    json_object_set_new(
-        record, "details",
-        json_pack("{s[] so so so so so}", "health", "throttle_reasons",
-                  describe_throttle(peaks.values[SENSOR_THROTTLE]), "cublas",
+    json_object_update_new(
+        json_object_get(record, "details"),
+        json_pack("{so so so so so so}", "numa_node", sensor_value(results->numa_node),
+                  "throttle_reasons", describe_throttle(peaks.values[SENSOR_THROTTLE]), "cublas",
                   results->blas_version ? json_integer(results->blas_version) : json_null(),
                   "before", describe_reading(&results->before), "after",
                   describe_reading(&results->after), "tests", tests));
@@ -249,4 +276,37 @@ void mark_report(json_t *record, const mark_results *results)
                         json_string(wrong      ? "failed"
                                     : complete ? "ok"
                                                : "partial"));
+}
+
+/* NVIDIA's catalogue lists these as mostly the fault of the program, or as the end of a process. */
+static bool is_of_a_program(uint64_t xid)
+{
+    return xid == 13 || xid == 31 || xid == 43 || xid == 45;
+}
+
+void mark_report_watch(json_t *record, const gpu_watch *w)
+{
+    json_t *xids = w->xid_count < 0 ? json_null() : json_array();
+    bool of_hardware = false;
+    for (int64_t i = 0; i < w->xid_count; i++) {
+        json_array_append_new(xids, json_integer((json_int_t)w->xids[i]));
+        record_note(record, NULL, "The driver reported XID %" PRIu64 ".", w->xids[i]);
+        of_hardware |= !is_of_a_program(w->xids[i]);
+    }
+    if (of_hardware) {
+        finding(record, "xid");
+    }
+    if (w->nvlink_errors > 0) {
+        record_note(finding(record, "nvlink_errors"), NULL,
+                    "NVLink had %" PRId64 " replays or recoveries during the run.",
+                    w->nvlink_errors);
+    }
+    if (w->pcie_replays > 0) {
+        record_note(finding(record, "pcie_replays"), NULL,
+                    "PCIe had %" PRId64 " replays during the run.", w->pcie_replays);
+    }
+    record_put(record, "details", "events",
+               json_pack("{so so so}", "xids", xids, "nvlink_errors",
+                         sensor_value(w->nvlink_errors), "pcie_replays",
+                         sensor_value(w->pcie_replays)));
 }

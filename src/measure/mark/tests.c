@@ -1,20 +1,18 @@
 #include "measure/mark/tests.h"
 
 #include "base/threads.h"
-
-#include <inttypes.h>
+#include "measure/mark/fp8.h"
+#include "measure/mark/stress.h"
 
 enum {
     FP16,
     BF16,
     COPY,
     TO_GPU,
-    TO_HOST
-};
-enum {
-    LEFT,
-    RIGHT,
-    PRODUCT
+    TO_HOST,
+    FP8,
+    MEMORY,
+    BURN
 };
 enum {
     SOURCE,
@@ -22,74 +20,6 @@ enum {
 };
 
 #define SLAB_WORDS (MIB / sizeof(uint64_t))
-
-static tw_status allocate(mark_bench *b, size_t count, uint64_t size, tw_error *error)
-{
-    for (size_t i = 0; i < count; i++) {
-        tw_status status = gpu_allocate(size, &b->memory[i], error);
-        if (status != TW_OK) {
-            error_prefix(error, "it needs %" PRIu64 " MiB", divide_up(count * size, MIB));
-            return status;
-        }
-    }
-    return TW_OK;
-}
-
-void mark_bench_clear(mark_bench *b)
-{
-    for (size_t i = 0; i < COUNT_OF(b->memory); i++) {
-        gpu_free(b->memory[i]);
-        b->memory[i] = 0;
-    }
-    blas_close(b->blas);
-    b->blas = NULL;
-}
-
-static tw_status upload(mark_bench *b, size_t index, uint64_t size, tw_error *error)
-{
-    TRY(gpu_copy_to_device(b->memory[index], b->host.host, size, b->stream, error));
-    return gpu_stream_wait(b->stream, error);
-}
-
-static uint64_t matrix_bytes(const mark_bench *b)
-{
-    return sizeof(uint16_t) * b->options.side * b->options.side;
-}
-
-static tw_status prepare_product(const mark_test *test, mark_bench *b, double *work,
-                                 tw_error *error)
-{
-    double side = b->options.side;
-    *work = 2 * side * side * side / 1e12;
-    b->matrices.side = b->options.side;
-    b->matrices.bfloat = test == &mark_tests[BF16];
-    TRY(blas_open(b->stream, &b->blas, &b->blas_version, error));
-    TRY(allocate(b, 3, matrix_bytes(b), error));
-    matrices_start(&b->matrices);
-    /* The product's place gets such numbers too, lest it hold an earlier run's right result. */
-    for (size_t i = LEFT; i <= PRODUCT; i++) {
-        matrices_fill(&b->matrices, i + 1, (void *)b->host.host);
-        TRY(upload(b, i, matrix_bytes(b), error));
-    }
-    return TW_OK;
-}
-
-static tw_status queue_product(mark_bench *b, tw_error *error)
-{
-    return blas_multiply(b->blas, b->matrices.bfloat, b->options.side, b->memory[LEFT],
-                         b->memory[RIGHT], b->memory[PRODUCT], error);
-}
-
-static tw_status check_product(const mark_test *test, mark_bench *b, tw_error *error)
-{
-    void *host = b->host.host;
-    TRY(gpu_copy_to_host(host, b->memory[RIGHT], matrix_bytes(b), error));
-    TRY(matrices_check_right(&b->matrices, host, error));
-    TRY(gpu_copy_to_host(host, b->memory[LEFT], matrix_bytes(b), error));
-    TRY(matrices_check_left(&b->matrices, host, error));
-    TRY(gpu_copy_to_host(host, b->memory[PRODUCT], matrix_bytes(b), error));
-    return matrices_check_product(&b->matrices, host, &b->worst_error, error);
-}
 
 typedef struct pattern {
     uint64_t *words;
@@ -125,11 +55,11 @@ static tw_status prepare_copy(const mark_test *test, mark_bench *b, double *work
     ptrdiff_t kind = test - mark_tests;
     uint64_t size = b->options.copy_bytes;
     *work = (double)size * (kind == COPY ? 2 : 1) / 1e9;
-    TRY(allocate(b, 2, size, error));
+    TRY(mark_bench_allocate(b, 2, size, error));
     visit_pattern(b, kind, false, NULL);
-    TRY(upload(b, SOURCE, size, error));
+    TRY(mark_bench_upload(b, SOURCE, size, error));
     visit_pattern(b, -kind, false, NULL);
-    TRY(upload(b, TARGET, size, error));
+    TRY(mark_bench_upload(b, TARGET, size, error));
     return kind == TO_GPU ? visit_pattern(b, kind, false, error) : TW_OK;
 }
 
@@ -159,15 +89,31 @@ static tw_status check_copy(const mark_test *test, mark_bench *b, tw_error *erro
     return visit_pattern(b, test - mark_tests, true, error);
 }
 
+static bool wants_memory(const mark_options *options)
+{
+    return options->memory;
+}
+
+static bool wants_burn(const mark_options *options)
+{
+    return options->burn_s > 0;
+}
+
 const mark_test mark_tests[MARK_TEST_COUNT] = {
-    [FP16] = {"fp16_tflops", "FP16 product", "TFLOPS", true, prepare_product, queue_product,
-              check_product},
-    [BF16] = {"bf16_tflops", "BF16 product", "TFLOPS", true, prepare_product, queue_product,
-              check_product},
+    [FP16] = {"fp16_tflops", "FP16 product", "TFLOPS", true, product_prepare, product_queue,
+              product_check},
+    [BF16] = {"bf16_tflops", "BF16 product", "TFLOPS", true, product_prepare, product_queue,
+              product_check, .bfloat = true},
     [COPY] = {"copy_gb_per_s", "copy in the GPU", "GB/s", false, prepare_copy, queue_copy,
               check_copy},
     [TO_GPU] = {"host_to_gpu_gb_per_s", "host to GPU", "GB/s", false, prepare_copy, queue_to_gpu,
                 check_copy},
     [TO_HOST] = {"gpu_to_host_gb_per_s", "GPU to host", "GB/s", false, prepare_copy, queue_to_host,
                  check_copy},
+    [FP8] = {"fp8_tflops", "FP8 product", "TFLOPS", true, fp8_prepare, fp8_queue, fp8_check,
+             .is_extra = true},
+    [MEMORY] = {"memory_test_gb_per_s", "memory test", "GB/s", false, memory_test_prepare,
+                memory_test_queue, memory_test_check, wants_memory},
+    [BURN] = {"burn_tflops", "burn", "TFLOPS", true, burn_prepare, burn_queue, burn_check,
+              wants_burn, .endures = true},
 };

@@ -16,6 +16,11 @@
 #define EVENTS_PER_TOKEN 16
 #define EVENTS_BESIDES 16384
 
+/* Events this short on average hold one token each, and text has at least so many bytes a token. */
+#define ONE_TOKEN_BYTES_MAX 8
+#define TOKEN_BYTES_MIN 2
+#define TOOL_CALL_BYTES 1024 /* its size is not looked at, so it counts as many tokens */
+
 void answer_start(replay_answer *a, const replay_server *server, uint64_t output_tokens)
 {
     answer_free(a);
@@ -70,22 +75,25 @@ static void take_count(const json_t *object, const char *name, int64_t *count)
 }
 
 /* A chat opens with its role and no text, which some servers send before they have a token. */
-static bool has_text(const json_t *choice)
+static size_t text_size_of(replay_answer *a, const json_t *choice)
 {
     static const char *const kinds[] = {"content", "reasoning_content", "reasoning", "refusal",
                                         "tool_calls"};
     const json_t *delta = json_object_get(choice, "delta");
+    size_t size = json_string_length(json_object_get(choice, "text"));
     for (size_t i = 0; delta && i < COUNT_OF(kinds); i++) {
         const json_t *part = json_object_get(delta, kinds[i]);
-        if (json_string_length(part) > 0 || json_array_size(part) > 0) {
-            return true;
-        }
+        size_t own = json_string_length(part) + json_array_size(part) * TOOL_CALL_BYTES;
+        a->shows_reasoning |=
+            own > 0 && slice_starts_with(slice_of(kinds[i]), slice_of("reasoning"));
+        size += own;
     }
-    return json_string_length(json_object_get(choice, "text")) > 0;
+    return size;
 }
 
-static void take_time(replay_answer *a, bool text, bool finishes, int64_t now_ns)
+static void take_time(replay_answer *a, size_t text_bytes, bool finishes, int64_t now_ns)
 {
+    bool text = text_bytes > 0;
     if (a->events_left-- == 0) {
         complain(a, "the stream goes on far past the tokens asked for", (slice){0});
     }
@@ -95,6 +103,8 @@ static void take_time(replay_answer *a, bool text, bool finishes, int64_t now_ns
     replay_tokens *t = &a->tokens;
     t->paced |= t->first_ns && now_ns > t->first_ns && (text || !finishes);
     t->first_ns = text && !t->first_ns ? now_ns : t->first_ns;
+    a->timed_events += t->first_ns && (text || !finishes);
+    a->text_bytes += (int64_t)text_bytes;
     /* Special tokens have no text, so the last token may be as late as the finish. */
     t->last_ns = now_ns;
     a->first_choice_ns = a->first_choice_ns ? a->first_choice_ns : now_ns;
@@ -148,9 +158,11 @@ static void take_choice(replay_answer *a, const json_t *choice, slice data, int6
     if (slice_is(reason, "error") || slice_is(reason, "abort")) {
         complain(a, "the server gave the request up", reason);
     }
-    bool text = has_text(choice);
-    take_time(a, text, reason.size > 0, now_ns);
-    if (text && reason.size == 0) {
+    size_t text_bytes = text_size_of(a, choice);
+    take_time(a, text_bytes, reason.size > 0, now_ns);
+    a->silent_events += !a->tokens.first_ns &&
+                        !json_is_string(json_object_get(json_object_get(choice, "delta"), "role"));
+    if (text_bytes > 0 && reason.size == 0) {
         keep_pattern(a, data);
     }
 }
@@ -171,7 +183,7 @@ static void take_event(replay_answer *a, event e, int64_t now_ns)
         return;
     }
     if (!e.error && fits_pattern(a, data)) {
-        take_time(a, true, false, now_ns);
+        take_time(a, data.size - a->pattern_head - a->pattern_tail, false, now_ns);
         return;
     }
     json_t *chunk = json_loadb(data.data, data.size, JSON_FLAGS, NULL);
@@ -187,6 +199,9 @@ static void take_event(replay_answer *a, event e, int64_t now_ns)
     take_count(usage, "prompt_tokens", &a->tokens.input);
     take_count(usage, "completion_tokens", &a->tokens.output);
     take_count(json_object_get(usage, "prompt_tokens_details"), "cached_tokens", &a->tokens.cached);
+    take_count(json_object_get(usage, "completion_tokens_details"), "reasoning_tokens",
+               &a->reasoning_tokens);
+    take_count(usage, "reasoning_tokens", &a->reasoning_tokens);
     json_decref(chunk);
 }
 
@@ -221,6 +236,21 @@ static void complain_of_status(replay_answer *a, long http_status)
     }
 }
 
+/* The tokens that were made before the clock of the first text started. A server shows them as
+ * events with no text, or in its count of reasoning tokens, or only by text that is too short for
+ * its count. */
+static int64_t count_hidden(const replay_answer *a)
+{
+    int64_t hidden = MAX(a->silent_events, a->shows_reasoning ? 0 : a->reasoning_tokens);
+    int64_t timed = a->tokens.output - hidden;
+    if (a->timed_events > 1 && 4 * timed > 5 * (a->timed_events + 1) &&
+        a->text_bytes < TOKEN_BYTES_MIN * timed &&
+        a->text_bytes <= ONE_TOKEN_BYTES_MAX * a->timed_events) {
+        timed = 0;
+    }
+    return MAX(a->tokens.output - MAX(timed, a->timed_events), 0);
+}
+
 void answer_end(replay_answer *a, long http_status, const char *trouble)
 {
     replay_tokens *t = &a->tokens;
@@ -248,5 +278,7 @@ void answer_end(replay_answer *a, long http_status, const char *trouble)
     } else if (t->output == 0) {
         /* There was text, so these zeros only hold a place. */
         t->input = t->output = t->cached = TOKENS_UNKNOWN;
+    } else {
+        t->hidden = count_hidden(a);
     }
 }

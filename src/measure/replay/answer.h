@@ -14,6 +14,8 @@ typedef struct replay_tokens {
     int64_t input;
     int64_t output;
     int64_t cached;
+    int64_t
+        hidden; /* of `output`, those that came before the first text and were not sent as text */
 } replay_tokens;
 
 typedef struct replay_answer {
@@ -22,6 +24,11 @@ typedef struct replay_answer {
     replay_tokens tokens;
     uint64_t events_left;
     int64_t first_choice_ns; /* be it without text */
+    int64_t silent_events;   /* before the first text */
+    int64_t timed_events;    /* from then on */
+    int64_t text_bytes;
+    int64_t reasoning_tokens; /* by the server's count */
+    bool shows_reasoning;
     bool streamed;
     bool finished;       /* a finish reason has come */
     bool done;           /* and so has [DONE] */

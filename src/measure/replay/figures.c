@@ -27,6 +27,7 @@ typedef struct totals {
     int64_t failed;
     int64_t timed_out;
     int64_t unpaced;
+    int64_t hidden_tokens;
     int64_t good;
     int64_t good_tokens;
     int64_t cached_tokens;
@@ -48,8 +49,12 @@ static double latency_ms(const replay_sample *s, replay_latency which)
         return NAN;
     }
     if (which == LATENCY_TPOT) {
-        return t->paced && t->output > 1 ? ms_of(t->last_ns - t->first_ns) / (double)(t->output - 1)
-                                         : NAN;
+        int64_t timed = t->output - t->hidden;
+        if (t->paced && timed > 1) {
+            return ms_of(t->last_ns - t->first_ns) / (double)(timed - 1);
+        }
+        /* If nearly all were hidden, only the whole answer shows their pace. */
+        return t->hidden > 0 ? ms_of(t->last_ns - s->start_ns) / (double)t->output : NAN;
     }
     return ms_of((which == LATENCY_TTFT ? t->first_ns : t->last_ns) - s->start_ns);
 }
@@ -90,7 +95,8 @@ static totals add_up(const replay_load *load, const replay_result *result, const
         sum.good += good;
         sum.good_tokens += good ? s->tokens.output : 0;
         sum.cached_tokens += MAX(s->tokens.cached, 0);
-        sum.unpaced += s->tokens.output > 1 && !s->tokens.paced;
+        sum.unpaced += s->tokens.output > 1 && !s->tokens.paced && s->tokens.hidden == 0;
+        sum.hidden_tokens += s->tokens.hidden;
         add_length(&sum.input, load->requests[i].input_tokens, s->tokens.input);
         add_length(&sum.output, load->requests[i].output_tokens, s->tokens.output);
         sum.seconds = fmax(sum.seconds, (double)(s->tokens.last_ns - result->start_ns) / NS_PER_S);
@@ -221,6 +227,22 @@ static void add_details(json_t *record, const replay_result *result, const total
     }
 }
 
+static void add_conclusions(json_t *record, const replay_options *options, const totals *sum)
+{
+    double gpus = (double)MAX(json_array_size(json_object_get(record, "gpus")), 1);
+    double goodput = json_number_value(record_get(record, "metrics", "goodput_tokens_per_s"));
+    if (options->origin->priced && goodput > 0) {
+        record_put(record, "details", "usd_per_million_tokens",
+                   json_real(options->origin->price_per_hour * gpus * 1e6 / (3600 * goodput)));
+    }
+    if (options->find_max) {
+        record_put(record, "details", "meets_slo",
+                   json_boolean(sum->completed > 0 &&
+                                (double)sum->good >=
+                                    SLO_SHARE_MIN * (double)(sum->completed + sum->failed)));
+    }
+}
+
 static void flag_lengths(json_t *record, const char *what, const lengths *l, const totals *sum)
 {
     double requests = (double)(sum->completed - l->unknown);
@@ -232,7 +254,7 @@ static void flag_lengths(json_t *record, const char *what, const lengths *l, con
     }
 }
 
-static void flag_server(json_t *record, const totals *sum)
+static void flag_server(json_t *record, const replay_load *load, const totals *sum)
 {
     flag_lengths(record, "prompts", &sum->input, sum);
     flag_lengths(record, "answers", &sum->output, sum);
@@ -242,7 +264,7 @@ static void flag_server(json_t *record, const totals *sum)
                     "need one are left out.",
                     sum->output.unknown);
     }
-    if (sum->input.counted > 0 &&
+    if (!load->blocks && sum->input.counted > 0 &&
         (double)sum->cached_tokens > CACHED_SHARE_MAX * (double)sum->input.counted) {
         record_note(record, "prefix_cache", "The server had %.0f%% of the prompts' tokens cached.",
                     100 * (double)sum->cached_tokens / (double)sum->input.counted);
@@ -250,6 +272,12 @@ static void flag_server(json_t *record, const totals *sum)
     if (sum->timed_out > 0) {
         record_note(record, "timeout", "The timeout ended %" PRId64 " of the requests.",
                     sum->timed_out);
+    }
+    if (sum->hidden_tokens > sum->completed) {
+        record_note(record, NULL,
+                    "%" PRId64 " tokens came before the first text of their answers, such as "
+                    "hidden reasoning. The time per token is that of the rest.",
+                    sum->hidden_tokens);
     }
     if (sum->unpaced > 0) {
         record_note(record, NULL,
@@ -270,7 +298,7 @@ static void flag_client(json_t *record, const replay_options *options, const rep
             "The client's one thread was %.0f%% busy, so the server may be faster than this.",
             100 * busy);
     }
-    if (!options->trace && load->count < load->concurrency) {
+    if (!options->trace && options->request_rate == 0 && load->count < load->concurrency) {
         record_note(record, "different_workload",
                     "This is a different workload: --requests %zu cannot keep %u in flight.",
                     load->count, load->concurrency);
@@ -302,14 +330,15 @@ tw_status figures_add(json_t *record, const replay_options *options, const repla
     set_status(record, load, result, &sum);
     add_rates(record, &sum, options->slo_ms);
     add_details(record, result, &sum);
+    add_conclusions(record, options, &sum);
     add_columns(record, result);
     for (replay_latency which = 0; which < LATENCY_COUNT; which++) {
         add_latency(record, result, which, times_ms);
     }
-    if (options->trace) {
+    if (options->trace || options->request_rate > 0) {
         add_lateness(record, load, result, times_ms);
     }
-    flag_server(record, &sum);
+    flag_server(record, load, &sum);
     flag_client(record, options, load, result);
     free(times_ms);
     return TW_OK;

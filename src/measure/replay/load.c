@@ -98,8 +98,10 @@ static bool prepare(runner *r, call *c, size_t index)
     curl_slist_free_all(c->headers);
     c->headers = http_headers(&lines);
     buffer_free(&lines);
+    prompt_prefix prefix = {request->block_count ? load->blocks + request->first_block : NULL,
+                            request->block_count, load->block_tokens, r->seed};
     prompt_write(load->dialect, request->input_tokens, request->output_tokens, r->seed + index,
-                 &c->body);
+                 &prefix, &c->body);
     curl_easy_setopt(c->handle, CURLOPT_HTTPHEADER, c->headers);
     curl_easy_setopt(c->handle, CURLOPT_POSTFIELDSIZE, (long)c->body.size);
     curl_easy_setopt(c->handle, CURLOPT_POSTFIELDS, c->body.data);

@@ -14,6 +14,8 @@ typedef struct replay_request {
     int64_t arrival_ns; /* it is not sent sooner after the start */
     uint32_t input_tokens;
     uint32_t output_tokens;
+    uint32_t first_block; /* of its prefix, in the load's `blocks` */
+    uint32_t block_count;
 } replay_request;
 
 typedef struct replay_load {
@@ -21,6 +23,8 @@ typedef struct replay_load {
     const replay_dialect *dialect;
     const replay_request *requests; /* by arrival */
     size_t count;
+    const uint64_t *blocks; /* ids; NULL if the prompts share nothing */
+    uint32_t block_tokens;
     unsigned concurrency;
     int64_t timeout_ns;
     int64_t deadline_ns;     /* by the monotonic clock */

@@ -9,6 +9,8 @@
 #define REPLAY_REQUESTS_MAX 1000000
 #define REPLAY_TOKENS_MAX 2000000
 #define REPLAY_GPUS_MAX 256
+#define REPLAY_RATE_MAX 100000
+#define SLO_SHARE_MIN 0.95 /* of the requests, for a run to meet the SLO */
 
 typedef enum replay_latency {
     LATENCY_TTFT,
@@ -28,15 +30,18 @@ extern const char *const api_names[API_COUNT];
 
 typedef struct replay_options {
     const char *url;
-    const char *model;
+    const char *model; /* NULL to ask the server */
     replay_api api;
 
     uint32_t input_tokens; /* unless there is a trace */
     uint32_t output_tokens;
     const char *trace;
     double speed;
+    double request_rate;    /* a second, at random times; 0: whenever a request ends */
+    uint32_t shared_prefix; /* tokens */
+    bool find_max;          /* from that rate, or else from the first concurrency */
 
-    unsigned concurrencies[REPLAY_RUNS_MAX]; /* 0: no limit, for a trace */
+    unsigned concurrencies[REPLAY_RUNS_MAX]; /* 0: no limit, for a trace or a rate */
     size_t run_count;
     unsigned requests;            /* in a run; 0 for the default */
     double slo_ms[LATENCY_COUNT]; /* 0: none */

@@ -64,7 +64,7 @@ static void add_fields(const replay_dialect *dialect, uint64_t output_tokens, bu
 }
 
 void prompt_write(const replay_dialect *dialect, uint64_t input_tokens, uint64_t output_tokens,
-                  uint64_t seed, buffer *body)
+                  uint64_t seed, const prompt_prefix *prefix, buffer *body)
 {
     bool chat = dialect->api == API_CHAT;
     buffer_clear(body);
@@ -72,8 +72,13 @@ void prompt_write(const replay_dialect *dialect, uint64_t input_tokens, uint64_t
     buffer_add_text(body,
                     chat ? ",\"messages\":[{\"role\":\"user\",\"content\":\"" : ",\"prompt\":\"");
     seed = mix64(seed);
-    for (uint64_t i = prompt_words(dialect, input_tokens); i > 0; i--) {
-        buffer_append(body, words + mix64(seed + i) % WORD_COUNT * WORD_BYTES, WORD_BYTES);
+    for (uint64_t i = 0, count = prompt_words(dialect, input_tokens); i < count; i++) {
+        size_t block = prefix->count
+                           ? (size_t)((double)i * dialect->tokens_per_word) / prefix->block_tokens
+                           : 0;
+        uint64_t own =
+            block < prefix->count ? mix64(prefix->seed ^ mix64(prefix->ids[block] + 1)) : seed;
+        buffer_append(body, words + mix64(own + i) % WORD_COUNT * WORD_BYTES, WORD_BYTES);
     }
     buffer_add_text(body, chat ? "\"}]}" : "\"}");
 }

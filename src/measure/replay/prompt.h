@@ -26,9 +26,18 @@ typedef struct replay_dialect {
     double tokens_per_word;
 } replay_dialect;
 
+/* The start of a prompt, as blocks. Prompts whose blocks have the same ids start with the same
+ * words. */
+typedef struct prompt_prefix {
+    const uint64_t *ids;
+    size_t count;
+    uint64_t block_tokens;
+    uint64_t seed;
+} prompt_prefix;
+
 /* At least one. */
 uint64_t prompt_words(const replay_dialect *dialect, uint64_t input_tokens);
 
 /* Replaces the contents of `body`. Each seed gives other words. */
 void prompt_write(const replay_dialect *dialect, uint64_t input_tokens, uint64_t output_tokens,
-                  uint64_t seed, buffer *body);
+                  uint64_t seed, const prompt_prefix *prefix, buffer *body);

@@ -141,11 +141,16 @@ static tw_status take_apart(CURLU *url, replay_server *server, buffer *part, tw_
         server->urls[api] = copy_url(url, part);
         path.size = base_size;
     }
+    buffer_add_text(&path, "/models");
+    curl_url_set(url, CURLUPART_PATH, buffer_text(&path), 0);
+    server->models_url = copy_url(url, part);
+    path.size = base_size;
     curl_url_set(url, CURLUPART_PATH, buffer_text(&path), 0);
     buffer_free(&path);
     take_secrets(url, server, part);
     server->name = copy_url(url, part);
-    bool whole = server->name && server->urls[API_COMPLETIONS] && server->urls[API_CHAT];
+    bool whole = server->name && server->models_url && server->urls[API_COMPLETIONS] &&
+                 server->urls[API_CHAT];
     return whole && !server->secrets.failed ? TW_OK : fail_memory(error);
 }
 
@@ -174,6 +179,7 @@ void server_forget(replay_server *server)
     for (size_t i = 0; i < API_COUNT; i++) {
         free(server->urls[i]);
     }
+    free(server->models_url);
     free(server->name);
     free(server->key);
     buffer_free(&server->secrets);

@@ -13,8 +13,9 @@ typedef enum replay_api {
 
 typedef struct replay_server {
     char *urls[API_COUNT]; /* with any password and query; none for API_ANY */
-    char *name;            /* without them */
-    replay_api api;        /* the one that the URL names */
+    char *models_url;
+    char *name;     /* without them */
+    replay_api api; /* the one that the URL names */
     bool local;
     char *key;      /* or NULL */
     buffer secrets; /* each ends in a NUL */

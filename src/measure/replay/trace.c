@@ -5,7 +5,9 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "measure/replay/mooncake.h"
 #include "record/cell.h"
+#include "record/inputs.h"
 #include "record/table.h"
 
 #include <errno.h>
@@ -146,7 +148,7 @@ static tw_status read_tokens(const reader *r, size_t column, uint32_t *tokens, t
 static tw_status read_rows(reader *r, tw_error *error)
 {
     replay_trace *trace = r->trace;
-    for (int64_t before_ns = INT64_MIN;;) {
+    for (;;) {
         bool found = false;
         TRY(table_next(r->table, &found, error));
         if (!found || BUFFER_COUNT(trace->requests, replay_request) == REPLAY_REQUESTS_MAX) {
@@ -157,14 +159,7 @@ static tw_status read_rows(reader *r, tw_error *error)
         TRY(read_arrival(r, &request.arrival_ns, error));
         TRY(read_tokens(r, COLUMN_INPUT, &request.input_tokens, error));
         TRY(read_tokens(r, COLUMN_OUTPUT, &request.output_tokens, error));
-        /* That is how a service logs a request that failed. */
-        if (request.input_tokens == 0 || request.output_tokens == 0) {
-            trace->empty_rows++;
-            continue;
-        }
-        trace->reordered |= request.arrival_ns < before_ns;
-        before_ns = request.arrival_ns;
-        buffer_append(&trace->requests, &request, sizeof request);
+        trace_add(trace, &request);
     }
 }
 
@@ -219,6 +214,13 @@ static tw_status schedule(const reader *r, const replay_options *options, tw_err
     return TW_OK;
 }
 
+static tw_status read_table(reader *r, FILE *file, const char *name, tw_error *error)
+{
+    TRY(table_open(file, name, columns, COUNT_OF(columns), &r->table, error));
+    r->unit_ns = unit_in_heading(table_heading(r->table, COLUMN_TIME));
+    return read_rows(r, error);
+}
+
 tw_status trace_read(const replay_options *options, replay_trace *trace, tw_error *error)
 {
     *trace = (replay_trace){0};
@@ -227,12 +229,9 @@ tw_status trace_read(const replay_options *options, replay_trace *trace, tw_erro
         return fail(error, TW_INVALID, "%s: %s", options->trace, strerror(errno));
     }
     reader r = {.trace = trace};
-    tw_status status =
-        table_open(file, options->trace, columns, COUNT_OF(columns), &r.table, error);
-    if (status == TW_OK) {
-        r.unit_ns = unit_in_heading(table_heading(r.table, COLUMN_TIME));
-        status = read_rows(&r, error);
-    }
+    tw_status status = input_has_records(file, options->trace)
+                           ? mooncake_read(file, options->trace, trace, error)
+                           : read_table(&r, file, options->trace, error);
     status = status == TW_OK ? schedule(&r, options, error) : status;
     if (ferror(file)) {
         status = error->status = TW_INVALID; /* such as a folder */

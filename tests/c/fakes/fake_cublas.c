@@ -10,6 +10,7 @@
 
 typedef struct handle {
     unsigned products;
+    void *latest; /* product */
 } handle;
 
 int cublasCreate_v2(handle **created);
@@ -85,13 +86,108 @@ int cublasGemmEx(handle *h, int op_a, int op_b, int m, int n, int k, const void 
     const uint16_t *right = fake_resolve((uintptr_t)b, size, false);
     uint16_t *product = fake_resolve((uintptr_t)c, size, true);
     /* Every later product would be the same. */
-    for (int at = 0; h->products == 0 && !fake_card_has("lazy") && at < n * n; at++) {
+    for (int at = 0; h->latest != c && !fake_card_has("lazy") && at < n * n; at++) {
         float sum = at == 1000 && fake_card_has("one_wrong_element") ? 4 : 0;
         for (int i = 0; i < n; i++) {
             sum += widen(left[i * n + at % n], a_type) * widen(right[at / n * n + i], b_type);
         }
         product[at] = narrow(at == 1000 && fake_card_has("not_a_number") ? INFINITY : sum, c_type);
     }
-    fake.clock_ns += product_ns(h->products++);
+    h->latest = c;
+    /* Only a burn has so many products. The next one is right again. */
+    if (h->products == 200 && fake_card_has("rare_flip")) {
+        product[500] ^= 1;
+        h->latest = NULL;
+    }
+    *fake_clock_ns() += product_ns(h->products++);
     return 0;
+}
+
+/* cuBLASLt, which has FP8 only with the trait "fp8". A layout holds the side of its matrix. */
+#define LT(name, ...)                                                                              \
+    int cublasLt##name(__VA_ARGS__);                                                               \
+    int cublasLt##name(__VA_ARGS__)
+#define LT_DESTROYS(name)                                                                          \
+    LT(name, void *object)                                                                         \
+    {                                                                                              \
+        free(object);                                                                              \
+        return 0;                                                                                  \
+    }
+
+static int create(uint64_t **object, uint64_t value)
+{
+    *object = malloc(sizeof **object);
+    **object = value;
+    return 0;
+}
+
+LT_DESTROYS(Destroy)
+LT_DESTROYS(MatmulDescDestroy)
+LT_DESTROYS(MatrixLayoutDestroy)
+LT_DESTROYS(MatmulPreferenceDestroy)
+
+LT(Create, uint64_t **products)
+{
+    return create(products, 0);
+}
+
+LT(MatmulDescCreate, uint64_t **operation, int compute_type, cudaDataType scale_type)
+{
+    return create(operation, 0);
+}
+
+LT(MatmulPreferenceCreate, uint64_t **preference)
+{
+    return create(preference, 0);
+}
+
+LT(MatrixLayoutCreate, uint64_t **layout, cudaDataType type, uint64_t rows, uint64_t columns,
+   int64_t stride)
+{
+    return create(layout, rows);
+}
+
+LT(MatmulDescSetAttribute, void *operation, int name, const void *value, size_t size)
+{
+    return 0;
+}
+
+LT(MatmulPreferenceSetAttribute, void *preference, int name, const void *value, size_t size)
+{
+    return 0;
+}
+
+LT(MatmulAlgoGetHeuristic, void *products, void *operation, void *a, void *b, void *c, void *d,
+   void *preference, int wanted, void *results, int *found)
+{
+    *found = fake_card_has("fp8");
+    return 0;
+}
+
+/* E4M3 is the top of an FP16 with a smaller bias. */
+static float widen_fp8(uint8_t bits)
+{
+    return 256 * widen((uint16_t)((bits & 0x80) << 8 | (bits & 0x7f) << 7), CUDA_R_16F);
+}
+
+/* Column-major, with the first operand transposed. */
+LT(Matmul, uint64_t *products, void *operation, const void *alpha, const void *a,
+   const uint64_t *side, const void *b, void *b_layout, const void *beta, const void *c,
+   void *c_layout, void *d, void *d_layout, const void *algorithm, void *workspace,
+   size_t workspace_bytes, void *stream)
+{
+    uint64_t n = *side;
+    const uint8_t *first = fake_resolve((uintptr_t)a, n * n, false);
+    const uint8_t *second = fake_resolve((uintptr_t)b, n * n, false);
+    uint16_t *product = fake_resolve((uintptr_t)d, 2 * n * n, true);
+    for (uint64_t at = 0; *products == 0 && !fake_card_has("fp8_idles") && at < n * n; at++) {
+        float sum = 0;
+        for (uint64_t i = 0; i < n; i++) {
+            sum += widen_fp8(first[at % n * n + i]) * widen_fp8(second[at / n * n + i]);
+        }
+        product[at] = narrow(sum, CUDA_R_16BF);
+    }
+    ++*products;
+    *fake_clock_ns() += PRODUCT_NS / 2;
+    return fake_card_has("fp8_fails") ? 13 : 0;
 }

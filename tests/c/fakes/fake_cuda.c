@@ -27,6 +27,14 @@ static size_t region_count;
 static _Thread_local int context_depth;
 static int expand_function;
 
+static char screen_kernel;
+
+uint64_t *fake_clock_ns(void)
+{
+    static _Thread_local uint64_t clock_ns;
+    return &clock_ns;
+}
+
 static void require(bool condition, const char *rule)
 {
     if (!condition) {
@@ -97,7 +105,10 @@ GIVES(cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode), mode, *mode)
 GIVES(cuModuleLoadData(CUmodule *module, const void *image), module, (CUmodule)&fake)
 GIVES(cuDriverGetVersion(int *driverVersion), driverVersion, 12000)
 GIVES(cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name), hfunc,
-      strcmp(name, "expand") == 0 ? (CUfunction)&expand_function : (CUfunction)&fake)
+      strcmp(name, "expand") == 0   ? (CUfunction)&expand_function
+      : strcmp(name, "screen") == 0 ? (CUfunction)&screen_kernel
+                                    : (CUfunction)&fake)
+GIVES(cuMemGetInfo(size_t *free, size_t *total), free, 70 * MIB)
 GIVES(cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags), pdptr,
       (uintptr_t)p | FAKE_ADDRESS_BIT)
 
@@ -194,11 +205,39 @@ static void run_expand(expand_job job, unsigned threads)
     }
 }
 
+static CUresult run_screen(void **arguments)
+{
+    uint64_t given[7];
+    for (size_t i = 0; i < COUNT_OF(given); i++) {
+        given[i] = *(uint64_t *)arguments[i];
+    }
+    uint64_t size = given[2] * sizeof(uint64_t);
+    uint64_t *words = fake_resolve(given[0], size, true);
+    const uint64_t *reference = given[1] ? fake_resolve(given[1], size, false) : NULL;
+    uint64_t *mismatches = given[6] ? fake_resolve(given[6], sizeof(uint64_t), true) : NULL;
+    for (uint64_t i = 0; i < given[2]; i++) {
+        uint64_t expected = reference ? reference[i] : ((given[3] + i) & given[4]) ^ given[5];
+        if (mismatches) {
+            *mismatches += words[i] != expected;
+        } else {
+            words[i] = expected;
+        }
+    }
+    if (!mismatches && fake_card_has("stuck_bit") && size == 4 * MIB) {
+        words[77] |= 1U << 9;
+    }
+    *fake_clock_ns() += size * FAKE_COPY_NS_PER_BYTE;
+    return in_context(0);
+}
+
 CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
                         unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
                         void **extra)
 {
+    if (f == (CUfunction)&screen_kernel) {
+        return run_screen(kernelParams);
+    }
     fake_hang_if("gather_hangs");
     fake_stream *s = (fake_stream *)hStream;
     run_kernel(s);
@@ -247,7 +286,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
     if (fake_card_has("uploads_zeros")) {
         memset(fake_resolve(dstDevice, ByteCount, true), 0, ByteCount);
     }
-    fake.clock_ns += ByteCount * FAKE_LINK_NS_PER_BYTE;
+    *fake_clock_ns() += ByteCount * FAKE_LINK_NS_PER_BYTE;
     return in_context(0);
 }
 
@@ -259,7 +298,7 @@ CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
 
 CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
 {
-    fake.clock_ns += ByteCount * FAKE_LINK_NS_PER_BYTE;
+    *fake_clock_ns() += ByteCount * FAKE_LINK_NS_PER_BYTE;
     return cuMemcpyDtoH(fake_resolve((uintptr_t)dstHost | FAKE_ADDRESS_BIT, ByteCount, true),
                         srcDevice, ByteCount);
 }
@@ -268,9 +307,25 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t 
                            CUstream hStream)
 {
     fake_hang_if("copy_hangs");
-    fake.clock_ns += ByteCount * FAKE_COPY_NS_PER_BYTE;
+    *fake_clock_ns() += ByteCount * FAKE_COPY_NS_PER_BYTE;
     size_t size = ByteCount - fake_card_has("short_copy");
     return cuMemcpyDtoH(fake_resolve(dstDevice, size, true), srcDevice, size);
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext peerContext, unsigned Flags)
+{
+    return in_context(0);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr dstDevice, CUcontext dstContext, CUdeviceptr srcDevice,
+                           CUcontext srcContext, size_t ByteCount, CUstream hStream)
+{
+    if (fake_card_has("pairs_refuse")) {
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    *fake_clock_ns() += ByteCount * 2 * FAKE_COPY_NS_PER_BYTE;
+    return cuMemcpyDtoH(fake_resolve(dstDevice, ByteCount, true), srcDevice,
+                        ByteCount - fake_card_has("pairs_garble"));
 }
 
 CUresult cuCtxSynchronize(void)
@@ -327,7 +382,7 @@ CUresult cuEventDestroy(CUevent hEvent)
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
-    *(event *)hEvent = (event){hStream, fake.clock_ns};
+    *(event *)hEvent = (event){hStream, *fake_clock_ns()};
     return in_context(0);
 }
 

@@ -31,12 +31,14 @@ typedef struct fake_gpu {
     atomic_bool out_of_memory;
     _Atomic fake_cufile_mode cufile_mode;
     _Atomic uint64_t refused_inode;
-    atomic_long live;          /* allocations, pins, streams, events and handles */
-    atomic_uint contexts;      /* a bit for each card */
-    _Atomic uint64_t clock_ns; /* which only work moves */
+    atomic_long live;     /* allocations, pins, streams, events and handles */
+    atomic_uint contexts; /* a bit for each card */
 } fake_gpu;
 
 extern fake_gpu fake;
+
+/* Only work moves it. Each thread has its own, as each card of `mark` has its own thread. */
+uint64_t *fake_clock_ns(void);
 
 #define FAKE_LINK_NS_PER_BYTE 50
 #define FAKE_COPY_NS_PER_BYTE 10

@@ -93,3 +93,36 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrRows, 
     *uncRows = *isPending = fake_card_has("remap_pending");
     return answer();
 }
+
+GIVES(nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned *value), value,
+      5 + (fake_card_has("bad_links") ? 3 * is_in_use(device) : 0))
+GIVES(nvmlEventSetCreate(nvmlEventSet_t *set), set, (nvmlEventSet_t)cards)
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
+{
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long eventTypes,
+                                      nvmlEventSet_t set)
+{
+    return answer();
+}
+
+nvmlReturn_t nvmlEventSetWait(nvmlEventSet_t set, nvmlEventData_t *data, unsigned timeoutms)
+{
+    static unsigned calls;
+    data->eventData = 74;
+    return fake_card_has("bad_links") && calls++ == 0 ? NVML_SUCCESS : NVML_ERROR_TIMEOUT;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int valuesCount,
+                                      nvmlFieldValue_t *values)
+{
+    for (nvmlFieldValue_t *f = values; f < values + valuesCount; f++) {
+        f->nvmlReturn = f->scopeId < 2 ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        f->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+        f->value.ullVal = 9 + (fake_card_has("bad_links") ? is_in_use(device) : 0);
+    }
+    return answer();
+}

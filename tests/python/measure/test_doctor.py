@@ -141,12 +141,32 @@ def test_layered_devices(machine, path, fact, value, found, words):
 
 
 @pytest.mark.parametrize(("transport", "blocked"), [("rdma", "nvidia_fs"), ("tcp", "device")])
-def test_nvme_over_fabrics(machine, transport, blocked):
-    way = machine.add_nvme("sys/devices/virtual/nvme-fabrics/ctl/nvme2", "nvme2c2n1", transport)
-    machine.use_disk("sys/devices/virtual/nvme-subsystem/nvme-subsys2/nvme2n1", [way], "multipath")
+@pytest.mark.parametrize("kernel", [(6, 8), (6, 15)])
+def test_nvme_over_fabrics(machine, transport, blocked, kernel):
+    machine.use_subsystem("sys/devices/virtual/nvme-fabrics/ctl/nvme2", transport, kernel)
     assert machine.examine() == {blocked: "blocks"} and "NVMe-oF over" in machine.text
     machine.export("nvme_rdma_v1_register_nvfs_dma_ops")
     assert ("nvidia_fs" in machine.examine(), "multipath" in machine.text) == (False, True)
+
+
+@pytest.mark.parametrize("kernel", [(5, 15), (6, 15)])
+def test_a_local_drive_under_native_multipath(machine, kernel):
+    drive = machine.sides[0].disk.partition("/nvme/")[0]
+    machine.use_subsystem(f"{drive}/nvme/nvme2", "pcie", kernel)
+    assert "device" not in machine.examine() and "NVMe-oF" not in machine.text
+    assert "NVMe on PCIe: A fast drive" in machine.text and "0000:0b:00.0" in machine.text
+
+
+def test_a_preset_says_how_many_gpus_the_storage_feeds(machine):
+    words = "doctor", machine.data, "--device", "cpu", *QUICK, "--preset", "resnet50"
+    preset = machine.card.records(*words)[0]["details"]["bench"]["preset"]
+    each = 0.9 * 400 * 114660 / 0.224 / 1e9
+    assert preset["gpus"][0] == {
+        "gpu": "H100",
+        "gb_per_s_each": pytest.approx(each),
+        "fed": preset["gb_per_s"] // each,
+    }
+    assert "not an official MLPerf result" in machine.card.run(*words).stdout
 
 
 def test_a_virtual_disk(machine):
@@ -216,7 +236,10 @@ def test_the_benchmark_takes_every_path(machine, traits, status):
         row = rows[path, "read", "large"]
         assert row["bytes"] == row["paths"][path] == 2 * 2**20
         assert machine.record["metrics"][f"{path}_read_large_gb_per_s"] == row["gb_per_s"]
-    assert all(0 < row["ms_p50"] <= row["ms_p95"] <= row["ms_p99"] for row in rows.values())
+    for row in rows.values():
+        given = [row[name] for name in ("ms_p50", "ms_p95", "ms_p99") if row[name] is not None]
+        assert len(given) == sum(row["requests"] >= least for least in (10, 20, 100))
+        assert given == sorted(given) and min([row["ms_mean"], *given]) > 0
     training = rows["staged", "training", "unaligned"]
     assert training["steps_per_s"] == pytest.approx((1 - training["gpu_wait_share"]) / 0.005, 1e-3)
     fallback = bench["fallback"]

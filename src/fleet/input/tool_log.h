@@ -1,12 +1,24 @@
 /* What the importers share: lines, words, and a way to add a run. */
 #pragma once
 
-#include "fleet/tools/tools.h"
+#include "fleet/input/runs.h"
 #include "fleet/warnings.h"
 #include "record/cell.h"
 
 #define LOG_GPUS_MAX 128
 #define LOG_NAME_BYTES 256
+
+typedef struct tool_log tool_log;
+
+typedef struct tool {
+    const char *kind; /* of its runs */
+    bool (*recognises)(slice head);
+    tw_status (*read)(tool_log *log, tw_error *error);
+} tool;
+
+/* Each is defined in its own file. */
+extern const tool nccl_tool, nvbandwidth_tool, dcgm_tool, gpu_burn_tool, superbench_tool, vllm_tool,
+    nvidia_smi_tool;
 
 /* A short text by value. Longer ones are cut. */
 typedef struct log_name {

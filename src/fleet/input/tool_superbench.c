@@ -1,6 +1,6 @@
 /* SuperBench's results-summary.jsonl: a line for each host, with keys like
  * "gemm-flops/fp16_flops:3" for GPU 3, and keys with no number for the whole host. */
-#include "fleet/tools/log.h"
+#include "fleet/input/tool_log.h"
 #include "record/record.h"
 
 static bool recognises(slice head)

@@ -8,7 +8,7 @@
  *
  * A slow figure is the host's own fault only if it had partners that did better elsewhere. So each
  * run also has the figure of the best such partners. */
-#include "fleet/tools/collectives.h"
+#include "fleet/input/collectives.h"
 
 #define EXPLAINED_SHARE 0.9
 
@@ -92,7 +92,7 @@ static tw_status settle(fleet *f, string_id *ids, standing *all, tw_error *error
     for (size_t i = 0; i < count; i += members[i].hosts) {
         weigh_test(&members[i], &ids[i], all);
     }
-    tool_log log = {f, &nccl_tool, .settings = json_object()};
+    tool_log log = {f, &(tool){"nccl"}, .settings = json_object()};
     tw_status status = keys.failed ? fail_memory(error) : TW_OK;
     for (string_id id = 1; status == TW_OK && id <= keys.count; id++) {
         status = add_standing(&log, &all[id], error);

@@ -1,4 +1,4 @@
-#include "fleet/tools/log.h"
+#include "fleet/input/tools.h"
 
 #include <errno.h>
 #include <inttypes.h>

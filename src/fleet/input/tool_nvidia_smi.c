@@ -1,6 +1,6 @@
 /* The table of `nvidia-smi --query-gpu=... --format=csv`, or of --query-remapped-rows. */
 #include "fleet/input/table.h"
-#include "fleet/tools/log.h"
+#include "fleet/input/tool_log.h"
 
 static bool recognises(slice head)
 {

@@ -1,4 +1,4 @@
-#include "fleet/tools/log.h"
+#include "fleet/input/tool_log.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

@@ -1,6 +1,6 @@
 /* The output of nccl-tests: a header, a line for each rank, a table of sizes, and a last line with
  * the average. A test's figure is the bus bandwidth at its largest size, out of place. */
-#include "fleet/tools/collectives.h"
+#include "fleet/input/collectives.h"
 
 #define HOSTS_MAX 16384
 #define COLUMNS_MAX 32

@@ -1,6 +1,6 @@
 /* The output of nvbandwidth on one host, as text or as JSON. Each test has a matrix whose columns
  * are GPUs, and whose rows are GPUs too, or CPUs. A GPU's figure is its worst in the matrix. */
-#include "fleet/tools/log.h"
+#include "fleet/input/tool_log.h"
 #include "record/record.h"
 
 #define TESTS_MAX 64

@@ -1,11 +1,12 @@
 /* The output of `dcgmi diag`, as a table or as JSON, from DCGM 2 to 4. It is one run of the host.
  */
-#include "fleet/tools/log.h"
+#include "fleet/input/tool_log.h"
 #include "record/record.h"
 
 typedef struct diagnosis {
     log_run run;
-    double passed; /* tests */
+    double passed;  /* tests */
+    bool names_gpu; /* in the cause of its failure */
 } diagnosis;
 
 static bool recognises(slice head)
@@ -22,7 +23,9 @@ static bool take_status(diagnosis *d, slice test, slice status, slice where)
     snprintf(cause, sizeof cause, "dcgmi diag, %.80s%s%.80s", log_name_of(test).text,
              where.size ? ", " : "", log_name_of(where).text);
     if (text_matches(status, "fail")) {
-        log_blame(&d->run, RUN_FAILED, slice_of(cause));
+        d->run.state = RUN_FAILED;
+        d->run.cause = d->names_gpu ? d->run.cause : log_name_of(slice_of(cause));
+        d->names_gpu |= where.size > 0;
     } else if (text_matches(status, "warn")) {
         d->run.health |= HEALTH_BIT(HEALTH_TOOL_WARNING);
         d->run.cause = d->run.cause.text[0] ? d->run.cause : log_name_of(slice_of(cause));
@@ -70,10 +73,6 @@ static tw_status read_table(tool_log *log, diagnosis *d, tw_error *error)
         where = where.size > 0 ? where : log_after(result, "-");
         if (name.size > 0 && in_message) {
             continue;
-        }
-        if (text_matches(status, "fail") && where.size > 0 && d->run.state == RUN_FAILED &&
-            name.size == 0 && !strstr(d->run.cause.text, ", GPU")) {
-            d->run.state = RUN_VALID; /* for a cause that names the GPU */
         }
         if (!take_status(d, test, status, where) && name.size > 0) {
             return log_fail_unknown(log, line, error);

@@ -1,6 +1,6 @@
 /* The result of `vllm bench serve`: the JSON of --save-result, or the table that it prints. The
  * table is first turned into that JSON. */
-#include "fleet/tools/log.h"
+#include "fleet/input/tool_log.h"
 #include "record/record.h"
 
 static const struct field {

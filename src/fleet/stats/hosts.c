@@ -2,7 +2,7 @@
  * tool's log does not, goes to the first provider that has a host of that name.
  *
  * A problem of health stands until a later run of the same GPU and setup is free of it. */
-#include "fleet/hosts.h"
+#include "fleet/stats/hosts.h"
 
 #include "base/text.h"
 #include "fleet/input/prices.h"

@@ -1,5 +1,5 @@
 /* The output of gpu-burn: a list of GPUs, lines of progress, and OK or FAULTY for each GPU. */
-#include "fleet/tools/log.h"
+#include "fleet/input/tool_log.h"
 
 typedef struct burn {
     log_run gpus[LOG_GPUS_MAX];

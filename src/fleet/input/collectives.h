@@ -2,7 +2,7 @@
  * the others to tell which host made one slow. */
 #pragma once
 
-#include "fleet/tools/log.h"
+#include "fleet/input/tool_log.h"
 
 /* One host's part in a test. The members of a test follow each other. */
 typedef struct collective_member {
@@ -15,3 +15,6 @@ typedef struct collective_member {
     double max_bytes;
     double gb_per_s;
 } collective_member;
+
+/* Once all inputs are read: adds a run for each host of the tests between hosts. */
+tw_status collectives_settle(fleet *f, tw_error *error);
