@@ -16,7 +16,9 @@ fuzz_fn fuzz_segment, fuzz_log, fuzz_safetensors, fuzz_npy;
 fuzz_fn fuzz_jsonl, fuzz_csv, fuzz_tar, fuzz_zip, fuzz_megatron, fuzz_tokens;
 
 /* measured.c */
-fuzz_fn fuzz_events, fuzz_records, fuzz_table, fuzz_contract;
+fuzz_fn fuzz_events, fuzz_records, fuzz_table, fuzz_contract, fuzz_nccl, fuzz_nvbandwidth,
+    fuzz_dcgm, fuzz_nvidia_smi, fuzz_gpu_burn, fuzz_superbench, fuzz_vllm, fuzz_prices,
+    fuzz_mooncake;
 
 /* A store in the working folder, with tw://data/a, tw://data/empty and tw://data/large. */
 tw_store *fuzz_store(void);

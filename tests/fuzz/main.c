@@ -17,6 +17,11 @@ static const struct {
     {"megatron", fuzz_megatron}, {"tokens", fuzz_tokens},
     {"events", fuzz_events},     {"records", fuzz_records},
     {"table", fuzz_table},       {"contract", fuzz_contract},
+    {"nccl", fuzz_nccl},         {"nvbandwidth", fuzz_nvbandwidth},
+    {"dcgm", fuzz_dcgm},         {"nvidia_smi", fuzz_nvidia_smi},
+    {"gpu_burn", fuzz_gpu_burn}, {"superbench", fuzz_superbench},
+    {"vllm", fuzz_vllm},         {"prices", fuzz_prices},
+    {"mooncake", fuzz_mooncake},
 };
 
 bool fuzz_blinds_checksums;

@@ -7,6 +7,7 @@ import gzip
 import io
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,7 @@ sys.path.append(str(ROOT / "tests/python"))
 from dataset_files import llmc_of, megatron_of, tar_of, zip_of  # noqa: E402
 
 BUILD = ROOT / "build/fuzz"
+LOGS = runpy.run_path(ROOT / "tests/python/tool_logs.py")
 RECORDS = (ROOT / "examples/fleet/simulated.jsonl").read_bytes().splitlines(keepends=True)
 SIGNATURE = b"5" * 64
 SCOPE = b"test/NOW/us-east-1/s3/aws4_request"
@@ -99,7 +101,16 @@ SEEDS = {
         ),
         b"\xef\xbb\xbfuuid,time,ttft (ms)\r\na,2026-01-02T03:04:05Z,1 234.5 ms\r\nb,1/13/26,n/a",
     ],
-    "contract": [(ROOT / "examples/fleet/contract.ini").read_bytes()],
+    "contract": [path.read_bytes() for path in sorted(ROOT.glob("examples/fleet/*.ini"))],
+    "nccl": [(LOGS["nccl"]("ab", 380) + LOGS["nccl"]("ac", 9, 1)).encode()],
+    "nvbandwidth": [LOGS["nvbandwidth"](gpus=2).encode()],
+    "dcgm": [LOGS["dcgm"]("Fail\nGPU5: Fail").encode(), LOGS["dcgm_json"]().encode()],
+    "nvidia_smi": [LOGS["nvidia_smi"](1, 2).encode()],
+    "gpu_burn": [LOGS["gpu_burn"]("a", 1, 2).encode()],
+    "superbench": [LOGS["superbench"]("a", 1, 3).encode()],
+    "vllm": [LOGS["vllm_json"]().encode(), LOGS["vllm_table"]().encode()],
+    "prices": [b"provider,gpu,price,currency\na,8x H100,$19.92/node/hr,USD\n"],
+    "mooncake": [b'{"timestamp":1,"input_length":600,"output_length":2,"hash_ids":[0,1]}\n'],
 }
 
 
