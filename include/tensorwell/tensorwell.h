@@ -440,6 +440,9 @@ typedef struct tw_file tw_file;
 TW_API const char *tw_file_name(const tw_file *file);
 TW_API uint64_t tw_file_size(const tw_file *file);
 
+/* Within a process, only one version of one file has this number, so it may key a cache. */
+TW_API uint64_t tw_file_version(const tw_file *file);
+
 /* Reads into host memory. Call it only on the thread that has called the format or its stream. */
 TW_API tw_status tw_file_read(tw_file *file, const tw_range *ranges, size_t count, tw_error *error);
 

@@ -41,22 +41,23 @@ static bool find_array(const batch_object *self, PyObject *which, array *found)
 {
     const tw_batch_view *view = tw_batch_get(self->batch);
     size_t number = PyLong_AsSize_t(which);
-    if (number >= ARRAY_FIELDS + 2 * TW_FIELDS_MAX) {
+    *found =
+        (array){number == ARRAY_INDEX ? view->index : view->labels, "int64", 1, {view->count}, {1}};
+    if (number < ARRAY_FIELDS) {
+        return true;
+    }
+    const tw_column *c =
+        tw_batch_column(self->batch, (uint32_t)MIN((number - ARRAY_FIELDS) / 2, UINT32_MAX));
+    if (!c) {
         PyErr_SetString(PyExc_IndexError, "a batch has no such array");
         return false;
     }
-    *found =
-        (array){number == ARRAY_INDEX ? view->index : view->labels, "int64", 1, {view->count}, {1}};
-    if (number == ARRAY_FIELDS && view->dtype) {
-        *found = (array){view->data, view->dtype, (int)view->rank};
-        memcpy(found->shape, view->shape, sizeof view->shape);
-        memcpy(found->strides, view->strides, sizeof view->strides);
-    } else if (number >= ARRAY_FIELDS && number % 2 == 0) {
-        const tw_field *f = &view->fields[(number - ARRAY_FIELDS) / 2];
-        *found = (array){f->data, "uint8", 1, {(int64_t)f->bytes}, {1}};
-    } else if (number >= ARRAY_FIELDS) {
-        bool decoded = number == ARRAY_FIELDS + 1 && view->dtype;
-        found->data = decoded ? NULL : view->fields[(number - ARRAY_FIELDS) / 2].offsets;
+    if (number % 2 == 0) {
+        *found = (array){c->data, c->dtype, (int)c->rank};
+        memcpy(found->shape, c->shape, sizeof c->shape);
+        memcpy(found->strides, c->strides, sizeof c->strides);
+    } else {
+        found->data = c->offsets;
         found->shape[0]++;
     }
     return true;
@@ -135,6 +136,23 @@ static PyObject *batch_keys(batch_object *self, PyObject *unused)
     return list;
 }
 
+/* The name and the kind of each column, and its value if that is one number for the whole batch. */
+static PyObject *batch_columns(batch_object *self, PyObject *unused)
+{
+    PyObject *list = PyList_New(0);
+    const tw_column *c = NULL;
+    for (uint32_t i = 0; list && (c = tw_batch_column(self->batch, i)); i++) {
+        PyObject *item =
+            Py_BuildValue("NiN", name_to_text(c->name), (int)c->kind,
+                          c->data ? Py_NewRef(Py_None) : PyLong_FromLongLong(*c->shape));
+        if (!item || PyList_Append(list, item) != 0) {
+            Py_CLEAR(list);
+        }
+        Py_XDECREF(item);
+    }
+    return list;
+}
+
 static PyObject *batch_skipped(batch_object *self, PyObject *unused)
 {
     const tw_batch_view *view = tw_batch_get(self->batch);
@@ -170,6 +188,7 @@ static PyMethodDef batch_methods[] = {
     {"to_host", (PyCFunction)batch_to_host, METH_O, NULL},
     {"use_stream", (PyCFunction)batch_use_stream, METH_O, NULL},
     {"keys", (PyCFunction)batch_keys, METH_NOARGS, NULL},
+    {"columns", (PyCFunction)batch_columns, METH_NOARGS, NULL},
     {"skipped", (PyCFunction)batch_skipped, METH_NOARGS, NULL},
     {"count", (PyCFunction)batch_count, METH_NOARGS, NULL},
     {"padding", (PyCFunction)batch_padding, METH_NOARGS, NULL},

@@ -18,10 +18,11 @@ static PyObject *dataset_new(PyTypeObject *type, PyObject *arguments, PyObject *
     const char *listing = NULL;
     Py_ssize_t size = 0;
     if (!PyArg_ParseTuple(arguments, "O&y#", options_take_source, &o, &listing, &size)) {
+        options_free(&o);
         Py_DECREF(self);
         return NULL;
     }
-    for (self->fields = 1; o.fields[self->fields];) {
+    for (self->fields = 1; o.loader.fields && o.loader.fields[self->fields];) {
         self->fields++;
     }
     tw_error error;
@@ -29,6 +30,7 @@ static PyObject *dataset_new(PyTypeObject *type, PyObject *arguments, PyObject *
     tw_status status =
         tw_dataset_open(o.url, &o.loader, listing, (size_t)size, &self->dataset, &error);
     PyEval_RestoreThread(self->thread);
+    options_free(&o);
     if (status != TW_OK) {
         Py_DECREF(self);
         return raise_error(&error);

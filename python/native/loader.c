@@ -16,10 +16,12 @@ static PyObject *loader_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     int path = 0;
     int shuffle = 0;
     int drop_last = 0;
-    if (!PyArg_ParseTuple(arguments, "O&O&O&siKIiKpII", options_take_source, &o,
-                          options_take_images, &o, options_take_arrays, &o, &o.transfer.device,
-                          &path, &o.transfer.memory_budget_bytes, &o.loader.batch_size, &shuffle,
-                          &o.loader.seed, &drop_last, &o.loader.rank, &o.loader.world_size)) {
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&siKIiKpII", options_take_source, &o,
+                          options_take_scanned, &o, options_take_decoders, &o, options_take_classes,
+                          &o, &o.transfer.device, &path, &o.transfer.memory_budget_bytes,
+                          &o.loader.batch_size, &shuffle, &o.loader.seed, &drop_last,
+                          &o.loader.rank, &o.loader.world_size)) {
+        options_free(&o);
         return NULL;
     }
     o.transfer.path = (tw_path)path;
@@ -28,11 +30,13 @@ static PyObject *loader_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     tw_error error;
     loader_object *self = (loader_object *)PyType_GenericAlloc(type, 0);
     if (!self) {
+        options_free(&o);
         return NULL;
     }
     thread = PyEval_SaveThread();
     tw_status status = tw_loader_open(o.url, &o.loader, &self->loader, &error);
     PyEval_RestoreThread(thread);
+    options_free(&o);
     if (status != TW_OK) {
         Py_DECREF(self);
         return raise_error(&error);

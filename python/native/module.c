@@ -1,6 +1,6 @@
 #include "native.h"
 
-PyTypeObject *batch_type, *snapshot_type;
+PyTypeObject *batch_type, *snapshot_type, *source_type;
 
 PyObject *raise_error(const tw_error *error)
 {
@@ -81,6 +81,8 @@ PyMODINIT_FUNC PyInit__native(void)
     static PyMethodDef functions[] = {
         {"describe_capsule", dlpack_describe, METH_O, NULL},
         {"answer_request", protocol_answer_next, METH_O, NULL},
+        {"read_file", formats_read_file, METH_VARARGS, NULL},
+        {"set_gate", gate_set, METH_O, NULL},
         {"set_exit_failure", exit_set_failure, METH_O, NULL},
         {"abandon_outages", exit_abandon_outages, METH_NOARGS, NULL},
         {"free_idle_snapshots", snapshot_free_idle, METH_NOARGS, NULL},
@@ -92,12 +94,14 @@ PyMODINIT_FUNC PyInit__native(void)
     if (!module || !protocol_register() || !(batch_type = add_type(module, &batch_spec)) ||
         !(snapshot_type = add_type(module, &snapshot_spec)) || !add_type(module, &transfer_spec) ||
         !add_type(module, &memory_spec) || !add_type(module, &loader_spec) ||
-        !add_type(module, &dataset_spec) ||
+        !add_type(module, &dataset_spec) || !add_type(module, &reader_spec) ||
+        !(source_type = add_type(module, &source_spec)) ||
         PyModule_AddStringConstant(module, "version", tw_version()) != 0) {
         Py_XDECREF(module);
         return NULL;
     }
     Py_INCREF((PyObject *)batch_type);
     Py_INCREF((PyObject *)snapshot_type);
+    Py_INCREF((PyObject *)source_type);
     return module;
 }

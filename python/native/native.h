@@ -10,8 +10,9 @@
 #include <stdatomic.h>
 #include <sys/param.h>
 
-extern PyType_Spec loader_spec, batch_spec, dataset_spec, transfer_spec, snapshot_spec, memory_spec;
-extern PyTypeObject *batch_type, *snapshot_type;
+extern PyType_Spec loader_spec, batch_spec, dataset_spec, transfer_spec, snapshot_spec, memory_spec,
+    source_spec, reader_spec;
+extern PyTypeObject *batch_type, *snapshot_type, *source_type;
 
 /* Raises the tensorwell.Error that fits, unless a signal's handler has raised; returns NULL. */
 PyObject *raise_error(const tw_error *error);
@@ -73,6 +74,19 @@ PyObject *dlpack_describe(PyObject *module, PyObject *capsule);
 bool protocol_register(void);
 PyObject *protocol_answer_next(PyObject *module, PyObject *handler);
 
+/* source.c. NULL if the object is no source. */
+tw_source *source_handle(PyObject *self);
+
+/* formats.c */
+extern const tw_format *const python_formats[];
+PyObject *formats_read_file(PyObject *module, PyObject *arguments);
+
+/* gate.c. Entering fails once the program is ending. Do not hold the interpreter's lock for it. */
+bool gate_enter(void);
+void gate_leave(void);
+bool gate_is_closed(void);
+PyObject *gate_set(PyObject *module, PyObject *event);
+
 /* exit.c */
 PyObject *exit_set_failure(PyObject *module, PyObject *message);
 PyObject *exit_abandon_outages(PyObject *module, PyObject *unused);
@@ -92,20 +106,31 @@ void tensor_list_free(tensor_list *list);
 const tw_snapshot *snapshot_of(PyObject *self);
 PyObject *snapshot_free_idle(PyObject *module, PyObject *unused);
 
+#define DECODINGS_MAX 9 /* the library refuses one too many */
+
+typedef struct decoder_options {
+    tw_decoding decoding;
+    tw_images_options images;
+    tw_arrays_options arrays;
+    int64_t shape[TW_RANK_MAX];
+} decoder_options;
+
 /* Start it with `thread`: where the thread's state is kept while the library works. */
 typedef struct open_options {
     PyThreadState **thread;
     const char *url;
     tw_transfer_options transfer;
     tw_loader_options loader;
-    tw_images_options images;
-    tw_arrays_options arrays;
-    int64_t shape[TW_RANK_MAX];
-    const char *fields[TW_FIELDS_MAX + 2];
+    decoder_options decoders[DECODINGS_MAX];
+    const tw_decoding *decodings[DECODINGS_MAX + 1];
 } open_options;
+
+/* Even after a failure. */
+void options_free(open_options *o);
 
 /* Converters for "O&". The options point into what they are given. */
 int options_take_source(PyObject *given, open_options *o);
-int options_take_images(PyObject *given, open_options *o);
-int options_take_arrays(PyObject *given, open_options *o);
+int options_take_scanned(PyObject *given, open_options *o); /* a Source, or None */
+int options_take_decoders(PyObject *given, open_options *o);
+int options_take_classes(PyObject *given, open_options *o);
 int options_take_name(PyObject *given, const char **text); /* bytes, or None */

@@ -16,17 +16,28 @@ int options_take_name(PyObject *given, const char **text)
     return given == Py_None || PyArg_Parse(given, "y", text);
 }
 
-static int take_fields(PyObject *given, open_options *o)
+/* None or an empty tuple leaves the list NULL. */
+static int take_names(PyObject *given, const char *const **list)
 {
-    Py_ssize_t count = PyTuple_Size(given);
-    /* The library refuses one too many. */
-    for (Py_ssize_t i = 0; i < MIN(count, TW_FIELDS_MAX + 1); i++) {
-        if (!PyArg_Parse(PyTuple_GetItem(given, i), "s", &o->fields[i])) {
-            return false;
-        }
-    }
-    o->loader.fields = count > 0 ? o->fields : NULL;
-    return count >= 0;
+    return given == Py_None || PyTuple_Size(given) == 0 ||
+           take_strings(given, (const char ***)list);
+}
+
+int options_take_classes(PyObject *given, open_options *o)
+{
+    return take_names(given, &o->loader.classes);
+}
+
+int options_take_scanned(PyObject *given, open_options *o)
+{
+    o->loader.source = source_handle(given);
+    return true;
+}
+
+void options_free(open_options *o)
+{
+    free((void *)o->loader.fields);
+    free((void *)o->loader.classes);
 }
 
 int options_take_source(PyObject *given, open_options *o)
@@ -37,15 +48,12 @@ int options_take_source(PyObject *given, open_options *o)
     o->loader.interrupted = is_interrupted;
     o->loader.interrupted_context = (void *)o->thread;
     return PyArg_ParseTuple(given, "yO&O&O&O&K", &o->url, options_take_name, &o->transfer.store,
-                            options_take_name, &o->loader.glob, take_fields, o, options_take_name,
-                            &o->loader.cache_dir, &o->loader.cache_bytes);
+                            options_take_name, &o->loader.glob, take_names, &o->loader.fields,
+                            options_take_name, &o->loader.cache_dir, &o->loader.cache_bytes);
 }
 
-int options_take_images(PyObject *given, open_options *o)
+static bool take_images(PyObject *given, decoder_options *o)
 {
-    if (given == Py_None) {
-        return true;
-    }
     tw_images_options *im = &o->images;
     int flags[4] = {0};
     bool sound =
@@ -58,15 +66,12 @@ int options_take_images(PyObject *given, open_options *o)
     im->no_flip = !flags[1];
     im->channels_last = flags[2];
     im->skip_corrupt = flags[3];
-    o->loader.images = im;
+    o->decoding.images = im;
     return sound;
 }
 
-int options_take_arrays(PyObject *given, open_options *o)
+static bool take_arrays(PyObject *given, decoder_options *o)
 {
-    if (given == Py_None) {
-        return true;
-    }
     tw_arrays_options *a = &o->arrays;
     PyObject *shape = NULL;
     int split = 0;
@@ -75,7 +80,7 @@ int options_take_arrays(PyObject *given, open_options *o)
     }
     a->struct_size = sizeof *a;
     a->split = (tw_split)split;
-    o->loader.arrays = a;
+    o->decoding.arrays = a;
     if (shape != Py_None) {
         a->shape = o->shape;
         a->rank = (uint32_t)PyTuple_Size(shape);
@@ -83,6 +88,35 @@ int options_take_arrays(PyObject *given, open_options *o)
     for (uint32_t i = 0; i < MIN(a->rank, TW_RANK_MAX) && !PyErr_Occurred(); i++) {
         o->shape[i] = PyLong_AsLongLong(PyTuple_GetItem(shape, i));
     }
+    return !PyErr_Occurred();
+}
+
+/* By the `_kind` of the classes in _decode.py. */
+static const struct {
+    const char *kind;
+    bool (*take)(PyObject *given, decoder_options *o);
+} decoder_kinds[] = {{"images", take_images}, {"arrays", take_arrays}};
+
+/* A tuple of a field or None, a kind, and its options, for each decoder. */
+int options_take_decoders(PyObject *given, open_options *o)
+{
+    for (Py_ssize_t i = 0; i < MIN(PyTuple_Size(given), DECODINGS_MAX); i++) {
+        decoder_options *d = &o->decoders[i];
+        const char *kind = NULL;
+        PyObject *own = NULL;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(given, i), "O&sO", options_take_name,
+                              &d->decoding.field, &kind, &own)) {
+            return false;
+        }
+        for (size_t k = 0; k < sizeof decoder_kinds / sizeof *decoder_kinds; k++) {
+            if (strcmp(kind, decoder_kinds[k].kind) == 0 && !decoder_kinds[k].take(own, d)) {
+                return false;
+            }
+        }
+        d->decoding.struct_size = sizeof d->decoding;
+        o->decodings[i] = &d->decoding;
+    }
+    o->loader.decodings = o->decodings;
     return !PyErr_Occurred();
 }
 

@@ -1,6 +1,6 @@
 """An object store for AI data that keeps GPUs fed."""
 
-from tensorwell._batch import Batch
+from tensorwell._batch import Batch, Field
 from tensorwell._dataset import Dataset
 from tensorwell._decode import Arrays, Images
 from tensorwell._errors import Error
@@ -8,6 +8,7 @@ from tensorwell._load import describe, load
 from tensorwell._loader import Loader
 from tensorwell._native import version as _version
 from tensorwell._save import async_save, save
+from tensorwell._source import Source, scan
 
 __version__: str = _version
 __all__ = [
@@ -15,10 +16,13 @@ __all__ = [
     "Batch",
     "Dataset",
     "Error",
+    "Field",
     "Images",
     "Loader",
+    "Source",
     "async_save",
     "describe",
     "load",
     "save",
+    "scan",
 ]

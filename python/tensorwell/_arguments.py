@@ -52,13 +52,28 @@ def text(what: str, value: Any) -> bytes:
     raise InvalidError(f"{what} is {value!r:.200}; expected a str without NUL")
 
 
+def name(value: Any) -> bytes:
+    """Of a field or a class, which may come from a file name that is not UTF-8."""
+    if isinstance(value, str) and "\0" not in value:
+        return value.encode(errors="surrogateescape")
+    raise InvalidError(f"{value!r:.200} is no name; expected a str without NUL")
+
+
 def is_path(url: Address) -> bool:
     return not re.match(r"[^:/]+://", os.fsdecode(url))
 
 
+def expanded(url: Address) -> str:
+    """With "~" as the home folder, unless a folder here really has that name."""
+    given = os.fsdecode(url)
+    if given.startswith("~") and not Path(given.partition("/")[0]).exists():
+        return os.path.expanduser(given)  # noqa: PTH111
+    return given
+
+
 def anchored(url: Address) -> str:
     """An address that a later change of the working folder does not move."""
-    given = os.fsdecode(url)
+    given = expanded(url)
     if re.match(r"(tw|s3):/[^/]", given) and not isinstance(url, str):
         raise InvalidError(f"{given}: a Path drops a slash from an address; pass a str")
     relative = given and is_path(given) and not given.startswith("/")
@@ -71,7 +86,7 @@ class Source(NamedTuple):
     url: bytes
     store: bytes | None
     glob: bytes | None
-    fields: tuple[str, ...]
+    fields: tuple[bytes, ...]
     cache_dir: bytes | None
     cache_size: int
 
@@ -85,19 +100,20 @@ def source(
     cache_size: int | None,
 ) -> Source:
     names = tuple(fields.split() if isinstance(fields, str) else fields or ())
-    if not all(isinstance(name, str) for name in names):
-        raise InvalidError(f'fields is {fields!r}; expected extensions, like ["jpg", "cls"]')
+    if not all(isinstance(field, str) for field in names):
+        raise InvalidError(f'fields is {fields!r}; expected names, like ["jpg", "cls"]')
     if not isinstance(glob, str | None):
         raise InvalidError(f'glob is {glob!r}; expected one pattern, like "*.{{jpg,png}}"')
     return Source(
-        os.fsencode(url),
-        None if store is None else os.fsencode(store),
+        os.fsencode(expanded(url)),
+        None if store is None else os.fsencode(expanded(store)),
         None if glob is None else os.fsencode(glob),
-        names,
+        tuple(map(name, names)),
         None if cache_dir is None else os.fsencode(os.path.expanduser(cache_dir)),  # noqa: PTH111
         0 if cache_size is None else whole("cache_size", cache_size, 1, 63),
     )
 
 
 def classes(name_of: Callable[[int], str | None]) -> list[str]:
-    return [str(name) for name in itertools.takewhile(bool, map(name_of, itertools.count()))]
+    names = map(name_of, itertools.count())
+    return list(map(str, itertools.takewhile(lambda found: found is not None, names)))

@@ -1,8 +1,10 @@
 import copy
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tensorwell import _native
+from tensorwell import _native, _values
+from tensorwell._errors import MissingFieldError
 from tensorwell._frameworks import Converting, Framework
 
 # As in native/batch.c.
@@ -13,12 +15,21 @@ class Field(NamedTuple):
     """One field of every sample in a batch.
 
     Attributes:
-        data: The field's bytes for all samples, laid out as `Batch.data` is.
+        data: The field's bytes for all samples, laid out as `Batch.data` is. For a list, it has
+            the lists' numbers in their own type.
         offsets: Where each sample starts in `data`, as in `Batch.offsets`.
     """
 
     data: Any
     offsets: Any
+
+    def tolist(self) -> list[Any]:
+        """Returns each sample's value: bytes if the data is uint8, or else a list of numbers."""
+        data = self.data.cpu().numpy() if hasattr(self.data, "cpu") else self.data
+        if self.offsets is None:
+            return list(data.tolist())
+        values = data.tobytes() if data.dtype == "uint8" else data.tolist()
+        return [values[start:end] for start, end in itertools.pairwise(self.offsets.tolist())]
 
 
 class Batch:
@@ -30,14 +41,12 @@ class Batch:
     """
 
     __module__ = "tensorwell"
-    __slots__ = ("_arrays", "_field_names", "_framework", "_keys", "_native")
+    __slots__ = ("_arrays", "_framework", "_has_fields", "_keys", "_native")
 
-    def __init__(
-        self, native: _native.Batch, framework: Framework, field_names: tuple[str, ...]
-    ) -> None:
+    def __init__(self, native: _native.Batch, framework: Framework, has_fields: bool) -> None:
         self._native = native
         self._framework = framework
-        self._field_names = field_names
+        self._has_fields = has_fields
         self._arrays: dict[int, Any] = {}
         self._keys: list[str] | None = None
 
@@ -72,14 +81,62 @@ class Batch:
 
     @property
     def fields(self) -> dict[str, Field]:
-        """A dict with a `Field` for each name in the loader's `fields`.
+        """A dict with a `Field` for each of the loader's fields.
 
         The first field is the same as the batch's own `data` and `offsets`.
         """
         return {
             name: Field(self._array(_DATA + 2 * i), self._array_if_any(_OFFSETS + 2 * i))
-            for i, name in enumerate(self._field_names)
+            for i, (name, _, number) in enumerate(self._native.columns())
+            if self._has_fields and number is None
         }
+
+    def _value(self, column: int, kind: int, number: int | None) -> Any:
+        if number is not None:
+            return number
+        data = self._array(_DATA + 2 * column)
+        return data if kind == _values.NUMBER else Field(data, self._array(_OFFSETS + 2 * column))
+
+    def __getitem__(self, name: str) -> Any:
+        """Returns one field of every sample.
+
+        Args:
+            name: A field that the loader reads, or one of a decoder's results.
+
+        Returns:
+            An array with the shape `[N, ...]` for numbers and for a decoded field. For text, bytes
+            and lists, a `Field`.
+
+        Raises:
+            KeyError: The batch has no such field.
+        """
+        columns = self._native.columns()
+        for column, (own, kind, number) in enumerate(columns):
+            if own == name:
+                return self._value(column, kind, number)
+        names = ", ".join(own for own, _, _ in columns)
+        raise MissingFieldError(f"a batch has no field {name!r}; its fields are {names}")
+
+    def __contains__(self, name: object) -> bool:
+        """Returns whether the batch has a field."""
+        return any(own == name for own, _, _ in self._native.columns())
+
+    # Python would otherwise iterate by `batch[0]`, `batch[1]` and so on.
+    __iter__ = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns a dict with `batch[name]` for each of the batch's fields."""
+        columns = enumerate(self._native.columns())
+        return {name: self._value(i, kind, number) for i, (name, kind, number) in columns}
+
+    def __repr__(self) -> str:
+        fields = []
+        for column, (name, kind, number) in enumerate(self._native.columns()):
+            _, shape, _, dtype = self._native.layout(_DATA + 2 * column)
+            words = "bytes", "text", f"{dtype}{list(shape)}", f"list of {dtype}", "json"
+            fields.append(f"{name}: {words[kind] if number is None else number}")
+        device = "cpu" if self._native.gpu() < 0 else f"cuda:{self._native.gpu()}"
+        return f"<Batch of {len(self):,} samples on {device}; {', '.join(fields)}>"
 
     @property
     def padding(self) -> int:
@@ -96,14 +153,14 @@ class Batch:
 
     @property
     def index(self) -> Any:
-        """Each sample's position in the dataset, sorted by key, as an int64 array."""
+        """Each sample's position in the source, or in the dataset sorted by key, as an int64 array."""
         return self._array(_INDEX)
 
     @property
     def labels(self) -> Any:
         """Each sample's label, as an int64 array.
 
-        The label is the sample's `cls` field if the loader reads one. Otherwise it is the position
+        The label is the sample's `cls` or `label` field if the loader reads one. Otherwise it is the position
         of the sample's first folder in `Loader.classes`, or -1 for a sample in no folder. If the
         dataset has no labels at all, this is None.
         """

@@ -108,7 +108,7 @@ class Dataset:
         numbers = [self._number(index) for index in indices]
         with self._lock():
             samples, labels = self._open().read(numbers)
-        names = self._source.fields
+        names = list(map(os.fsdecode, self._source.fields))
         data = (dict(zip(names, sample, strict=True)) if names else sample[0] for sample in samples)
         transformed = data if self.transform is None else map(self.transform, data)
         return list(zip(transformed, memoryview(labels).cast("q"), strict=True))

@@ -4,11 +4,12 @@ import ctypes
 import functools
 import importlib.util
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
+from tensorwell._arguments import name as field_name
 from tensorwell._arguments import whole
 from tensorwell._errors import InvalidError
 
@@ -41,8 +42,30 @@ def _numbers(name: str, given: Any, count: int, above: float) -> tuple[float, ..
     return values
 
 
+class Decoder:
+    """What turns one field of each sample into an array."""
+
+    _kind: ClassVar[str]  # as in native/options.c
+
+    def _native(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+
+def by_field(decode: Any) -> dict[bytes | None, Decoder]:
+    """A loader's `decode` as a dict. A decoder under None finds its own field."""
+    if decode is None:
+        return {}
+    given = decode if isinstance(decode, Mapping) else {None: decode}
+    if not all(isinstance(decoder, Decoder) for decoder in given.values()):
+        raise InvalidError(
+            f"decode is {decode!r}; expected Images(…), Arrays(…) or a dict of decoders. "
+            "`transform` and Dataset take a function"
+        )
+    return {None if key is None else field_name(key): decoder for key, decoder in given.items()}
+
+
 @dataclass(frozen=True)
-class Images:
+class Images(Decoder):
     """A loader's `decode` for JPEG and PNG images, which follows torchvision's presets.
 
     Each batch's `data` has the shape `[N, 3, height, width]`.
@@ -67,6 +90,8 @@ class Images:
     Raises:
         ValueError: An argument is not valid.
     """
+
+    _kind = "images"
 
     size: int | tuple[int, int] = 224
     train: bool = True
@@ -106,7 +131,7 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Arrays:
+class Arrays(Decoder):
     """A loader's `decode` for .npy files, fixed-size records and runs of tokens.
 
     Each batch's `data` has the shape `[N, *shape]`.
@@ -122,6 +147,8 @@ class Arrays:
     Raises:
         ValueError: An argument is not valid.
     """
+
+    _kind = "arrays"
 
     dtype: Any = None
     shape: int | Sequence[int] | None = None

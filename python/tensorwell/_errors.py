@@ -16,6 +16,10 @@ class InvalidError(Error, ValueError):
     pass
 
 
+class MissingFieldError(Error, KeyError):
+    __str__ = Exception.__str__
+
+
 class RangeError(Error, IndexError):
     pass
 
@@ -61,3 +65,12 @@ _CLASSES: dict[int, type[Error]] = {
 
 def from_status(status: int, message: bytes) -> Error:
     return _CLASSES.get(status, Error)(message.decode(errors="backslashreplace"))
+
+
+def to_status(error: BaseException) -> tuple[int, bytes]:
+    """For what a format has raised. Whatever pyarrow cannot make sense of is damage."""
+    status = (
+        5 if isinstance(error, MemoryError) else 9 if isinstance(error, UnavailableError) else 7
+    )
+    message = " ".join(str(error).split()) or type(error).__name__
+    return status, message.replace("\0", "").encode(errors="backslashreplace")

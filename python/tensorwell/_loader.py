@@ -8,12 +8,13 @@ from typing import Any, Literal
 from tensorwell import _arguments, _frameworks, _native
 from tensorwell._arguments import Address, whole
 from tensorwell._batch import Batch
-from tensorwell._decode import Arrays, Images, find_nvjpeg
+from tensorwell._decode import Decoder, Images, by_field, find_nvjpeg
 from tensorwell._errors import InvalidError
 from tensorwell._ranks import Ranks
+from tensorwell._source import Source
 
 # To the values of tw_shuffle.
-_SHUFFLES = {True: 0, "exact": 0, "blocks": 1, False: 2, "none": 2}
+_SHUFFLES = {None: 3, True: 0, "exact": 0, "blocks": 1, False: 2, "none": 2}
 
 
 class Loader:
@@ -23,10 +24,13 @@ class Loader:
     the data as it was when the loader was opened. It can be used in a `with` statement.
 
     Args:
-        url: A folder, a `tw://bucket/prefix/` or an `s3://bucket/prefix/`.
+        url: A `Source` from `scan`. Or a folder, a `tw://bucket/prefix/` or an
+            `s3://bucket/prefix/`, in which each file is a sample.
         batch_size: The number of samples in each of this rank's batches.
         shuffle: True shuffles all samples. "blocks" shuffles runs of neighbouring samples, which is
             faster for data that is not cached or is larger than memory. False keeps key order.
+            The default is True, but "blocks" for tar shards. Formats with row groups, such as
+            Parquet, are always shuffled by blocks.
         seed: Chooses the order and the random crops. All ranks must give the same seed.
         drop_last: Whether an epoch's last batch is left out if it is not full.
         rank: This process's rank. The default is that of `torch.distributed`, even if its process
@@ -36,11 +40,15 @@ class Loader:
             `world_size`. Tensor-parallel and pipeline-parallel peers then get the same batches.
         device: "cuda", "cuda:N" or "cpu".
         framework: The kind of arrays in a batch: "torch", "numpy", "jax" or "dlpack".
-        decode: An `Images` or an `Arrays`. By default samples arrive as bytes.
+        decode: A decoder such as `Images`, or a dict with one for each of some fields. By default
+            samples arrive as they are stored.
+        classes: The name of each label, in order. It keeps labels the same between two datasets,
+            even if one of them lacks a class.
         transform: A function that is called on each `Batch`. The loader yields what it returns.
         glob: A pattern that selects keys, such as "*.jpg" or "{cat,dog}/**".
-        fields: File extensions, such as `["jpg", "cls"]`. Objects whose names differ only in these
-            extensions become one sample, with a field for each extension.
+        fields: For a source, the fields to read; the default is all. Otherwise file extensions,
+            such as `["jpg", "cls"]`. Objects whose names differ only in these extensions become
+            one sample, with a field for each extension.
         path: "auto", or one of "mapped", "staged", "gds", "rdma" and "host" to force that path.
         store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
             The default is `TENSORWELL_STORE`, or else the command line's default store.
@@ -60,10 +68,10 @@ class Loader:
 
     def __init__(
         self,
-        url: Address,
+        url: Address | Source,
         batch_size: int = 256,
         *,
-        shuffle: bool | Literal["blocks"] = True,
+        shuffle: bool | Literal["blocks"] | None = None,
         seed: int = 0,
         drop_last: bool = False,
         rank: int | None = None,
@@ -71,7 +79,8 @@ class Loader:
         group: Any = None,
         device: Any = "cuda",
         framework: Literal["torch", "numpy", "jax", "dlpack"] = "torch",
-        decode: Images | Arrays | None = None,
+        decode: Decoder | Mapping[str, Decoder] | None = None,
+        classes: Sequence[str] | None = None,
         transform: Callable[[Batch], Any] | None = None,
         glob: str | None = None,
         fields: Sequence[str] | None = None,
@@ -85,26 +94,30 @@ class Loader:
             raise InvalidError(f'shuffle is {shuffle!r}; expected True, "blocks" or False')
         name = f"cuda:{device}" if isinstance(device, int) else str(device).lower()
         self._framework = _frameworks.choose(framework, name)
-        if not isinstance(decode, Images | Arrays | None):
-            raise InvalidError(
-                f"decode is {decode!r}; expected Images(…) or Arrays(…). Dataset takes a function"
-            )
-        if isinstance(decode, Images) and name != "cpu":
+        decoders = by_field(decode)
+        has_images = any(isinstance(decoder, Images) for decoder in decoders.values())
+        if has_images and self._framework.device != "cpu":
             find_nvjpeg()
+        if isinstance(classes, str) or (classes is not None and len(classes) == 0):
+            raise InvalidError(f"classes is {classes!r}; expected a list of names")
         if not (transform is None or callable(transform)):
             raise InvalidError(f"transform is {transform!r}; expected a function of a batch")
         self._transform = transform
         self._batch_size = whole("batch_size", batch_size, 1, 32)
-        source = _arguments.source(url, store, glob, fields, cache_dir, cache_size)
-        self._field_names = source.fields
-        self._url = os.fsdecode(url)
+        scanned = url._open() if isinstance(url, Source) else None
+        self._url = url._url if isinstance(url, Source) else os.fsdecode(url)
+        source = _arguments.source(self._url, store, glob, fields, cache_dir, cache_size)
+        if scanned is None and (decoded := [key for key in decoders if key is not None]):
+            source = source._replace(fields=tuple(dict.fromkeys([*decoded, *source.fields])))
+        self._has_fields = scanned is not None or bool(source.fields)
         self._ranks = Ranks(rank, world_size, group)
         if ranks := self._framework.join_trainers():
             self._ranks.assume(*ranks)
         self._native = _native.Loader(
             source,
-            decode._native() if isinstance(decode, Images) else None,
-            decode._native() if isinstance(decode, Arrays) else None,
+            scanned,
+            tuple((field, decoder._kind, decoder._native()) for field, decoder in decoders.items()),
+            None if classes is None else tuple(_arguments.name(str(label)) for label in classes),
             self._framework.device,
             _arguments.path_number(path),
             0 if memory_budget is None else whole("memory_budget", memory_budget, 1, 63),
@@ -127,7 +140,7 @@ class Loader:
         self._shown_state: dict[str, Any] | None = None
         stats = self.stats()
         # A missing nvJPEG, or a cache with no room, would otherwise show only as a slow run.
-        if stats["fallbacks"] and (isinstance(decode, Images) or stats["s3"]["requests"]):
+        if stats["fallbacks"] and (has_images or stats["s3"]["requests"]):
             warnings.warn(stats["fallback_reason"], RuntimeWarning, stacklevel=2)
         self._warning: str | None = None
         self._warn()
@@ -152,6 +165,13 @@ class Loader:
         self._settle_ranks(for_use=True)
         return self._batches
 
+    def __repr__(self) -> str:
+        rank, world_size = self._ranks.current
+        return (
+            f"<Loader {self._url}: {self._samples:,} samples in batches of {self._batch_size:,} "
+            f"on {self._framework.device}; rank {rank} of {world_size}, epoch {self.epoch}>"
+        )
+
     def _is_endless(self) -> bool:
         """Whether an epoch has no end, so that an evaluation over it must be refused."""
         return False
@@ -168,7 +188,7 @@ class Loader:
 
     @functools.cached_property
     def classes(self) -> list[str]:
-        """The names of the dataset's folders. A label is a position in this list."""
+        """The names of the dataset's classes or folders. A label is a position in this list."""
         return _arguments.classes(self._native.class_name)
 
     @property
@@ -214,7 +234,7 @@ class Loader:
             if native is None:
                 return
             self._latest_counts = native.count(), native.padding()
-            yield Batch(native, self._framework, self._field_names)
+            yield Batch(native, self._framework, self._has_fields)
         raise InvalidError("a later iteration of this loader, or a state, has ended this one")
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,6 +18,9 @@ struct batch_pool {
     pid_t owner;
     atomic_size_t references; /* the loader's, and each batch's */
 
+    schema columns;
+    tw_source *source;
+
     /* For batches in host memory that a GPU copies from. */
     const gpu *pinned_for;
     engine *accountant;
@@ -34,11 +37,24 @@ batch_pool *pool_open(const gpu *g, keys *k, pool_limits limits)
 {
     batch_pool *pool = malloc(sizeof *pool);
     if (pool) {
-        *pool = (batch_pool){
-            g, keys_retain(k), limits, getpid(), 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+        *pool = (batch_pool){g, k ? keys_retain(k) : NULL,         limits, getpid(),
+                             1, .mutex = PTHREAD_MUTEX_INITIALIZER};
         TAILQ_INIT(&pool->idle);
     }
     return pool;
+}
+
+tw_status pool_describe(batch_pool *pool, const schema *columns, tw_error *error)
+{
+    for (unsigned i = 0; i < schema_count(columns); i++) {
+        TRY(schema_add(&pool->columns, schema_field(columns, i), error));
+    }
+    return TW_OK;
+}
+
+void pool_set_source(batch_pool *pool, tw_source *source)
+{
+    pool->source = source_retain(source);
 }
 
 void pool_pin(batch_pool *pool, const gpu *g, engine *accountant)
@@ -85,6 +101,8 @@ static void pool_release(batch_pool *pool)
 {
     if (--pool->references == 0) {
         keys_release(pool->keys);
+        schema_free(&pool->columns);
+        tw_source_close(pool->source);
         free(pool);
     }
 }
@@ -121,7 +139,9 @@ static void destroy(tw_batch *batch)
     free_memory(batch);
     gpu_leave(pool->gpu);
     buffer_free(&batch->uses);
-    buffer_free(&batch->objects);
+    buffer_free(&batch->named);
+    buffer_free(&batch->origins);
+    buffer_free(&batch->keys);
     buffer_free(&batch->reasons);
     free(batch);
     pool_release(pool);
@@ -207,9 +227,11 @@ tw_status pool_take(batch_pool *pool, uint64_t size, const atomic_bool *cancelle
     bool allocates = !batch || size > batch->memory.size;
     trim(pool, pool->limits.idle_batches, allocates ? pool->limits.idle_bytes : UINT64_MAX);
     if (!batch) {
-        if (!(batch = calloc(1, sizeof *batch))) {
+        size_t columns = MAX(schema_count(&pool->columns), COLUMNS_MAX);
+        if (!(batch = calloc(1, sizeof *batch + columns * sizeof(tw_field)))) {
             return fail_memory(error);
         }
+        batch->columns = (tw_field *)(batch + 1);
         batch->pool = pool;
         pool->references++;
     }
@@ -238,6 +260,9 @@ void batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64
         batch->columns[column] = (tw_field){bytes[column], pointer_to(batch->memory.address + end),
                                             batch_header_offsets(header, count, column)};
     }
+    buffer_clear(&batch->named);
+    buffer_clear(&batch->origins);
+    buffer_clear(&batch->keys);
     buffer_clear(&batch->reasons);
     batch->view = (tw_batch_view){
         .count = count,
@@ -251,19 +276,62 @@ void batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64
     };
 }
 
-void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last)
+tw_status batch_add_column(tw_batch *batch, const tw_column *column, tw_error *error)
+{
+    buffer_append(&batch->named, column, sizeof *column);
+    return batch->named.failed ? fail_memory(error) : TW_OK;
+}
+
+uint64_t batch_offset_unit(const tw_batch *batch, unsigned column)
+{
+    const schema *columns = &batch->pool->columns;
+    return column < schema_count(columns) ? field_element_bytes(schema_field(columns, column)) : 1;
+}
+
+tw_status batch_name_columns(tw_batch *batch, tw_error *error)
+{
+    const schema *columns = &batch->pool->columns;
+    buffer_clear(&batch->named);
+    for (unsigned i = 0; i < schema_count(columns); i++) {
+        const field *f = schema_field(columns, i);
+        const tw_field *laid = &batch->columns[i];
+        tw_column c = {f->name, f->kind, laid->data, laid->offsets, "uint8", 1};
+        c.dtype = f->kind == TW_KIND_LIST ? f->type.dtype->name : c.dtype;
+        c.shape[0] = (int64_t)(laid->bytes / field_element_bytes(f));
+        c.strides[0] = 1;
+        TRY(batch_add_column(batch, &c, error));
+        if (f->kind == TW_KIND_NUMBER) {
+            batch_set_type(batch, i, &f->type, false);
+        }
+    }
+    return TW_OK;
+}
+
+void batch_set_type(tw_batch *batch, unsigned column, const array_type *type, bool channels_last)
 {
     tw_batch_view *view = &batch->view;
-    view->dtype = type->dtype->name;
-    view->rank = type->rank + 1;
-    view->shape[0] = view->count;
-    memcpy(view->shape + 1, type->shape, type->rank * sizeof *type->shape);
-    int64_t stride = channels_last ? view->shape[1] : 1;
-    for (uint32_t axis = view->rank; axis-- > 0;) {
+    tw_column *c = &BUFFER_ITEMS(batch->named, tw_column)[column];
+    *c = (tw_column){c->name, TW_KIND_NUMBER, c->data, NULL, type->dtype->name, type->rank + 1};
+    c->shape[0] = view->count;
+    memcpy(c->shape + 1, type->shape, type->rank * sizeof *type->shape);
+    int64_t stride = channels_last ? c->shape[1] : 1;
+    for (uint32_t axis = c->rank; axis-- > 0;) {
         bool fastest = channels_last && axis == 1;
-        view->strides[axis] = fastest ? 1 : stride;
-        stride *= fastest ? 1 : view->shape[axis];
+        c->strides[axis] = fastest ? 1 : stride;
+        stride *= fastest ? 1 : c->shape[axis];
     }
+    if (column == 0) {
+        view->dtype = c->dtype;
+        view->rank = c->rank;
+        memcpy(view->shape, c->shape, sizeof c->shape);
+        memcpy(view->strides, c->strides, sizeof c->strides);
+    }
+}
+
+const tw_column *tw_batch_column(const tw_batch *batch, uint32_t column)
+{
+    bool has_it = column < BUFFER_COUNT(batch->named, tw_column);
+    return has_it ? &BUFFER_ITEMS(batch->named, tw_column)[column] : NULL;
 }
 
 tw_status batch_copy_in(tw_batch *batch, const void *from, void *to, size_t size, void *stream,
@@ -288,8 +356,18 @@ tw_status tw_batch_key(const tw_batch *batch, uint32_t position, char key[TW_KEY
         return fail(error, TW_INVALID, "a batch of %u has no sample %u", batch->view.count,
                     position);
     }
-    return keys_get(batch->pool->keys, BUFFER_ITEMS(batch->objects, uint32_t)[position], key,
-                    error);
+    if (batch->keys.size > 0) {
+        slice own = batch_own_key(batch, position);
+        memcpy(key, own.data, own.size + 1);
+        return TW_OK;
+    }
+    const batch_pool *pool = batch->pool;
+    uint64_t origin = BUFFER_ITEMS(batch->origins, uint64_t)[position];
+    if (pool->source) {
+        TRY(table_enter(pool->source->table, error));
+        return table_key(pool->source->table, origin, key, error);
+    }
+    return keys_get(pool->keys, origin, key, error);
 }
 
 static bool add_use(tw_batch *batch, void *stream)

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "feed/formats/samples.h"
+#include "feed/scan/source.h"
 
 #include <sys/queue.h>
 
@@ -24,8 +25,10 @@ struct tw_batch {
     device_memory memory;
     shared_memory pinned;   /* the same, in a pool that pins */
     uint64_t largest_bytes; /* that this memory was taken for */
-    tw_field columns[COLUMNS_MAX];
-    buffer objects; /* whose keys are its samples': a uint32_t each */
+    tw_field *columns;
+    buffer named;   /* a tw_column each */
+    buffer origins; /* each sample's object, or its row in a source's table: a uint64_t */
+    buffer keys;    /* each sample's key, terminated, if its origin does not tell it */
     buffer reasons; /* for what was skipped */
 
     /* Under the pool's mutex while the batch is out. */
@@ -40,8 +43,13 @@ typedef struct pool_limits {
     uint64_t usual_bytes; /* batches up to this size all count as alike */
 } pool_limits;
 
-/* NULL if memory runs out. */
+/* NULL if memory runs out. `k` names the batches' origins, and may be NULL. */
 batch_pool *pool_open(const gpu *g, keys *k, pool_limits limits);
+
+/* These two are for a new pool. The first names and types the first columns of its batches. The
+ * second says that their origins are the rows of a source. */
+tw_status pool_describe(batch_pool *pool, const schema *columns, tw_error *error);
+void pool_set_source(batch_pool *pool, tw_source *source);
 void pool_close(batch_pool *pool);
 
 /* Pins a new pool's host memory for a GPU, unless that is NULL. Its batches must all be released
@@ -83,8 +91,27 @@ static inline uint64_t batch_memory_bytes(uint64_t count, unsigned columns, cons
 void batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64_t *bytes,
                  bool labelled);
 
-/* Says that the first column holds arrays. With `channels_last` their first axis varies fastest. */
-void batch_set_type(tw_batch *batch, const array_type *type, bool channels_last);
+/* Names the columns as the pool describes them, once their counts and sizes are final. */
+tw_status batch_name_columns(tw_batch *batch, tw_error *error);
+
+/* Adds a named column of any shape, after batch_shape. Its texts must outlast the batch. */
+tw_status batch_add_column(tw_batch *batch, const tw_column *column, tw_error *error);
+
+/* The bytes that a column's offsets count in. */
+uint64_t batch_offset_unit(const tw_batch *batch, unsigned column);
+
+/* Says that a named column holds arrays. With `channels_last` their first axis varies fastest. */
+void batch_set_type(tw_batch *batch, unsigned column, const array_type *type, bool channels_last);
+
+/* Of a batch that has `keys`. */
+static inline slice batch_own_key(const tw_batch *batch, uint32_t position)
+{
+    const char *key = batch->keys.data;
+    for (; position > 0; position--) {
+        key += strlen(key) + 1;
+    }
+    return slice_of(key);
+}
 
 /* Copies host memory into a batch's arrays. On a GPU it queues the copy on `stream`. */
 tw_status batch_copy_in(tw_batch *batch, const void *from, void *to, size_t size, void *stream,

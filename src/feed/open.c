@@ -3,26 +3,82 @@
 #include "base/interrupt.h"
 #include "feed/formats/selection.h"
 #include "feed/kinds.h"
+#include "source/open.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Without a decoder, every name is taken, and batches hold the bytes as they are stored. */
-static const decoder_ops no_decoder = {.name = "bytes"};
+#define SCANNED_EXTENSIONS "parquet;arrow;feather;jsonl;ndjson;tar;tgz"
+#define COMPRESSED_EXTENSIONS "gz;zst;zstd"
 
 tw_status decoder_choose(const tw_loader_options *options, const decoder_ops **chosen,
                          tw_error *error)
 {
-    *chosen = &no_decoder;
+    *chosen = NULL;
     for (const decoder_ops *const *ops = decoders; *ops; ops++) {
         if (!(*ops)->is_asked_for(options)) {
             continue;
         }
-        if (*chosen != &no_decoder) {
+        if (*chosen) {
             return fail(error, TW_INVALID, "samples are either %s or %s", (*chosen)->name,
                         (*ops)->name);
         }
         *chosen = *ops;
+    }
+    return TW_OK;
+}
+
+/* Whether a file has many samples inside, which only a scan finds. */
+static bool needs_scan(slice name)
+{
+    slice extension = name_extension(name);
+    if (name_is_among(extension, slice_of(COMPRESSED_EXTENSIONS))) {
+        extension = name_extension((slice){name.data, name.size - extension.size - 1});
+        return name_is_among(extension, slice_of("json;" SCANNED_EXTENSIONS));
+    }
+    return name_is_among(extension, slice_of(SCANNED_EXTENSIONS));
+}
+
+static bool note_scannable(void *found, slice name)
+{
+    note_add(found, needs_scan(name) || name_is_among(name_extension(name), slice_of("zip")), name);
+    return false;
+}
+
+static void point_to_scan(const samples_request *request, interrupter stop, tw_error *error)
+{
+    tally found = {0};
+    dataset *d = NULL;
+    dataset_request again = {
+        request->address,        request->store,    .glob = request->options->glob,
+        .wants = note_scannable, .context = &found, .stop = stop};
+    char key[TW_KEY_BYTES];
+    slice name;
+    /* An address that names one object is not filtered. */
+    if (dataset_open(&again, &d, NULL) == TW_OK &&
+        name_of_object(d, 0, key, &name, NULL) == TW_OK) {
+        note_scannable(&found, name);
+    }
+    dataset_close(d);
+    if (found.count > 0) {
+        tw_error cause = *error;
+        error_set(error, cause.status,
+                  "%s; to read the samples inside files like %s, pass tw.scan(url)", cause.message,
+                  found.example);
+    }
+}
+
+static tw_status warn_of_scannable(samples *s, tw_error *error)
+{
+    char key[TW_KEY_BYTES];
+    slice name;
+    TRY(name_of_object(s->dataset, s->dataset->count / 2, key, &name, error));
+    if (s->fields.count == 0 && needs_scan(name)) {
+        buffer_printf(&s->warning,
+                      "%seach whole file is one sample; to read the samples inside files like %s, "
+                      "pass tw.scan(url)",
+                      s->warning.size > 0 ? "; " : "", name.data);
+        buffer_text(&s->warning);
     }
     return TW_OK;
 }
@@ -33,7 +89,7 @@ static tw_status open_samples(samples *s, const samples_request *request, tw_err
     const decoder_ops *chosen = NULL;
     name_filter filter = {0};
     TRY(decoder_choose(options, &chosen, error));
-    if (chosen->choose_names) {
+    if (chosen && chosen->choose_names) {
         TRY(chosen->choose_names(options, &filter, error));
     }
     TRY(selection_make(s, request, &filter, error));
@@ -57,6 +113,7 @@ static tw_status open_samples(samples *s, const samples_request *request, tw_err
                     s->count, size, DATASET_SAMPLES_MAX);
     }
     TRY(notes_write(&s->notes, &s->warning, error));
+    TRY(warn_of_scannable(s, error));
     uint64_t piece_bytes = s->format->cuts_objects ? SLICE_BYTES : MIB;
     return dataset_use_cache(s->dataset, options->cache_dir, options->cache_bytes,
                              s->count * s->columns + s->bytes / piece_bytes, error);
@@ -67,6 +124,9 @@ tw_status samples_open(samples *s, const samples_request *request, tw_error *err
     s->stop = (interrupter){request->options->interrupted, request->options->interrupted_context};
     interrupter outer = interrupt_watch(s->stop);
     tw_status status = open_samples(s, request, error);
+    if (error && (status == TW_NOT_FOUND || status == TW_INVALID)) {
+        point_to_scan(request, s->stop, error);
+    }
     interrupt_watch(outer);
     /* The last step may have been interrupted, and have run to its end all the same. */
     return status == TW_OK ? interrupter_check(s->stop, error) : status;

@@ -3,6 +3,7 @@
 
 #include "feed/decoders/decoder.h"
 
+/* Gives NULL if the options ask for none. */
 tw_status decoder_choose(const tw_loader_options *options, const decoder_ops **chosen,
                          tw_error *error);
 

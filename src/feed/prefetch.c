@@ -42,11 +42,6 @@ static bool is_running(const prefetcher *p)
     return !p->feed->engine.cancelled;
 }
 
-static uint64_t buffer_end(const order *o, uint64_t number)
-{
-    return MIN((number + 1) * o->now.buffer_batches, o->now.batches);
-}
-
 /* How many batches the next job can fill now. */
 static size_t batches_available(const prefetcher *p)
 {
@@ -56,17 +51,17 @@ static size_t batches_available(const prefetcher *p)
         return 0;
     }
     if (o->now.buffer_batches) {
-        uint64_t number = p->next_to_fill / o->now.buffer_batches;
+        uint64_t number = order_buffer_of(o, p->next_to_fill);
         const buffer_slot *slot = &p->buffers[number % 2];
         if (!slot->planned || slot->number != number ||
-            slot->loads_done < shuffle_buffer_loads(&slot->buffer)) {
+            slot->loads_done < slot->buffer.load_count) {
             return 0;
         }
-        end = buffer_end(o, number);
+        end = order_buffer_start(o, number + 1);
     }
     size_t count = MIN(end - p->next_to_fill, p->job_batches);
     /* Batches take turns at a slow decoder in any order, so an epoch starts with few. */
-    if (p->feed->decoder.ops->is_slow &&
+    if (p->feed->decoding.is_slow &&
         p->next_to_fill - o->now.batches_done >= 2 + 2 * p->jobs_filled) {
         return 0;
     }
@@ -79,10 +74,13 @@ static bool take_buffer_job(prefetcher *p, job *j)
     /* The older shuffle buffer comes first, then the newer, then one not yet begun. */
     for (uint64_t number = MAX(p->next_buffer, 2) - 2; number <= p->next_buffer; number++) {
         buffer_slot *slot = j->slot = &p->buffers[number % 2];
-        uint64_t first = number * o->now.buffer_batches;
+        uint64_t first = order_buffer_start(o, number);
         j->first_batch = MAX(first, o->now.batches_done);
         if (j->first_batch >= MIN(o->now.batches, p->failed_batch)) {
             return false;
+        }
+        if (slot->taken && !slot->planned) {
+            return false; /* a plan may go on from the one before it */
         }
         if (number == p->next_buffer && !slot->taken) {
             *slot = (buffer_slot){slot->buffer, .taken = true, .number = p->next_buffer++,
@@ -91,7 +89,7 @@ static bool take_buffer_job(prefetcher *p, job *j)
             return true;
         }
         if (slot->planned && slot->number == number &&
-            slot->loads_taken < shuffle_buffer_loads(&slot->buffer)) {
+            slot->loads_taken < slot->buffer.load_count) {
             j->kind = JOB_LOAD_BUFFER;
             j->load = slot->loads_taken++;
             return true;
@@ -109,7 +107,8 @@ static bool take_job(prefetcher *p, job *j)
     }
     j->kind = JOB_BATCHES;
     j->first_batch = p->next_to_fill;
-    j->slot = buffer_batches ? &p->buffers[j->first_batch / buffer_batches % 2] : NULL;
+    j->slot =
+        buffer_batches ? &p->buffers[order_buffer_of(&p->feed->order, j->first_batch) % 2] : NULL;
     p->next_to_fill += j->count;
     return true;
 }
@@ -134,8 +133,8 @@ static void finish_job(prefetcher *p, const job *j, const tw_error *outcome)
         if (slot) {
             const order *o = &p->feed->order;
             slot->batches_done += j->count;
-            slot->taken = slot->number * o->now.buffer_batches + slot->batches_done <
-                          buffer_end(o, slot->number);
+            slot->taken = order_buffer_start(o, slot->number) + slot->batches_done <
+                          order_buffer_start(o, slot->number + 1);
         }
     }
     pthread_cond_signal(&p->progress);
@@ -199,8 +198,9 @@ static tw_status run_job(prefetcher *p, filler *f, job *j, tw_error *error)
         return run_batches(p, f, j, error);
     }
     shuffle_buffer *b = &j->slot->buffer;
-    return j->kind == JOB_PLAN_BUFFER ? shuffle_buffer_plan(f, b, j->slot->number, error)
-                                      : shuffle_buffer_load(f, b, j->load, error);
+    const buffer_ops *ops = p->feed->buffers;
+    return j->kind == JOB_PLAN_BUFFER ? ops->plan(f, b, j->slot->number, error)
+                                      : ops->load(f, b, j->load, error);
 }
 
 static void *run_thread(void *argument)
@@ -320,7 +320,7 @@ void prefetch_close(prefetcher *p)
     stop_threads(p);
     stop_epoch(p);
     for (size_t i = 0; i < COUNT_OF(p->buffers); i++) {
-        shuffle_buffer_free(p->feed->engine.gpu, &p->buffers[i].buffer);
+        p->feed->buffers->free(p->feed, &p->buffers[i].buffer);
     }
     free(p->queue);
 }
@@ -342,7 +342,8 @@ void prefetch_start(prefetcher *p)
     p->failed_batch = UINT64_MAX;
     p->jobs_filled = 0;
     p->admitted_bytes = 0;
-    p->next_buffer = now->batches_done / MAX(now->buffer_batches, 1);
+    p->next_buffer = order_buffer_of(&p->feed->order, now->batches_done);
+    p->feed->starts++;
     for (size_t i = 0; i < COUNT_OF(p->buffers); i++) {
         p->buffers[i] = (buffer_slot){.buffer = p->buffers[i].buffer};
     }

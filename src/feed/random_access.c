@@ -40,7 +40,7 @@ static tw_status open_dataset(tw_dataset *d, const char *address, const tw_loade
     tw_transfer_options transfer;
     TRY(options_read(&given, options, error));
     TRY(options_read(&transfer, given.transfer, error));
-    if (given.images || given.arrays) {
+    if (given.images || given.arrays || given.decodings) {
         return fail(error, TW_INVALID, "%s: a dataset gives bytes; only a loader decodes", address);
     }
     d->stop = (interrupter){given.interrupted, given.interrupted_context};
@@ -126,8 +126,7 @@ const char *tw_dataset_warning(const tw_dataset *d)
 uint64_t tw_dataset_size(const tw_dataset *d, uint64_t sample, uint32_t column)
 {
     const samples *s = &d->samples;
-    return sample < s->count && column < s->columns ? samples_bytes(s, (uint32_t)sample, column)
-                                                    : 0;
+    return sample < s->count && column < s->columns ? samples_bytes(s, sample, column) : 0;
 }
 
 static tw_status check_number(const samples *s, uint64_t sample, tw_error *error)
@@ -144,7 +143,7 @@ tw_status tw_dataset_key(const tw_dataset *d, uint64_t sample, char key[TW_KEY_B
 {
     const samples *s = &d->samples;
     TRY(check_number(s, sample, error));
-    return keys_get(s->dataset->keys, samples_object(s, (uint32_t)sample, 0), key, error);
+    return keys_get(s->dataset->keys, samples_object(s, sample, 0), key, error);
 }
 
 static tw_status open_reader(tw_dataset *d, tw_error *error)
@@ -164,16 +163,14 @@ static tw_status open_reader(tw_dataset *d, tw_error *error)
     return TW_OK;
 }
 
-/* `places` is room for `count` addresses, and after them `count` sample numbers. */
-static tw_status read_samples(tw_dataset *d, const uint64_t *wanted, size_t count,
+/* `places` is room for `count` addresses. */
+static tw_status read_samples(tw_dataset *d, const uint64_t *numbers, size_t count,
                               void *const *memory, int64_t *found, uint64_t *places,
                               tw_error *error)
 {
     samples *s = &d->samples;
-    uint32_t *numbers = (uint32_t *)(places + count);
     for (size_t i = 0; i < count; i++) {
-        TRY(check_number(s, wanted[i], error));
-        numbers[i] = (uint32_t)wanted[i];
+        TRY(check_number(s, numbers[i], error));
     }
     TRY(open_reader(d, error));
     for (unsigned column = 0; column < s->columns; column++) {
@@ -198,7 +195,7 @@ static tw_status read_samples(tw_dataset *d, const uint64_t *wanted, size_t coun
 tw_status tw_dataset_read(tw_dataset *d, const uint64_t *wanted, size_t count, void *const *memory,
                           int64_t *found, tw_error *error)
 {
-    uint64_t *places = calloc(count + 1, 2 * sizeof *places);
+    uint64_t *places = calloc(count + 1, sizeof *places);
     if (!places) {
         return fail_memory(error);
     }

@@ -55,6 +55,9 @@ tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *te
         (json_int_t)s->count, "names", digest_text(state_names_digest(s), names), "source",
         s->dataset->ops->name, "contents", digest_text(s->dataset->versions_digest, versions),
         "block_samples", (json_int_t)o->block_samples, "progress", partitions);
+    if (s->dataset->pinned) {
+        failed |= json_object_set_new(state, "pinned", json_string(s->dataset->pinned));
+    }
     if (s->fields.label_is_extra) {
         failed |= json_object_set_new(state, "labels", json_string("cls"));
     }
@@ -139,7 +142,16 @@ static tw_status resume(const samples *s, order *o, json_t *state, tw_error *err
                        &v.block_samples, "progress", &v.progress) != 0) {
         return fail(error, TW_INVALID, "this is not a loader's state: %s", problem.text);
     }
-    TRY(check_same(s, o, &v, error));
+    tw_status same = check_same(s, o, &v, error);
+    const char *pinned = json_string_value(json_object_get(state, "pinned"));
+    if (same != TW_OK && error && pinned && s->dataset->pinned &&
+        strcmp(pinned, s->dataset->pinned) != 0) {
+        tw_error cause = *error;
+        error_set(error, same,
+                  "%s; the state was saved from %s, so put that revision into the address",
+                  cause.message, pinned);
+    }
+    TRY(same);
     size_t count = json_array_size(v.progress);
     if (count > PARTITIONS_MAX) {
         return fail(error, TW_INVALID, "an epoch can change its ranks or batch size %d times",

@@ -13,6 +13,7 @@
 
 struct keys {
     atomic_uint references;
+    uint64_t serial;
     uint64_t memory_bytes;
     uint64_t count;
     buffer starts; /* of each group, a uint64_t */
@@ -25,13 +26,20 @@ struct keys {
 
 keys *keys_new(uint64_t memory_bytes)
 {
+    static _Atomic uint64_t made;
     keys *k = calloc(1, sizeof *k);
     if (k) {
+        k->serial = ++made;
         k->references = 1;
         k->memory_bytes = memory_bytes;
         k->spill_fd = -1;
     }
     return k;
+}
+
+uint64_t keys_serial(const keys *k)
+{
+    return k->serial;
 }
 
 keys *keys_retain(keys *k)

@@ -12,6 +12,9 @@ typedef struct keys keys;
 /* It keeps about `memory_bytes` in memory. NULL if memory runs out. */
 keys *keys_new(uint64_t memory_bytes);
 
+/* No other list of keys in this process has had it. */
+uint64_t keys_serial(const keys *k);
+
 /* Batches keep the keys after their loader has gone. */
 keys *keys_retain(keys *k);
 void keys_release(keys *k);

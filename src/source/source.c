@@ -22,6 +22,11 @@ const source_ops *source_of(const char *address)
     return supplied_find(address) ? &supplied_source : &files_source;
 }
 
+bool address_is_file_tree(const char *address)
+{
+    return source_of(address)->is_file_tree;
+}
+
 void source_context_close(source_context *c)
 {
     tw_writer_close(c->writer);

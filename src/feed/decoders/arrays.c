@@ -6,7 +6,7 @@
 
 static bool is_asked_for(const tw_loader_options *options)
 {
-    return options->arrays;
+    return options->arrays && !options->source;
 }
 
 static bool may_be_array(slice name)
@@ -39,7 +39,7 @@ static tw_status choose_names(const tw_loader_options *options, name_filter *fil
 
 static tw_status decode(decoder *d, decode_job *job, tw_error *error)
 {
-    batch_set_type(job->to, &d->samples->type, false);
+    batch_set_type(job->to, 0, &d->samples->type, false);
     return TW_OK;
 }
 

@@ -95,6 +95,16 @@ static tw_status open_images(decoder *d, const tw_loader_options *options, tw_er
     return open_workspaces(d, shared, error);
 }
 
+static tw_status take_field(decoder *d, tw_source *source, const field *f, tw_error *error)
+{
+    char type[ARRAY_TEXT_BYTES];
+    if (f->kind != TW_KIND_BYTES) {
+        return fail(error, TW_INVALID, "the field \"%s\" is %s, and images are bytes", f->name,
+                    field_type_text(f, type));
+    }
+    return TW_OK;
+}
+
 static void close_images(decoder *d)
 {
     image_decoder *shared = d->state;
@@ -139,7 +149,7 @@ static tw_status decode_batch(const decoder *d, workspace *w, tw_error *error)
     }
     TRY(images_decode_on_cpu(w, 0, count, false, error));
     /* Damaged images have left gaps. */
-    uint8_t *data = job->to->view.data;
+    uint8_t *data = decode_output(job);
     for (uint32_t i = 0, kept = 0; i < count; kept += !job->damage[i++]) {
         if (kept < i && !job->damage[i]) {
             memcpy(data + kept * d->output_bytes, data + i * d->output_bytes, d->output_bytes);
@@ -190,10 +200,12 @@ const decoder_ops images_decoder = {
     .reads_host_memory = true,
     .is_slow = true,
     .prefetch_max_bytes = GIB,
+    .field_names = IMAGE_EXTENSIONS ";image;img",
     .is_asked_for = is_asked_for,
     .choose_names = choose_names,
     .open = open_images,
     .close = close_images,
+    .take_field = take_field,
     .decode = decode,
     .add_stats = add_stats,
 };

@@ -12,7 +12,7 @@ resample_job images_plan(const workspace *w, uint32_t i, uint64_t pixels, uint64
     resample_job job;
     crop_plan(&w->shared->options, key, im->facts.width, im->facts.height, pixels, image_pitch(im),
               &job);
-    job.target = (uintptr_t)w->job->to->view.data + position * w->shared->decoder->output_bytes;
+    job.target = (uintptr_t)decode_output(w->job) + position * w->shared->decoder->output_bytes;
     return job;
 }
 

@@ -33,10 +33,10 @@ static inline size_t fields_samples(const field_set *f)
 }
 
 /* The object that is a sample's field. Without fields, each object is a sample. */
-static inline uint32_t fields_object(const field_set *f, uint32_t sample, unsigned column)
+static inline uint32_t fields_object(const field_set *f, uint64_t sample, unsigned column)
 {
     return f->count > 0 ? BUFFER_ITEMS(f->members, uint32_t)[(size_t)sample * f->count + column]
-                        : sample;
+                        : (uint32_t)sample;
 }
 
 tw_status fields_parse_label(slice text, int64_t *label, tw_error *error);

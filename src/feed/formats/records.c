@@ -190,7 +190,7 @@ static void measure(const samples *s, sample_run run, uint64_t *sizes)
 static tw_status add_ranges(samples *s, sample_run run, const uint64_t *places, uint64_t base,
                             buffer *ranges, tw_error *error)
 {
-    const uint32_t *numbers = run.numbers;
+    const uint64_t *numbers = run.numbers;
     bool joins = !s->dataset->ops->caches_by_range;
     for (size_t i = 0, joined = 0; i < run.count; i += joined) {
         const start *at = find_start(s, numbers[i]);

@@ -8,7 +8,7 @@ void samples_close(samples *s)
     buffer_free(&s->fields.members);
     buffer_free(&s->warning);
     labels_free(&s->labels);
-    dataset_close(s->dataset);
+    dataset_close(s->source ? NULL : s->dataset);
 }
 
 tw_status samples_read(samples *s, uint64_t object, uint64_t offset, size_t size, void *to,
@@ -38,24 +38,26 @@ tw_status samples_prepare_slicer(samples *s, tw_error *error)
     return TW_OK;
 }
 
-uint32_t samples_object(const samples *s, uint32_t sample, unsigned column)
+uint32_t samples_object(const samples *s, uint64_t sample, unsigned column)
 {
     uint32_t object = 0;
     s->format->find_objects(s, (sample_run){&sample, 1, column}, &object);
     return object;
 }
 
-uint64_t samples_bytes(const samples *s, uint32_t sample, unsigned column)
+uint64_t samples_bytes(const samples *s, uint64_t sample, unsigned column)
 {
     uint64_t bytes = 0;
     s->format->measure(s, (sample_run){&sample, 1, column}, &bytes);
     return bytes;
 }
 
-tw_status samples_blame(const samples *s, uint32_t sample, unsigned column, tw_status status,
+tw_status samples_blame(const samples *s, uint64_t sample, unsigned column, tw_status status,
                         tw_error *error)
 {
-    if (status != TW_OK) {
+    if (status != TW_OK && s->format->blame) {
+        s->format->blame(s, sample, error);
+    } else if (status != TW_OK) {
         dataset_name_sample(s->dataset, samples_object(s, sample, column), error);
     }
     return status;

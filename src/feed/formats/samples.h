@@ -19,7 +19,7 @@ typedef struct samples samples;
 /* One column of some samples. A loader plans tens of millions of samples a second, so a format is
  * always asked about a whole run. */
 typedef struct sample_run {
-    const uint32_t *numbers;
+    const uint64_t *numbers;
     size_t count;
     unsigned column;
 } sample_run;
@@ -46,12 +46,17 @@ typedef struct format_ops {
     /* With `has_check_column`: judges that column, which lies in `data` at `count` + 1 offsets. */
     tw_status (*check)(const samples *s, sample_run run, const char *data, const int64_t *offsets,
                        tw_error *error);
+
+    /* Puts a sample's address before a message, if that is more than its object's. */
+    void (*blame)(const samples *s, uint64_t sample, tw_error *error);
 } format_ops;
 
 /* Starts as zeros, which may be closed too. It must not move while it is being opened. */
 struct samples {
     /* The listing sets these. */
     dataset *dataset;
+    tw_source *source;   /* NULL, or what the dataset belongs to; see feed/scanned.h */
+    const void *context; /* its format's */
     labels labels;
     field_set fields;
     notes notes;
@@ -129,7 +134,7 @@ static inline const char *samples_class(const samples *s, uint32_t label)
     return s->fields.labelled ? NULL : labels_name(&s->labels, label);
 }
 
-static inline tw_status samples_add_ranges(samples *s, unsigned column, const uint32_t *numbers,
+static inline tw_status samples_add_ranges(samples *s, unsigned column, const uint64_t *numbers,
                                            const uint64_t *places, size_t count, uint64_t base,
                                            buffer *ranges, tw_error *error)
 {
@@ -138,9 +143,9 @@ static inline tw_status samples_add_ranges(samples *s, unsigned column, const ui
 }
 
 /* These take one sample, and so are not for a loader's loops. */
-uint32_t samples_object(const samples *s, uint32_t sample, unsigned column);
-uint64_t samples_bytes(const samples *s, uint32_t sample, unsigned column);
+uint32_t samples_object(const samples *s, uint64_t sample, unsigned column);
+uint64_t samples_bytes(const samples *s, uint64_t sample, unsigned column);
 
 /* After a failure, puts the address of a sample's column before the message. Returns `status`. */
-tw_status samples_blame(const samples *s, uint32_t sample, unsigned column, tw_status status,
+tw_status samples_blame(const samples *s, uint64_t sample, unsigned column, tw_status status,
                         tw_error *error);

@@ -1,5 +1,47 @@
 #include "feed/order/order.h"
 
+/* No batch comes before a whole shuffle buffer is decoded. So the first buffer of row groups is cut
+ * in three, at these eighths, unless it is the only one. */
+static const uint64_t first_cuts[] = {0, 1, 4};
+#define EXTRA_BUFFERS (COUNT_OF(first_cuts) - 1)
+
+static bool has_blocks(const order *o)
+{
+    return o->options.shuffle == TW_SHUFFLE_BLOCKS && !o->by_groups;
+}
+
+static bool starts_small(const order *o, const partition *d)
+{
+    return o->by_groups && d->buffer_batches >= 8 && d->buffer_batches < d->batches;
+}
+
+static uint64_t buffer_start(const order *o, const partition *d, uint64_t number)
+{
+    if (starts_small(o, d) && number <= EXTRA_BUFFERS) {
+        return d->buffer_batches * first_cuts[number] / 8;
+    }
+    return MIN((number - (starts_small(o, d) ? EXTRA_BUFFERS : 0)) * d->buffer_batches, d->batches);
+}
+
+static uint64_t buffer_of(const order *o, const partition *d, uint64_t batch)
+{
+    uint64_t number = batch / MAX(d->buffer_batches, 1) + (starts_small(o, d) ? EXTRA_BUFFERS : 0);
+    while (buffer_start(o, d, number) > batch) {
+        number--;
+    }
+    return number;
+}
+
+uint64_t order_buffer_start(const order *o, uint64_t buffer_number)
+{
+    return buffer_start(o, &o->now, buffer_number);
+}
+
+uint64_t order_buffer_of(const order *o, uint64_t batch)
+{
+    return buffer_of(o, &o->now, batch);
+}
+
 static void count_batches(partition *d, uint64_t places)
 {
     d->places = places;
@@ -12,7 +54,7 @@ static partition own_partition(const order *o, uint64_t places)
 {
     partition d = {o->options.world_size, o->options.batch_size, o->options.drop_last};
     count_batches(&d, places);
-    if (o->options.shuffle == TW_SHUFFLE_BLOCKS && d.batches > 0) {
+    if (o->buffer_batches_max > 0 && d.batches > 0) {
         /* Shuffle buffers are made alike, so that the last is not a small and poorly mixed one. */
         d.buffer_batches = divide_up(d.batches, divide_up(d.batches, o->buffer_batches_max));
     }
@@ -27,6 +69,17 @@ void order_init(order *o, const tw_loader_options *options, uint64_t samples, ui
         o->usual_block_samples = MAX(block_bytes / mean_bytes, 1);
         o->buffer_batches_max = MAX(buffer_bytes / mean_bytes / options->batch_size, 1);
     }
+    order_set_ranks(o, options->rank, options->world_size);
+}
+
+void order_init_groups(order *o, const tw_loader_options *options, uint64_t samples,
+                       uint64_t buffer_samples, unsigned strands)
+{
+    *o = (order){.options = *options,
+                 .dataset_samples = samples,
+                 .by_groups = true,
+                 .usual_block_samples = strands,
+                 .buffer_batches_max = MAX(buffer_samples / options->batch_size, 1)};
     order_set_ranks(o, options->rank, options->world_size);
 }
 
@@ -50,8 +103,7 @@ static void begin_epoch(order *o, uint64_t epoch, uint64_t block_samples)
     o->seed = mix64(mix64(o->options.seed + 1) + epoch);
     o->block_samples = block_samples;
     o->rotation = mix64(o->seed + 1) % o->dataset_samples;
-    permutation_init(&o->permutation, (uint32_t)(o->dataset_samples / MAX(block_samples, 1)),
-                     o->seed);
+    permutation_init(&o->permutation, o->dataset_samples / MAX(block_samples, 1), o->seed);
     o->now = own_partition(o, o->dataset_samples);
     buffer_clear(&o->past);
     buffer_clear(&o->holes);
@@ -64,20 +116,31 @@ void order_set_epoch(order *o, uint64_t epoch)
 
 /* ---- What a past partition has left ---- */
 
-static uint64_t done_of(const partition *d)
+/* Without blocks, the places that fall to a rank and are no padding. */
+static uint64_t real_samples(const partition *d, uint64_t rank)
 {
-    return MIN(d->batches_done * d->batch_size, d->samples);
+    return divide_up(d->places - MIN(rank, d->places), d->world_size);
 }
 
 /* Returns the position at which the shuffle buffer starts. */
 static uint64_t permute_buffer(const order *o, const partition *d, uint64_t depth, uint64_t rank,
                                uint64_t buffer_number, permutation *p)
 {
-    uint64_t buffer_samples = d->buffer_batches * d->batch_size;
-    uint64_t first = MIN(buffer_number * buffer_samples, d->samples);
-    permutation_init(p, (uint32_t)MIN(buffer_samples, d->samples - first),
-                     mix64(o->seed + 2 + buffer_number + (depth << 40)) + rank);
+    uint64_t samples = o->by_groups ? MIN(d->samples, real_samples(d, rank)) : d->samples;
+    uint64_t first = MIN(buffer_start(o, d, buffer_number) * d->batch_size, samples);
+    uint64_t end = MIN(buffer_start(o, d, buffer_number + 1) * d->batch_size, samples);
+    if (o->options.shuffle == TW_SHUFFLE_NONE) {
+        *p = permutation_identity(end - first);
+    } else {
+        permutation_init(p, end - first, mix64(o->seed + 2 + buffer_number + (depth << 40)) + rank);
+    }
     return first;
+}
+
+uint64_t order_permute_past_buffer(const order *o, size_t depth, uint64_t rank, permutation *p)
+{
+    const partition *d = &BUFFER_ITEMS(o->past, partition)[depth];
+    return permute_buffer(o, d, depth, rank, buffer_of(o, d, d->batches_done), p);
 }
 
 /* Where in its stretch lies what a rank would have got at a position that it did not reach. Only
@@ -91,15 +154,15 @@ static uint64_t place_in_stretch(const order *o, const partition *d, uint64_t de
     }
     permutation p;
     uint64_t first = permute_buffer(o, d, depth, rank, buffer_number, &p);
-    return first + permutation_at(&p, (uint32_t)(position - first));
+    return first + permutation_at(&p, position - first);
 }
 
 /* With block shuffle, what is left is each rank's rest in turn, then what fell to no rank. */
 static uint64_t close_partition(order *o, partition *d)
 {
-    uint64_t done = done_of(d);
+    uint64_t done = partition_done(d);
     uint64_t places = d->places - MIN(done * d->world_size, d->places);
-    if (d->buffer_batches > 0) {
+    if (has_blocks(o) && d->buffer_batches > 0) {
         uint64_t depth = BUFFER_COUNT(o->past, partition);
         uint64_t left = d->rank_stride - done;
         uint64_t buffer_samples = d->buffer_batches * d->batch_size;
@@ -126,7 +189,7 @@ static uint64_t close_partition(order *o, partition *d)
 static uint64_t place_before(const order *o, size_t depth, uint64_t place)
 {
     const partition *d = &BUFFER_ITEMS(o->past, partition)[depth];
-    uint64_t done = done_of(d);
+    uint64_t done = partition_done(d);
     if (d->buffer_batches == 0) {
         return place + done * d->world_size;
     }
@@ -145,8 +208,8 @@ static uint64_t place_before(const order *o, size_t depth, uint64_t place)
 tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples,
                        const partition *partitions, size_t count, tw_error *error)
 {
-    bool blocks = o->options.shuffle == TW_SHUFFLE_BLOCKS;
-    bool sound = blocks == (block_samples > 0);
+    bool blocks = o->buffer_batches_max > 0;
+    bool sound = blocks == (block_samples > 0) && (!o->by_groups || block_samples <= STRANDS_MAX);
     begin_epoch(o, epoch, count > 0 && sound ? block_samples : o->usual_block_samples);
     for (size_t i = 0; sound && i < count; i++) {
         partition d = partitions[i];
@@ -184,9 +247,9 @@ static uint64_t first_place(const order *o, uint64_t place)
     return place;
 }
 
-static void block_samples(const order *o, uint64_t position, size_t count, uint32_t *samples)
+static void block_samples(const order *o, uint64_t position, size_t count, uint64_t *samples)
 {
-    for (const uint32_t *end = samples + count; samples < end;) {
+    for (const uint64_t *end = samples + count; samples < end;) {
         uint64_t place = first_place(o, o->options.rank * o->now.rank_stride + position);
         uint64_t block = place / o->block_samples;
         uint64_t within = place % o->block_samples;
@@ -194,17 +257,17 @@ static void block_samples(const order *o, uint64_t position, size_t count, uint3
             o->past.size > 0 ? 1 : MIN(o->block_samples - within, o->dataset_samples - place);
         /* A short block stays last; the rotation gives it other samples each epoch. */
         if (block < o->permutation.size) {
-            block = permutation_at(&o->permutation, (uint32_t)block);
+            block = permutation_at(&o->permutation, block);
         }
         for (uint64_t i = 0; i < run && samples < end; i++) {
-            *samples++ = (uint32_t)wrap(block * o->block_samples + within + i + o->rotation,
-                                        o->dataset_samples);
+            *samples++ =
+                wrap(block * o->block_samples + within + i + o->rotation, o->dataset_samples);
         }
         position += run;
     }
 }
 
-void order_samples(const order *o, uint64_t position, size_t count, uint32_t *samples)
+void order_samples(const order *o, uint64_t position, size_t count, uint64_t *samples)
 {
     const tw_loader_options *options = &o->options;
     if (options->shuffle == TW_SHUFFLE_BLOCKS) {
@@ -214,7 +277,7 @@ void order_samples(const order *o, uint64_t position, size_t count, uint32_t *sa
     uint64_t done = o->dataset_samples - o->now.places;
     for (size_t i = 0; i < count; i++) {
         uint64_t place = (position + i) * options->world_size + options->rank;
-        samples[i] = (uint32_t)(done + wrap(place, o->now.places));
+        samples[i] = done + wrap(place, o->now.places);
     }
     if (options->shuffle == TW_SHUFFLE_EXACT) {
         permutation_apply(&o->permutation, samples, count);
@@ -225,10 +288,10 @@ uint64_t order_padding_start(const order *o)
 {
     const partition *d = &o->now;
     uint64_t rank = o->options.rank;
-    if (o->options.shuffle == TW_SHUFFLE_BLOCKS) {
+    if (has_blocks(o)) {
         return d->places - MIN(rank * d->rank_stride, d->places);
     }
-    return divide_up(d->places - MIN(rank, d->places), d->world_size);
+    return real_samples(d, rank);
 }
 
 void order_permute_buffer(const order *o, uint64_t buffer_number, permutation *p)

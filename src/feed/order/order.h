@@ -10,6 +10,8 @@
  * stretch is cut into *shuffle buffers*, which are read whole into the device's memory and shuffled
  * there. order_samples gives the first level.
  *
+ * Row groups have shuffle buffers too, even in key order, but their first level is in stretch.h.
+ *
  * An epoch that goes on with other ranks or another batch size gets a new partition. Its sequence
  * is the places that the partition before it has not delivered, without that one's padding. */
 #pragma once
@@ -17,6 +19,8 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "feed/order/permutation.h"
+
+#define STRANDS_MAX 16
 
 typedef struct partition {
     /* What a saved state holds. */
@@ -37,6 +41,7 @@ typedef struct order {
     /* The same for every epoch. */
     tw_loader_options options;
     uint64_t dataset_samples;
+    bool by_groups; /* then `block_samples` is the count of strands */
     uint64_t usual_block_samples;
     uint64_t buffer_batches_max;
     uint64_t epoch_batches; /* of a whole epoch */
@@ -56,6 +61,10 @@ typedef struct order {
  * a sample; a shuffle buffer has one batch at least. */
 void order_init(order *o, const tw_loader_options *options, uint64_t samples, uint64_t mean_bytes,
                 uint64_t buffer_bytes, uint64_t block_bytes);
+
+/* The same for row groups. A shuffle buffer holds about `buffer_samples`. */
+void order_init_groups(order *o, const tw_loader_options *options, uint64_t samples,
+                       uint64_t buffer_samples, unsigned strands);
 void order_free(order *o);
 
 /* Starts the epoch over. */
@@ -69,7 +78,7 @@ tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples,
                        const partition *partitions, size_t count, tw_error *error);
 
 /* Gives the samples at `count` positions in a row. */
-void order_samples(const order *o, uint64_t position, size_t count, uint32_t *samples);
+void order_samples(const order *o, uint64_t position, size_t count, uint64_t *samples);
 
 /* The position from which this rank's samples are padding: repeats that even out the ranks. With
  * block shuffle it counts positions as order_samples does, before the second level. */
@@ -80,6 +89,19 @@ static inline uint64_t order_batch_start(const order *o, uint64_t batch)
 {
     return MIN(batch * o->now.batch_size, o->now.samples);
 }
+
+/* The batch at which a shuffle buffer starts; past the last, the end of the epoch. */
+uint64_t order_buffer_start(const order *o, uint64_t buffer_number);
+uint64_t order_buffer_of(const order *o, uint64_t batch);
+
+/* The samples that each rank has delivered. */
+static inline uint64_t partition_done(const partition *d)
+{
+    return MIN(d->batches_done * d->batch_size, d->samples);
+}
+
+/* Of the shuffle buffer in which a past partition stopped. Returns the position of its start. */
+uint64_t order_permute_past_buffer(const order *o, size_t depth, uint64_t rank, permutation *p);
 
 /* The second level of block shuffle. */
 void order_permute_buffer(const order *o, uint64_t buffer_number, permutation *p);

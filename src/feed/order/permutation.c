@@ -7,10 +7,10 @@
 
 #define SIDE_BY_SIDE 64
 
-void permutation_init(permutation *p, uint32_t size, uint64_t seed)
+void permutation_init(permutation *p, uint64_t size, uint64_t seed)
 {
     p->size = size;
-    p->columns = MAX(1U << (32 - __builtin_clz(size | 1)) / 2, SIDE_MIN);
+    p->columns = MAX(1U << (64 - __builtin_clzll(size | 1)) / 2, SIDE_MIN);
     p->rows = (uint32_t)MAX(divide_up(size, p->columns), SIDE_MIN);
     p->rounds = size < SMALL_SIZE ? PERMUTATION_KEYS : size < MEDIUM_SIZE ? 12 : 8;
     for (uint64_t i = 0; i < PERMUTATION_KEYS; i++) {
@@ -33,7 +33,7 @@ static inline uint16_t add_hash(uint16_t value, uint16_t other, uint64_t key, ui
 
 /* One pass through the network, for up to `width` indices side by side. Callers give a constant
  * width, so that the compiler turns the loops into vector instructions. */
-static inline __attribute__((always_inline)) void scramble(const permutation *p, uint32_t *indices,
+static inline __attribute__((always_inline)) void scramble(const permutation *p, uint64_t *indices,
                                                            size_t count, size_t width)
 {
     uint16_t rows[SIDE_BY_SIDE] = {0};
@@ -52,20 +52,46 @@ static inline __attribute__((always_inline)) void scramble(const permutation *p,
         }
     }
     for (size_t i = 0; i < count; i++) {
-        indices[i] = (uint32_t)rows[i] << column_bits | columns[i];
+        indices[i] = (uint64_t)rows[i] << column_bits | columns[i];
     }
 }
 
-uint32_t permutation_at(const permutation *p, uint32_t index)
+/* The same network for a size past 32 bits, whose sides do not fit that hash. */
+static uint64_t scramble_wide(const permutation *p, uint64_t index)
 {
+    uint64_t row = index >> __builtin_ctz(p->columns);
+    uint64_t column = index & (p->columns - 1);
+    for (unsigned round = 0; round < p->rounds; round += 2) {
+        column = (column + mix64(row ^ p->keys[round])) & (p->columns - 1);
+        row += (mix64(column ^ p->keys[round + 1]) >> 32) * p->rows >> 32;
+        row -= row >= p->rows ? p->rows : 0;
+    }
+    return row * p->columns + column;
+}
+
+uint64_t permutation_at(const permutation *p, uint64_t index)
+{
+    if (p->rounds == 0) {
+        return index;
+    }
     do {
-        scramble(p, &index, 1, 1);
+        if (p->size > UINT32_MAX) {
+            index = scramble_wide(p, index);
+        } else {
+            scramble(p, &index, 1, 1);
+        }
     } while (index >= p->size);
     return index;
 }
 
-void permutation_apply(const permutation *p, uint32_t *indices, size_t count)
+void permutation_apply(const permutation *p, uint64_t *indices, size_t count)
 {
+    if (p->rounds == 0 || p->size > UINT32_MAX) {
+        for (size_t i = 0; i < count; i++) {
+            indices[i] = permutation_at(p, indices[i]);
+        }
+        return;
+    }
     for (size_t at = 0; at < count; at += SIDE_BY_SIDE) {
         scramble(p, indices + at, MIN(count - at, SIDE_BY_SIDE), SIDE_BY_SIDE);
     }

@@ -10,15 +10,20 @@
 #define PERMUTATION_KEYS 24
 
 typedef struct permutation {
-    uint32_t size;
+    uint64_t size;
     uint32_t rows;
     uint32_t columns;
-    unsigned rounds;
+    unsigned rounds; /* 0 leaves every index as it is */
     uint64_t keys[PERMUTATION_KEYS];
 } permutation;
 
-void permutation_init(permutation *p, uint32_t size, uint64_t seed);
-uint32_t permutation_at(const permutation *p, uint32_t index);
+void permutation_init(permutation *p, uint64_t size, uint64_t seed);
+uint64_t permutation_at(const permutation *p, uint64_t index);
+
+static inline permutation permutation_identity(uint64_t size)
+{
+    return (permutation){size};
+}
 
 /* Replaces each index with its element, several times faster than one by one. */
-void permutation_apply(const permutation *p, uint32_t *indices, size_t count);
+void permutation_apply(const permutation *p, uint64_t *indices, size_t count);

@@ -65,6 +65,11 @@ uint64_t tw_file_size(const tw_file *f)
     return f->size;
 }
 
+uint64_t tw_file_version(const tw_file *f)
+{
+    return keys_serial(f->dataset->keys) << 32 | f->object;
+}
+
 const char *tw_file_name(const tw_file *f)
 {
     return f->name;

@@ -11,7 +11,7 @@ static void every_size_gives_a_permutation(void **state)
         permutation_init(&p, size, i);
         bool *seen = calloc(size, 1);
         for (uint32_t at = 0; at < size; at++) {
-            uint32_t value = permutation_at(&p, at);
+            uint64_t value = permutation_at(&p, at);
             assert_true(value < size && !seen[value]);
             seen[value] = true;
         }
@@ -23,7 +23,7 @@ static void the_largest_sizes_give_no_element_twice(void **state)
 {
     const uint32_t sizes[] = {UINT32_MAX, 3000000000U, INT32_MAX};
     const size_t count = 1 << 19; /* chance alone would give dozens twice */
-    uint32_t *values = malloc(count * sizeof *values);
+    uint64_t *values = malloc(count * sizeof *values);
     for (size_t s = 0; s < COUNT_OF(sizes); s++) {
         permutation p;
         permutation_init(&p, sizes[s], s);
@@ -77,8 +77,8 @@ static void a_sample_says_nothing_of_its_position_or_of_the_next(void **state)
     uint32_t by_neighbour[1024] = {0};
     uint32_t by_low_bits[1024] = {0};
     for (uint32_t i = 0; i < size; i++) {
-        uint32_t value = permutation_at(&p, i);
-        uint32_t next = permutation_at(&p, (i + 1) % size);
+        uint64_t value = permutation_at(&p, i);
+        uint64_t next = permutation_at(&p, (i + 1) % size);
         by_position[(i >> 15) * 32 + (value >> 15)]++;
         by_neighbour[(value >> 15) * 32 + (next >> 15)]++;
         by_low_bits[value % 32 * 32 + next % 32]++;
@@ -99,10 +99,10 @@ static void check_ranks(tw_loader_options options, uint64_t samples, uint64_t ep
         order_init(&o, &options, samples, 8 * KIB, 2 * MIB, 128 * KIB);
         order_set_epoch(&o, epoch);
         assert_int_equal(o.now.samples, each);
-        uint32_t *all = calloc(each + 1, sizeof *all);
+        uint64_t *all = calloc(each + 1, sizeof *all);
         order_samples(&o, 0, each, all);
         for (uint64_t position = 0; position < each; position++) {
-            uint32_t alone = 0;
+            uint64_t alone = 0;
             order_samples(&o, position, 1, &alone);
             assert_int_equal(alone, all[position]);
             distinct += seen[alone]++ == 0;
@@ -151,7 +151,7 @@ static uint64_t run_ranks(tw_loader_options options, uint64_t samples, double sh
                 order_permute_buffer(&o, buffer_number, &p);
                 position = first + permutation_at(&p, (uint32_t)(at - first));
             }
-            uint32_t sample = 0;
+            uint64_t sample = 0;
             order_samples(&o, position, 1, &sample);
             repeats += seen[sample]++ > 0;
         }

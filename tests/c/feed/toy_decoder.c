@@ -27,6 +27,8 @@ static tw_status count_bytes(decode_job *job, histogram *output, void *stream, t
         slice input = decode_input(job, i);
         if (input.size == 0) {
             TRY(decode_note_damage(job, i, fail(error, TW_CORRUPT, "the sample is empty"), error));
+        }
+        if (job->damage[i]) {
             continue;
         }
         for (size_t at = 0; at < input.size; at++) {
@@ -34,7 +36,7 @@ static tw_status count_bytes(decode_job *job, histogram *output, void *stream, t
         }
         kept++;
     }
-    return batch_copy_in(job->to, output, job->to->view.data, kept * sizeof *output, stream, error);
+    return batch_copy_in(job->to, output, decode_output(job), kept * sizeof *output, stream, error);
 }
 
 static tw_status decode(decoder *d, decode_job *job, tw_error *error)

@@ -1,0 +1,191 @@
+"""Parquet. A file's index is its footer.
+
+A row group of the library is `count` of the file's own from `first` on. It has several only where
+the footer is so large that reading it again for each would cost more than their data.
+"""
+
+import collections
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tensorwell._errors import NoMemoryError, StorageError
+from tensorwell._tables.file import File
+from tensorwell._tables.types import is_media
+
+_KIB, _MIB = 1 << 10, 1 << 20
+_TAIL_BYTES = 16 * _KIB
+_FOOTER_MAX_BYTES = 256 * _MIB
+_SMALL_FOOTER_BYTES = 128 * _KIB
+_DATA_PER_FOOTER = 16
+_KEPT_FOOTER_BYTES = 16 * _MIB
+_KEPT_FOOTERS = 256
+_CHUNK_BYTES = _MIB
+_CHUNK_ROWS_MAX = 16384
+_FETCHED_MAX_BYTES = 32 * _MIB
+_STREAM_BUFFER_BYTES = 4 * _MIB
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
+
+
+class _Footer(NamedTuple):
+    metadata: Any
+    schema: pa.Schema
+    leaves: dict[str, list[int]]  # the file's columns that make up each field
+    size: int
+
+
+class _Footers:
+    """Those that were used last."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: collections.OrderedDict[int, _Footer] = collections.OrderedDict()
+        self._bytes = 0
+
+    def find(self, file: File) -> _Footer | None:
+        with self._lock:
+            if file.version in self._kept:
+                self._kept.move_to_end(file.version)
+            return self._kept.get(file.version)
+
+    def keep(self, file: File, footer: _Footer) -> _Footer:
+        with self._lock:
+            if self._kept.setdefault(file.version, footer) is footer:
+                self._bytes += footer.size
+            while self._bytes > _KEPT_FOOTER_BYTES or len(self._kept) > _KEPT_FOOTERS:
+                self._bytes -= self._kept.popitem(last=False)[1].size
+        return footer
+
+
+_footers = _Footers()
+os.register_at_fork(after_in_child=_footers.forget)
+
+
+def _count_leaves(kind: pa.DataType) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_count_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
+def _parse(footer: pa.Buffer) -> _Footer:
+    reader = pq.ParquetReader()
+    reader.open(pa.BufferReader(footer))
+    schema, leaves, start = reader.schema_arrow, {}, 0
+    for field in schema:
+        leaves[field.name] = list(range(start, start + _count_leaves(field.type)))
+        start = leaves[field.name][-1] + 1
+    return _Footer(reader.metadata, schema, leaves, footer.size)
+
+
+def _read_footer(file: File) -> _Footer:
+    tail = file.read_range(max(file.size - _TAIL_BYTES, 0), min(file.size, _TAIL_BYTES))
+    end = tail[-8:].to_pybytes() if tail.size >= 12 else b""
+    if end[4:] == b"PARE":
+        raise StorageError("this Parquet file is encrypted")
+    size = int.from_bytes(end[:4], "little") + 8
+    if end[4:] != b"PAR1" or size > file.size:
+        raise StorageError("the file is cut short, or is no Parquet file: it has no footer")
+    if size > _FOOTER_MAX_BYTES:
+        raise StorageError(f"its footer has {size // _MIB} MiB, and the limit is 256 MiB")
+    return _parse(tail[-size:] if size <= tail.size else file.read_range(file.size - size, size))
+
+
+def _decoded_bytes(column: Any) -> int:
+    width = _WIDTHS.get(column.physical_type)
+    return int(column.num_values * width if width else column.total_uncompressed_size)
+
+
+def index(file: File) -> tuple[pa.Schema, list[int], list[tuple[int, int, int, int]]]:
+    footer = _footers.keep(file, _read_footer(file))
+    metadata = footer.metadata
+    sizes = [0] * metadata.num_columns
+    least = footer.size * _DATA_PER_FOOTER if footer.size > _SMALL_FOOTER_BYTES else 0
+    least = min(least, file.size // _DATA_PER_FOOTER)
+    groups: list[tuple[int, int, int, int]] = []
+    rows = first = stored = 0
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        for leaf in range(group.num_columns):
+            column = group.column(leaf)
+            sizes[leaf] += _decoded_bytes(column)
+            stored += column.total_compressed_size
+        rows += group.num_rows
+        if stored >= least or number + 1 == metadata.num_row_groups:
+            groups.append((rows, first, number + 1 - first, footer.size))
+            rows, first, stored = 0, number + 1, 0
+    fields = [sum(sizes[leaf] for leaf in footer.leaves[name]) for name in footer.schema.names]
+    return footer.schema, fields, groups
+
+
+def _extent(column: Any) -> tuple[int, int]:
+    start = column.data_page_offset
+    if column.has_dictionary_page and 0 < column.dictionary_page_offset < start:
+        start = column.dictionary_page_offset
+    return start, column.total_compressed_size
+
+
+def _is_mostly_codes(column: Any) -> bool:
+    """Such strings stay in their dictionary, as they might expand without bound."""
+    start, size = _extent(column)
+    return bool(
+        column.physical_type == "BYTE_ARRAY"
+        and start < column.data_page_offset
+        and size - (column.data_page_offset - start) <= 4 * column.num_values + _KIB
+    )
+
+
+def _read_own_group(
+    file: File, footer: _Footer, number: int, names: Sequence[str], bytes_max: int
+) -> Iterator[pa.RecordBatch]:
+    group = footer.metadata.row_group(number)
+    leaves = [leaf for name in names for leaf in footer.leaves[name]]
+    columns = {leaf: group.column(leaf) for leaf in leaves}
+    row_bytes = sum(map(_decoded_bytes, columns.values())) // max(group.num_rows, 1)
+    if row_bytes > bytes_max:
+        raise NoMemoryError(
+            f"a row here takes about {row_bytes // _MIB} MiB, which is too much for the memory "
+            "budget; raise it, or read fewer fields"
+        )
+    extents = [_extent(column) for column in columns.values()]
+    streams = sum(size for _, size in extents) > min(_FETCHED_MAX_BYTES, bytes_max // 8)
+    file.fetch([] if streams else extents)
+    kinds = [(name, footer.schema.field(name).type) for name in names]
+    flat = [name for name, kind in kinds if kind.num_fields == 0 or is_media(kind)]
+    buffer_bytes = max(min(_STREAM_BUFFER_BYTES, bytes_max // 64) // max(len(leaves), 1), 64 * _KIB)
+    reader = pq.ParquetReader()
+    reader.open(
+        file,
+        metadata=footer.metadata,
+        read_dictionary=[
+            leaf for name in flat for leaf in footer.leaves[name] if _is_mostly_codes(columns[leaf])
+        ],
+        buffer_size=buffer_bytes if streams else 0,
+        page_checksum_verification=True,
+    )
+    rows = min(max(_CHUNK_BYTES // (row_bytes + 1), 1), _CHUNK_ROWS_MAX)
+    return iter(reader.iter_batches(rows, [number], leaves, use_threads=False))
+
+
+def read(
+    file: File, group: tuple[int, int, int, int], first: int, names: list[str], bytes_max: int
+) -> Iterator[pa.RecordBatch]:
+    _, start, count, footer_bytes = group
+    footer = _footers.find(file) or _footers.keep(
+        file, _parse(file.read_range(file.size - footer_bytes, footer_bytes))
+    )
+    names = [name for name in names if name in footer.leaves]
+    for number in range(start, start + count):
+        rows = footer.metadata.row_group(number).num_rows
+        if first >= rows:
+            first -= rows
+            continue
+        for batch in _read_own_group(file, footer, number, names, bytes_max):
+            if first < batch.num_rows:
+                yield batch.slice(first) if first else batch
+            first = max(first - batch.num_rows, 0)

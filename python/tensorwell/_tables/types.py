@@ -1,0 +1,115 @@
+"""Turns each of Arrow's types into one of the few that a batch can hold."""
+
+import base64
+import json
+from typing import Any
+
+import pyarrow as pa
+
+_is = pa.types
+
+# The structs in which the Hub keeps images, audio and video.
+_MEDIA_FIELDS = {"bytes", "path"}
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(_is.is_integer(kind) or _is.is_floating(kind) or _is.is_boolean(kind))
+
+
+def _is_time(kind: pa.DataType) -> bool:
+    return bool(_is.is_temporal(kind) and not _is.is_interval(kind))
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(_is.is_string(kind) or _is.is_large_string(kind))
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    return bool(_is.is_binary(kind) or _is.is_large_binary(kind))
+
+
+def _is_array(kind: pa.DataType) -> bool:
+    while _is.is_fixed_size_list(kind) and kind.list_size > 0:
+        kind = kind.value_type
+    return _is_number(kind)
+
+
+def is_media(kind: pa.DataType) -> bool:
+    return (
+        _is.is_struct(kind)
+        and {field.name for field in kind} == _MEDIA_FIELDS
+        and _is_bytes(getattr(kind.field("bytes").type, "value_type", kind.field("bytes").type))
+    )
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType | None:
+    """None for a type that becomes JSON."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain_type(kind.storage_type)
+    if _is.is_dictionary(kind):
+        values = kind.value_type
+        return kind if _is_text(values) or _is_bytes(values) else _plain_type(values)
+    if is_media(kind):
+        return kind.field("bytes").type
+    if _is_array(kind) or _is_time(kind) or _is_text(kind) or _is_bytes(kind):
+        return kind
+    if _is.is_list(kind) or _is.is_large_list(kind):
+        return kind if _is_number(kind.value_type) else None
+    if _is.is_string_view(kind) or _is.is_decimal(kind) or _is.is_null(kind):
+        return pa.large_string()
+    if _is.is_binary_view(kind) or _is.is_fixed_size_binary(kind):
+        return pa.large_binary()
+    return None
+
+
+def _hub_features(schema: pa.Schema) -> dict[str, Any]:
+    try:
+        return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def _plain_field(field: pa.Field, feature: Any = None) -> pa.Field:
+    kind = _plain_type(field.type)
+    notes = {}
+    if kind is None:
+        notes["ARROW:extension:name"] = "arrow.json"
+    elif _is_time(field.type) or _is.is_decimal(field.type) or _is.is_null(field.type):
+        notes["tensorwell:origin"] = str(field.type)
+    if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+        notes["tensorwell:classes"] = "".join(f"{name}\0" for name in feature.get("names") or ())
+    return pa.field(field.name, pa.large_string() if kind is None else kind, metadata=notes)
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    features = _hub_features(schema)
+    return pa.schema([_plain_field(field, features.get(field.name)) for field in schema])
+
+
+def _as_json_value(value: Any) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_json_value).encode
+
+
+def _plain_array(values: pa.Array, wanted: pa.DataType | None) -> pa.Array:
+    if wanted is None:
+        texts = [None if value is None else _encode(value) for value in values.to_pylist()]
+        return pa.array(texts, pa.large_string())
+    if isinstance(values.type, pa.BaseExtensionType):
+        values = values.storage
+    if _is.is_struct(values.type):
+        return values.flatten()[values.type.get_field_index("bytes")]
+    return values if values.type == wanted else values.cast(wanted)
+
+
+def plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
+    kinds = batch.schema.types
+    wanted = [_plain_type(kind) for kind in kinds]
+    if all(ours is theirs for ours, theirs in zip(wanted, kinds, strict=True)):
+        return batch
+    return pa.RecordBatch.from_arrays(
+        list(map(_plain_array, batch.columns, wanted)),
+        schema=pa.schema(map(_plain_field, batch.schema)),
+    )

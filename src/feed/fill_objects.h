@@ -1,0 +1,5 @@
+#pragma once
+
+#include "feed/fill.h"
+
+extern const fill_ops object_batches;

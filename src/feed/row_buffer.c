@@ -1,0 +1,315 @@
+/* A *load* is a shuffle buffer's rows from one row group. If it ends within the group, its cursor
+ * is *parked*, and the next buffer's plan gives it to the load that goes on from there. The two
+ * buffers may load at once, so loads take turns at a cursor. */
+#include "feed/row_buffer.h"
+
+#include "base/interrupt.h"
+#include "feed/scan/row_cursor.h"
+#include "feed/scanned.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define SHUFFLED_BYTES (256 * MIB)
+#define ORDERED_BYTES (64 * MIB)
+#define BUFFER_ROWS_MAX 131072
+#define BUFFER_GROUPS_MAX 256
+
+/* An open row group holds about this much. */
+#define STRAND_BYTES (4 * MIB)
+
+typedef struct shared_cursor {
+    row_cursor cursor;
+    atomic_uint references;
+    uint64_t group; /* these three are the plans' own */
+    uint64_t last_row;
+    uint64_t tickets;
+    uint64_t turn; /* under the mutex */
+} shared_cursor;
+
+typedef struct row_load {
+    uint32_t first; /* in the buffer's `by_row` */
+    uint32_t end;
+    shared_cursor *shared;
+    uint64_t ticket;
+    buffer chunks; /* that its places point into */
+} row_load;
+
+void row_buffers_choose_order(feed *f, const tw_loader_options *options)
+{
+    const samples *s = &f->samples;
+    const scan_table *t = s->source->table;
+    const projection *p = &f->scanned->projection;
+    bool shuffles = options->shuffle != TW_SHUFFLE_NONE;
+    /* The order must be the same on all hosts, however many ranks each has. Rows may be twice as
+     * large as the manifest's estimate before a buffer is full. */
+    uint64_t bytes =
+        MIN(f->engine.host_budget_bytes / 6, shuffles ? SHUFFLED_BYTES : ORDERED_BYTES);
+    uint64_t row_bytes = s->bytes / s->count + schema_count(&p->schema) * sizeof(value_span) +
+                         sizeof(row_place) + 3 * sizeof(uint64_t);
+    uint64_t group_rows = divide_up(s->count, t->group_count);
+    uint64_t count = MIN(MIN(bytes / row_bytes, BUFFER_ROWS_MAX), BUFFER_GROUPS_MAX * group_rows);
+    /* Small groups mix by themselves, as a buffer takes many. */
+    uint64_t largest = 0;
+    for (uint64_t i = 0; shuffles && i < t->group_count; i++) {
+        largest = MAX(largest, t->group_starts[i + 1] - t->group_starts[i]);
+    }
+    largest = largest / divide_up(t->rows, s->count);
+    uint64_t strands = clamp(divide_up(4 * STRANDS_MAX * largest, MAX(count, 1)), 1,
+                             clamp(bytes / STRAND_BYTES, 1, STRANDS_MAX));
+    bool has_small_groups = largest * 2 * STRANDS_MAX <= count;
+    order_init_groups(&f->order, options, s->count, count,
+                      has_small_groups ? 1 : (unsigned)strands);
+    f->buffer_bytes_max = MAX(f->engine.budget_bytes / 8 * 3, 2 * row_bytes * options->batch_size);
+    f->scanned->row_bytes_max = f->engine.budget_bytes / 2;
+}
+
+/* ---- Planning ---- */
+
+static void release_cursor(shared_cursor *c)
+{
+    if (c && --c->references == 0) {
+        row_cursor_close(&c->cursor);
+        free(c);
+    }
+}
+
+static void release_parked(buffer *parked)
+{
+    for (size_t i = 0; i < BUFFER_COUNT(*parked, shared_cursor *); i++) {
+        release_cursor(BUFFER_ITEMS(*parked, shared_cursor *)[i]);
+    }
+    buffer_free(parked);
+}
+
+static void empty(shuffle_buffer *b)
+{
+    for (size_t i = 0; i < BUFFER_COUNT(b->loads, row_load); i++) {
+        row_load *l = &BUFFER_ITEMS(b->loads, row_load)[i];
+        for (size_t k = 0; k < BUFFER_COUNT(l->chunks, rows *); k++) {
+            rows_release(BUFFER_ITEMS(l->chunks, rows *)[k]);
+        }
+        buffer_free(&l->chunks);
+        release_cursor(l->shared);
+    }
+    buffer_clear(&b->loads);
+    buffer_clear(&b->places);
+    buffer_clear(&b->by_row);
+    b->held_bytes = 0;
+}
+
+static uint64_t block_start(const void *source, uint64_t seed, uint64_t group)
+{
+    return source_block_start(source, seed, group);
+}
+
+static uint64_t whole_start(const void *source, uint64_t seed, uint64_t group)
+{
+    return group * ((const tw_source *)source)->count;
+}
+
+static tw_status find_stretch(const feed *fd, tw_error *error)
+{
+    scanned *s = fd->scanned;
+    const tw_source *source = fd->samples.source;
+    if (s->stretch_start == fd->starts) {
+        return TW_OK;
+    }
+    release_parked(&s->parked);
+    group_map groups = {source_blocks(source), block_start, source};
+    if (fd->order.options.shuffle == TW_SHUFFLE_NONE) {
+        groups = (group_map){1, whole_start, source};
+    }
+    TRY(stretch_open(&s->stretch, &fd->order, &groups, error));
+    s->stretch_start = fd->starts;
+    return TW_OK;
+}
+
+static int compare_positions(const void *a, const void *b, void *numbers)
+{
+    uint64_t left = ((const uint64_t *)numbers)[*(const uint32_t *)a];
+    uint64_t right = ((const uint64_t *)numbers)[*(const uint32_t *)b];
+    return (left > right) - (left < right);
+}
+
+static shared_cursor *take_cursor(scanned *s, uint64_t group, uint64_t row)
+{
+    for (size_t i = 0; i < BUFFER_COUNT(s->parked, shared_cursor *); i++) {
+        shared_cursor **parked = &BUFFER_ITEMS(s->parked, shared_cursor *)[i];
+        shared_cursor *c = *parked;
+        if (c && c->group == group && c->last_row <= row) {
+            *parked = NULL;
+            return c;
+        }
+    }
+    shared_cursor *c = calloc(1, sizeof *c);
+    if (c) {
+        c->cursor.projection = &s->projection;
+        c->cursor.bytes_max = s->row_bytes_max;
+        c->references = 1;
+        c->group = group;
+    }
+    return c;
+}
+
+static tw_status cut_loads(const feed *fd, shuffle_buffer *b, buffer *parked, tw_error *error)
+{
+    const scan_table *t = fd->samples.source->table;
+    const uint64_t *numbers = BUFFER_ITEMS(b->samples, uint64_t);
+    const uint32_t *by_row = BUFFER_ITEMS(b->by_row, uint32_t);
+    uint32_t count = (uint32_t)BUFFER_COUNT(b->by_row, uint32_t);
+    for (uint32_t first = 0, end = 1; first < count; first = end++) {
+        uint64_t group = table_group(t, numbers[by_row[first]]);
+        uint64_t group_end = t->group_starts[group + 1];
+        while (end < count && numbers[by_row[end]] >= numbers[by_row[end - 1]] &&
+               numbers[by_row[end]] < group_end) {
+            end++;
+        }
+        shared_cursor *c = take_cursor(fd->scanned, group, numbers[by_row[first]]);
+        row_load *l = c ? BUFFER_PUSH(&b->loads, row_load) : NULL;
+        if (!l) {
+            release_cursor(c);
+            return fail_memory(error);
+        }
+        *l = (row_load){first, end, c, c->tickets++};
+        c->last_row = numbers[by_row[end - 1]];
+        /* Only the last group of a strand can go on in the next buffer. */
+        bool may_go_on =
+            c->last_row + 1 < group_end && (end == count || fd->order.block_samples > 1);
+        shared_cursor **place = may_go_on ? BUFFER_PUSH(parked, shared_cursor *) : NULL;
+        if (place) {
+            c->references++;
+            *place = c;
+        }
+    }
+    b->load_count = BUFFER_COUNT(b->loads, row_load);
+    return TW_OK;
+}
+
+static tw_status plan_buffer(filler *f, shuffle_buffer *b, uint64_t number, tw_error *error)
+{
+    const feed *fd = f->feed;
+    scanned *s = fd->scanned;
+    empty(b);
+    TRY(find_stretch(fd, error));
+    TRY(shuffle_buffer_begin(fd, b, number, error));
+    stretch_samples(&s->stretch, &fd->order, number, BUFFER_ITEMS(b->samples, uint64_t));
+    TRY(shuffle_buffer_resolve(fd, b, error));
+    size_t count = BUFFER_COUNT(b->samples, uint64_t);
+    uint32_t *by_row = buffer_extend(&b->by_row, count * sizeof *by_row);
+    if (!by_row || !buffer_extend(&b->places, count * sizeof(row_place))) {
+        return fail_memory(error);
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        by_row[i] = i;
+    }
+    if (fd->order.options.shuffle == TW_SHUFFLE_NONE) {
+        qsort_r(by_row, count, sizeof *by_row, compare_positions, b->samples.data);
+    }
+    buffer parked = {0};
+    tw_status status = cut_loads(fd, b, &parked, error);
+    release_parked(&s->parked);
+    s->parked = parked;
+    return status;
+}
+
+/* ---- Loading ---- */
+
+static tw_status hold(row_load *l, rows *held, tw_error *error)
+{
+    rows **place = held ? BUFFER_PUSH(&l->chunks, rows *) : NULL;
+    if (!place) {
+        rows_release(held);
+        return fail_memory(error);
+    }
+    *place = held;
+    return TW_OK;
+}
+
+/* Takes the rows from `*next` on that are in the cursor's chunk. If they are few, it copies them,
+ * so that a sparse view does not hold all the rows between its own. */
+static tw_status take_rows(shuffle_buffer *b, row_load *l, uint32_t *next, tw_error *error)
+{
+    const row_cursor *c = &l->shared->cursor;
+    const uint64_t *numbers = BUFFER_ITEMS(b->samples, uint64_t);
+    const uint32_t *by_row = BUFFER_ITEMS(b->by_row, uint32_t);
+    uint32_t end = *next;
+    while (end < l->end && numbers[by_row[end]] < c->first + c->current->count) {
+        end++;
+    }
+    bool copies = (end - *next) * 4ULL < c->current->count * 3ULL && c->current->column_count > 0;
+    rows *held = copies ? rows_new(c->current->column_count) : rows_retain(c->current);
+    TRY(hold(l, held, error));
+    for (; *next < end; ++*next) {
+        uint64_t row = numbers[by_row[*next]];
+        uint32_t at = (uint32_t)(row - c->first);
+        BUFFER_ITEMS(b->places, row_place)
+        [by_row[*next]] = (row_place){row, NULL, held, copies ? held->count : at};
+        if (copies) {
+            TRY(rows_copy(held, c->current, at, error));
+        }
+    }
+    b->held_bytes += rows_bytes(held);
+    return TW_OK;
+}
+
+static tw_status read_rows(filler *f, shuffle_buffer *b, row_load *l, tw_error *error)
+{
+    feed *fd = f->feed;
+    scan_table *t = fd->samples.source->table;
+    interrupter stop = interrupter_of_flag(&fd->engine.cancelled);
+    if (!f->has_reader) {
+        host_reader_close(&f->reader); /* what a failed open has left */
+        TRY(host_reader_open(&f->reader, t->dataset, stop, error));
+        f->has_reader = true;
+    }
+    for (uint32_t next = l->first; next < l->end;) {
+        uint64_t row = BUFFER_ITEMS(b->samples, uint64_t)[BUFFER_ITEMS(b->by_row, uint32_t)[next]];
+        TRY(row_cursor_seek(&l->shared->cursor, row, &f->reader, stop, error));
+        TRY(take_rows(b, l, &next, error));
+        if (b->held_bytes > fd->buffer_bytes_max) {
+            error_set(error, TW_NO_MEMORY,
+                      "the rows here are so much larger than the dataset's mean that they overflow "
+                      "the %" PRIu64 " MiB which the memory budget leaves them; raise the budget",
+                      fd->buffer_bytes_max / MIB);
+            return table_blame(t, row, TW_NO_MEMORY, error);
+        }
+    }
+    return TW_OK;
+}
+
+static tw_status load_buffer(filler *f, shuffle_buffer *b, size_t number, tw_error *error)
+{
+    scanned *s = f->feed->scanned;
+    row_load *l = &BUFFER_ITEMS(b->loads, row_load)[number];
+    shared_cursor *c = l->shared;
+    pthread_mutex_lock(&s->mutex);
+    while (c->turn != l->ticket) {
+        pthread_cond_wait(&s->turn, &s->mutex);
+    }
+    pthread_mutex_unlock(&s->mutex);
+
+    tw_status status = read_rows(f, b, l, error);
+    f->feed->engine.moved_bytes[COUNT_HOST] +=
+        atomic_exchange(&f->reader.engine.moved_bytes[COUNT_HOST], 0);
+
+    pthread_mutex_lock(&s->mutex);
+    c->turn++;
+    pthread_cond_broadcast(&s->turn);
+    pthread_mutex_unlock(&s->mutex);
+    l->shared = NULL;
+    release_cursor(c);
+    return status;
+}
+
+static void free_buffer(const feed *fd, shuffle_buffer *b)
+{
+    empty(b);
+    release_parked(&fd->scanned->parked);
+    buffer *lists[] = {&b->samples, &b->index, &b->places, &b->loads, &b->by_row};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        buffer_free(lists[i]);
+    }
+}
+
+const buffer_ops row_buffers = {plan_buffer, load_buffer, free_buffer};

@@ -1,0 +1,28 @@
+/* The folder in which a host keeps manifests. Where it cannot be written, they go to temporary
+ * files, and each run builds its own. */
+#pragma once
+
+#include "base/base.h"
+#include "base/error.h"
+
+typedef struct manifest_cache {
+    int folder_fd; /* or -1 */
+    int lock_fd;
+    char name[40];
+} manifest_cache;
+
+/* For the manifest with this key. `folder` is NULL for the default; a key of 0 keeps nothing. */
+void manifest_cache_open(manifest_cache *c, const char *folder, uint64_t key);
+void manifest_cache_close(manifest_cache *c);
+
+/* Waits while another process builds the manifest. The lock lasts until the close. */
+tw_status manifest_cache_lock(manifest_cache *c, tw_error *error);
+
+/* The kept file, or -1. With `create`, one that is missing is made empty. */
+int manifest_cache_find(const manifest_cache *c, bool create);
+
+/* An empty file with no name. */
+tw_status manifest_cache_new_file(const manifest_cache *c, int *fd, tw_error *error);
+
+/* Keeps a complete one if it can, and removes manifests that nobody has used for a month. */
+void manifest_cache_keep(const manifest_cache *c, int fd);
