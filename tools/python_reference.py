@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/reference/python.md"
-PACKAGES = "tensorwell", "tensorwell.checkpoint", "tensorwell.lightning"
+PACKAGES = "tensorwell", "tensorwell.checkpoint", "tensorwell.huggingface", "tensorwell.lightning"
 OPENING = """# Python reference
 
 ```python

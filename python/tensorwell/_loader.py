@@ -135,7 +135,9 @@ class Loader:
         self._state_epoch = 0  # of the one under way, or else the next
         self._iterations = 0
         # For the trainers' adapters: the latest batch's samples and padding, which a transform
-        # hides; and the state to show, while an adapter has read a batch ahead.
+        # hides; the state to show, while an adapter has read a batch ahead; and a state that is
+        # loaded but not yet used, since Lightning starts an iteration only to drop it.
+        self._unused_state: Any = None
         self._latest_counts = 0, 0
         self._shown_state: dict[str, Any] | None = None
         stats = self.stats()
@@ -204,7 +206,9 @@ class Loader:
         Args:
             epoch: A whole number, 0 or more.
         """
-        self._epoch = self._state_epoch = whole("epoch", epoch, 0, 63)
+        if whole("epoch", epoch, 0, 63) != self._epoch:
+            self._unused_state = None
+        self._epoch = self._state_epoch = int(epoch)
         self._shown_state = None
 
     def __iter__(self) -> Iterator[Any]:
@@ -233,6 +237,7 @@ class Loader:
             self._state_epoch = self._epoch if native is None else epoch
             if native is None:
                 return
+            self._unused_state = None
             self._latest_counts = native.count(), native.padding()
             yield Batch(native, self._framework, self._has_fields)
         raise InvalidError("a later iteration of this loader, or a state, has ended this one")
@@ -261,6 +266,7 @@ class Loader:
         """
         self._settle_ranks(for_use=False)
         self.set_epoch(self._native.load_state(json.dumps(state, default=repr)))
+        self._unused_state = state
         self._iterations += 1
         self._warn()
 

@@ -42,7 +42,7 @@ class Prepared(Adapter):
             )
         super().__init__(loader, *data_parallel_ranks(accelerator), accelerator.device)
         self._accelerator, self._device = accelerator, accelerator.device if places else None
-        self._is_resumed = False
+        self._is_resumed = loader._unused_state is not None
         self._skipped = 0
         self.step = Step(None, 0, 0)
 

@@ -68,9 +68,11 @@ class _Training(_Evaluating):
         step = inspect.signature(trainer.lightning_module.training_step)
         self._step_fetches = "dataloader_iter" in step.parameters
         self._has_length = adapter.has_length(loader)
-        self._has_begun = self._is_resumed = self._is_divided_anew = False
+        self._has_begun = self._is_resumed = False
+        loaded = loader._unused_state
         loader.set_epoch(trainer.current_epoch)
-        self._set_start(_Start.AT_STATE, loader.state_dict())
+        self._set_start(_Start.AT_STATE, loaded or loader.state_dict())
+        self._is_divided_anew = self._has_length and loaded is not None
 
     # ---- The position ----
 
@@ -94,7 +96,7 @@ class _Training(_Evaluating):
         return {**state, _LENGTH: len(self)} if self._has_length and type(state) is dict else state
 
     def load_state_dict(self, state: State) -> None:
-        length = None
+        length, self._is_divided_anew = None, False
         if isinstance(state, dict):
             state = dict(state)
             length = state.pop(_LENGTH, None)

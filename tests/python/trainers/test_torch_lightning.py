@@ -99,6 +99,16 @@ def test_the_epochs_are_those_of_a_plain_loop(rows):
     assert limited(unsized(rows, 4), max_epochs=4).seen == expected[:6]
 
 
+def test_a_state_that_is_loaded_before_fit_counts(rows):
+    first, second = row_loader(rows, 4), row_loader(rows, 4)
+    first.set_epoch(5)
+    rest = iter(first)
+    next(rest)
+    second.load_state_dict(first.state_dict())
+    model = fit(second, row_loader(rows, 11), max_epochs=2)
+    assert (model.seen, model.validations) == (epochs(rest, 1) + epochs(first, 1), 2)
+
+
 def cycling(rows, batch_size):
     return CombinedLoader([row_loader(rows, batch_size), row_loader(rows, 6)], "max_size_cycle")
 
