@@ -1,6 +1,7 @@
 #include "feed/open.h"
 
 #include "base/interrupt.h"
+#include "feed/formats/megatron_check.h"
 #include "feed/formats/selection.h"
 #include "feed/kinds.h"
 #include "source/open.h"
@@ -101,6 +102,9 @@ static tw_status open_samples(samples *s, const samples_request *request, tw_err
         TRY(s->format->open(s, options, error));
     }
     samples_end_reading(s);
+    if (options->arrays && s->format->cuts_objects) {
+        TRY(megatron_check_samples(s, request, error));
+    }
     if (s->index.failed) {
         return fail_memory(error);
     }

@@ -30,10 +30,12 @@ static tw_status choose_names(const tw_loader_options *options, name_filter *fil
     if (!sound) {
         return fail(error, TW_INVALID, "a shape has up to %d sides, each 1 or more", TW_RANK_MAX);
     }
-    *filter = (name_filter){.drops_junk = true,
-                            .extensions = o.dtype ? NULL : "npy",
-                            .may_be_sample = may_be_array,
-                            .advice = "none ends in .npy; raw records need a dtype and a shape"};
+    *filter =
+        (name_filter){.drops_junk = true,
+                      .extensions = o.dtype ? NULL : "npy",
+                      .other_extensions = o.dtype ? NULL : "npz",
+                      .may_be_sample = may_be_array,
+                      .advice = "none ends in .npy or .npz; raw records need a dtype and a shape"};
     return TW_OK;
 }
 

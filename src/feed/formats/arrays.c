@@ -4,12 +4,18 @@
  * The objects may be millions, so their .npy headers are not read at the start. Each travels with
  * its batch, as the check column. */
 #include "base/options.h"
+#include "base/text.h"
+#include "feed/formats/converted.h"
 #include "feed/formats/records.h"
 
 #include <inttypes.h>
 
 /* No mistake in a dtype or a shape makes a lone sample look like this many. */
 #define AUTO_CUT_SAMPLES 16
+
+/* Of so many objects, the headers are looked at before the first batch. */
+#define LOCAL_HEADERS_PROBED 1024
+#define REMOTE_HEADERS_PROBED 32
 
 extern const format_ops grouped_format;
 
@@ -90,14 +96,11 @@ static tw_status check_size(samples *s, uint32_t object, tw_error *error)
     return dataset_blame(d, object, TW_INVALID, error);
 }
 
-static tw_status open_arrays(samples *s, const tw_loader_options *given, tw_error *error)
+/* TW_UNSUPPORTED if an array must be converted, unless the dataset does that already. */
+static tw_status open_objects(samples *s, tw_arrays_options options, bool is_converted,
+                              tw_error *error)
 {
     const dataset *d = s->dataset;
-    tw_arrays_options options;
-    TRY(options_read(&options, given->arrays, error));
-    if (s->fields.count > 0 && options.split == TW_SPLIT_ALWAYS) {
-        return fail(error, TW_INVALID, "a sample's field cannot be split into samples");
-    }
     uint32_t first = fields_object(&s->fields, 0, 0);
     char text[NPY_HEADER_MAX_BYTES];
     slice start;
@@ -105,8 +108,15 @@ static tw_status open_arrays(samples *s, const tw_loader_options *given, tw_erro
     bool is_npy = npy_has_magic(start) || !options.dtype;
     bool is_cut = false;
     TRY(dataset_blame(d, first, choose_type(s, &options, start, is_npy, &is_cut, error), error));
+    if (is_cut && is_converted) {
+        converted_keep_arrays(s);
+    }
     if (is_cut) {
         return records_open(s, start, is_npy, error);
+    }
+    if (is_npy && !is_converted &&
+        converted_is_needed(s, d->ops->is_remote ? REMOTE_HEADERS_PROBED : LOCAL_HEADERS_PROBED)) {
+        return TW_UNSUPPORTED;
     }
     s->has_check_column = is_npy;
     s->columns += is_npy;
@@ -117,6 +127,32 @@ static tw_status open_arrays(samples *s, const tw_loader_options *given, tw_erro
         note_object(&s->notes.of[NOTE_NOT_SPLIT], 1, d, 0);
     }
     return TW_OK;
+}
+
+static tw_status open_arrays(samples *s, const tw_loader_options *given, tw_error *error)
+{
+    tw_arrays_options options;
+    TRY(options_read(&options, given->arrays, error));
+    if (s->fields.count > 0 && options.split == TW_SPLIT_ALWAYS) {
+        return fail(error, TW_INVALID, "a sample's field cannot be split into samples");
+    }
+    char key[TW_KEY_BYTES];
+    slice name;
+    TRY(name_of_object(s->dataset, fields_object(&s->fields, 0, 0), key, &name, error));
+    const samples listed = *s;
+    tw_status status = text_matches(name_extension(name), "npz")
+                           ? TW_UNSUPPORTED
+                           : open_objects(s, options, false, error);
+    if (status != TW_UNSUPPORTED) {
+        return status;
+    }
+    s->format = listed.format;
+    s->count = listed.count;
+    s->columns = listed.columns;
+    s->notes = listed.notes;
+    buffer_clear(&s->index);
+    TRY(converted_open(s, error));
+    return open_objects(s, options, true, error);
 }
 
 /* ---- Runs of samples. But for the headers, they are as in the format of grouped objects. ---- */

@@ -99,6 +99,7 @@ typedef struct name_filter {
     /* Only with `extensions`. */
     bool expects_labels; /* from class folders, or from .cls files beside the samples */
     bool (*may_be_sample)(slice name); /* of a name with another extension, so it is reported */
+    const char *other_extensions;      /* are taken if no name has one of `extensions`; or NULL */
     const char *advice;                /* for when no name has one of the extensions */
 } name_filter;
 

@@ -28,6 +28,7 @@ typedef struct selector {
     const name_filter *filter;
     bool takes_any_extension;
     bool lists_labels; /* as extras */
+    const char *extensions;
 
     bool saw_other;       /* extension */
     uint64_t label_files; /* that are listed */
@@ -50,8 +51,7 @@ static bool has_wanted_ending(const selector *c, slice name)
     if (f->count > 0) {
         return fields_find(f, name) >= 0 || (c->request->is_map_style && fields_may_use(f, name));
     }
-    return c->takes_any_extension ||
-           name_is_among(name_extension(name), slice_of(c->filter->extensions)) ||
+    return c->takes_any_extension || name_is_among(name_extension(name), slice_of(c->extensions)) ||
            (c->filter->expects_labels && is_label_file(name));
 }
 
@@ -150,7 +150,8 @@ static tw_status open_dataset(selector *c, tw_error *error)
     *s = (samples){.stop = s->stop};
     buffer_free(&c->narrowed_folders.names);
     buffer_free(&c->other_folders.names);
-    *c = (selector){s, c->request, c->filter, c->takes_any_extension, c->lists_labels};
+    *c = (selector){
+        s, c->request, c->filter, c->takes_any_extension, c->lists_labels, c->extensions};
     if (options->fields) {
         TRY(fields_name(&s->fields, options->fields, error));
     }
@@ -222,6 +223,11 @@ static tw_status list(selector *c, tw_error *error)
         status = open_dataset(c, error);
     }
     bool empty = status == TW_NOT_FOUND && s->labels.samples == 0;
+    if (empty && c->saw_other && c->filter->other_extensions) {
+        c->extensions = c->filter->other_extensions;
+        status = open_dataset(c, error);
+        empty = status == TW_NOT_FOUND && s->labels.samples == 0;
+    }
     if (empty && !c->takes_any_extension && c->request->options->glob) {
         c->takes_any_extension = true;
         c->lists_labels = false;
@@ -265,7 +271,8 @@ static tw_status number_samples(const selector *c, tw_error *error)
 tw_status selection_make(samples *s, const samples_request *request, const name_filter *filter,
                          tw_error *error)
 {
-    selector c = {s, request, filter, !filter->extensions, filter->expects_labels};
+    selector c = {
+        s, request, filter, !filter->extensions, filter->expects_labels, filter->extensions};
     tw_status status = list(&c, error);
     status = status == TW_OK ? number_samples(&c, error) : status;
     buffer_free(&c.narrowed_folders.names);

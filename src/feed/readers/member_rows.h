@@ -18,5 +18,5 @@ tw_status member_rows_index(member_list *list, tw_error *error);
 
 /* These fit reader_ops. */
 tw_status member_rows_open(const group_request *request, void **state, tw_error *error);
-tw_status member_rows_next(void *state, rows *chunk, tw_error *error);
+tw_status member_rows_next(void *state, rows *out, tw_error *error);
 void member_rows_close(void *state);

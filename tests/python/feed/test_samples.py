@@ -146,15 +146,13 @@ SOUND = np.zeros((4, 6), "f4")
         (npy(SOUND.astype("i4")), r"is int32 \(4, 6\), but the samples are float32"),
         (npy(SOUND.reshape(6, 4)), r"is float32 \(6, 4\)"),
         (npy(np.zeros((900, 7), "f4")), r"is float32 \(900, 7\)"),
-        (npy(np.asfortranarray(SOUND)), "Fortran"),
-        (npy(SOUND.astype(">f4")), "big-endian"),
         (npy(np.zeros(24, "S4")), "other than plain numbers"),
         (npy(SOUND)[:-4], "damaged|size is not what"),
         (npy(SOUND) + b"more", "size is not what"),
         (npy(SOUND)[:50], "header is damaged"),
         (bytes(224), r"not a \.npy file"),
     ],
-    ids=range(10),
+    ids=range(8),
 )
 def test_an_array_that_differs_is_named(tmp_path, data, message, split):
     write_tree(tmp_path, {"a.npy": npy(SOUND), "b.npy": data})
