@@ -142,6 +142,27 @@ def anywhere(request, tmp_path, server, monkeypatch):
 
 
 @pytest.fixture
+def own_manifests(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "manifests"))
+
+
+@pytest.fixture(params=["folder", "tw", "s3"])
+def anywhere_url(request, tmp_path, server, monkeypatch):
+    """Puts files somewhere, and gives the address of their folder."""
+    server.export(monkeypatch)
+    monkeypatch.setenv("TENSORWELL_STORE", str(server.store.folder))
+
+    def put(files):
+        folder = write_tree(tmp_path, files)
+        if request.param == "folder":
+            return str(folder)
+        server.store.run("import", folder, f"tw://scans/{folder.name}/")
+        return f"{request.param}://scans/{folder.name}"
+
+    return put
+
+
+@pytest.fixture
 def served(server, monkeypatch):
     return use_dataset(server, "tensorwell", monkeypatch)
 

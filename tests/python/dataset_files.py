@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 9\n" % (b"0" * 64)
 MEGATRON_CODES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
 
 
@@ -63,9 +64,5 @@ def values_of(batches, name):
 
 
 def rows_of(source):
-    """All samples, with lists for arrays, and without the fields that a sample lacks."""
-    rows = (source[i] for i in range(len(source)))
-    return [
-        {k: v.tolist() if hasattr(v, "tolist") else v for k, v in row.items() if v is not None}
-        for row in rows
-    ]
+    """All samples, without the fields that a sample lacks."""
+    return [{name: value for name, value in row.items() if value is not None} for row in source]
