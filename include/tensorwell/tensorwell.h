@@ -236,7 +236,8 @@ TW_API tw_status tw_prefix_list(tw_transfer *transfer, const char *url, bool by_
                                 tw_list_fn *visit, void *context, tw_error *error);
 
 /* Gives an address, for the caller to free(), that will always name what `url` names now: an hf://
- * address with its commit. An address whose source has no revisions stays as it is. */
+ * address with its commit, or for a model's folder in Hugging Face's cache its snapshot. Any other
+ * address stays as it is. */
 TW_API tw_status tw_address_pin(tw_transfer *transfer, const char *url, char **pinned,
                                 tw_error *error);
 
@@ -316,6 +317,10 @@ typedef struct tw_tensors_options {
 
     /* Opens just these files of the folder, with no index. The list ends with NULL. */
     const char *const *files;
+
+    /* Takes a folder's files of one variant: "fp16" for model.fp16.safetensors. Default: the plain
+     * files, or else those of the only variant. */
+    const char *variant;
 } tw_tensors_options;
 
 /* One version of a file, or of a model's shards. Close it before its transfer. */
@@ -330,6 +335,9 @@ TW_API tw_status tw_tensors_open(tw_transfer *transfer, const char *url,
 TW_API const tw_tensor *tw_tensors_get(const tw_tensors *tensors, size_t index);
 TW_API const tw_tensor *tw_tensors_find(const tw_tensors *tensors, const char *name);
 TW_API const char *tw_tensors_metadata(const tw_tensors *tensors, const char *key);
+
+/* The name of an earlier tensor whose bytes this one shares in the file, or NULL. */
+TW_API const char *tw_tensors_tied_to(const tw_tensors *tensors, size_t index);
 
 /* All the metadata as one JSON object, for the caller to free(). NULL if memory runs out. */
 TW_API char *tw_tensors_metadata_json(const tw_tensors *tensors);
@@ -361,6 +369,10 @@ typedef struct tw_save_options {
      * in use until the snapshot is released or the saver's save ends. Default: it is allocated. */
     void *gpu_memory;
     uint64_t gpu_memory_bytes;
+
+    /* Writes tensors with the same memory, type and shape once. The metadata keeps their other
+     * names, which tw_tensors_open lists and other readers of safetensors do not. */
+    bool keep_ties;
 } tw_save_options;
 
 /* As tw_write. */

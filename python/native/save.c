@@ -34,11 +34,13 @@ int tensor_list_take(PyObject *given, tensor_list *list)
     PyObject *rows = NULL;
     PyObject *pairs = NULL;
     const char **metadata = NULL;
-    bool sound = PyArg_ParseTuple(given, "O!OO&", &PyList_Type, &rows, &pairs, take_pointer,
-                                  &list->options.stream) &&
+    int keeps_ties = 0;
+    bool sound = PyArg_ParseTuple(given, "O!OO&p", &PyList_Type, &rows, &pairs, take_pointer,
+                                  &list->options.stream, &keeps_ties) &&
                  take_tensors(rows, list) && take_strings(pairs, &metadata);
     list->options.struct_size = sizeof list->options;
     list->options.metadata = metadata;
+    list->options.keep_ties = keeps_ties;
     return sound;
 }
 

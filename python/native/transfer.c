@@ -71,25 +71,51 @@ static PyObject *transfer_end(transfer_object *self, PyObject *wants_stats)
                          PyBool_FromLong(has_read));
 }
 
+static bool looks_alike(const tw_tensor *a, const tw_tensor *b)
+{
+    return a->dtype == b->dtype && a->rank == b->rank &&
+           (a->rank == 0 || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
+}
+
+/* Neighbours, such as a layer's experts, share the objects for their type, shape and size. */
 static PyObject *list_tensors(const tw_tensors *tensors)
 {
     PyObject *list = PyList_New(0);
+    PyObject *last = NULL;
     const tw_tensor *t = NULL;
     for (size_t i = 0; list && (t = tw_tensors_get(tensors, i)); i++) {
-        PyObject *entry =
-            Py_BuildValue("ssNK", t->name, t->dtype, tuple_of(t->shape, (int)t->rank), t->size);
-        if (!entry || PyList_Append(list, entry) != 0) {
+        last = last && looks_alike(t, tw_tensors_get(tensors, i - 1))
+                   ? Py_BuildValue("sOOO", t->name, PyTuple_GetItem(last, 1),
+                                   PyTuple_GetItem(last, 2), PyTuple_GetItem(last, 3))
+                   : Py_BuildValue("ssNK", t->name, t->dtype, tuple_of(t->shape, (int)t->rank),
+                                   t->size);
+        if (!last || PyList_Append(list, last) != 0) {
             Py_CLEAR(list);
         }
-        Py_XDECREF(entry);
+        Py_XDECREF(last);
     }
     return list ? Py_BuildValue("NN", json_to_text(tw_tensors_metadata_json(tensors)), list) : NULL;
 }
 
-static tw_status open_tensors(transfer_object *self, const char *address, const char **names,
-                              const char **files)
+static PyObject *transfer_ties(transfer_object *self, PyObject *unused)
 {
-    tw_tensors_options options = {sizeof options, names, files};
+    PyObject *ties = PyDict_New();
+    const tw_tensor *t = NULL;
+    for (size_t i = 0; ties && self->tensors && (t = tw_tensors_get(self->tensors, i)); i++) {
+        const char *first = tw_tensors_tied_to(self->tensors, i);
+        PyObject *name = first ? PyUnicode_FromString(first) : NULL;
+        if (first && (!name || PyDict_SetItemString(ties, t->name, name) != 0)) {
+            Py_CLEAR(ties);
+        }
+        Py_XDECREF(name);
+    }
+    return ties;
+}
+
+static tw_status open_tensors(transfer_object *self, const char *address, const char **names,
+                              const char **files, const char *variant)
+{
+    tw_tensors_options options = {sizeof options, names, files, variant};
     tw_tensors_close(self->tensors);
     return tw_tensors_open(self->transfer, address, &options, &self->tensors, &self->error);
 }
@@ -97,12 +123,14 @@ static tw_status open_tensors(transfer_object *self, const char *address, const 
 static PyObject *transfer_open(transfer_object *self, PyObject *arguments)
 {
     const char *address = NULL;
+    const char *variant = NULL;
     PyObject *given[2] = {0};
     const char **names = NULL;
     const char **files = NULL;
-    bool sound = PyArg_ParseTuple(arguments, "yOO", &address, &given[0], &given[1]) &&
+    bool sound = PyArg_ParseTuple(arguments, "yOO|O&", &address, &given[0], &given[1],
+                                  options_take_name, &variant) &&
                  take_strings(given[0], &names) && take_strings(given[1], &files) &&
-                 WORKS(self, open_tensors(self, address, names, files));
+                 WORKS(self, open_tensors(self, address, names, files, variant));
     free((void *)names);
     free((void *)files);
     return sound ? list_tensors(self->tensors) : NULL;
@@ -116,8 +144,8 @@ static bool take_part(const tw_tensors *tensors, PyObject *given, tw_tensor_part
                           &shape)) {
         return false;
     }
-    const tw_tensor *whole = tw_tensors_find(tensors, p->name);
-    if (start == Py_None || !whole) {
+    const tw_tensor *whole = start == Py_None ? NULL : tw_tensors_find(tensors, p->name);
+    if (!whole) {
         return true;
     }
     int64_t *box = calloc(2 * whole->rank + 1, sizeof *box);
@@ -176,6 +204,7 @@ static PyMethodDef transfer_methods[] = {
     {"begin", (PyCFunction)transfer_begin, METH_VARARGS, NULL},
     {"end", (PyCFunction)transfer_end, METH_O, NULL},
     {"open", (PyCFunction)transfer_open, METH_VARARGS, NULL},
+    {"ties", (PyCFunction)transfer_ties, METH_NOARGS, NULL},
     {"read", (PyCFunction)transfer_read, METH_O, NULL},
     {"save", (PyCFunction)transfer_save, METH_VARARGS, NULL},
     {"save_snapshot", (PyCFunction)transfer_save_snapshot, METH_VARARGS, NULL},

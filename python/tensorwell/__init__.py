@@ -5,6 +5,7 @@ from tensorwell._dataset import Dataset
 from tensorwell._decode import Arrays, Images
 from tensorwell._errors import Error
 from tensorwell._load import describe, load
+from tensorwell._load_into import load_into
 from tensorwell._loader import Loader
 from tensorwell._native import version as _version
 from tensorwell._save import async_save, save
@@ -23,6 +24,7 @@ __all__ = [
     "async_save",
     "describe",
     "load",
+    "load_into",
     "save",
     "scan",
 ]

@@ -60,7 +60,7 @@ def name(value: Any) -> bytes:
 
 
 def is_path(url: Address) -> bool:
-    return not re.match(r"[^:/]+://", os.fsdecode(url))
+    return not re.match(r"(?:[^:/]+::)*[^:/]+://", os.fsdecode(url))
 
 
 def expanded(url: Address) -> str:

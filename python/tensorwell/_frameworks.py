@@ -14,6 +14,9 @@ CUDA = 2
 _UNSYNCHRONISED = -1
 _DEFAULT_STREAM = 0
 
+# A tensor's name, dtype, shape and size.
+Row = tuple[str, str, tuple[int, ...], int]
+
 
 @functools.cache
 def require(package: str) -> Any:
@@ -23,6 +26,12 @@ def require(package: str) -> Any:
         raise MissingPackageError(
             f"{cause}; install {package}, or choose another `framework`"
         ) from cause
+
+
+def _check_float(dtype: Any, name: str) -> str:
+    if not name.startswith(("float", "bfloat")):
+        raise InvalidError(f'dtype is {dtype!r}; expected a floating type, such as "bfloat16"')
+    return name
 
 
 def _dlpack_device(gpu: int) -> tuple[int, int]:
@@ -129,6 +138,23 @@ class Framework:
         memory = _native.Memory(self.device, size)
         return Tensor(memory, dtype, shape), memory.address()
 
+    def empty_all(self, rows: list[Row], made: list[Any]) -> list[int]:
+        """Appends a tensor for each row to an empty list, and returns their addresses."""
+        addresses = []
+        for _, dtype, shape, size in rows:
+            tensor, address = self.empty(dtype, shape, size)
+            made.append(tensor)
+            addresses.append(address)
+        return addresses
+
+    def float_name(self, dtype: Any) -> str:
+        """The name of a floating type that tensors can be converted to."""
+        raise InvalidError('`dtype` needs a framework that converts, such as "torch" or "numpy"')
+
+    def convert(self, data: Any, dtype: str, shape: tuple[int, ...], into: Any) -> None:
+        """Copies an array of bytes, which hold values of that type and shape."""
+        raise NotImplementedError
+
     def settle(self) -> None:
         """Waits for work that may still use the memory of new tensors."""
 
@@ -170,6 +196,15 @@ class _NumPy(Framework):
             ) from None
         return array, array.ctypes.data
 
+    def float_name(self, dtype: Any) -> str:
+        try:
+            return _check_float(dtype, self._numpy.dtype(dtype).name)
+        except TypeError:
+            raise InvalidError(f"dtype is {dtype!r}, which NumPy does not have") from None
+
+    def convert(self, data: Any, dtype: str, shape: tuple[int, ...], into: Any) -> None:
+        into[...] = data.view(self.empty(dtype, (0,), 0)[0].dtype).reshape(shape)
+
 
 class _Torch(Framework):
     def __init__(self, device: str) -> None:
@@ -207,6 +242,30 @@ class _Torch(Framework):
                 raise
             raise MemoryError(str(cause)) from None
         return tensor, tensor.data_ptr()
+
+    def empty_all(self, rows: list[Row], made: list[Any]) -> list[int]:
+        """A model of experts has thousands of tensors of few shapes, and `empty_like` is quick."""
+        first_of: dict[tuple[Any, ...], Any] = {}
+        empty_like = self._torch.empty_like
+        try:
+            for row in rows:
+                like = first_of.get(kind := row[1:])
+                if like is None:
+                    made.append(first_of.setdefault(kind, self.empty(*kind)[0]))
+                else:
+                    made.append(empty_like(like))
+        except RuntimeError as cause:
+            if "memory" not in str(cause):
+                raise
+            raise MemoryError(str(cause)) from None
+        return list(map(self._torch.Tensor.data_ptr, made))
+
+    def float_name(self, dtype: Any) -> str:
+        known = getattr(self._torch, dtype, None) if isinstance(dtype, str) else dtype
+        return _check_float(dtype, str(known).removeprefix("torch."))
+
+    def convert(self, data: Any, dtype: str, shape: tuple[int, ...], into: Any) -> None:
+        into.copy_(data.view(self.empty(dtype, (0,), 0)[0].dtype).view(shape))
 
     def settle(self) -> None:
         if self._gpu is not None:

@@ -82,8 +82,14 @@ class Transfer:
     def end(self, wants_stats: bool, /) -> tuple[str, bool] | None: ...
     # The metadata, and each tensor's name, dtype, shape and size.
     def open(
-        self, url: bytes, names: tuple[bytes, ...] | None, files: tuple[bytes, ...] | None, /
+        self,
+        url: bytes,
+        names: tuple[bytes, ...] | None,
+        files: tuple[bytes, ...] | None,
+        variant: bytes | None = None,
+        /,
     ) -> tuple[str, list[tuple[str, str, tuple[int, ...], int]]]: ...
+    def ties(self) -> dict[str, str]: ...  # from a tied tensor's name to an earlier one's
     # Each part's name, address, size, and its start and shape or twice None.
     def read(self, parts: list[tuple[str, int, int, Any, Any]], /) -> None: ...
     def save(self, url: bytes, tensors: TensorList, /) -> None: ...

@@ -1,6 +1,8 @@
 """Describes the tensors of any framework to the library, which takes one GPU's and the host's."""
 
 import functools
+import itertools
+import operator
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -28,6 +30,7 @@ class TensorList(NamedTuple):
     rows: list[tuple[Any, ...]]
     metadata: tuple[bytes, ...] | None
     stream: int
+    keeps_ties: bool
 
 
 class Outgoing:
@@ -39,6 +42,7 @@ class Outgoing:
         tensors: Mapping[str, Any],
         metadata: Mapping[str, str] | None = None,
         raw: bool = False,
+        keeps_ties: bool = False,
     ) -> None:
         self._torch = sys.modules.get("torch")
         self._numpy = sys.modules.get("numpy")
@@ -46,21 +50,64 @@ class Outgoing:
         try:
             if not isinstance(tensors, Mapping) or not isinstance(metadata, Mapping | None):
                 raise InvalidError("expected a dict of tensors, and as metadata one of strings")
-            self.gpu = self._choose_gpu(tensors)
+            plain = self._plain_rows(tensors)
+            self.gpu = self._choose_gpu(tensors) if plain is None else plain[0]
             self.device = "cpu" if self.gpu == _HOST else f"cuda:{self.gpu}"
             self.stream = 0
             if self.gpu != _HOST and self._torch and self._torch.cuda.is_initialized():
                 self.stream = self._torch._C._cuda_getCurrentRawStream(self.gpu)
-            rows = [(text("a name", name), *self._row(name, t)) for name, t in tensors.items()]
+            if plain is None:
+                rows = [(text("a name", name), *self._row(name, t)) for name, t in tensors.items()]
+            else:
+                rows = plain[1]
             if raw:
                 rows = [(name, "uint8", (size,), size, *rest) for name, _, _, size, *rest in rows]
             pairs = [text("metadata", part) for pair in (metadata or {}).items() for part in pair]
-            self.tensors = TensorList(rows, None if metadata is None else tuple(pairs), self.stream)
+            self.tensors = TensorList(
+                rows, None if metadata is None else tuple(pairs), self.stream, keeps_ties
+            )
         except InvalidError as cause:
             raise InvalidError(f"{url}: {cause}") from None
 
     def gpu_size(self) -> int:
         return sum(size for _, _, _, size, _, on_host in self.tensors.rows if not on_host)
+
+    def _plain_rows(self, tensors: Mapping[str, Any]) -> tuple[int, list[tuple[Any, ...]]] | None:
+        """The GPU and the rows, if all are PyTorch's and can be saved as they lie.
+
+        Training pauses for this, and a model of experts has tens of thousands of tensors. So each
+        question is put to all of them at once, which runs no Python for each.
+        """
+        torch, held = self._torch, list(tensors.values())
+
+        def ask(attribute: str) -> Any:
+            return map(operator.attrgetter(attribute), held)
+
+        def call(method: str) -> Any:
+            return map(getattr(held[0].__class__, method), held)
+
+        if not torch or not held or not set(map(type, held)) <= {torch.Tensor, torch.nn.Parameter}:
+            return None
+        if set(map(type, tensors)) != {str} or set(ask("layout")) != {torch.strided}:
+            return None
+        names = "\0".join(tensors).encode(errors="surrogatepass").split(b"\0")
+        devices = set(ask("device"))
+        gpus = [device.index for device in devices if device.type == "cuda"]
+        if (
+            len(names) != len(held)
+            or len(gpus) > 1
+            or any(device.type not in ("cpu", "cuda") for device in devices)
+            or any(ask("is_nested"))
+            or not all(call("is_contiguous"))
+            or any(call("is_conj"))
+            or any(call("is_neg"))
+        ):
+            return None
+        self._held = held
+        on_host = ask("is_cpu") if len(devices) > 1 else itertools.repeat(not gpus)
+        sizes = map(operator.mul, call("numel"), call("element_size"))
+        columns = map(dtype_name, ask("dtype")), ask("shape"), sizes, call("data_ptr"), on_host
+        return gpus[0] if gpus else _HOST, list(zip(names, *columns, strict=False))
 
     def _is_torch(self, tensor: Any) -> bool:
         return bool(self._torch and isinstance(tensor, self._torch.Tensor))

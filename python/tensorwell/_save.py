@@ -25,7 +25,8 @@ def save(
 ) -> None:
     """Writes tensors to a safetensors file, and returns once the file is durable.
 
-    Until then, and after a failure, the old version of the file stays as it was.
+    Until then, and after a failure, the old version of the file stays as it was. A tensor that has
+    several names is written once, under the first, and `load` ties the others to it again.
 
     Args:
         tensors: A dict of tensors by name. They may come from PyTorch, NumPy or any library that
@@ -43,7 +44,7 @@ def save(
         RuntimeError: The GPU failed, or the forced path cannot run here.
     """
     address = anchored(url)
-    outgoing = Outgoing(address, *_pytrees.flatten(tensors, metadata))
+    outgoing = Outgoing(address, *_pytrees.flatten(tensors, metadata), keeps_ties=True)
     _background.wait_for(address)
     with _transfers.borrow(store, outgoing.device, path, stats) as transfer:
         transfer.save(os.fsencode(address), outgoing.tensors)
@@ -89,7 +90,7 @@ def async_save(
     address = anchored(url)
     store = None if store is None else anchored(store)
     on_gpu = _snapshots.is_on_gpu(snapshot)
-    outgoing = Outgoing(address, *_pytrees.flatten(tensors, metadata))
+    outgoing = Outgoing(address, *_pytrees.flatten(tensors, metadata), keeps_ties=True)
     device = outgoing.device
     _transfers.prepare(device, path)
     copy = _take(address, outgoing, on_gpu)

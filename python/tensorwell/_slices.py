@@ -26,6 +26,10 @@ class Slicer:
             raise InvalidError(f"rank is {self._rank}, and world_size only {self._ranks}")
         self._split, self._slices = _Rules(split or {}), _Rules(slices or {})
 
+    @property
+    def cuts(self) -> bool:
+        return self._split.has_any or self._slices.has_any
+
     def box(self, name: str, shape: Shape) -> tuple[Shape | None, Shape]:
         """Its start, which is None for the whole tensor, and its shape."""
         index, dimension = self._slices.find(name), self._split.find(name)
@@ -50,6 +54,7 @@ class _Rules:
     def __init__(self, rules: Mapping[str, Any]) -> None:
         self._rules = rules
         self._patterns = [key for key in rules if "*" in key or "?" in key]
+        self.has_any = bool(rules)
         self.unused = dict.fromkeys(rules)
 
     def find(self, name: str) -> Any:

@@ -6,6 +6,9 @@
 #include <sched.h>
 #include <signal.h>
 
+#define IDLE_NS NS_PER_S
+#define POLL_NS (20 * NS_PER_MS)
+
 unsigned thread_cores(void)
 {
     cpu_set_t cores;
@@ -74,4 +77,80 @@ tw_status parallel_for(size_t count, unsigned workers, parallel_fn *work, void *
         interrupt_join(threads[--started], &job.interrupted);
     }
     return job.failed ? error_copy(error, &job.error) : TW_OK;
+}
+
+/* ---- Pools ---- */
+
+static bool wait_until(pthread_cond_t *event, pthread_mutex_t *mutex, int64_t until_ns)
+{
+    struct timespec until = timespec_of(until_ns);
+    return pthread_cond_clockwait(event, mutex, CLOCK_MONOTONIC, &until) == 0;
+}
+
+static void *serve_pool(void *argument)
+{
+    worker_pool *p = argument;
+    pthread_mutex_lock(&p->mutex);
+    for (int64_t until_ns = monotonic_ns() + IDLE_NS; !p->is_closing;) {
+        if (p->wanted > 0) {
+            parallel_job *job = p->job;
+            p->wanted--;
+            p->busy++;
+            pthread_mutex_unlock(&p->mutex);
+            parallel_help(job);
+            interrupt_watch((interrupter){0});
+            until_ns = monotonic_ns() + IDLE_NS;
+            pthread_mutex_lock(&p->mutex);
+            p->busy--;
+            pthread_cond_signal(&p->has_ended);
+        } else if (!wait_until(&p->has_work, &p->mutex, until_ns) && p->wanted == 0) {
+            break;
+        }
+    }
+    p->alive--;
+    pthread_cond_signal(&p->has_ended);
+    pthread_mutex_unlock(&p->mutex);
+    return NULL;
+}
+
+tw_status worker_pool_run(worker_pool *p, size_t count, unsigned workers, parallel_fn *work,
+                          void *context, tw_error *error)
+{
+    parallel_job job = {.work = work, .context = context, .count = count};
+    pthread_mutex_lock(&p->mutex);
+    p->job = &job;
+    p->wanted = MAX(MIN(count, MIN(workers, THREADS_MAX)), 1) - 1;
+    for (size_t i = 0; i < MIN(p->wanted, p->alive); i++) {
+        pthread_cond_signal(&p->has_work);
+    }
+    /* If a thread cannot start, the others do its share. */
+    for (pthread_t thread;
+         p->alive < p->wanted && thread_start(&thread, serve_pool, p, NULL) == TW_OK; p->alive++) {
+        pthread_detach(thread);
+    }
+    pthread_mutex_unlock(&p->mutex);
+    parallel_run(&job);
+    pthread_mutex_lock(&p->mutex);
+    p->wanted = 0;
+    while (p->busy > 0) {
+        if (!wait_until(&p->has_ended, &p->mutex, monotonic_ns() + POLL_NS)) {
+            pthread_mutex_unlock(&p->mutex);
+            job.interrupted = job.interrupted || interrupt_is_asked();
+            pthread_mutex_lock(&p->mutex);
+        }
+    }
+    p->job = NULL;
+    pthread_mutex_unlock(&p->mutex);
+    return job.failed ? error_copy(error, &job.error) : TW_OK;
+}
+
+void worker_pool_close(worker_pool *p)
+{
+    pthread_mutex_lock(&p->mutex);
+    p->is_closing = true;
+    pthread_cond_broadcast(&p->has_work);
+    while (p->alive > 0) {
+        pthread_cond_wait(&p->has_ended, &p->mutex);
+    }
+    pthread_mutex_unlock(&p->mutex);
 }

@@ -85,6 +85,7 @@ typedef struct dataset_request {
     const char *address;
     const char *store;
     bool one_object;   /* else all under the address as a folder, or failing that the one object */
+    bool is_brief;     /* the process may well open another soon: see store/kept.h */
     bool keep_markers; /* the empty objects, named like "a/", that stand for folders */
 
     /* If not 0, this looks for certain files among others: in names of at most so many parts, and

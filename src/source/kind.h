@@ -87,7 +87,8 @@ static inline tw_status source_refuse_remove(source_context *c, const char *addr
                                              tw_error *error)
 {
     return fail(error, TW_INVALID,
-                "%s: this kind of address can only be read; write to a path, tw:// or s3://",
+                "%s: this kind of address can only be read; expected a path, or a tw:// or "
+                "s3:// address",
                 address);
 }
 

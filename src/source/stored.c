@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "s3/client/fetch.h"
 #include "store/catalog/replica.h"
+#include "store/kept.h"
 #include "store/read/list.h"
 #include "store/segments.h"
 
@@ -11,6 +12,7 @@
 
 typedef struct stored {
     tw_store *store;
+    uint64_t stamp; /* for kept_store_close */
     int pin_fd;
     char bucket[URL_BUCKET_MAX_BYTES + 1];
     buffer segments; /* each file's id, a uint32_t */
@@ -63,7 +65,7 @@ static void close_stored(dataset *d)
     if (state->lease) {
         state->store->backend->segments->close_lease(state->lease);
     }
-    tw_store_close(state->store);
+    kept_store_close(state->store, state->stamp);
     buffer_free(&state->sizes);
     buffer_free(&state->segments);
     free(state);
@@ -316,7 +318,10 @@ static tw_status list_and_pin(lister *l, stored *state, url name, tw_error *erro
 {
     tw_store_options options = {sizeof options, .cache_dir = l->request->cache_dir,
                                 .cache_bytes = l->request->cache_bytes};
-    tw_status status = tw_store_open(l->request->store, &options, &state->store, error);
+    uint64_t stamp = 0;
+    tw_status status = l->request->is_brief
+                           ? kept_store_open(l->request->store, &state->store, &stamp, error)
+                           : tw_store_open(l->request->store, &options, &state->store, error);
     if (status == TW_NOT_FOUND) {
         error_prefix(error, "%s", l->request->address);
     }
@@ -326,8 +331,11 @@ static tw_status list_and_pin(lister *l, stored *state, url name, tw_error *erro
     if (store_is_remote(state->store)) {
         TRY(choose_cache_or_stream(l->dataset, error));
     }
-    /* From here on the dataset needs no catalog. */
-    store_disconnect(state->store);
+    /* From here on the dataset needs no catalog, but the next one may. */
+    state->stamp = store_is_remote(state->store) ? 0 : stamp;
+    if (!state->stamp) {
+        store_disconnect(state->store);
+    }
 
     uint64_t first = 0;
     for (size_t i = 0; i < BUFFER_COUNT(l->known, known_segment); i++) {

@@ -12,7 +12,7 @@
 
 static const store_backend *const backends[] = {&local_backend, &shared_backend};
 
-static tw_status choose_address(const char *given, char folder[PATH_MAX], tw_error *error)
+tw_status store_choose_address(const char *given, char folder[PATH_MAX], tw_error *error)
 {
     const struct {
         const char *base;
@@ -54,7 +54,7 @@ tw_status store_open_folder(const char *folder, const tw_store_options *options,
 {
     *opened = NULL;
     char address[PATH_MAX];
-    TRY(choose_address(folder, address, error));
+    TRY(store_choose_address(folder, address, error));
     const store_backend *backend = find_backend(address);
     if (!backend) {
         return fail(error, TW_UNSUPPORTED,

@@ -6,3 +6,6 @@
 /* Opens the folder but not the catalog, which may be missing or damaged. */
 tw_status store_open_folder(const char *folder, const tw_store_options *options, tw_store **opened,
                             tw_error *error);
+
+/* What tw_store_open takes `given`, which may be NULL, to mean. */
+tw_status store_choose_address(const char *given, char folder[PATH_MAX], tw_error *error);

@@ -76,12 +76,13 @@ static bool take_numbers(const json_t *array, int64_t *numbers, size_t most)
     return sound;
 }
 
-tw_status header_get_entry(const char *name, const json_t *value, header_entry *e, tw_error *error)
+static tw_status load_entry(const char *name, const json_t *value, file_header *h, tw_error *error)
 {
-    const json_t *shape = json_object_get(value, "shape");
+    const json_t *lengths = json_object_get(value, "shape");
+    const char *code = json_string_value(json_object_get(value, "dtype"));
+    int64_t shape[TW_TENSOR_RANK_MAX];
     int64_t offsets[2] = {0, -1};
-    e->code = json_string_value(json_object_get(value, "dtype"));
-    if (!e->code || !take_numbers(shape, e->shape, TW_TENSOR_RANK_MAX) ||
+    if (!code || !take_numbers(lengths, shape, TW_TENSOR_RANK_MAX) ||
         !take_numbers(json_object_get(value, "data_offsets"), offsets, 2) ||
         offsets[0] > offsets[1]) {
         return fail(error, TW_CORRUPT,
@@ -89,19 +90,43 @@ tw_status header_get_entry(const char *name, const json_t *value, header_entry *
                     "and two data_offsets in order",
                     name, TW_TENSOR_RANK_MAX);
     }
-    e->rank = (uint32_t)json_array_size(shape);
-    e->first = (uint64_t)offsets[0];
-    e->end = (uint64_t)offsets[1];
-    e->type = tensor_type_coded(e->code);
+    header_add_entry(h, slice_of(name), slice_of(code), shape, (uint32_t)json_array_size(lengths),
+                     offsets);
+    return TW_OK;
+}
+
+tw_status header_load(slice text, file_header *h, tw_error *error)
+{
+    json_t *all = NULL;
+    TRY(parse_json_object(text, "header", &all, error));
+    tw_status status = TW_OK;
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (all, name, value) {
+        if (strcmp(name, METADATA_KEY) == 0) {
+            h->metadata = json_incref(value);
+        } else if (status == TW_OK) {
+            status = load_entry(name, value, h, error);
+        }
+    }
+    json_decref(all);
+    return status;
+}
+
+static tw_status check_entry(file_header *h, header_entry *e, tw_error *error)
+{
+    const char *name = header_name(h, e);
+    int64_t *shape = BUFFER_ITEMS(h->lengths, int64_t) + e->shape_at;
+    e->type = tensor_type_coded(name + strlen(name) + 1);
     if (e->type && e->type->packed > 1) {
-        if (e->rank > 0 && e->shape[e->rank - 1] % e->type->packed == 0) {
-            e->shape[e->rank - 1] /= e->type->packed;
+        if (e->rank > 0 && shape[e->rank - 1] % e->type->packed == 0) {
+            shape[e->rank - 1] /= e->type->packed;
         } else {
             e->type = NULL;
         }
     }
     uint64_t bytes = e->end - e->first;
-    if (e->type && !shape_bytes(e->shape, e->rank, e->type->bytes, &bytes)) {
+    if (e->type && !shape_bytes(shape, e->rank, e->type->bytes, &bytes)) {
         return fail(error, TW_CORRUPT, "the header is malformed: the shape of \"%s\" overflows",
                     name);
     }
@@ -153,43 +178,80 @@ static tw_status check_cover(tensor_span *spans, size_t count, uint64_t data_byt
     return TW_OK;
 }
 
-static tw_status check_metadata(json_t *metadata, tw_error *error)
+static bool holds_only_strings(json_t *object)
 {
-    bool sound = json_is_object(metadata) || json_is_null(metadata);
+    bool sound = json_is_object(object);
     const char *key = NULL;
     json_t *value = NULL;
-    json_object_foreach (metadata, key, value) {
+    json_object_foreach (object, key, value) {
         sound &= json_is_string(value);
     }
-    return sound ? TW_OK
-                 : fail(error, TW_CORRUPT,
-                        "the header is malformed: " METADATA_KEY " must map names to strings");
+    return sound;
 }
 
-static tw_status check_entries(json_t *header, tensor_span *spans, uint64_t data_bytes,
+static tw_status check_metadata(file_header *h, tw_error *error)
+{
+    if (h->metadata && !json_is_null(h->metadata) && !holds_only_strings(h->metadata)) {
+        return fail(error, TW_CORRUPT,
+                    "the header is malformed: " METADATA_KEY " must map names to strings");
+    }
+    const char *ties = json_string_value(json_object_get(h->metadata, TIES_KEY));
+    if (!ties) {
+        return TW_OK;
+    }
+    h->ties = json_loads(ties, 0, NULL);
+    json_object_del(h->metadata, TIES_KEY);
+    return holds_only_strings(h->ties)
+               ? TW_OK
+               : fail(error, TW_CORRUPT,
+                      "the header is malformed: " TIES_KEY " must map names to names");
+}
+
+static tw_status check_entries(file_header *h, tensor_span *spans, uint64_t data_bytes,
                                tw_error *error)
 {
-    size_t count = 0;
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach (header, name, value) {
-        header_entry e;
-        if (strcmp(name, METADATA_KEY) == 0) {
-            TRY(check_metadata(value, error));
-        } else {
-            TRY(header_get_entry(name, value, &e, error));
-            spans[count++] = (tensor_span){e.first, e.end, name};
+    size_t count = BUFFER_COUNT(h->entries, header_entry);
+    for (size_t i = 0; i < count; i++) {
+        header_entry *e = &BUFFER_ITEMS(h->entries, header_entry)[i];
+        const char *name = header_name(h, e);
+        if (name_table_find(&h->numbers, name) != NAME_ABSENT) {
+            return fail(error, TW_CORRUPT, "the header is malformed: \"%s\" is a duplicate name",
+                        name);
         }
+        if (!name_table_add(&h->numbers, name, i)) {
+            return fail_memory(error);
+        }
+        TRY(check_entry(h, e, error));
+        spans[i] = (tensor_span){e->first, e->end, name};
     }
     return check_cover(spans, count, data_bytes, error);
 }
 
-tw_status header_parse(slice start, uint64_t file_bytes, json_t **header, tw_error *error)
+tw_status header_parse(slice start, uint64_t file_bytes, file_header *h, tw_error *error)
 {
-    TRY(parse_json_object(slice_from(start, HEADER_LENGTH_BYTES), "header", header, error));
-    tensor_span *spans = calloc(json_object_size(*header) + 1, sizeof *spans);
+    slice text = slice_from(start, HEADER_LENGTH_BYTES);
+    if (!header_scan(text, h)) {
+        header_free(h);
+        TRY(header_load(text, h, error));
+    }
+    if (h->entries.failed || h->text.failed || h->lengths.failed) {
+        return fail_memory(error);
+    }
+    TRY(check_metadata(h, error));
+    tensor_span *spans = calloc(BUFFER_COUNT(h->entries, header_entry) + 1, sizeof *spans);
     tw_status status =
-        spans ? check_entries(*header, spans, file_bytes - start.size, error) : fail_memory(error);
+        spans ? check_entries(h, spans, file_bytes - start.size, error) : fail_memory(error);
     free(spans);
     return status;
+}
+
+void header_free(file_header *h)
+{
+    buffer_free(&h->entries);
+    buffer_free(&h->text);
+    buffer_free(&h->lengths);
+    name_table_free(&h->numbers);
+    json_decref(h->metadata);
+    json_decref(h->ties);
+    *h = (file_header){0};
 }

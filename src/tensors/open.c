@@ -39,49 +39,54 @@ static tw_status read_headers(tw_tensors *t, tw_error *error)
     return TW_OK;
 }
 
-static tw_status add_tensor(tw_tensors *t, const shard *s, const char *name, const json_t *value,
+static tw_status add_tensor(tw_tensors *t, const shard *s, const char *name, header_entry *e,
                             tw_error *error)
 {
+    const char *home = json_string_value(json_object_get(t->weight_map, name));
+    if ((home && strcmp(shards_plain_name(home), s->name) != 0) ||
+        !selection_takes(&t->selection, name)) {
+        return TW_OK;
+    }
     const stored_tensor *earlier = (const stored_tensor *)tw_tensors_find(t, name);
     if (earlier) {
         return fail(error, TW_INVALID, "%s holds \"%s\" too; name one file, or an index",
                     earlier->shard->name, name);
     }
-    header_entry e;
-    TRY(header_get_entry(name, value, &e, error));
-    if (!e.type) {
+    if (!e->type) {
+        const char *own = header_name(&s->header, e);
         return fail(error, TW_UNSUPPORTED,
                     "no framework has the type and shape of \"%s\", which is %s; `names` can leave "
                     "it out",
-                    name, e.code);
+                    name, own + strlen(own) + 1);
     }
-    json_t *number = json_integer((json_int_t)BUFFER_COUNT(t->tensors, stored_tensor));
-    int64_t *shape = json_object_set_new(t->numbers, name, number) == 0
-                         ? calloc(e.rank + 1, sizeof *shape)
-                         : NULL;
-    stored_tensor *added = shape ? BUFFER_PUSH(&t->tensors, stored_tensor) : NULL;
-    if (!added) {
-        free(shape);
-        return fail_memory(error);
-    }
-    memcpy(shape, e.shape, e.rank * sizeof *shape);
-    *added = (stored_tensor){{name, e.type->name, shape, e.rank, e.end - e.first},
-                             s,
-                             s->data_offset + e.first,
-                             e.type->bytes};
-    return TW_OK;
+    const int64_t *shape = BUFFER_ITEMS(s->header.lengths, int64_t) + e->shape_at;
+    stored_tensor added = {{name, e->type->name, shape, e->rank, e->end - e->first},
+                           s,
+                           s->data_offset + e->first,
+                           e->type->bytes,
+                           e->opened_as};
+    e->opened_as = e->opened_as ? e->opened_as : name;
+    size_t number = BUFFER_COUNT(t->tensors, stored_tensor);
+    buffer_append(&t->tensors, &added, sizeof added);
+    return !t->tensors.failed && name_table_add(&t->numbers, name, number) ? TW_OK
+                                                                           : fail_memory(error);
 }
 
 static tw_status add_tensors(tw_tensors *t, const shard *s, tw_error *error)
 {
+    const file_header *h = &s->header;
+    header_entry *entries = BUFFER_ITEMS(h->entries, header_entry);
+    json_object_update_missing(t->metadata, h->metadata);
+    for (size_t i = 0; i < BUFFER_COUNT(h->entries, header_entry); i++) {
+        TRY(add_tensor(t, s, header_name(h, &entries[i]), &entries[i], error));
+    }
+    /* Another tool may have copied the metadata to a file with other tensors. */
     const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach (s->header, name, value) {
-        const char *home = json_string_value(json_object_get(t->weight_map, name));
-        if (strcmp(name, METADATA_KEY) == 0) {
-            json_object_update_missing(t->metadata, value);
-        } else if ((!home || strcmp(home, s->name) == 0) && selection_takes(&t->selection, name)) {
-            TRY(add_tensor(t, s, name, value, error));
+    json_t *home = NULL;
+    json_object_foreach (h->ties, name, home) {
+        size_t number = name_table_find(&h->numbers, json_string_value(home));
+        if (number != NAME_ABSENT && name_table_find(&h->numbers, name) == NAME_ABSENT) {
+            TRY(add_tensor(t, s, name, &entries[number], error));
         }
     }
     return TW_OK;
@@ -101,15 +106,14 @@ static tw_status check_complete(tw_tensors *t, tw_error *error)
 }
 
 static tw_status open_all(tw_tensors *t, tw_transfer *transfer, const char *address,
-                          const char *const *files, tw_error *error)
+                          const tw_tensors_options *options, tw_error *error)
 {
-    t->numbers = json_object();
     t->metadata = json_object();
-    if (!t->numbers || !t->metadata) {
+    if (!t->metadata) {
         return fail_memory(error);
     }
     TRY(selection_open(&t->selection, error));
-    TRY(shards_find(t, transfer, address, files, error));
+    TRY(shards_find(t, transfer, address, options, error));
     TRY(read_headers(t, error));
     for (size_t i = 0; i < BUFFER_COUNT(t->shards, shard); i++) {
         const shard *s = &BUFFER_ITEMS(t->shards, shard)[i];
@@ -134,7 +138,7 @@ tw_status tw_tensors_open(tw_transfer *transfer, const char *address,
     }
     t->selection.names = given.names;
     interrupter outer = transfer_watch(&transfer->engine);
-    tw_status status = open_all(t, transfer, address, given.files, error);
+    tw_status status = open_all(t, transfer, address, &given, error);
     interrupt_watch(outer);
     host_reader_close(&t->host_reader);
     selection_close(&t->selection);
@@ -155,8 +159,13 @@ const tw_tensor *tw_tensors_get(const tw_tensors *t, size_t index)
 
 const tw_tensor *tw_tensors_find(const tw_tensors *t, const char *name)
 {
-    const json_t *number = json_object_get(t->numbers, name);
-    return number ? tw_tensors_get(t, (size_t)json_integer_value(number)) : NULL;
+    return name ? tw_tensors_get(t, name_table_find(&t->numbers, name)) : NULL;
+}
+
+const char *tw_tensors_tied_to(const tw_tensors *t, size_t index)
+{
+    const stored_tensor *found = (const stored_tensor *)tw_tensors_get(t, index);
+    return found ? found->tied_to : NULL;
 }
 
 const char *tw_tensors_metadata(const tw_tensors *t, const char *key)
@@ -179,18 +188,15 @@ void tw_tensors_close(tw_tensors *t)
     if (!t) {
         return;
     }
-    for (size_t i = 0; i < BUFFER_COUNT(t->tensors, stored_tensor); i++) {
-        free((void *)tw_tensors_get(t, i)->shape);
-    }
     for (size_t i = 0; i < BUFFER_COUNT(t->shards, shard); i++) {
         shard *s = &BUFFER_ITEMS(t->shards, shard)[i];
         free(s->name);
         buffer_free(&s->start);
-        json_decref(s->header);
+        header_free(&s->header);
     }
     buffer_free(&t->tensors);
     buffer_free(&t->shards);
-    json_decref(t->numbers);
+    name_table_free(&t->numbers);
     json_decref(t->metadata);
     tw_object_close(t->objects);
     free(t);

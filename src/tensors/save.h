@@ -9,14 +9,14 @@ typedef struct tensor_file {
     buffer header;
     size_t count;
     size_t *order;      /* of the tensors' bytes */
-    tw_tensor *tensors; /* with only `size`, `memory` and `on_host` set */
+    tw_tensor *tensors; /* with only `size`, `memory` and `on_host` set; a tied one has no size */
     uint64_t host_bytes;
     uint64_t gpu_bytes;
 } tensor_file;
 
 /* Without a GPU, all tensors are on the host. */
 tw_status file_describe(tensor_file *f, const gpu *g, const tw_tensor *tensors, size_t count,
-                        const char *const *metadata, tw_error *error);
+                        const tw_save_options *options, tw_error *error);
 
 /* Waits for the stream's work, if any tensor is on the GPU. */
 tw_status file_wait(const tensor_file *f, const gpu *g, void *stream, tw_error *error);

@@ -2,10 +2,12 @@
 
 #include "tensors/tensors.h"
 
-/* Lists the address, and finds the files that hold the selected tensors. `files` is as in
- * tw_tensors_options. */
+/* Finds the files that hold the selected tensors. */
 tw_status shards_find(tw_tensors *t, tw_transfer *transfer, const char *address,
-                      const char *const *files, tw_error *error);
+                      const tw_tensors_options *options, tw_error *error);
+
+/* A shard's name from an index, without any "./" before it. */
+const char *shards_plain_name(const char *name);
 
 /* Makes `to` the first `size` bytes of an object, once the host_reader has run. */
 tw_status shards_queue_start(tw_tensors *t, uint64_t number, uint64_t size, buffer *to,

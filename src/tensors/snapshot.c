@@ -215,7 +215,7 @@ tw_status snapshot_take(const gpu *g, const tw_tensor *tensors, size_t count,
     s->gpu = g;
     s->fork_generation = fork_generation();
     uint64_t gpu_place = 0;
-    tw_status status = file_describe(&s->file, g, tensors, count, given.metadata, error);
+    tw_status status = file_describe(&s->file, g, tensors, count, &given, error);
     gpu_enter(g);
     if (status == TW_OK) {
         status = reserve(s, &given, gpu_area ? gpu_area : &s->gpu_area, &gpu_place, error);

@@ -12,7 +12,7 @@ typedef struct shard {
     char *name;      /* in its folder */
     buffer start;    /* its first bytes, while the header is read */
     uint64_t data_offset;
-    json_t *header;
+    file_header header;
 } shard;
 
 typedef struct stored_tensor {
@@ -20,13 +20,14 @@ typedef struct stored_tensor {
     const shard *shard;
     uint64_t offset; /* in that file */
     uint64_t element_bytes;
+    const char *tied_to; /* as for tw_tensors_tied_to */
 } stored_tensor;
 
 struct tw_tensors {
     tw_object *objects;
     buffer shards;
     buffer tensors;
-    json_t *numbers; /* each tensor's place, by its name */
+    name_table numbers; /* each tensor's place, by its name */
     json_t *metadata;
 
     /* While it opens. */

@@ -10,6 +10,7 @@
  * setup.c opens and closes an engine, and job.c reads with it. */
 #pragma once
 
+#include "base/threads.h"
 #include "gpu/gpu.h"
 #include "source/dataset.h"
 
@@ -48,6 +49,7 @@ typedef struct engine {
     bool stages_for_gpu; /* its user sends on what it puts in host memory, which counts as staged */
     unsigned lane_count;
     lane *lanes;
+    worker_pool workers; /* for a transfer, whose lanes have no threads of their own */
 
     /* For the thread that has set them, between jobs. */
     interrupter stop;

@@ -3,6 +3,7 @@
 #include "base/interrupt.h"
 #include "base/io.h"
 #include "source/source.h"
+#include "store/kept.h"
 #include "store/maintenance/prune.h"
 #include "transfer/transfer.h"
 
@@ -72,26 +73,6 @@ tw_status tw_prefix_list(tw_transfer *t, const char *address, bool by_folder, tw
     return l.has_enough ? TW_OK : status;
 }
 
-tw_status tw_address_pin(tw_transfer *t, const char *address, char **pinned, tw_error *error)
-{
-    *pinned = NULL;
-    TRY(engine_check_process(&t->engine, error));
-    const source_ops *source = source_of(address);
-    buffer text = {0};
-    tw_status status = TW_OK;
-    if (source->pin) {
-        interrupter outer = transfer_watch(&t->engine);
-        status = source->pin(&t->sources, address, &text, error);
-        interrupt_watch(outer);
-    }
-    if (status == TW_OK) {
-        *pinned = text.failed ? NULL : strdup(source->pin ? buffer_text(&text) : address);
-        status = *pinned ? TW_OK : fail_memory(error);
-    }
-    buffer_free(&text);
-    return status;
-}
-
 tw_status tw_folder_create(tw_transfer *t, const char *address, tw_error *error)
 {
     int code = source_of(address)->is_file_tree ? io_make_durable_folders(address) : 0;
@@ -111,6 +92,7 @@ tw_status tw_reclaim_space(tw_transfer *t, tw_error *error)
 {
     TRY(engine_check_process(&t->engine, error));
     interrupter outer = transfer_watch(&t->engine);
+    kept_store_release();
     tw_status status = store_sweep(t->store_folder, error);
     interrupt_watch(outer);
     return status;

@@ -32,6 +32,7 @@ tw_status objects_open(tw_transfer *transfer, dataset_request request, tw_object
         return fail_memory(error);
     }
     o->engine = &transfer->engine;
+    request.is_brief = true;
     request.store = transfer->store_folder;
     request.stop = (interrupter){engine_is_cancelled, o->engine};
     interrupter outer = transfer_watch(o->engine);
@@ -108,10 +109,10 @@ static tw_status run_queued(tw_object *o, tw_error *error)
     buffer_clear(&o->jobs);
     cut_jobs(o);
     interrupter outer = transfer_watch(o->engine);
-    tw_status status =
-        o->ranges.failed || o->jobs.failed
-            ? fail_memory(error)
-            : parallel_for(BUFFER_COUNT(o->jobs, size_t), o->engine->lane_count, run_job, o, error);
+    tw_status status = o->ranges.failed || o->jobs.failed
+                           ? fail_memory(error)
+                           : worker_pool_run(&o->engine->workers, BUFFER_COUNT(o->jobs, size_t),
+                                             o->engine->lane_count, run_job, o, error);
     interrupt_watch(outer);
     buffer_clear(&o->ranges);
     return status;

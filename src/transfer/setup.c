@@ -124,6 +124,7 @@ tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned la
 
 void engine_close(engine *e)
 {
+    worker_pool_close(&e->workers);
     gpu_enter(e->gpu);
     for (unsigned i = 0; i < e->lane_count; i++) {
         lane_close(&e->lanes[i]);

@@ -36,10 +36,10 @@ static tw_status write_slot(void *context, unsigned worker, size_t item, tw_erro
 /* Whole slots go around the page cache, in parallel. The rest, which has any size, goes last. */
 static tw_status write_slots(writing *w, tw_error *error)
 {
-    const engine *e = w->engine;
+    engine *e = w->engine;
     size_t whole = w->run.size / e->slot_bytes; // NOLINT(clang-analyzer-core.DivideZero)
     io_set_direct(w->run.fd, true);
-    TRY(parallel_for(whole, e->lane_count, write_slot, w, error));
+    TRY(worker_pool_run(&e->workers, whole, e->lane_count, write_slot, w, error));
     io_set_direct(w->run.fd, w->path->registers_files);
     return whole * e->slot_bytes < w->run.size ? write_slot(w, 0, whole, error) : TW_OK;
 }

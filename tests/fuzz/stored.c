@@ -97,21 +97,24 @@ void fuzz_safetensors(slice input)
     buffer_append(&file, &length, zero ? sizeof length : 0);
     buffer_add(&file, input);
     uint64_t end = 0;
-    json_t *header = NULL;
+    file_header header = {0};
     tw_error error;
     slice start = {buffer_text(&file), file.size};
     if (header_measure(start, file.size, &end, &error) == TW_OK &&
         header_parse((slice){file.data, end}, file.size, &header, &error) == TW_OK) {
-        const char *name = NULL;
-        json_t *value = NULL;
-        json_object_foreach (header, name, value) {
-            header_entry e;
-            REQUIRE(strcmp(name, METADATA_KEY) == 0 ||
-                    (header_get_entry(name, value, &e, &error) == TW_OK && e.first <= e.end &&
-                     e.end <= file.size - end));
+        for (size_t i = 0; i < BUFFER_COUNT(header.entries, header_entry); i++) {
+            const header_entry *e = &BUFFER_ITEMS(header.entries, header_entry)[i];
+            REQUIRE(e->first <= e->end && e->end <= file.size - end);
         }
+        /* Whatever the scanner takes, the JSON library takes alike. */
+        file_header loaded = {0};
+        slice text = {file.data + HEADER_LENGTH_BYTES, end - HEADER_LENGTH_BYTES};
+        REQUIRE(header_load(text, &loaded, &error) == TW_OK &&
+                slice_equal(buffer_slice(&loaded.text), buffer_slice(&header.text)) &&
+                loaded.lengths.size == header.lengths.size);
+        header_free(&loaded);
     }
-    json_decref(header);
+    header_free(&header);
     buffer_free(&file);
 }
 

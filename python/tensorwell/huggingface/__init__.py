@@ -4,12 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensorwell.huggingface._pretrained import from_pretrained
     from tensorwell.huggingface._trainer import Trainer
 
-__all__ = ["Trainer"]
+__all__ = ["Trainer", "from_pretrained"]
 
 # Each is imported when it is first used, since only Trainer needs Accelerate.
-_MODULES = {"Trainer": "_trainer"}
+_MODULES = {"Trainer": "_trainer", "from_pretrained": "_pretrained"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@
 #include "store/catalog/ledger.h"
 #include "store/catalog/quarantine.h"
 #include "store/catalog/versions.h"
+#include "store/kept.h"
 #include "store/locks.h"
 #include "store/segments.h"
 
@@ -215,6 +216,11 @@ tw_status salvage_rebuild(tw_store *store, task *t, tw_error *error)
 {
     bool alone = false;
     TRY(lock_try_exclusive(store->locks_fd, LOCK_OPEN, &alone, error));
+    /* A program that has just read from the store lets go of it by itself. */
+    for (int i = 0; !alone && i < KEPT_STORE_WAITS; i++) {
+        sleep_ns(KEPT_STORE_NS);
+        TRY(lock_try_exclusive(store->locks_fd, LOCK_OPEN, &alone, error));
+    }
     if (!alone) {
         return fail(error, TW_DENIED,
                     "%s: the catalog must be rebuilt; stop the other programs that use the store, "

@@ -66,7 +66,7 @@ def test_every_kind_of_address(place):
     tensors, url, stats = model(), f"{place}/a b+é.safetensors", {}
     tw.save({"old": np.ones(3)}, url)
     tw.save(tensors | {"tied": tensors["embed"]}, url, {"format": "np"}, stats=stats)
-    assert stats["paths"]["host"] == 4096 + sum(t.nbytes for t in tensors.values()) + 36_012_000
+    assert stats["paths"]["host"] == 4096 + sum(t.nbytes for t in tensors.values())
     assert facts(load(url)) == facts(tensors | {"tied": tensors["embed"]})
     assert list(load(place, names=["step", "layers.*.q"])) == ["layers.0.q", "layers.1.q", "step"]
     assert load(url, names=[]) == {}
