@@ -2,8 +2,8 @@
 
 #include "base/crc32c.h"
 #include "base/io.h"
+#include "store/drives.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,9 +19,11 @@ tw_status segment_stat(const tw_store *store, uint32_t id, struct stat *info, tw
 {
     char path[SEGMENT_PATH_BYTES];
     segment_path(id, path);
-    return fstatat(store->folder_fd, path, info, 0) == 0
-               ? TW_OK
-               : fail_errno(error, errno, "%s/%s", store->folder, path);
+    int code = fstatat(store->folder_fd, path, info, 0) == 0 ? 0 : errno;
+    if (code != 0 && drive_of_segment(store->folder_fd, id).state == DRIVE_MISSING) {
+        code = ENOENT;
+    }
+    return code ? fail_errno(error, code, "%s/%s", store->folder, path) : TW_OK;
 }
 
 static tw_status open_checked(const tw_store *store, uint32_t id, int *fd, bool *sound,
@@ -30,6 +32,17 @@ static tw_status open_checked(const tw_store *store, uint32_t id, int *fd, bool 
     char path[SEGMENT_PATH_BYTES];
     segment_path(id, path);
     int code = io_open_private(store->folder_fd, path, O_RDONLY, fd);
+    drive on = code ? drive_of_segment(store->folder_fd, id) : (drive){0};
+    /* Not TW_CORRUPT: nothing is known to be damaged, so no repair may act on it. */
+    if (on.state == DRIVE_MISSING) {
+        char folder[PATH_MAX];
+        return fail(error, TW_IO, "segment %" PRIu32 " is on the drive %s, which is missing", id,
+                    drive_folder(store->folder_fd, &on, folder));
+    }
+    /* It may have moved to another drive just now. */
+    if (code == ENOENT) {
+        code = io_open_private(store->folder_fd, path, O_RDONLY, fd);
+    }
     if (code == ENOENT) {
         return fail(error, TW_CORRUPT, "segment %" PRIu32 " is missing from %s", id, store->folder);
     }
@@ -171,21 +184,10 @@ tw_status segment_description_spans(const tw_store *store, uint32_t id, buffer *
 
 tw_status store_segment_files(const tw_store *store, buffer *ids, tw_error *error)
 {
-    struct dirent **entries = NULL;
-    int count = scandirat(store->folder_fd, SEGMENTS_NAME, &entries, NULL, NULL);
-    if (count < 0 && errno != ENOENT) {
-        return fail_errno(error, errno, "cannot list %s/" SEGMENTS_NAME, store->folder);
-    }
-    for (int i = 0; i < count; i++) {
-        uint32_t id = segment_id_of_name(entries[i]->d_name);
-        if (id != 0) {
-            buffer_append(ids, &id, sizeof id);
-        }
-        free(entries[i]);
-    }
-    free(entries);
-    segment_ids_sort(ids);
-    return ids->failed ? fail_memory(error) : TW_OK;
+    int code = drives_list_segments(store->folder_fd, SEGMENTS_NAME, ids);
+    return code && code != ENOENT
+               ? fail_errno(error, code, "cannot list %s/" SEGMENTS_NAME, store->folder)
+               : TW_OK;
 }
 
 tw_status store_list_segments(tw_store *store, buffer *found, uint64_t *being_written,

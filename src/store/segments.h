@@ -41,7 +41,7 @@ tw_status segment_walk(const tw_store *store, uint32_t id, directory_fn *visit, 
 tw_status segment_description_spans(const tw_store *store, uint32_t id, buffer *spans,
                                     tw_error *error);
 
-/* Of the file in the store's folder. TW_NOT_FOUND if there is none. */
+/* Of the file in the store's folder. TW_NOT_FOUND if there is none, or its drive is missing. */
 tw_status segment_stat(const tw_store *store, uint32_t id, struct stat *info, tw_error *error);
 
 /* Appends the id of each segment file, ascending, to an array of uint32_t. */

@@ -5,13 +5,11 @@
 #include "base/io.h"
 #include "store/catalog/ledger.h"
 #include "store/catalog/replica.h"
+#include "store/drives.h"
 #include "store/locks.h"
 
 #include <errno.h>
 
-/* Left free on the disk, or on a small one an eighth of it. */
-#define SPARE_BYTES (128 * MIB)
-#define SPARE_DIVISOR 8
 /* Longer than SQLite sleeps between two tries for its lock. */
 #define YIELD_MS 150
 
@@ -278,13 +276,13 @@ void store_unpin(int fd, uint64_t first, uint64_t end)
 
 tw_status store_check_room(const tw_store *store, uint64_t size, tw_error *error)
 {
-    uint64_t free_bytes = 0;
-    uint64_t total_bytes = 0;
-    if (!store_is_remote(store) && io_space(store->folder_fd, &free_bytes, &total_bytes) == 0 &&
-        total_bytes > 0 && size + MIN(SPARE_BYTES, total_bytes / SPARE_DIVISOR) > free_bytes) {
-        return fail_errno(error, ENOSPC, "%s", store->folder);
+    drive d = {DRIVE_HOME};
+    if (store_is_remote(store) || io_space(store->folder_fd, &d.free_bytes, &d.total_bytes) != 0 ||
+        d.total_bytes == 0 || MAX(size, 1) <= drive_room(&d)) {
+        return TW_OK;
     }
-    return TW_OK;
+    uint64_t room = drives_stamp(store->folder_fd) ? drives_room(store->folder_fd) : 0;
+    return MAX(size, 1) <= room ? TW_OK : fail_errno(error, ENOSPC, "%s", store->folder);
 }
 
 tw_status store_check_catalog(tw_store *store, task *t, tw_error *error)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "server/http/steps.h"
+#include "store/drives.h"
 #include "store/maintenance/compact.h"
 #include "store/maintenance/expire.h"
 
@@ -33,6 +34,7 @@ typedef struct janitor {
     int64_t rested_at_ns;
     int64_t due_at_ns;
     int64_t retry_ns;
+    uint64_t drives_stamp;
     turn_state turn;
 } janitor;
 
@@ -58,7 +60,8 @@ static bool is_worthwhile(service *s)
            (dead >= DEAD_MIN_BYTES && dead >= stored_bytes(s->store) / 100 * DEAD_PERCENT);
 }
 
-static tw_status compact(service *s, compact_result *result, tw_error *error)
+/* Lets go of the segments that the server writes to. Its next writes start new ones. */
+static void seal(service *s)
 {
     spool_seal(&s->spool);
     s->seal_wanted = true;
@@ -66,6 +69,11 @@ static tw_status compact(service *s, compact_result *result, tw_error *error)
     while (s->seal_wanted) {
         sleep_ns(NS_PER_MS);
     }
+}
+
+static tw_status compact(service *s, compact_result *result, tw_error *error)
+{
+    seal(s);
     s->dead_bytes = 0;
     tw_status status = store_compact(s->store, DEAD_PERCENT, &s->compaction, result, error);
     s->compaction.bytes = 0;
@@ -84,6 +92,12 @@ static void report(const service *s, tw_status status, const char *work, tw_erro
 
 static void tend_alone(janitor *j)
 {
+    /* So that a drive can be emptied, and a new one is used at once. */
+    uint64_t stamp = drives_stamp(j->service->store->folder_fd);
+    if (stamp != j->drives_stamp) {
+        j->drives_stamp = stamp;
+        seal(j->service);
+    }
     j->service->store->backend->tend(j->service->store, &j->service->compaction, NULL);
     int64_t start_ns = monotonic_ns();
     if (start_ns < j->rested_at_ns || (start_ns < j->due_at_ns && !is_worthwhile(j->service))) {

@@ -195,6 +195,10 @@ tw_status snapshots_add(catalog *c, const bucket_info *bucket, slice name, snaps
                                    l->totals.objects, l->totals.bytes};
     l->rules.held = ++l->rules.epoch;
     TRY(system_put_numbers(c, key, &made->facts, sizeof made->facts, error));
+    /* The next run of the backup would drop this snapshot, so it must see a change and refuse. */
+    if (bucket_is_backup(&l->rules)) {
+        TRY(ledger_note_changed(c, name, error));
+    }
     return ledger_save_rules(c, error);
 }
 
@@ -221,16 +225,6 @@ static tw_status delete_row(void *context, const object *row, tw_error *error)
     return catalog_delete(job->catalog, job->area, row->key, (slice){0}, error);
 }
 
-static tw_status has_rows(catalog *c, int64_t area_of_bucket, bool *any, tw_error *error)
-{
-    rows found = {0};
-    tw_status status = tables_scan(c, area_of_bucket,
-                                   key_range_of(slice_of(""), false, 1, &(char){0}), &found, error);
-    *any |= found.count > 0;
-    buffer_free(&found.data);
-    return status;
-}
-
 tw_status lifetimes_drop_bucket(catalog *c, slice name, bool *dropped, tw_error *error)
 {
     bucket_info bucket;
@@ -242,10 +236,11 @@ tw_status lifetimes_drop_bucket(catalog *c, slice name, bool *dropped, tw_error 
         return TW_OK;
     }
     TRY(ledger_read_rules(c, &bucket, &rules, error));
-    bool needed = rules.held > 0;
-    TRY(has_rows(c, bucket.id, &needed, error));
-    TRY(has_rows(c, area_id(bucket.id, AREA_VERSIONS), &needed, error));
-    if (needed) {
+    bool has_objects = false;
+    bool has_versions = false;
+    TRY(walk_has_rows(c, bucket.id, &has_objects, error));
+    TRY(walk_has_rows(c, area_id(bucket.id, AREA_VERSIONS), &has_versions, error));
+    if (has_objects || has_versions || rules.held > 0) {
         return TW_OK;
     }
     const area leftovers[] = {AREA_PAST, AREA_CHANGED};

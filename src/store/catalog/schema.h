@@ -81,6 +81,12 @@ enum {
     VERSIONING_SUSPENDED,
 };
 
+/* In a backup, these stand in a bucket's rules for a generation. */
+enum {
+    GENERATION_PARTIAL_BACKUP = 1, /* no run has finished copying the bucket */
+    GENERATION_BACKUP = 2,
+};
+
 /* What every change to a bucket's objects must heed. An ordinary commit only reads it. It is stored
  * field by field, as the next struct is, so both grow only at their ends. */
 typedef struct bucket_rules {
@@ -90,6 +96,11 @@ typedef struct bucket_rules {
     uint64_t quota;      /* in bytes, or 0 */
     uint64_t generation; /* of the latest backup that has begun, or 0 */
 } bucket_rules;
+
+static inline bool bucket_is_backup(const bucket_rules *rules)
+{
+    return rules->generation == GENERATION_PARTIAL_BACKUP || rules->generation == GENERATION_BACKUP;
+}
 
 typedef struct bucket_totals {
     uint64_t objects;

@@ -82,3 +82,13 @@ tw_status walk_visit(catalog *c, int64_t area_of_bucket, slice prefix, bool exac
     walk_end(&w);
     return status;
 }
+
+tw_status walk_has_rows(catalog *c, int64_t area_of_bucket, bool *any, tw_error *error)
+{
+    rows found = {0};
+    key_range all = key_range_of(slice_of(""), false, 1, &(char){0});
+    tw_status status = tables_scan(c, area_of_bucket, all, &found, error);
+    *any = found.count > 0;
+    buffer_free(&found.data);
+    return status;
+}

@@ -36,3 +36,5 @@ row_walk *walk_least(row_walk *a, row_walk *b);
 /* All of walk_start_at, walk_next and walk_end. */
 tw_status walk_visit(catalog *c, int64_t area_of_bucket, slice prefix, bool exact, object_fn *visit,
                      void *context, tw_error *error);
+
+tw_status walk_has_rows(catalog *c, int64_t area_of_bucket, bool *any, tw_error *error);

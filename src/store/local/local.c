@@ -4,6 +4,7 @@
 #include "base/links.h"
 #include "base/mounts.h"
 #include "store/catalog/reserve.h"
+#include "store/drives.h"
 #include "store/local/files.h"
 #include "store/local/keys.h"
 #include "store/local/recovery.h"
@@ -88,6 +89,9 @@ static tw_status open_folder(tw_store *store, const char *folder, const tw_store
     }
     if (code != 0) {
         return fail_errno(error, code, "cannot open the store in %s", folder);
+    }
+    if (drives_stamp(store->folder_fd) != 0) {
+        store->segment_bytes = DRIVE_SEGMENT_BYTES;
     }
     tw_status status = locks_open(store->folder_fd, store->writable, &store->locks_fd, error);
     if (status == TW_OK) {

@@ -34,6 +34,7 @@
 #include "store/maintenance/history.h"
 #include "store/maintenance/punch.h"
 #include "store/maintenance/quarantine.h"
+#include "store/maintenance/rebalance.h"
 #include "store/read/list.h"
 #include "store/read/reader.h"
 #include "store/segments.h"
@@ -185,7 +186,7 @@ static tw_status remove_segment(compaction *job, const candidate *c, tw_error *e
     TRY(fence(job, error));
     char path[SEGMENT_PATH_BYTES];
     segment_path(c->id, path);
-    int code = io_unlink(job->store->folder_fd, path);
+    int code = drives_unlink_segment(job->store->folder_fd, c->id);
     if (code != 0 && code != ENOENT) {
         return fail_errno(error, code, "cannot remove %s/%s", job->store->folder, path);
     }
@@ -247,6 +248,9 @@ static uint64_t measure_room(const tw_store *store)
     }
     if (reserve_fill(store->folder) != 0) {
         return 0;
+    }
+    if (drives_stamp(store->folder_fd) != 0) {
+        free_bytes = drives_room(store->folder_fd);
     }
     return free_bytes - MIN(free_bytes / 2, ROUND_SPARE_BYTES);
 }
@@ -382,6 +386,10 @@ static tw_status run_rounds(compaction *job, tw_error *error)
     }
     if (status != TW_OK && status != TW_NO_SPACE) {
         return status;
+    }
+    tw_error untidy;
+    if (drives_tidy(job->store, true, &untidy) != TW_OK) {
+        task_note(job->task, &untidy);
     }
     TRY(list_candidates(job, NULL, error));
     /* The first pass needs no free space. */

@@ -207,11 +207,25 @@ static tw_status apply_rule(expiry *job, tw_error *error)
     return run_pass(job, all, judge_upload, error);
 }
 
+/* A backup loses objects only with its source, until something else is written to the bucket. */
+static tw_status find_rules_to_apply(expiry *job, catalog *c, tw_error *error)
+{
+    bucket_rules rules;
+    bool changed = false;
+    TRY(find_rules(c, &job->bucket, &job->rules, error));
+    if (job->rules.found) {
+        TRY(ledger_read_rules(c, &job->bucket, &rules, error));
+        TRY(walk_has_rows(c, area_id(job->bucket.id, AREA_CHANGED), &changed, error));
+        job->rules.found = changed || !bucket_is_backup(&rules);
+    }
+    return TW_OK;
+}
+
 static tw_status apply_to_bucket(expiry *job, tw_error *error)
 {
     catalog *c = NULL;
     TRY(store_begin(job->store, false, &c, error));
-    TRY(store_end(job->store, c, find_rules(c, &job->bucket, &job->rules, error), error));
+    TRY(store_end(job->store, c, find_rules_to_apply(job, c, error), error));
     slice rules = job->rules.found ? job->rules.object.facts.metadata : slice_of("");
     for (size_t at = 0; lifecycle_next(rules, &at, &job->rule);) {
         if (job->rule.numbers[RULE_ENABLED] && job->rule.prefix.size <= KEY_MAX_BYTES) {

@@ -79,7 +79,7 @@ typedef struct sweep {
     tw_store *store;
     bucket_info bucket;
     task *task;
-    bool counts;
+    bool on_request; /* a snapshot has just been removed, and the task counts its rows */
     buffer snapshots;
     const page *page;
 } sweep;
@@ -98,6 +98,10 @@ static tw_status drop_unshown(void *context, transaction *t, tw_error *error)
     buffer_clear(&job->snapshots);
     TRY(snapshots_list(c, &bucket, &job->snapshots, error));
     TRY(ledger_open(c, &bucket, &l, error));
+    /* A backup gets its past rows before the snapshots that show them. */
+    if (bucket_is_backup(&l->rules) && !job->on_request) {
+        return TW_OK;
+    }
     for (const object *o = job->page->objects; o < job->page->objects + job->page->count; o++) {
         if (!snapshots_show(&job->snapshots, &o->facts.life)) {
             TRY(catalog_delete(c, area_id(bucket.id, AREA_PAST), o->key, o->record, error));
@@ -114,8 +118,8 @@ static tw_status sweep_page(void *context, page *p, tw_error *error)
     for (const object *o = p->objects; o < p->objects + p->count; o++) {
         if (!snapshots_show(&job->snapshots, &o->facts.life)) {
             any = true;
-            job->task->objects += job->counts;
-            job->task->bytes += job->counts ? o->size : 0;
+            job->task->objects += job->on_request;
+            job->task->bytes += job->on_request ? o->size : 0;
         }
     }
     job->page = p;

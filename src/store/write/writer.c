@@ -173,8 +173,7 @@ slice writer_block_sums(const tw_writer *writer)
     return buffer_slice(&writer->sums);
 }
 
-/* An empty record stands for a delete. */
-static tw_status stage(tw_writer *writer, url name, slice record, slice expected, tw_error *error)
+tw_status writer_stage(tw_writer *writer, url name, slice record, slice expected, tw_error *error)
 {
     TRY(writer_ready(writer, error));
     buffer_put_slice(&writer->changes, name.bucket);
@@ -187,7 +186,20 @@ static tw_status stage(tw_writer *writer, url name, slice record, slice expected
 
 tw_status writer_delete(tw_writer *writer, url name, tw_error *error)
 {
-    return stage(writer, name, (slice){0}, (slice){0}, error);
+    return writer_stage(writer, name, (slice){0}, (slice){0}, error);
+}
+
+static tw_status end_object(tw_writer *writer, url name, const object_facts *facts, slice replaces,
+                            tw_error *error)
+{
+    object_encode(&writer->record, name.key, buffer_slice(&writer->extents), facts);
+    if (writer->extents.failed || writer->record.failed) {
+        return fail_memory(error);
+    }
+    slice record = buffer_slice(&writer->record);
+    TRY(writer_stage(writer, name, record, replaces, error));
+    tw_status status = segment_describe(segment_of(writer), name, record, &writer->failure);
+    return writer_guard(writer, status, error);
 }
 
 tw_status writer_end_object(tw_writer *writer, url name, const object_facts *facts, slice replaces,
@@ -197,14 +209,29 @@ tw_status writer_end_object(tw_writer *writer, url name, const object_facts *fac
     if (replaces.size == 0) {
         TRY(object_check(name, facts, error));
     }
-    object_encode(&writer->record, name.key, buffer_slice(&writer->extents), facts);
-    if (writer->extents.failed || writer->record.failed) {
-        return fail_memory(error);
-    }
-    slice record = buffer_slice(&writer->record);
-    TRY(stage(writer, name, record, replaces, error));
-    tw_status status = segment_describe(segment_of(writer), name, record, &writer->failure);
-    return writer_guard(writer, status, error);
+    return end_object(writer, name, facts, replaces, error);
+}
+
+tw_status writer_end_verbatim(tw_writer *writer, url name, const object_facts *facts,
+                              tw_error *error)
+{
+    return end_object(writer, name, facts, (slice){0}, error);
+}
+
+slice writer_record(const tw_writer *writer)
+{
+    return buffer_slice(&writer->record);
+}
+
+size_t writer_staged_size(const tw_writer *writer)
+{
+    return writer->changes.size;
+}
+
+bool writer_unstage(tw_writer *writer, size_t size)
+{
+    writer->changes.size = size;
+    return writer->failure.status == TW_OK;
 }
 
 static tw_status write_bytes(tw_writer *writer, slice data, tw_error *error)
@@ -256,17 +283,24 @@ bool writer_is_due(const tw_writer *writer)
            writer->staged_bytes >= DUE_DATA_BYTES / STAGGER_STEPS * writer->due_steps;
 }
 
-static tw_status apply_staged(void *changes, transaction *t, tw_error *error)
+bool staged_next(cursor *staged, staged_change *change)
 {
-    for (cursor from = {buffer_slice(changes), false}; from.rest.size > 0;) {
-        url name = {.bucket = cursor_slice(&from)};
-        name.key = cursor_slice(&from);
-        slice record = cursor_slice(&from);
-        slice expected = cursor_slice(&from);
-        if (record.size == 0) {
-            TRY(transaction_delete(t, name, error));
+    bool more = staged->rest.size > 0;
+    change->name.bucket = cursor_slice(staged);
+    change->name.key = cursor_slice(staged);
+    change->record = cursor_slice(staged);
+    change->expected = cursor_slice(staged);
+    return more;
+}
+
+static tw_status apply_staged(void *context, transaction *t, slice staged, tw_error *error)
+{
+    staged_change c;
+    for (cursor from = {staged, false}; staged_next(&from, &c);) {
+        if (c.record.size == 0) {
+            TRY(transaction_delete(t, c.name, error));
         } else {
-            TRY(transaction_put_record(t, name, record, expected, error));
+            TRY(transaction_put_record(t, c.name, c.record, c.expected, error));
         }
     }
     return TW_OK;
@@ -275,14 +309,30 @@ static tw_status apply_staged(void *changes, transaction *t, tw_error *error)
 tw_status tw_commit(tw_writer *writer, tw_error *error)
 {
     TRY(writer_ready(writer, error));
-    if (writer->changes.size == 0) {
-        return TW_OK;
-    }
+    return writer->changes.size > 0 ? writer_commit_with(writer, apply_staged, NULL, error) : TW_OK;
+}
+
+typedef struct application {
+    staged_fn *apply;
+    void *context;
+    slice staged;
+} application;
+
+static tw_status run_application(void *context, transaction *t, tw_error *error)
+{
+    const application *a = context;
+    return a->apply(a->context, t, a->staged, error);
+}
+
+tw_status writer_commit_with(tw_writer *writer, staged_fn *apply, void *context, tw_error *error)
+{
+    TRY(writer_ready(writer, error));
+    application a = {apply, context, buffer_slice(&writer->changes)};
     /* Flushing before the catalog is locked lets writers wait for the disk side by side. */
     transaction *t = &writer->transaction;
     tw_status status = transaction_flush(t, &writer->failure);
     if (status == TW_OK) {
-        status = transaction_commit(t, 0, apply_staged, &writer->changes, &writer->failure);
+        status = transaction_commit(t, 0, run_application, &a, &writer->failure);
     }
     /* A commit that had to be tried again leaves the first try's message. */
     writer->failure.status = status;

@@ -7,7 +7,7 @@
  * To abandon an object, begin the next. Compaction reclaims its bytes. */
 #pragma once
 
-#include "store/store.h"
+#include "store/write/transaction.h"
 
 void writer_begin_object(tw_writer *writer);
 
@@ -50,3 +50,29 @@ tw_status writer_delete(tw_writer *writer, url name, tw_error *error);
 
 /* Whether enough is staged that a bulk job should commit. */
 bool writer_is_due(const tw_writer *writer);
+
+/* ---- For a backup, which copies rows as they are and applies them itself ---- */
+
+/* As writer_end_object, with no rule checked. The name may be an area's. */
+tw_status writer_end_verbatim(tw_writer *writer, url name, const object_facts *facts,
+                              tw_error *error);
+
+/* Of the object that was ended last. */
+slice writer_record(const tw_writer *writer);
+
+typedef struct staged_change {
+    url name;
+    slice record; /* empty for a delete */
+    slice expected;
+} staged_change;
+
+tw_status writer_stage(tw_writer *writer, url name, slice record, slice expected, tw_error *error);
+bool staged_next(cursor *staged, staged_change *change);
+
+/* Takes back what was staged after that size was given. False if the writer has stopped. */
+size_t writer_staged_size(const tw_writer *writer);
+bool writer_unstage(tw_writer *writer, size_t size);
+
+/* As tw_commit, with other steps, which run even if nothing is staged. */
+typedef tw_status staged_fn(void *context, transaction *t, slice staged, tw_error *error);
+tw_status writer_commit_with(tw_writer *writer, staged_fn *apply, void *context, tw_error *error);
