@@ -8,8 +8,9 @@ static tw_status open_and_back_up(const arguments *given, tw_store *stores[2], t
 {
     TRY(tw_store_open(given->store, &(tw_store_options){sizeof(tw_store_options), .write = true},
                       &stores[0], error));
-    TRY(tw_store_open(given->words[0], &(tw_store_options){sizeof(tw_store_options), .create = true},
-                      &stores[1], error));
+    TRY(tw_store_open(given->words[0],
+                      &(tw_store_options){sizeof(tw_store_options), .create = true}, &stores[1],
+                      error));
     return store_backup(stores[0], stores[1], t, result, error);
 }
 
@@ -37,8 +38,9 @@ static int run_backup(const arguments *given)
                cli_size(t->bytes, size), result.removed, seconds);
     }
     if (t->problems > 0) {
-        cli_say("some objects could not be read. The backup keeps what it had of them, and the next "
-                "run tries them again");
+        cli_say(
+            "some objects could not be read. The backup keeps what it had of them, and the next "
+            "run tries them again");
     }
     return t->problems > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -233,7 +233,8 @@ int drives_unlink_segment(int folder_fd, uint32_t segment)
     }
     if (!drive_is_home(&d)) {
         int code = io_unlink(folder_fd, drive_segment_path(&d, segment, path));
-        code = code && code != ENOENT ? code : io_sync_folder(folder_fd, drive_path(&d, NULL, path));
+        code =
+            code && code != ENOENT ? code : io_sync_folder(folder_fd, drive_path(&d, NULL, path));
         if (code != 0) {
             return code;
         }

@@ -9,9 +9,9 @@
  * id is DRIVE_HOME.
  *
  * A drive is *missing* if its tensorwell-ID cannot be reached, as under a mount point with nothing
- * mounted. It is *foreign* unless it has a file that is named after the inode of the store's folder.
- * A copy of that folder has the same links, and must not delete what the original needs, so it only
- * reads from such a drive. */
+ * mounted. It is *foreign* unless it has a file that is named after the inode of the store's
+ * folder. A copy of that folder has the same links, and must not delete what the original needs, so
+ * it only reads from such a drive. */
 #pragma once
 
 #include "store/format/segment.h"

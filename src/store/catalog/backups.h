@@ -4,9 +4,10 @@
  *     backup/to/ID      In the same, for each of its backups: how far that has come.
  *     backup/from       In a backup: whose it is, and how far it has come.
  *
- * Each run of a backup starts a *generation*. From then on, each change notes its key in the bucket's
- * AREA_CHANGED, with the generation as its origin. A backup that is *done* up to a generation has
- * every change from before that generation began. The structs are stored field by field. */
+ * Each run of a backup starts a *generation*. From then on, each change notes its key in the
+ * bucket's AREA_CHANGED, with the generation as its origin. A backup that is *done* up to a
+ * generation has every change from before that generation began. The structs are stored field by
+ * field. */
 #pragma once
 
 #include "store/catalog/catalog.h"
@@ -40,8 +41,8 @@ tw_status backups_get_origin(catalog *c, backup_origin *origin, tw_error *error)
 tw_status backups_set_origin(catalog *c, const backup_origin *origin, tw_error *error);
 
 /* Starts a generation for the backup with that origin, and sets its `source_id` and `begun`. Its
- * `done` becomes 0 unless this store agrees. Sets `*is_ours` to false, and changes nothing, if it is
- * another store's backup. */
+ * `done` becomes 0 unless this store agrees. Sets `*is_ours` to false, and changes nothing, if it
+ * is another store's backup. */
 tw_status backups_begin(catalog *c, backup_origin *origin, bool *is_ours, tw_error *error);
 
 /* Whether the changes since the run's start are all still noted. */
@@ -49,7 +50,8 @@ tw_status backups_is_remembered(catalog *c, const backup_origin *origin, bool *r
                                 tw_error *error);
 
 /* Notes that the run is done, and gives the oldest generation that any backup still needs. */
-tw_status backups_finish(catalog *c, const backup_origin *origin, uint64_t *needed, tw_error *error);
+tw_status backups_finish(catalog *c, const backup_origin *origin, uint64_t *needed,
+                         tw_error *error);
 
 /* For a backup that has been changed, before the notes that show this are deleted. */
 tw_status backups_forget_origin(catalog *c, tw_error *error);

@@ -38,8 +38,8 @@ static tw_status register_unused_id(void *context, catalog *c, tw_error *error)
     }
 }
 
-/* The link comes first, so that emptying the drive either finds it and waits for this writer, or has
- * begun early enough for the look that follows to notice. */
+/* The link comes first, so that emptying the drive either finds it and waits for this writer, or
+ * has begun early enough for the look that follows to notice. */
 static int create_on(const tw_store *store, const drive *d, uint32_t id, int *fd)
 {
     int folder_fd = store->folder_fd;
@@ -53,8 +53,9 @@ static int create_on(const tw_store *store, const drive *d, uint32_t id, int *fd
     code = drive_of_segment(folder_fd, id).state == DRIVE_ACTIVE ? 0 : ENODEV;
     /* Whoever added the drive may have died before the way to it was durable. */
     code = code ? code : io_sync_folder(folder_fd, DRIVES_NAME);
-    code = code ? code
-                : io_open(folder_fd, drive_segment_path(d, id, path), O_RDWR | O_CREAT | O_EXCL, fd);
+    code = code
+               ? code
+               : io_open(folder_fd, drive_segment_path(d, id, path), O_RDWR | O_CREAT | O_EXCL, fd);
     if (code != 0) {
         io_unlink(folder_fd, name);
         return code;

@@ -2,8 +2,8 @@
  *
  *     source, backup   the two stores. catalog/backups.h has what they remember, and *generations*
  *     rough pass       copies a bucket a page at a time, beside any other work, with many commits
- *     last pass        reads the keys that have changed in one transaction of the source, and writes
- *                      them, with all settings, in one commit of the backup
+ *     last pass        reads the keys that have changed in one transaction of the source, and
+ * writes them, with all settings, in one commit of the backup
  *
  * A run starts a generation, so that the source notes every key that changes from then on. A bucket
  * that the backup does not have in full gets a rough pass over all its rows. Whatever that pass
@@ -145,20 +145,22 @@ static tw_status check_untouched(backup *job, catalog *c, tw_error *error)
 {
     buffer all = {0};
     tw_status status = list_buckets(c, &all, error);
-    EACH_BUCKET (bucket, all) {
+    EACH_BUCKET(bucket, all)
+    {
         bucket_rules rules = {0};
         bool changed = false;
         status = status ? status : ledger_read_rules(c, bucket, &rules, error);
         status =
             status ? status : walk_has_rows(c, area_id(bucket->id, AREA_CHANGED), &changed, error);
         if (status == TW_OK && (job->origin.source_id == 0 || rules.generation == 0 || changed)) {
-            status = fail(error, TW_INVALID,
-                          "%s %s, so a backup would overwrite tw://%s there; choose an empty folder "
-                          "or prefix",
-                          job->mirror.to->name,
-                          job->origin.source_id ? "has been changed since the last backup"
-                                                : "is a store of its own",
-                          bucket->name);
+            status =
+                fail(error, TW_INVALID,
+                     "%s %s, so a backup would overwrite tw://%s there; choose an empty folder "
+                     "or prefix",
+                     job->mirror.to->name,
+                     job->origin.source_id ? "has been changed since the last backup"
+                                           : "is a store of its own",
+                     bucket->name);
         }
     }
     buffer_free(&all);
@@ -307,9 +309,11 @@ static tw_status drop_deleted_buckets(backup *job, tw_error *error)
 {
     buffer theirs = {0};
     tw_status status = store_buckets(job->mirror.to, &theirs, error);
-    EACH_BUCKET (bucket, theirs) {
+    EACH_BUCKET(bucket, theirs)
+    {
         bool wanted = strcmp(bucket->name, SYSTEM_BUCKET) == 0;
-        EACH_BUCKET (ours, job->buckets) {
+        EACH_BUCKET(ours, job->buckets)
+        {
             wanted |= is_same_bucket(bucket, ours);
         }
         status = status == TW_OK && !wanted ? drop_bucket(job, bucket, error) : status;
@@ -450,7 +454,8 @@ static tw_status plan_bucket(backup *job, catalog *c, const bucket_info *bucket,
 
 static bool are_all_ready(const backup *job)
 {
-    EACH_BUCKET (bucket, job->buckets) {
+    EACH_BUCKET(bucket, job->buckets)
+    {
         if (!find_ready(job, bucket)) {
             return false;
         }
@@ -468,7 +473,8 @@ static tw_status plan_last(backup *job, catalog *c, tw_error *error)
     }
     TRY(list_buckets(c, &job->buckets, error));
     if (are_all_ready(job)) {
-        EACH_BUCKET (bucket, job->buckets) {
+        EACH_BUCKET(bucket, job->buckets)
+        {
             TRY(plan_bucket(job, c, bucket, error));
         }
     }
@@ -490,11 +496,13 @@ static tw_status put_setting(void *context, const object *row, tw_error *error)
 static tw_status finish_in_backup(backup *job, catalog *c, tw_error *error)
 {
     TRY(check_untouched(job, c, error));
-    EACH_BUCKET (bucket, job->buckets) {
+    EACH_BUCKET(bucket, job->buckets)
+    {
         TRY(delete_settings(c, bucket, error));
     }
     TRY(rows_visit(&job->settings, put_setting, &(planning){job, {c}}, error));
-    EACH_BUCKET (bucket, job->buckets) {
+    EACH_BUCKET(bucket, job->buckets)
+    {
         bucket_rules rules;
         TRY(ledger_read_rules(c, bucket, &rules, error));
         TRY(put_rules(c, bucket, rules, GENERATION_BACKUP, error));
@@ -578,7 +586,8 @@ static tw_status finish(backup *job, tw_error *error)
     TRY(commit_with(job, finish_in_backup, error));
     TRY(transaction_run(m->from, finish_in_source, job, error));
     TRY(copy_keys(job, error));
-    EACH_BUCKET (bucket, job->buckets) {
+    EACH_BUCKET(bucket, job->buckets)
+    {
         char name[AREA_NAME_BYTES];
         url changed = {area_name(name, bucket, AREA_CHANGED), slice_of("")};
         TRY(list_pages_if_any(m->from, changed, trim_page, job, error));
@@ -612,7 +621,8 @@ static tw_status run(backup *job, tw_error *error)
     for (int round = 0; round < ROUNDS_MAX; round++) {
         TRY(begin_generation(job, error));
         job->result->incremental &= job->origin.done != 0;
-        EACH_BUCKET (bucket, job->buckets) {
+        EACH_BUCKET(bucket, job->buckets)
+        {
             TRY(find_ready(job, bucket) ? TW_OK : make_ready(job, bucket, error));
         }
         TRY(store_sync(m->from, error));

@@ -9,8 +9,8 @@ typedef struct backup_result {
 } backup_result;
 
 /* Makes `to` hold what `from` held at one moment of this call: its objects, versions, snapshots,
- * settings and access keys. `to` must be empty, or an earlier backup of `from` that nothing else has
- * changed. Both must be writable. The task counts the rows and bytes that are copied. A row that
- * cannot be read is a problem of the task, and `to` keeps what it has of that key. */
+ * settings and access keys. `to` must be empty, or an earlier backup of `from` that nothing else
+ * has changed. Both must be writable. The task counts the rows and bytes that are copied. A row
+ * that cannot be read is a problem of the task, and `to` keeps what it has of that key. */
 tw_status store_backup(tw_store *from, tw_store *to, task *t, backup_result *result,
                        tw_error *error);

@@ -129,7 +129,8 @@ static tw_status append_bytes(void *context, slice bytes, tw_error *error)
     return writer_append(m->writer, bytes.data, bytes.size, error);
 }
 
-/* Cuts an extent's bytes into the writer's extents, which may be smaller. Both take whole blocks. */
+/* Cuts an extent's bytes into the writer's extents, which may be smaller. Both take whole blocks.
+ */
 typedef struct recutting {
     mirror *mirror;
     uint64_t left;
@@ -171,8 +172,8 @@ static tw_status copy_bytes(mirror *m, const object *o, tw_error *error)
     return TW_OK;
 }
 
-/* A change with both a record and an expected one stands for a row that shares bytes. One with only an
- * expected record is a condition. */
+/* A change with both a record and an expected one stands for a row that shares bytes. One with only
+ * an expected record is a condition. */
 static tw_status stage_row(mirror *m, const bucket_info *bucket, const key_row *row,
                            tw_error *error)
 {

@@ -1,6 +1,6 @@
 /* A segment moves under LOCK_COMPACT, once no writer holds it: copy, sync, point its name at the
- * copy, sync, and unlink the old file. Its id and its bytes stay the same, so readers need not know.
- * A crash leaves at most a second copy, which the name does not lead to. */
+ * copy, sync, and unlink the old file. Its id and its bytes stay the same, so readers need not
+ * know. A crash leaves at most a second copy, which the name does not lead to. */
 #include "store/maintenance/rebalance.h"
 
 #include "base/clock.h"
@@ -237,13 +237,15 @@ static tw_status add_drive(tw_store *store, const char *folder, buffer *all, tw_
     drive d = known ? *known : (drive){0};
     name_on_drive(folder, &d, path);
     if (known && !drive_is_home(known) && access(path, F_OK) != 0) {
-        return fail(error, TW_IO,
-                    "%s is a drive of this store, and is missing. Mount it; if it is lost for good, "
-                    "run `tensorwell drives remove --lost`",
-                    folder);
+        return fail(
+            error, TW_IO,
+            "%s is a drive of this store, and is missing. Mount it; if it is lost for good, "
+            "run `tensorwell drives remove --lost`",
+            folder);
     }
     if (!known) {
-        snprintf(d.id, sizeof d.id, "%08" PRIx32, (uint32_t)mix64((uint64_t)clock_ns(CLOCK_REALTIME)));
+        snprintf(d.id, sizeof d.id, "%08" PRIx32,
+                 (uint32_t)mix64((uint64_t)clock_ns(CLOCK_REALTIME)));
     }
     /* An older program would take a missing drive for damage, so it must refuse the store. */
     TRY(store_change(store, raise_version, NULL, error));
@@ -313,7 +315,8 @@ static int copy_file(emptying *job, int from, int to, uint64_t size)
     int code = buffer_reserve(&job->bytes, COPY_BYTES) ? 0 : ENOMEM;
     for (uint64_t at = 0; code == 0 && at < size; at += COPY_BYTES) {
         slice piece = {job->bytes.data, MIN(size - at, COPY_BYTES)};
-        code = job->task->cancelled ? ECANCELED : io_read_all(from, job->bytes.data, piece.size, at);
+        code =
+            job->task->cancelled ? ECANCELED : io_read_all(from, job->bytes.data, piece.size, at);
         if (code == 0 && (at + piece.size == size || !is_blank(piece))) {
             code = io_write(to, piece.data, piece.size, at);
             io_start_sync(to, at, piece.size);
@@ -375,10 +378,11 @@ static tw_status move_segment(emptying *job, uint32_t id, tw_error *error)
     TRY(list(store, &job->all, error));
     const drive *to = drives_choose(&job->all, id, (uint64_t)info.st_size);
     if (!to || drive_room(to) < (uint64_t)info.st_size) {
-        return fail(error, TW_NO_SPACE,
-                    "the other drives have no room for the rest of %s; add one, or compact, and run "
-                    "this again",
-                    job->folder);
+        return fail(
+            error, TW_NO_SPACE,
+            "the other drives have no room for the rest of %s; add one, or compact, and run "
+            "this again",
+            job->folder);
     }
     int code = move_to(job, id, to, (uint64_t)info.st_size);
     TRY(task_check(job->task, error));
@@ -481,7 +485,8 @@ static tw_status remove_drive(emptying *job, bool lost, tw_error *error)
     const drive *found = find_drive(job->store, &job->all, job->folder);
     if (!found) {
         return fail(error, TW_NOT_FOUND,
-                    "%s is no drive of this store; `tensorwell drives list` lists them", job->folder);
+                    "%s is no drive of this store; `tensorwell drives list` lists them",
+                    job->folder);
     }
     job->from = *found;
     if (lost) {

@@ -20,11 +20,11 @@ tw_status store_list_drives(tw_store *store, buffer *found, tw_error *error);
 tw_status store_add_drive(tw_store *store, const char *folder, tw_error *error);
 
 /* Moves the drive's segments to the others, and forgets it. The task counts segments. If it is cut
- * short, the drive stays leaving, and another call goes on. With `lost`, it instead forgets a missing
- * drive, whose objects a check then finds damaged. */
+ * short, the drive stays leaving, and another call goes on. With `lost`, it instead forgets a
+ * missing drive, whose objects a check then finds damaged. */
 tw_status store_remove_drive(tw_store *store, const char *folder, bool lost, task *t,
                              tw_error *error);
 
-/* Gives a link to each segment on a drive that lacks one. With `exclusive`, which needs LOCK_COMPACT,
- * it also removes the copies that an interrupted move has left. */
+/* Gives a link to each segment on a drive that lacks one. With `exclusive`, which needs
+ * LOCK_COMPACT, it also removes the copies that an interrupted move has left. */
 tw_status drives_tidy(const tw_store *store, bool exclusive, tw_error *error);
