@@ -3,11 +3,11 @@
 #include <signal.h>
 
 static const command *const commands[] = {
-    &import_command,  &export_command, &cp_command,    &mv_command,     &sync_command,
-    &ls_command,      &du_command,     &cat_command,   &rm_command,     &check_command,
-    &compact_command, &feed_command,   &serve_command, &keys_command,   &mark_command,
-    &doctor_command,  &replay_command, &fleet_command, &accept_command, &snapshot_command,
-    &quota_command,
+    &import_command,  &export_command, &cp_command,     &mv_command,     &sync_command,
+    &ls_command,      &du_command,     &cat_command,    &rm_command,     &check_command,
+    &compact_command, &feed_command,   &serve_command,  &keys_command,   &mark_command,
+    &doctor_command,  &replay_command, &fleet_command,  &accept_command, &snapshot_command,
+    &quota_command,   &backup_command, &drives_command,
 };
 
 static const command *chosen;

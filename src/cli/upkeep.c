@@ -28,7 +28,7 @@ static int run_check(const arguments *given)
             "objects may be back, perhaps in an older version; so may writes that a crash cut "
             "off after their sync. A segment that is missing or cut short may have taken "
             "objects without a trace. Empty buckets, buckets' settings and unfinished uploads are "
-            "gone");
+            "gone. Snapshots and older versions are kept as far as the old catalog could be read");
     }
     if (status != TW_OK) {
         return cli_fail(&error);

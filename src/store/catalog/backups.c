@@ -125,3 +125,12 @@ tw_status backups_finish(catalog *c, const backup_origin *origin, uint64_t *need
     return system_visit(c, slice_of(TARGETS_PREFIX), survey_target,
                         &(survey){c, origin->begun, needed}, error);
 }
+
+tw_status backups_forget_stale(catalog *c, bool *any, tw_error *error)
+{
+    uint64_t needed = UINT64_MAX;
+    TRY(system_visit(c, slice_of(TARGETS_PREFIX), survey_target,
+                     &(survey){c, (uint64_t)clock_ns(CLOCK_REALTIME), &needed}, error));
+    *any = needed != UINT64_MAX;
+    return TW_OK;
+}

@@ -55,3 +55,6 @@ tw_status backups_finish(catalog *c, const backup_origin *origin, uint64_t *need
 
 /* For a backup that has been changed, before the notes that show this are deleted. */
 tw_status backups_forget_origin(catalog *c, tw_error *error);
+
+/* Forgets the backups that have not run for too long, and says whether any remain. */
+tw_status backups_forget_stale(catalog *c, bool *any, tw_error *error);

@@ -73,11 +73,17 @@ static tw_status connect_to(catalog *c, const char *folder, bool write, tw_error
 
 tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_error *error)
 {
+    return catalog_open_named(folder, CATALOG_NAME, write, opened, error);
+}
+
+tw_status catalog_open_named(const char *folder, const char *name, bool write, catalog **opened,
+                             tw_error *error)
+{
     catalog *c = calloc(1, sizeof *c);
     if (!c) {
         return fail_memory(error);
     }
-    snprintf(c->path, sizeof c->path, "%s/" CATALOG_NAME, folder);
+    snprintf(c->path, sizeof c->path, "%s/%s", folder, name);
     database_register(&c->registered, c->path);
     snprintf(c->folder, sizeof c->folder, "%s", folder);
     reserve_spend_if_tight(folder);

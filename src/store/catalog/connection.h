@@ -8,6 +8,10 @@
 
 /* Creates the file, but no tables, if `write` is set and it is missing. */
 tw_status catalog_open(const char *folder, bool write, catalog **opened, tw_error *error);
+
+/* The same for a file with another name than CATALOG_NAME. */
+tw_status catalog_open_named(const char *folder, const char *name, bool write, catalog **opened,
+                             tw_error *error);
 void catalog_close(catalog *c);
 
 /* Gives 0 for a catalog without tables, and refuses a newer version or another program's file. */

@@ -481,16 +481,9 @@ static tw_status plan_last(backup *job, catalog *c, tw_error *error)
     return TW_OK;
 }
 
-/* With keys that it has had to skip, the backup's totals are not the source's, and are counted. */
-static tw_status put_setting(void *context, const object *row, tw_error *error)
+static tw_status put_setting(void *c, const object *row, tw_error *error)
 {
-    const planning *p = context;
-    bool is_totals = slice_ends_with(row->key, slice_of("/" TOTALS_SETTING)) &&
-                     !memmem(row->key.data, row->key.size, SNAPSHOTS_SETTING TOTALS_SETTING,
-                             strlen(SNAPSHOTS_SETTING TOTALS_SETTING));
-    return is_totals && p->job->mirror.skipped.size > 0
-               ? TW_OK
-               : system_put(p->bucket.catalog, row->key, &row->facts, error);
+    return system_put(c, row->key, &row->facts, error);
 }
 
 static tw_status finish_in_backup(backup *job, catalog *c, tw_error *error)
@@ -500,12 +493,17 @@ static tw_status finish_in_backup(backup *job, catalog *c, tw_error *error)
     {
         TRY(delete_settings(c, bucket, error));
     }
-    TRY(rows_visit(&job->settings, put_setting, &(planning){job, {c}}, error));
+    TRY(rows_visit(&job->settings, put_setting, c, error));
     EACH_BUCKET(bucket, job->buckets)
     {
         bucket_rules rules;
         TRY(ledger_read_rules(c, bucket, &rules, error));
         TRY(put_rules(c, bucket, rules, GENERATION_BACKUP, error));
+        /* With keys that were skipped, the source's totals do not hold here. */
+        if (job->mirror.skipped.size > 0) {
+            char key[SYSTEM_KEY_BYTES];
+            TRY(system_delete(c, setting_key(key, bucket, TOTALS_SETTING), error));
+        }
     }
     backup_origin finished = job->origin;
     finished.done = finished.begun;

@@ -1,5 +1,6 @@
 #include "store/maintenance/history.h"
 
+#include "store/catalog/backups.h"
 #include "store/catalog/versions.h"
 #include "store/catalog/walk.h"
 #include "store/read/list.h"
@@ -157,26 +158,81 @@ tw_status store_remove_snapshot(tw_store *store, slice bucket, slice name, task 
     return sweep_past((sweep){store, n.info, t, true}, error);
 }
 
-static tw_status count_buckets(void *context, transaction *t, tw_error *error)
+/* ---- Tidying ---- */
+
+/* Opening a ledger counts the bucket if need be. Changes are noted only while a backup needs that,
+ * or, in a backup, until the first change has shown that it is a store of its own now. */
+static tw_status review_bucket(catalog *c, const bucket_info *bucket, bool has_backups,
+                               tw_error *error)
+{
+    ledger *l = NULL;
+    bool changed = false;
+    TRY(ledger_open(c, bucket, &l, error));
+    TRY(walk_has_rows(c, area_id(bucket->id, AREA_CHANGED), &changed, error));
+    backup_origin origin;
+    TRY(backups_get_origin(c, &origin, error));
+    if (l->rules.generation == 0 || has_backups || (origin.source_id != 0 && !changed)) {
+        return TW_OK;
+    }
+    l->rules.generation = 0;
+    return ledger_save_rules(c, error);
+}
+
+static tw_status review_buckets(void *context, transaction *t, tw_error *error)
 {
     buffer *buckets = context;
+    bool has_backups = false;
     buffer_clear(buckets);
+    TRY(backups_forget_stale(t->catalog, &has_backups, error));
     TRY(catalog_buckets(t->catalog, buckets, error));
     for (size_t i = 0; i < BUFFER_COUNT(*buckets, bucket_info); i++) {
         const bucket_info *bucket = &BUFFER_ITEMS(*buckets, bucket_info)[i];
         if (strcmp(bucket->name, SYSTEM_BUCKET) != 0) {
-            TRY(ledger_open(t->catalog, bucket, &(ledger *){NULL}, error));
+            TRY(review_bucket(t->catalog, bucket, has_backups, error));
         }
     }
     return TW_OK;
 }
 
+static tw_status drop_notes(void *context, transaction *t, tw_error *error)
+{
+    const sweep *job = context;
+    bucket_info changed;
+    bucket_rules rules;
+    TRY(catalog_look_for_bucket(t->catalog, job->page->bucket, &changed, error));
+    TRY(ledger_read_rules(t->catalog, &changed, &rules, error));
+    if (rules.generation != 0) {
+        return fail(error, TW_CHANGED, "a backup needs these notes");
+    }
+    for (const object *o = job->page->objects; o < job->page->objects + job->page->count; o++) {
+        TRY(catalog_delete(t->catalog, changed.id, o->key, o->record, error));
+    }
+    return backups_forget_origin(t->catalog, error);
+}
+
+static tw_status sweep_notes(void *context, page *p, tw_error *error)
+{
+    sweep *job = context;
+    job->page = p;
+    TRY(task_check(job->task, error));
+    return transaction_run(job->store, drop_notes, job, error);
+}
+
+static tw_status tidy_bucket(sweep job, tw_error *error)
+{
+    char name[AREA_NAME_BYTES];
+    url changed = {area_name(name, &job.bucket, AREA_CHANGED), slice_of("")};
+    TRY(sweep_past(job, error));
+    tw_status status = list_pages_if_any(job.store, changed, sweep_notes, &job, error);
+    return status == TW_CHANGED ? TW_OK : status;
+}
+
 tw_status history_tidy(tw_store *store, task *t, tw_error *error)
 {
     buffer buckets = {0};
-    tw_status status = transaction_run(store, count_buckets, &buckets, error);
+    tw_status status = transaction_run(store, review_buckets, &buckets, error);
     for (size_t i = 0; status == TW_OK && i < BUFFER_COUNT(buckets, bucket_info); i++) {
-        status = sweep_past((sweep){store, BUFFER_ITEMS(buckets, bucket_info)[i], t}, error);
+        status = tidy_bucket((sweep){store, BUFFER_ITEMS(buckets, bucket_info)[i], t}, error);
     }
     buffer_free(&buckets);
     return status;

@@ -26,7 +26,8 @@ typedef struct restore_result {
 tw_status store_restore_snapshot(tw_store *store, slice bucket, slice name, task *t,
                                  restore_result *result, tw_error *error);
 
-/* Finishes what an interrupted removal has left, and counts the buckets that have no totals yet. */
+/* Finishes what an interrupted removal has left, counts the buckets that have no totals yet, and
+ * stops noting changes for backups that no longer run. */
 tw_status history_tidy(tw_store *store, task *t, tw_error *error);
 
 /* Puts the name of a row, of any area, before the message. */

@@ -7,7 +7,6 @@
 #include "store/catalog/versions.h"
 #include "store/kept.h"
 #include "store/locks.h"
-#include "store/maintenance/rebalance.h"
 #include "store/segments.h"
 
 #include <errno.h>
@@ -175,7 +174,6 @@ static tw_status register_segment(salvage *job, segment_seen *s, tw_error *error
 /* Any directory may describe bytes of a fresh segment, so all are read. */
 static tw_status restore_segments(salvage *job, tw_error *error)
 {
-    TRY(drives_tidy(job->store, false, error));
     TRY(see_segments(job, error));
     TRY(quarantine_has_objects(job->catalog, &job->has_quarantine, error));
     segment_seen *segments = BUFFER_ITEMS(job->segments, segment_seen);
