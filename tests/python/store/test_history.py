@@ -31,7 +31,7 @@ def put(store, files):
 
 def test_snapshots_show_their_moments_through_changes_and_upkeep(any_store):
     store, generator = any_store, random.Random(1)
-    keys = [f"{folder}/{i}" for folder in "ab" for i in range(12)] + ["a/1.x", "k" * 200]
+    keys = [f"{folder}/{i}" for folder in "ab" for i in range(12)] + ["a/1.x", "b/" + "k" * 200]
     now, kept = {}, {}
     for step in range(5):
         new = {key: generator.randbytes(generator.randrange(9000)) for key in keys}
