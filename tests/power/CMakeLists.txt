@@ -1,4 +1,4 @@
-add_executable(power_cuts EXCLUDE_FROM_ALL disk.c main.c model.c workload.c)
+add_executable(power_cuts EXCLUDE_FROM_ALL disk.c history.c main.c model.c workload.c)
 target_link_libraries(power_cuts PRIVATE core)
 
 if(TW_TESTS)
@@ -7,6 +7,8 @@ if(TW_TESTS)
   foreach(seed 0 5 9 11 89)
     add_test(NAME power_cuts_${seed} COMMAND power_cuts 1 ${seed})
   endforeach()
+
+  add_test(NAME power_cuts_in_history COMMAND power_cuts 1 1000001)
 
   # The check must notice the loss of each kind of sync.
   foreach(pattern *.seg */segments *-wal */catalog.db */files/* */files */store */live)

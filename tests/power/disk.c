@@ -14,13 +14,19 @@
 #define SECTOR_BYTES 512
 #define INTERPOSED __attribute__((visibility("default")))
 
-static const char *const folders[] = {"", FILES_FOLDER, STORE_FOLDER, STORE_FOLDER "/segments"};
+#define FOLDERS_MAX 64
+#define PATH_BYTES 128
+
+/* Those under LIVE that have been seen, parents first. */
+static char folders[FOLDERS_MAX][PATH_BYTES];
+static size_t folder_count;
 
 typedef struct name {
     char text[64];
     size_t folder;
     ino_t inode;
     bool is_folder;
+    char target[PATH_BYTES]; /* of a link */
 } name;
 
 typedef enum call_kind {
@@ -52,7 +58,7 @@ size_t disk_time;
 
 static bool recording;
 static buffer moments;
-static ino_t folder_inodes[COUNT_OF(folders)];
+static ino_t folder_inodes[FOLDERS_MAX];
 
 /* While it replays. */
 static size_t now;
@@ -65,12 +71,27 @@ static buffer durable_names;
 
 /* ---- Recording ---- */
 
+static void note_folder(const name *n)
+{
+    char path[2 * PATH_BYTES];
+    snprintf(path, sizeof path, "%s/%s", folders[n->folder], n->text);
+    for (size_t i = 0; i < folder_count; i++) {
+        if (strcmp(folders[i], path) == 0) {
+            return;
+        }
+    }
+    if (folder_count == FOLDERS_MAX || strlen(path) >= PATH_BYTES) {
+        abort();
+    }
+    memcpy(folders[folder_count++], path, PATH_BYTES);
+}
+
 /* SQLite maps its index of the WAL, and builds it anew after a restart. */
 static void list_names(buffer *names)
 {
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        char path[64];
-        snprintf(path, sizeof path, LIVE "%s", folders[i]);
+    for (size_t i = 0; i < folder_count; i++) {
+        char path[2 * PATH_BYTES];
+        snprintf(path, sizeof path, LIVE "%.127s", folders[i]);
         DIR *folder = opendir(path);
         for (const struct dirent *d = NULL; folder && (d = readdir(folder));) {
             name found = {.folder = i, .inode = d->d_ino, .is_folder = d->d_type == DT_DIR};
@@ -78,6 +99,12 @@ static void list_names(buffer *names)
             if (strcmp(d->d_name, ".") == 0) {
                 folder_inodes[i] = d->d_ino;
             } else if (strcmp(d->d_name, "..") != 0 && !strstr(d->d_name, "-shm")) {
+                if (found.is_folder) {
+                    note_folder(&found);
+                } else if (d->d_type == DT_LNK &&
+                           readlinkat(dirfd(folder), d->d_name, found.target, PATH_BYTES - 1) < 0) {
+                    abort();
+                }
                 buffer_append(names, &found, sizeof found);
             }
         }
@@ -165,6 +192,12 @@ INTERPOSED int renameat(int from_folder, const char *from, int to_folder, const 
                                                 : -1;
 }
 
+INTERPOSED int symlinkat(const char *target, int folder, const char *path)
+{
+    return record(CALL_NONE, -1, 0, (slice){0}) ? (int)syscall(SYS_symlinkat, target, folder, path)
+                                                : -1;
+}
+
 INTERPOSED int unlink(const char *path)
 {
     return unlinkat(AT_FDCWD, path, 0);
@@ -196,6 +229,7 @@ void disk_start(void)
         buffer_free(&f->unsynced);
     }
     moments.size = files.size = durable_names.size = now = 0;
+    folder_count = 1;
     remove_tree(LIVE);
     io_make_folders(LIVE FILES_FOLDER);
     list_names(&durable_names);
@@ -282,7 +316,7 @@ static void take_effect(size_t number, uint64_t *random)
         apply(f, &f->durable, m->kind == CALL_SYNC ? KEPT : MIXED, random);
         buffer_clear(&f->unsynced);
     }
-    for (size_t i = 0; m->kind == CALL_SYNC && i < COUNT_OF(folders); i++) {
+    for (size_t i = 0; m->kind == CALL_SYNC && i < folder_count; i++) {
         if (folder_inodes[i] == m->inode) {
             sync_names(m, i);
         }
@@ -311,6 +345,18 @@ static const name *find_name(const buffer *names, const name *like)
     return NULL;
 }
 
+/* A link that leads into LIVE leads into the image instead. */
+static void write_link(const char *root, const char *target, const char *path)
+{
+    char moved[2 * PATH_BYTES];
+    const char *live = strstr(target, "/" LIVE "/");
+    if (live) {
+        snprintf(moved, sizeof moved, "%.*s/%s%s", (int)(live - target), target, root,
+                 live + sizeof LIVE);
+    }
+    symlinkat(live ? moved : target, AT_FDCWD, path);
+}
+
 /* What lies in a folder that is lost cannot be made, and so is lost too. */
 static void write_name(const char *root, const name *n, uint64_t *random)
 {
@@ -319,6 +365,8 @@ static void write_name(const char *root, const name *n, uint64_t *random)
     int fd = -1;
     if (n->is_folder) {
         io_make_folder(AT_FDCWD, path);
+    } else if (n->target[0]) {
+        write_link(root, n->target, path);
     } else if (io_open(AT_FDCWD, path, O_WRONLY | O_CREAT, &fd) == 0) {
         const file *f = file_of(n->inode);
         buffer bytes = {0};
@@ -335,7 +383,7 @@ void disk_write_image(const char *folder, uint64_t *random)
     const buffer *current = &moment_at(now - 1)->names;
     remove_tree(folder);
     io_make_folder(AT_FDCWD, folder);
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+    for (size_t i = 0; i < folder_count; i++) {
         EACH (name, n, *current) {
             const name *chosen = draw(random, 2) ? n : find_name(&durable_names, n);
             if (n->folder == i && chosen) {

@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 
-/* The folders under the working one that it keeps, parents first. */
+/* It keeps all that is under LIVE, in the working folder. */
 #define LIVE "live"
 #define STORE_FOLDER "/store"
 #define FILES_FOLDER "/files"

@@ -2,9 +2,11 @@
  *
  * usage: power_cuts POINTS [FIRST_SEED [PATTERN]]
  *
+ * Seeds from 1000000 on run the workload of history.h.
  * With PATTERN, syncs of the paths that match it do nothing, which the check must notice. */
 #include "base/io.h"
 #include "disk.h"
+#include "history.h"
 #include "store/maintenance/compact.h"
 #include "store/read/list.h"
 #include "workload.h"
@@ -91,13 +93,16 @@ int main(int count, char **words)
     for (; points < wanted; seed++) {
         model_clear();
         disk_start();
-        workload_run(seed);
+        bool of_history = seed >= HISTORY_SEEDS;
+        (of_history ? history_run : workload_run)(seed);
         disk_stop();
         uint64_t random = seed;
         for (size_t time = 0, call = 0; disk_advance(&time, &random); call++, points++) {
             tw_error error;
             disk_write_image(IMAGE, &random);
-            if (check_image(time, draw(&random, GO_ON_EVERY) == 0, &error) != TW_OK) {
+            bool goes_on = draw(&random, GO_ON_EVERY) == 0;
+            if ((of_history ? history_check(IMAGE, time, goes_on, &error)
+                            : check_image(time, goes_on, &error)) != TW_OK) {
                 printf("FAILED: seed %zu, call %zu, attempt %zu: %s\n", seed, call, time / 2,
                        error.message);
                 return 1;

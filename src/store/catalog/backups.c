@@ -72,8 +72,10 @@ tw_status backups_begin(catalog *c, backup_origin *origin, bool *is_ours, tw_err
     }
     self.generation = MAX(self.generation + 1, (uint64_t)clock_ns(CLOCK_REALTIME));
     self.id = self.id ? self.id : mix64(self.generation) | 1;
-    /* They differ after a kill between the two stores' commits, or if either has been set back. */
-    target.done = origin->done = target.done == origin->done ? target.done : 0;
+    /* A kill between the two stores' commits leaves the backup one run ahead. Any other difference
+     * means that one of them has been set back. */
+    bool agree = origin->done == target.done || origin->done == target.begun;
+    target.done = origin->done = agree ? origin->done : 0;
     target.needed = target.needed ? target.needed : self.generation;
     target.begun = origin->begun = self.generation;
     origin->source_id = self.id;

@@ -14,7 +14,8 @@ from contextlib import ExitStack
 import pytest
 from linearizable import ANY, Operation, is_linearizable
 from proxy import refusal
-from serving import MIB, eventually, keys_in, read, upload_parts
+from serving import MIB, Server, eventually, keys_in, read, upload_parts
+from support import Store
 
 
 @pytest.fixture
@@ -204,6 +205,7 @@ def body_of(name):
 class Clients:
     def __init__(self, servers):
         self.servers, self.histories, self.ended = servers, defaultdict(list), False
+        self.versions = {}  # the value of each key and version id that a write was given
 
     def attempt(self, server, key, method, value=None, expects=ANY):
         headers = {}
@@ -228,7 +230,24 @@ class Clients:
             assert status in (200, 204, 404, 412) or status >= 500
             kind = "refused" if status in (404, 412) else "write"
             self.histories[key].append(Operation(start, end, kind, value, expects))
+            if status == 200 and "x-amz-version-id" in reply.headers:
+                self.versions[key, reply.headers["x-amz-version-id"]] = value
         return value
+
+    def observe(self, store, words, copy, url):
+        """A snapshot or a backup is a read of every key, at some moment while it is made."""
+        start = time.monotonic()
+        store.run(*words)
+        end = time.monotonic()
+        found = copy.contents(url)
+        for key in (f"key{i}" for i in range(6)):
+            value = found[key].decode().strip() if key in found else None
+            self.histories[key].append(Operation(start, end, "read", value))
+        assert found["kept"] == b"kept"
+
+    def await_progress(self):
+        goal = 40 + sum(map(len, list(self.histories.values())))
+        eventually(lambda: sum(map(len, list(self.histories.values()))) >= goal)
 
     def work(self, seed):
         dice, seen = random.Random(seed), {}
@@ -282,10 +301,7 @@ def test_three_nodes_are_linearizable_under_faults(shared, monkeypatch, request)
         working = [pool.submit(clients.work, seed) for seed in range(9)]
         try:
             for turn in range(turns):
-                goal = 40 + sum(map(len, list(clients.histories.values())))
-                eventually(
-                    lambda goal=goal: sum(map(len, list(clients.histories.values()))) >= goal
-                )
+                clients.await_progress()
                 torment(shared, servers, turn)
                 if on_ceph and turn == turns // 2:
                     shared.engine.lose_a_disk()
@@ -308,3 +324,48 @@ def test_three_nodes_are_linearizable_under_faults(shared, monkeypatch, request)
     old = next(o for o in history if o.kind == "write" and o.value and o.end < math.inf)
     assert not is_linearizable([*history[:-1], history[-1]._replace(value=old.value)])
     assert shared.node().json("check")["damaged"] == 0
+
+
+@pytest.mark.parametrize("kind", ["shared", "local"])
+def test_versions_snapshots_expiry_backups_and_drives_are_linearizable(kind, request, tmp_path):
+    """Servers are killed meanwhile. The keys that are written once expire at once."""
+    if kind == "shared":
+        shared = request.getfixturevalue("shared")
+        store = shared.node("commands", program="tensorwell")
+        start = [shared.node(name).serve for name in "ab"]
+    else:
+        store = Store(tmp_path / "store")
+        start = [lambda: Server(store, "--threads", 1)] * 2
+    backup, drive = Store(tmp_path / "backup"), tmp_path / "drive"
+    drive.mkdir()
+    store.put({"tw://data/kept": b"kept"})
+    servers = [each() for each in start]
+    clients = Clients(servers)
+    s3, on = servers[0].client(), {"Status": "Enabled"}
+    s3.put_bucket_versioning(Bucket="data", VersioningConfiguration=on)
+    rule = on | {"Filter": {"Prefix": "once-"}, "Expiration": {"Date": "2020-01-01"}}
+    s3.put_bucket_lifecycle_configuration(Bucket="data", LifecycleConfiguration={"Rules": [rule]})
+    with ExitStack() as stack, ThreadPoolExecutor(4) as pool:
+        stack.callback(lambda: [server.__exit__() for server in servers])
+        working = [pool.submit(clients.work, seed) for seed in range(4)]
+        try:
+            for turn in range(16 if request.config.getoption("ceph") else 2):
+                clients.await_progress()
+                snapshot = ["snapshot", "create", "tw://data", f"s{turn}"]
+                clients.observe(store, snapshot, store, f"tw://data@s{turn}/")
+                servers[turn % 2].kill()
+                servers[turn % 2] = start[turn % 2]()
+                store.run("compact", status=None)
+                clients.observe(store, ["backup", backup.address], backup, "tw://data/")
+                if kind == "local":
+                    store.run("drives", "remove" if turn % 2 else "add", drive)
+        finally:
+            clients.ended = True
+        for client in working:
+            client.result()
+        store.run("compact")
+        assert len(clients.versions) > 10 and store.keys("tw://data/once-") == []
+        for (key, version), value in random.Random(0).sample(sorted(clients.versions.items()), 10):
+            assert servers[0].ask("GET", f"/data/{key}?versionId={version}").body == body_of(value)
+    assert [key for key, history in clients.histories.items() if not is_linearizable(history)] == []
+    assert store.json("check")["damaged"] == backup.json("check")["damaged"] == 0
