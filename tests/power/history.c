@@ -1,5 +1,5 @@
-/* Each step reads the store's state, works out by S3's rules what it should become, gives that to the
- * model, and then asks the store for the change. */
+/* Each step reads the store's state, works out by S3's rules what it should become, gives that to
+ * the model, and then asks the store for the change. */
 #include "history.h"
 
 #include "disk.h"
@@ -297,7 +297,8 @@ static drive_state find_drive(const tw_store *store)
 {
     buffer all = {0};
     drives_list(store->folder_fd, &all);
-    drive_state found = all.size > sizeof(drive) ? BUFFER_ITEMS(all, drive)[1].state : DRIVE_MISSING;
+    drive_state found =
+        all.size > sizeof(drive) ? BUFFER_ITEMS(all, drive)[1].state : DRIVE_MISSING;
     buffer_free(&all);
     return found;
 }

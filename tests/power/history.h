@@ -1,5 +1,6 @@
-/* A second workload, on a bucket that keeps versions: snapshots, copies, expiry, backups and drives.
- * To the model, all that the store shows is one value, and all that its backup shows is another. */
+/* A second workload, on a bucket that keeps versions: snapshots, copies, expiry, backups and
+ * drives. To the model, all that the store shows is one value, and all that its backup shows is
+ * another. */
 #pragma once
 
 #include "model.h"
