@@ -1,6 +1,7 @@
 #include "store/maintenance/remove.h"
 
 #include "base/io.h"
+#include "store/catalog/ledger.h"
 #include "store/maintenance/quarantine.h"
 #include "store/write/changes.h"
 #include "store/write/writer.h"
@@ -104,6 +105,28 @@ static tw_status remove_all(removal *r, tw_error *error)
     return TW_OK;
 }
 
+static tw_status read_rules(catalog *c, slice name, bucket_rules *rules, tw_error *error)
+{
+    bucket_info bucket;
+    TRY(catalog_bucket(c, name, &bucket, error));
+    return ledger_read_rules(c, &bucket, rules, error);
+}
+
+/* Whoever removes objects to free space, or to be rid of them, must know. */
+static void note_history(const removal *r)
+{
+    catalog *c = NULL;
+    bucket_rules rules = {0};
+    tw_error note;
+    if (store_begin(r->store, false, &c, &note) == TW_OK &&
+        store_end(r->store, c, read_rules(c, r->name.bucket, &rules, &note), &note) == TW_OK &&
+        (rules.held > 0 || rules.versioning != VERSIONING_NEVER)) {
+        error_set(&note, TW_OK, "tw://%.*s has %s, which may still hold what was removed",
+                  SLICE_ARG(r->name.bucket), rules.held > 0 ? "snapshots" : "versions");
+        task_note(r->task, &note);
+    }
+}
+
 tw_status store_remove(tw_store *store, const char *address, bool recursive, task *t,
                        tw_error *error)
 {
@@ -119,5 +142,8 @@ tw_status store_remove(tw_store *store, const char *address, bool recursive, tas
     TRY(tw_writer_open(store, &r.writer, error));
     tw_status status = remove_all(&r, error);
     tw_writer_close(r.writer);
+    if (status == TW_OK) {
+        note_history(&r);
+    }
     return status;
 }
