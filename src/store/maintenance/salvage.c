@@ -7,11 +7,18 @@
 #include "store/catalog/versions.h"
 #include "store/kept.h"
 #include "store/locks.h"
+#include "store/maintenance/rebalance.h"
+#include "store/maintenance/rescue.h"
 #include "store/segments.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
+
+/* A link to the catalog that was set aside, for as long as no rebuild has got through. */
+#define REBUILDING_NAME "rebuilding"
+#define ASIDE_NAME_BYTES 64
 
 typedef struct segment_seen {
     uint32_t id;
@@ -29,6 +36,7 @@ typedef struct salvage {
     task *task;
     catalog *catalog;
     buffer segments; /* of segment_seen, ascending */
+    buffer rescued;  /* of rescued_bucket */
     size_t fresh_count;
     bool has_quarantine;
     uint64_t restored;
@@ -37,12 +45,16 @@ typedef struct salvage {
 static tw_status set_catalog_aside(const tw_store *store, tw_error *error)
 {
     static const char *const suffixes[] = {"-wal", "-shm", ""};
-    int64_t now_ns = clock_ns(CLOCK_REALTIME);
+    char aside[ASIDE_NAME_BYTES];
+    snprintf(aside, sizeof aside, "damaged-%" PRId64 ".db", clock_ns(CLOCK_REALTIME));
+    if (symlinkat(aside, store->folder_fd, REBUILDING_NAME) != 0 && errno != EEXIST) {
+        return fail_errno(error, errno, "cannot write in %s", store->folder);
+    }
     for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
         char from[32];
-        char to[64];
+        char to[ASIDE_NAME_BYTES + 8];
         snprintf(from, sizeof from, CATALOG_NAME "%s", suffixes[i]);
-        snprintf(to, sizeof to, "damaged-%" PRId64 ".db%s", now_ns, suffixes[i]);
+        snprintf(to, sizeof to, "%s%s", aside, suffixes[i]);
         int code = io_rename(store->folder_fd, from, to);
         if (code != 0 && code != ENOENT) {
             return fail_errno(error, code, "cannot rename %s/%s", store->folder, from);
@@ -113,6 +125,35 @@ static bool account_for(const salvage *job, slice bucket, const object *o)
     return fresh && whole;
 }
 
+static bool has_anchor(const object *o)
+{
+    slice extents = o->extents;
+    for (extent e; extent_next(&extents, &e);) {
+        if (e.size == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* What a rescue has brought stands, since it knows of deletes and of lifetimes. */
+static tw_status is_settled(const salvage *job, const bucket_info *bucket, slice key, bool found,
+                            bool *settled, tw_error *error)
+{
+    for (size_t i = 0; i < BUFFER_COUNT(job->rescued, rescued_bucket); i++) {
+        const rescued_bucket *r = &BUFFER_ITEMS(job->rescued, rescued_bucket)[i];
+        *settled |= r->id == bucket->id && (r->is_whole || found);
+    }
+    if (*settled || found) {
+        return TW_OK;
+    }
+    found_row newest = {0};
+    tw_status status = versions_find_retired(job->catalog, bucket, key, &newest, error);
+    *settled = newest.found && (newest.object.facts.life.flags & LIFE_MARKER);
+    buffer_free(&newest.data);
+    return status;
+}
+
 static tw_status restore(void *context, slice bucket, const object *o, tw_error *error)
 {
     salvage *job = context;
@@ -128,6 +169,11 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
     bool found = false;
     TRY(catalog_ensure_bucket(job->catalog, bucket, &info, error));
     TRY(catalog_find(job->catalog, info.id, o->key, &latest, &found, error));
+    bool settled = false;
+    TRY(is_settled(job, &info, o->key, found, &settled, error));
+    if (settled) {
+        return TW_OK;
+    }
     if (!found && job->has_quarantine) {
         TRY(quarantine_find(job->catalog, (url){bucket, o->key}, &latest, &found, error));
     }
@@ -135,6 +181,10 @@ static tw_status restore(void *context, slice bucket, const object *o, tw_error 
     /* A tie is a copy that compaction made, in a later segment. */
     if (found && o->facts.modified_ns < latest.facts.modified_ns) {
         return TW_OK;
+    }
+    /* A copy is described in another segment than its bytes. */
+    if (has_anchor(o)) {
+        TRY(ledger_note_shared(job->catalog, o->extents, error));
     }
     if (found && object_has_same_bytes(o, &latest)) {
         object same = *o;
@@ -174,6 +224,7 @@ static tw_status register_segment(salvage *job, segment_seen *s, tw_error *error
 /* Any directory may describe bytes of a fresh segment, so all are read. */
 static tw_status restore_segments(salvage *job, tw_error *error)
 {
+    TRY(drives_tidy(job->store, false, error));
     TRY(see_segments(job, error));
     TRY(quarantine_has_objects(job->catalog, &job->has_quarantine, error));
     segment_seen *segments = BUFFER_ITEMS(job->segments, segment_seen);
@@ -191,9 +242,23 @@ static tw_status restore_segments(salvage *job, tw_error *error)
     return ledger_close(job->catalog, error);
 }
 
+static tw_status rescue(salvage *job, tw_error *error)
+{
+    char aside[ASIDE_NAME_BYTES] = "";
+    catalog *old = NULL;
+    tw_status status = TW_OK;
+    if (readlinkat(job->store->folder_fd, REBUILDING_NAME, aside, sizeof aside - 1) > 0 &&
+        catalog_open_named(job->store->folder, aside, false, &old, NULL) == TW_OK) {
+        status = rescue_history(old, job->catalog, job->task, &job->rescued, error);
+    }
+    catalog_close(old);
+    return status;
+}
+
 static tw_status fill_new_catalog(salvage *job, tw_error *error)
 {
     TRY(catalog_begin_create(job->catalog, error));
+    TRY(rescue(job, error));
     TRY(restore_segments(job, error));
     size_t count = BUFFER_COUNT(job->segments, segment_seen);
     uint32_t last = count ? BUFFER_ITEMS(job->segments, segment_seen)[count - 1].id : 0;
@@ -208,6 +273,7 @@ static tw_status rebuild(salvage *job, tw_error *error)
     TRY(set_catalog_aside(store, error));
     TRY(catalog_open(store->folder, true, &job->catalog, error));
     TRY(catalog_end(job->catalog, fill_new_catalog(job, error), error));
+    io_unlink(store->folder_fd, REBUILDING_NAME);
     int code = io_sync_folder(store->folder_fd, ".");
     return code ? fail_errno(error, code, "cannot sync %s", store->folder) : TW_OK;
 }
@@ -230,6 +296,7 @@ tw_status salvage_rebuild(tw_store *store, task *t, tw_error *error)
     salvage job = {.store = store, .task = t};
     tw_status status = rebuild(&job, error);
     catalog_close(job.catalog);
+    buffer_free(&job.rescued);
     buffer_free(&job.segments);
     return status == TW_OK ? lock_shared(store->locks_fd, LOCK_OPEN, 1, error) : status;
 }
