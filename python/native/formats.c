@@ -1,6 +1,8 @@
 /* Parquet and Arrow, as formats whose work is done by the module tensorwell._tables. */
 #include "native.h"
 
+#include "footer.h"
+
 #include <tensorwell/arrow.h>
 
 #include <errno.h>
@@ -280,4 +282,25 @@ PyObject *formats_read_file(PyObject *module, PyObject *arguments)
                                                        (size_t)size / sizeof(tw_range), &error);
     PyEval_RestoreThread(thread);
     return outcome_of(status, &error);
+}
+
+/* Takes a footer's address and size, and its counts of row groups and columns. Gives the bytes of
+ * an array of column_chunk, or None if the footer is damaged. */
+PyObject *formats_read_footer(PyObject *module, PyObject *arguments)
+{
+    void *footer = NULL;
+    Py_ssize_t size = 0;
+    unsigned groups = 0;
+    unsigned columns = 0;
+    if (!PyArg_ParseTuple(arguments, "O&nII", take_pointer, &footer, &size, &groups, &columns)) {
+        return NULL;
+    }
+    size_t count = (size_t)groups * columns;
+    column_chunk *chunks = count <= (size_t)size ? calloc(count + 1, sizeof *chunks) : NULL;
+    PyObject *result =
+        chunks && footer_read(footer, (size_t)size, groups, columns, chunks)
+            ? PyBytes_FromStringAndSize((const char *)chunks, (Py_ssize_t)(count * sizeof *chunks))
+            : Py_NewRef(Py_None);
+    free(chunks);
+    return result;
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 def main() -> None:
     # Python ignores this signal, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.environ.setdefault("TENSORWELL_PYTHON", sys.executable)
     os.execv(Path(__file__).parent / "tensorwell", ["tensorwell", *sys.argv[1:]])
 
 

@@ -14,7 +14,7 @@ from tensorwell._ranks import Ranks
 from tensorwell._source import Source
 
 # To the values of tw_shuffle.
-_SHUFFLES = {None: 3, True: 0, "exact": 0, "blocks": 1, False: 2, "none": 2}
+_SHUFFLES = {None: 3, True: 3, "exact": 0, "blocks": 1, False: 2, "none": 2}
 
 
 class Loader:
@@ -27,9 +27,9 @@ class Loader:
         url: A `Source` from `scan`. Or a folder, a `tw://bucket/prefix/` or an
             `s3://bucket/prefix/`, in which each file is a sample.
         batch_size: The number of samples in each of this rank's batches.
-        shuffle: True shuffles all samples. "blocks" shuffles runs of neighbouring samples, which is
-            faster for data that is not cached or is larger than memory. False keeps key order.
-            The default is True, but "blocks" for tar shards. Formats with row groups, such as
+        shuffle: "exact" shuffles all samples. "blocks" shuffles runs of neighbouring samples, which
+            is faster for data that is not cached or is larger than memory. True is "exact", but
+            "blocks" for tar shards. False keeps key order. Formats with row groups, such as
             Parquet, are always shuffled by blocks.
         seed: Chooses the order and the random crops. All ranks must give the same seed.
         drop_last: Whether an epoch's last batch is left out if it is not full.
@@ -71,7 +71,7 @@ class Loader:
         url: Address | Source,
         batch_size: int = 256,
         *,
-        shuffle: bool | Literal["blocks"] | None = None,
+        shuffle: bool | Literal["blocks", "exact"] = True,
         seed: int = 0,
         drop_last: bool = False,
         rank: int | None = None,

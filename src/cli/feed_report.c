@@ -1,7 +1,6 @@
 #include "cli/feed_report.h"
 
 #include "base/clock.h"
-#include "feed/stats.h"
 #include "record/record.h"
 
 #define S_PER_HOUR 3600
@@ -86,10 +85,10 @@ static void print_text(json_t *result, const char *device)
     }
 }
 
-void feed_report(tw_loader *loader, const char *device, const feed_steps *steps, bool json)
+void feed_report(json_t *stats, const char *device, const feed_steps *steps, bool json)
 {
     json_t *result = json_pack("{ss}", "device", device);
-    json_object_update_new(result, stats_as_json(loader));
+    json_object_update_new(result, stats);
     if (steps->total_ns > 0) {
         add_steps(result, steps);
     }

@@ -11,4 +11,5 @@ typedef struct feed_steps {
     double price_per_hour; /* negative if none is given */
 } feed_steps;
 
-void feed_report(tw_loader *loader, const char *device, const feed_steps *steps, bool json);
+/* It takes over the loader's statistics. */
+void feed_report(json_t *stats, const char *device, const feed_steps *steps, bool json);

@@ -184,6 +184,8 @@ def read(
     schema = _open(file, ranges[:1]).schema
     fields = [number for number, name in enumerate(schema.names) if name in names]
     for batch in _open(file, ranges, fields):
+        # pyarrow hands a file's offsets on unchecked.
+        batch.validate(full=True)
         step = max(batch.num_rows * _GROUP_BYTES // (batch.nbytes + 1), 1)
         for at in range(first, batch.num_rows, step):
             yield batch.slice(at, step)

@@ -6,6 +6,7 @@ the footer is so large that reading it again for each would cost more than their
 
 import collections
 import os
+import struct
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tensorwell import _native
 from tensorwell._errors import NoMemoryError, StorageError
 from tensorwell._tables.file import File
 from tensorwell._tables.types import is_media
@@ -28,7 +30,41 @@ _CHUNK_BYTES = _MIB
 _CHUNK_ROWS_MAX = 16384
 _FETCHED_MAX_BYTES = 32 * _MIB
 _STREAM_BUFFER_BYTES = 4 * _MIB
-_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
+_BYTE_ARRAY = 6
+_WIDTHS = {0: 1, 1: 4, 2: 8, 3: 8, 4: 4, 5: 8}  # by Parquet's physical type
+_COLUMN = struct.Struct("8q")
+
+
+class _Column(NamedTuple):
+    """One column of one of the file's row groups, as in native/footer.h."""
+
+    rows: int
+    type: int
+    values: int
+    uncompressed_bytes: int
+    stored_bytes: int
+    data_offset: int
+    dictionary_offset: int
+    unencoded_bytes: int
+
+    def start(self) -> int:
+        has_dictionary = 0 < self.dictionary_offset < self.data_offset
+        return self.dictionary_offset if has_dictionary else self.data_offset
+
+    def decoded_bytes(self) -> int:
+        if self.type in _WIDTHS:
+            return self.values * _WIDTHS[self.type]
+        return max(self.unencoded_bytes, self.uncompressed_bytes)
+
+    def may_expand(self) -> bool:
+        """Whether it is strings that are mostly a dictionary's codes, and of no known size."""
+        codes_bytes = self.start() + self.stored_bytes - self.data_offset
+        return (
+            self.type == _BYTE_ARRAY
+            and self.unencoded_bytes <= 0
+            and self.start() < self.data_offset
+            and codes_bytes <= 4 * self.values + _KIB
+        )
 
 
 class _Footer(NamedTuple):
@@ -36,6 +72,11 @@ class _Footer(NamedTuple):
     schema: pa.Schema
     leaves: dict[str, list[int]]  # the file's columns that make up each field
     size: int
+    columns: bytes
+
+    def column(self, group: int, leaf: int) -> _Column:
+        place = (group * self.metadata.num_columns + leaf) * _COLUMN.size
+        return _Column(*_COLUMN.unpack_from(self.columns, place))
 
 
 class _Footers:
@@ -75,12 +116,17 @@ def _count_leaves(kind: pa.DataType) -> int:
 
 def _parse(footer: pa.Buffer) -> _Footer:
     reader = pq.ParquetReader()
-    reader.open(pa.BufferReader(footer))
+    reader.open(pa.BufferReader(footer), pre_buffer=False)
     schema, leaves, start = reader.schema_arrow, {}, 0
     for field in schema:
         leaves[field.name] = list(range(start, start + _count_leaves(field.type)))
         start = leaves[field.name][-1] + 1
-    return _Footer(reader.metadata, schema, leaves, footer.size)
+    metadata = reader.metadata
+    counts = metadata.num_row_groups, metadata.num_columns
+    columns = _native.read_footer(footer.address, footer.size, *counts)
+    if columns is None or start != metadata.num_columns:
+        raise StorageError("the footer of this Parquet file is damaged")
+    return _Footer(metadata, schema, leaves, footer.size, columns)
 
 
 def _read_footer(file: File) -> _Footer:
@@ -96,11 +142,6 @@ def _read_footer(file: File) -> _Footer:
     return _parse(tail[-size:] if size <= tail.size else file.read_range(file.size - size, size))
 
 
-def _decoded_bytes(column: Any) -> int:
-    width = _WIDTHS.get(column.physical_type)
-    return int(column.num_values * width if width else column.total_uncompressed_size)
-
-
 def index(file: File) -> tuple[pa.Schema, list[int], list[tuple[int, int, int, int]]]:
     footer = _footers.keep(file, _read_footer(file))
     metadata = footer.metadata
@@ -109,13 +150,12 @@ def index(file: File) -> tuple[pa.Schema, list[int], list[tuple[int, int, int, i
     least = min(least, file.size // _DATA_PER_FOOTER)
     groups: list[tuple[int, int, int, int]] = []
     rows = first = stored = 0
-    for number in range(metadata.num_row_groups):
-        group = metadata.row_group(number)
-        for leaf in range(group.num_columns):
-            column = group.column(leaf)
-            sizes[leaf] += _decoded_bytes(column)
-            stored += column.total_compressed_size
-        rows += group.num_rows
+    for number in range(metadata.num_row_groups if sizes else 0):
+        columns = [footer.column(number, leaf) for leaf in range(len(sizes))]
+        for leaf, column in enumerate(columns):
+            sizes[leaf] += column.decoded_bytes()
+            stored += column.stored_bytes
+        rows += columns[0].rows
         if stored >= least or number + 1 == metadata.num_row_groups:
             groups.append((rows, first, number + 1 - first, footer.size))
             rows, first, stored = 0, number + 1, 0
@@ -123,36 +163,18 @@ def index(file: File) -> tuple[pa.Schema, list[int], list[tuple[int, int, int, i
     return footer.schema, fields, groups
 
 
-def _extent(column: Any) -> tuple[int, int]:
-    start = column.data_page_offset
-    if column.has_dictionary_page and 0 < column.dictionary_page_offset < start:
-        start = column.dictionary_page_offset
-    return start, column.total_compressed_size
-
-
-def _is_mostly_codes(column: Any) -> bool:
-    """Such strings stay in their dictionary, as they might expand without bound."""
-    start, size = _extent(column)
-    return bool(
-        column.physical_type == "BYTE_ARRAY"
-        and start < column.data_page_offset
-        and size - (column.data_page_offset - start) <= 4 * column.num_values + _KIB
-    )
-
-
 def _read_own_group(
     file: File, footer: _Footer, number: int, names: Sequence[str], bytes_max: int
 ) -> Iterator[pa.RecordBatch]:
-    group = footer.metadata.row_group(number)
     leaves = [leaf for name in names for leaf in footer.leaves[name]]
-    columns = {leaf: group.column(leaf) for leaf in leaves}
-    row_bytes = sum(map(_decoded_bytes, columns.values())) // max(group.num_rows, 1)
+    columns = {leaf: footer.column(number, leaf) for leaf in leaves}
+    row_bytes = sum(column.decoded_bytes() // column.rows for column in columns.values())
     if row_bytes > bytes_max:
         raise NoMemoryError(
             f"a row here takes about {row_bytes // _MIB} MiB, which is too much for the memory "
             "budget; raise it, or read fewer fields"
         )
-    extents = [_extent(column) for column in columns.values()]
+    extents = [(column.start(), column.stored_bytes) for column in columns.values()]
     streams = sum(size for _, size in extents) > min(_FETCHED_MAX_BYTES, bytes_max // 8)
     file.fetch([] if streams else extents)
     kinds = [(name, footer.schema.field(name).type) for name in names]
@@ -163,9 +185,10 @@ def _read_own_group(
         file,
         metadata=footer.metadata,
         read_dictionary=[
-            leaf for name in flat for leaf in footer.leaves[name] if _is_mostly_codes(columns[leaf])
+            leaf for name in flat for leaf in footer.leaves[name] if columns[leaf].may_expand()
         ],
         buffer_size=buffer_bytes if streams else 0,
+        pre_buffer=False,
         page_checksum_verification=True,
     )
     rows = min(max(_CHUNK_BYTES // (row_bytes + 1), 1), _CHUNK_ROWS_MAX)
@@ -181,7 +204,7 @@ def read(
     )
     names = [name for name in names if name in footer.leaves]
     for number in range(start, start + count):
-        rows = footer.metadata.row_group(number).num_rows
+        rows = footer.column(number, 0).rows
         if first >= rows:
             first -= rows
             continue

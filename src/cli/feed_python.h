@@ -1,0 +1,9 @@
+/* Hands `feed` over to the Python package, for the formats that pyarrow reads. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+/* Runs tensorwell._feed with the request, which it takes over, and gives what that prints. */
+tw_status feed_in_python(json_t *request, json_t **answer, tw_error *error);
