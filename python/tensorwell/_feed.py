@@ -39,4 +39,8 @@ if __name__ == "__main__":
     try:
         print(json.dumps(_feed(json.loads(sys.argv[1]))))
     except (tw.Error, KeyboardInterrupt) as error:
-        print(json.dumps({"error": str(error) or "interrupted"}))
+        print(
+            json.dumps(
+                {"error": str(error) or "interrupted", "invalid": isinstance(error, ValueError)}
+            )
+        )

@@ -69,5 +69,6 @@ tw_status feed_in_python(json_t *request, json_t **answer, tw_error *error)
                     python);
     }
     const char *failure = json_string_value(json_object_get(*answer, "error"));
-    return failure ? fail(error, TW_IO, "%s", failure) : TW_OK;
+    tw_status status = json_is_true(json_object_get(*answer, "invalid")) ? TW_INVALID : TW_IO;
+    return failure ? fail(error, status, "%s", failure) : TW_OK;
 }

@@ -245,5 +245,5 @@ def test_feed_takes_scanned_datasets(tmp_path, store, write, monkeypatch):
     result = store.json("feed", folder, *options, "--epochs", "2", "--step-time", "0.001")
     assert (result["samples"], result["batches"]) == (100, 10) and result["compute_seconds"] > 0
     assert store.json("feed", folder, *options, "--format", "files")["samples"] == 2
-    failed = store.run("feed", folder, *options, "--fields", "nope", status=1)
+    failed = store.run("feed", folder, *options, "--fields", "nope", status=2)
     assert 'no field "nope"' in failed.stderr
