@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-remote bench-scan bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	test-outage test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -130,7 +130,7 @@ bench: all
 	$(IN_VENV) python bench/growth.py
 	$(IN_VENV) python bench/pruning.py
 	@$(MAKE) --no-print-directory bench-server bench-remote bench-shared bench-rdma bench-replay \
-		bench-fleet
+		bench-cores bench-sync bench-fleet
 
 bench-fleet: all
 	@tools/setup.sh statistics
@@ -142,6 +142,15 @@ bench-server: all
 	@cmake --build build/release --target fill_store
 	$(IN_VENV) python bench/server.py
 	$(IN_VENV) python bench/server_limits.py
+
+bench-cores: all
+	@tools/setup.sh bench
+	$(IN_VENV) python bench/server_cores.py
+
+bench-sync: all
+	@tools/conda_programs.sh peers minio-server seaweedfs garage
+	@tools/conda_programs.sh clients awscli rclone s5cmd minio-client
+	$(IN_VENV) python bench/sync.py
 
 bench-remote: all
 	@tools/conda_programs.sh peers minio-server seaweedfs garage

@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import tarfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Work:
 
 
 WORKS = {
-    "small": Work("GET 2 KiB", "requests", 3),
+    "small": Work("GET 2 KiB", "requests", 4),
     "medium": Work("GET 110 KiB", "requests", 8),
     "large": Work("GET 64 MiB", "GB", 2, 64 * MIB / 1e9, connections=4),
     "parts": Work("GET 64 MiB, uploaded in parts", "GB", 2, 64 * MIB / 1e9, connections=4),
@@ -76,10 +76,15 @@ def upload_in_parts(server: Server, key: str) -> None:
     server.ask("POST", key, document.encode(), uploadId=upload)
 
 
-def fill(server: Server, folder: Path) -> None:
-    keys = [key for kind in OBJECTS for key in keys_of(kind)]
+def stored_kinds(work: Iterable[str]) -> list[str]:
+    return [kind for kind in [*OBJECTS, "parts"] if kind == "small" or kind in work]
+
+
+def fill(server: Server, folder: Path, work: Iterable[str] = WORKS) -> None:
+    keys = [key for kind in stored_kinds(work) if kind != "parts" for key in keys_of(kind)]
+    in_parts = keys_of("parts") if "parts" in work else []
     if not server.signs:
-        for key in keys + keys_of("parts"):
+        for key in keys + in_parts:
             (folder / BUCKET / key).parent.mkdir(parents=True, exist_ok=True)
             (folder / BUCKET / key).write_bytes(bytes_of(key))
         return
@@ -89,12 +94,12 @@ def fill(server: Server, folder: Path) -> None:
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(put, keys))
-        list(pool.map(lambda key: upload_in_parts(server, key), keys_of("parts")))
+        list(pool.map(lambda key: upload_in_parts(server, key), in_parts))
 
 
-def verify(server: Server) -> None:
+def verify(server: Server, work: Iterable[str] = WORKS) -> None:
     """A rate counts only if the answers are right."""
-    for key in (keys_of(kind)[-1] for kind in [*OBJECTS, "parts"]):
+    for key in (keys_of(kind)[-1] for kind in stored_kinds(work)):
         assert server.ask("GET", key) == bytes_of(key), (server.name, key)
     if server.signs:
         page = server.ask("GET", list_type="2", prefix="small/", start_after=key_of("small", 500))
@@ -141,11 +146,20 @@ def requests_of(server: Server, kind: str, generator: random.Random) -> Iterable
     return (raw(server, "GET", server.target("GET", key)) for key in keys)
 
 
-def load(server: Server, path: Path, work: Work, seconds: int) -> dict:
-    command = ["taskset", "-c", str(CLIENT_CORE), "wrk", "-t1", f"-c{work.connections}"]
+def load(
+    server: Server,
+    path: Path,
+    work: Work,
+    seconds: int,
+    cores: Sequence[int] = (CLIENT_CORE,),
+    connections: int = 0,
+    scheme: str = "http",
+) -> dict:
+    command = ["taskset", "-c", ",".join(map(str, cores)), "wrk", f"-t{len(cores)}"]
+    command += [f"-c{connections or work.connections}"]
     command += [f"-d{seconds}", "--timeout", "60", "-s", Path(__file__).with_name("requests.lua")]
     before = server.cpu_seconds()
-    output = subprocess.check_output([*command, f"http://127.0.0.1:{server.port}", "--", path])
+    output = subprocess.check_output([*command, f"{scheme}://127.0.0.1:{server.port}", "--", path])
     result = json.loads(output.splitlines()[-1]) | {"cpu": server.cpu_seconds() - before}
     if result["errors"]:
         assert server.name != "Tensorwell", output
@@ -206,8 +220,8 @@ def main() -> None:
         for starter in given.servers:
             (root / starter).mkdir()
             started.append(stack.enter_context(getattr(servers, starter)(root / starter)))
-            fill(started[-1], root / starter)
-            verify(started[-1])
+            fill(started[-1], root / starter, given.work)
+            verify(started[-1], given.work)
         for kind in given.work:
             results = {server.name: [] for server in started if takes_part(server, kind)}
             for turn in range(given.runs):

@@ -12,13 +12,15 @@ for group in "$@"; do
         system+=(gcc libc6-dev cmake ninja-build pkg-config python3-dev python3-venv libsqlite3-dev
             liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev libexpat1-dev
             libmicrohttpd-dev libarchive-dev libcurl4-openssl-dev libinih-dev libjpeg-dev
-            libspng-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev libucx-dev libzstd-dev)
+            libspng-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev libucx-dev libzstd-dev
+            libgnutls28-dev)
         mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*==[^"]*' pyproject.toml)
         python+=(numpy)
         ;;
     demo) system+=(dataset-fashion-mnist) ;;
     test)
-        system+=(libcmocka-dev dataset-fashion-mnist openssl chromium iproute2 abigail-tools)
+        system+=(libcmocka-dev dataset-fashion-mnist openssl chromium iproute2 abigail-tools
+            nginx-light)
         # s3fs needs an older boto3 than the latest, and pip does not find one that fits by itself.
         python+=(pytest pytest-xdist hypothesis boto3==1.43.117 aiobotocore==3.10.0 s3fs==2026.9.0 awscrt
             pyarrow prometheus-client pillow safetensors ml_dtypes jax zstandard webdataset)

@@ -42,6 +42,12 @@ static size_t count_ascii(slice text)
             break;
         }
     }
+    for (; text.size - at >= sizeof *words; at += sizeof *words) {
+        memcpy(words, text.data + at, sizeof *words);
+        if (*words & 0x8080808080808080U) {
+            break;
+        }
+    }
     while (at < text.size && (uint8_t)text.data[at] < 0x80) {
         at++;
     }

@@ -27,6 +27,19 @@
 /* Larger replies go out at once, while their bytes are in the cache. */
 #define BURST_REPLY_BYTES (8 * KIB)
 
+/* A turn has many requests at once, and glibc's quick lists hold only a few small blocks. So a loop
+ * keeps the memory of this many requests, with their blocks up to this size. */
+#define SPARES_MAX 128
+#define SPARE_BLOCK_MAX_BYTES (4 * KIB)
+
+/* What a spare request keeps. */
+typedef struct blocks {
+    field *query;
+    size_t query_bytes;
+    buffer headers;
+    buffer body;
+} blocks;
+
 /* A request, with what only its loop knows of it. */
 typedef struct exchange {
     dispatcher *dispatcher;
@@ -38,6 +51,7 @@ typedef struct exchange {
     } phase;
     bool away;
     uint64_t discarded_bytes; /* of the body, after a refusal */
+    blocks kept;              /* while it is a spare */
     request request;
 } exchange;
 
@@ -136,14 +150,32 @@ static s3_code begin(request *r, const char *method, const char *path)
     return behind ? request_then(r, ON_SYNCER, catch_up) : start_admission(r);
 }
 
+static exchange *exchange_new(dispatcher *d)
+{
+    exchange *x = d->spares ? exchange_of(d->spares) : malloc(sizeof *x);
+    blocks kept = {0};
+    if (d->spares) {
+        kept = x->kept;
+        d->spares = d->spares->later;
+        d->spare_count--;
+    }
+    if (x) {
+        memset(x, 0, offsetof(exchange, request.error.message));
+        x->request.query = kept.query;
+        x->request.query_bytes = kept.query_bytes;
+        x->request.reply.headers = kept.headers;
+        x->request.reply.body = kept.body;
+    }
+    return x;
+}
+
 static exchange *exchange_start(dispatcher *d, struct MHD_Connection *connection,
                                 const char *method, const char *path)
 {
-    exchange *x = malloc(sizeof *x);
+    exchange *x = exchange_new(d);
     if (!x) {
         return NULL;
     }
-    memset(x, 0, offsetof(exchange, request.error.message));
     x->dispatcher = d;
     request *r = &x->request;
     r->service = d->service;
@@ -348,11 +380,33 @@ void request_close(request *r)
     free(r->query);
 }
 
+static buffer take_if_small(buffer *b)
+{
+    buffer taken = {0};
+    if (b->capacity <= SPARE_BLOCK_MAX_BYTES) {
+        taken = (buffer){b->data, .capacity = b->capacity};
+        *b = (buffer){0};
+    }
+    return taken;
+}
+
 static void exchange_free(exchange *x)
 {
-    request_close(&x->request);
-    x->dispatcher->active--;
-    free(x);
+    dispatcher *d = x->dispatcher;
+    request *r = &x->request;
+    d->active--;
+    if (d->spare_count == SPARES_MAX || r->query_bytes > SPARE_BLOCK_MAX_BYTES) {
+        request_close(r);
+        free(x);
+        return;
+    }
+    x->kept = (blocks){r->query, r->query_bytes, take_if_small(&r->reply.headers),
+                       take_if_small(&r->reply.body)};
+    r->query = NULL;
+    request_close(r);
+    r->later = d->spares;
+    d->spares = r;
+    d->spare_count++;
 }
 
 static s3_code clean_up(request *r)
@@ -429,6 +483,11 @@ tw_status dispatcher_open(dispatcher *d, tw_error *error)
 
 void dispatcher_close(dispatcher *d)
 {
+    while (d->spares) {
+        exchange *x = exchange_new(d);
+        request_close(&x->request);
+        free(x);
+    }
     keyring_release(d->authenticator.keys);
     reader_close(&d->context.reader);
     view_close(&d->view);

@@ -21,6 +21,8 @@ typedef struct dispatcher {
     step_context context;
     authenticator authenticator;
     uint64_t next_id;
+    request *spares; /* that have ended, and whose memory the next ones take */
+    unsigned spare_count;
     unsigned active;        /* requests */
     unsigned away;          /* of those */
     unsigned finished;      /* requests whose work the loop did itself, in this turn */

@@ -9,6 +9,9 @@ typedef void fuzz_fn(slice input);
 /* requests.c */
 fuzz_fn fuzz_chunked, fuzz_signature, fuzz_range, fuzz_batch;
 
+/* browsers.c */
+fuzz_fn fuzz_form, fuzz_settings;
+
 /* stored.c */
 fuzz_fn fuzz_segment, fuzz_log, fuzz_safetensors, fuzz_npy;
 

@@ -10,6 +10,7 @@ static const struct {
 } targets[] = {
     {"chunked", fuzz_chunked},   {"signature", fuzz_signature},
     {"range", fuzz_range},       {"batch", fuzz_batch},
+    {"form", fuzz_form},         {"settings", fuzz_settings},
     {"segment", fuzz_segment},   {"log", fuzz_log},
     {"npy", fuzz_npy},           {"safetensors", fuzz_safetensors},
     {"jsonl", fuzz_jsonl},       {"csv", fuzz_csv},

@@ -3,6 +3,7 @@
 usage: run.py SECONDS [TARGET...]   What it learns, and any input that fails, stays in build/fuzz.
 """
 
+import base64
 import gzip
 import io
 import os
@@ -36,6 +37,14 @@ def npy(array, version):
     return file.getvalue()
 
 
+def form_of(file):
+    policy = b'{"expiration": "2999-01-01T00:00:00Z", "conditions": [{"bucket": "data"}, '
+    policy += b'["starts-with", "$key", ""], ["content-length-range", 0, 99999]]}'
+    parts = {b"key": b"${filename}", b"policy": base64.b64encode(policy), b"file": file, b"go": b""}
+    part = b'--B\r\nContent-Disposition: form-data; name="%s"; filename="a"\r\n\r\n%s\r\n'
+    return b"\7" + b"".join(part % each for each in parts.items()) + b"--B--\r\n"
+
+
 LINES = (
     b'{"a": "\\ud83d\\ude00\\n", "b": [1, -2], "c": 0.5e1}\r\n\n'
     b'{"a": null, "b": [{"d": true}], "c": 18446744073709551615, "e": [NaN, 1.5]}\n'
@@ -67,6 +76,14 @@ SEEDS = {
         b"/data/a\nhost:h\ndate:Thu, 01 Jan 2026 00:00:00 GMT\n?X-Amz-Algorithm=AWS4-HMAC-SHA256\n"
         b"?X-Amz-Credential=%s\n?X-Amz-Date=LATER\n?X-Amz-Expires=600\n?X-Amz-SignedHeaders=host\n"
         b"?X-Amz-Signature=%s" % (SCOPE, SIGNATURE),
+        b"/data/a\nx-amz-meta-a:b\n?acl=\n?AWSAccessKeyId=test\n?Expires=99999999999\n?Signature=AA==",
+    ],
+    "form": [form_of(b"bytes"), form_of(b"\r\n-" * 12000)],
+    "settings": [
+        b'{"Statement": [{"Effect": "Allow", "Principal": {"AWS": ["*"]}, "Action": "s3:ListBucket"'
+        b', "Resource": ["arn:aws:s3:::data"], "Condition": {"StringLike": {"s3:prefix": "a*"}}}]}',
+        b"<CORSConfiguration><CORSRule><AllowedOrigin>a*</AllowedOrigin><AllowedMethod>GET"
+        b"</AllowedMethod><MaxAgeSeconds>1</MaxAgeSeconds></CORSRule></CORSConfiguration>",
     ],
     "range": [
         b"bytes=0-9",

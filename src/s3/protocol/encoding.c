@@ -10,12 +10,15 @@
 #define BASE64_MAX_BYTES 64
 #define TIME_TEXT_BYTES 48
 
-/* A bit for each of "-._~", the digits and the letters. */
-static const uint64_t unreserved[4] = {0x03ff600000000000U, 0x47fffffe87fffffeU};
+/* A '1' for each of "-._~", the digits and the letters. */
+static const char unreserved[256] = "00000000000000000000000000000000"
+                                    "00000000000001101111111111000000"
+                                    "01111111111111111111111111100001"
+                                    "01111111111111111111111111100010";
 
 static bool is_unreserved(char c)
 {
-    return unreserved[(uint8_t)c / 64] >> (uint8_t)c % 64 & 1;
+    return unreserved[(uint8_t)c] & 1;
 }
 
 bool is_header_value(slice text)

@@ -1,12 +1,13 @@
+/* OpenSSL's newer interface allocates five times for each signature, which takes longer than the
+ * hashing does. With the older one, a hash's state is a struct that can be copied. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+
 #include "s3/protocol/sigv4.h"
 
-#include "base/fork.h"
 #include "base/text.h"
 
 #include <ctype.h>
-#include <openssl/core_names.h>
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
 
 const sigv4_dialect sigv4_aws = {SIGV4_ALGORITHM,       "AWS4", "aws4_request", "s3", "x-amz-date",
                                  "x-amz-content-sha256"};
@@ -18,30 +19,46 @@ static const sigv4_dialect *dialect_of(const signer *s)
     return s->dialect ? s->dialect : &sigv4_aws;
 }
 
-/* With a NULL key it keeps the one before, whose padded blocks are hashed already. */
-static bool mac_of(signer *s, slice key, slice text, uint8_t result[32])
+static bool hash_after(SHA256_CTX state, slice text, uint8_t result[SHA256_DIGEST_LENGTH])
 {
-    if (!s->mac) {
-        fork_guard_enter();
-        EVP_MAC *hmac = EVP_MAC_fetch(NULL, "HMAC", NULL);
-        s->mac = hmac ? EVP_MAC_CTX_new(hmac) : NULL;
-        EVP_MAC_free(hmac);
-        const OSSL_PARAM digest[] = {OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, "SHA256", 6),
-                                     OSSL_PARAM_END};
-        bool ready = s->mac && EVP_MAC_CTX_set_params(s->mac, digest);
-        fork_guard_leave();
-        if (!ready) {
-            return false;
-        }
-    }
-    return EVP_MAC_init(s->mac, (const uint8_t *)key.data, key.size, NULL) &&
-           EVP_MAC_update(s->mac, (const uint8_t *)text.data, text.size) &&
-           EVP_MAC_final(s->mac, result, NULL, 32);
+    return SHA256_Update(&state, text.data, text.size) && SHA256_Final(result, &state);
 }
 
-static bool use_key(signer *s)
+static bool hash_of(slice text, uint8_t result[SHA256_DIGEST_LENGTH])
 {
-    return mac_of(s, (slice){(const char *)s->key, sizeof s->key}, slice_of(""), (uint8_t[32]){0});
+    SHA256_CTX state;
+    return SHA256_Init(&state) && hash_after(state, text, result);
+}
+
+static bool start_padded(SHA256_CTX *state, const uint8_t key[SHA256_CBLOCK], uint8_t pad)
+{
+    uint8_t block[SHA256_CBLOCK];
+    for (size_t i = 0; i < sizeof block; i++) {
+        block[i] = key[i] ^ pad;
+    }
+    return SHA256_Init(state) && SHA256_Update(state, block, sizeof block);
+}
+
+static bool use_key(signer *s, slice key)
+{
+    uint8_t block[SHA256_CBLOCK] = {0};
+    if (key.size <= sizeof block) {
+        memcpy(block, key.data, key.size);
+    } else if (!hash_of(key, block)) {
+        return false;
+    }
+    return start_padded(&s->inner, block, 0x36) && start_padded(&s->outer, block, 0x5c);
+}
+
+static bool mac_of(const signer *s, slice text, uint8_t result[SHA256_DIGEST_LENGTH])
+{
+    return hash_after(s->inner, text, result) &&
+           hash_after(s->outer, (slice){(const char *)result, SHA256_DIGEST_LENGTH}, result);
+}
+
+static slice key_of(const signer *s)
+{
+    return (slice){(const char *)s->key, sizeof s->key};
 }
 
 bool signer_derive(signer *s, slice secret, slice scope)
@@ -49,24 +66,21 @@ bool signer_derive(signer *s, slice secret, slice scope)
     buffer_clear(&s->scratch);
     buffer_add_text(&s->scratch, dialect_of(s)->key_prefix);
     buffer_add(&s->scratch, secret);
-    bool sound = !s->scratch.failed;
-    for (slice key = buffer_slice(&s->scratch); sound && scope.size > 0;) {
-        sound = mac_of(s, key, text_cut(&scope, '/'), s->key);
-        key = (slice){(const char *)s->key, sizeof s->key};
+    bool sound = !s->scratch.failed && use_key(s, buffer_slice(&s->scratch));
+    while (sound && scope.size > 0) {
+        sound = mac_of(s, text_cut(&scope, '/'), s->key) && use_key(s, key_of(s));
     }
-    return sound && use_key(s);
+    return sound;
 }
 
 bool signer_copy_key(signer *s, const signer *from)
 {
     memcpy(s->key, from->key, sizeof s->key);
-    return use_key(s);
+    return use_key(s, key_of(s));
 }
 
 void signer_close(signer *s)
 {
-    EVP_MAC_CTX_free(s->mac);
-    hasher_close(&s->sha256);
     buffer_free(&s->text);
     buffer_free(&s->scratch);
     *s = (signer){0};
@@ -152,7 +166,7 @@ static bool finish(signer *s, const checksum *sha256, char signature[SIGNATURE_D
     uint8_t mac[32];
     hex_encode(sha256->bytes, sizeof mac, digits);
     buffer_append(&s->text, digits, sizeof digits);
-    if (s->text.failed || !mac_of(s, (slice){0}, buffer_slice(&s->text), mac)) {
+    if (s->text.failed || !mac_of(s, buffer_slice(&s->text), mac)) {
         return false;
     }
     hex_encode(mac, sizeof mac, signature);
@@ -170,9 +184,7 @@ bool sigv4_sign(signer *s, const sigv4_request *request, char signature[SIGNATUR
     buffer_add(&s->text, request->payload_hash);
 
     checksum sha256;
-    hasher_start(&s->sha256, CHECKSUM_SHA256);
-    hasher_add(&s->sha256, buffer_slice(&s->text));
-    if (!hasher_finish(&s->sha256, &sha256) || s->text.failed) {
+    if (s->text.failed || !hash_of(buffer_slice(&s->text), sha256.bytes)) {
         return false;
     }
     buffer_clear(&s->text);

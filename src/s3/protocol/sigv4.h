@@ -4,6 +4,8 @@
 #include "s3/protocol/checksum.h"
 #include "s3/protocol/encoding.h"
 
+#include <openssl/sha.h>
+
 #define SIGV4_ALGORITHM "AWS4-HMAC-SHA256"
 #define SIGV4_UNSIGNED "UNSIGNED-PAYLOAD"
 #define SIGV4_EMPTY_HASH "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
@@ -28,8 +30,8 @@ extern const sigv4_dialect sigv4_google;
 typedef struct signer {
     const sigv4_dialect *dialect; /* NULL for AWS's; set it before the key is derived */
     uint8_t key[32];
-    EVP_MAC_CTX *mac;
-    hasher sha256;
+    SHA256_CTX inner; /* HMAC's two hashes, after the padded key */
+    SHA256_CTX outer;
     buffer text; /* the latest canonical request, and then its string to sign */
     buffer scratch;
 } signer;

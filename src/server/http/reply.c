@@ -4,6 +4,8 @@
 #include "store/catalog/versions.h"
 #include "store/format/etag.h"
 
+#define DAY_S 86400
+
 #define AS_ERROR(name, status, message) [S3_##name] = {#name, status, message},
 const s3_error s3_errors[] = {S3_ERRORS(AS_ERROR)};
 
@@ -38,7 +40,27 @@ void reply_header_number(request *r, const char *name, uint64_t value)
 
 void reply_header_time(request *r, const char *name, int64_t time_ns)
 {
-    time_encode(reply_header_begin(r, slice_of(name)), TIME_HTTP, time_ns / NS_PER_S);
+    /* strftime is slow, and objects that are read together were mostly written on the same day. */
+    static _Thread_local int64_t known_day = -1;
+    static _Thread_local char text[sizeof "Thu, 01 Jan 1970 00:00:00 GMT"];
+    buffer *out = reply_header_begin(r, slice_of(name));
+    int64_t seconds = time_ns / NS_PER_S;
+    if (seconds >= 0 && seconds / DAY_S == known_day) {
+        const int64_t parts[] = {seconds / 3600 % 24, seconds / 60 % 60, seconds % 60};
+        char *digits = text + strlen("Thu, 01 Jan 1970 ");
+        for (size_t i = 0; i < COUNT_OF(parts); i++, digits += strlen("00:")) {
+            digits[0] = (char)('0' + parts[i] / 10);
+            digits[1] = (char)('0' + parts[i] % 10);
+        }
+        buffer_append(out, text, sizeof text - 1);
+    } else {
+        size_t start = out->size;
+        time_encode(out, TIME_HTTP, seconds);
+        if (seconds >= 0 && out->size - start == sizeof text - 1) {
+            memcpy(text, out->data + start, sizeof text - 1);
+            known_day = seconds / DAY_S;
+        }
+    }
     reply_header_end(r);
 }
 

@@ -118,7 +118,12 @@ s3_code request_parse(request *r, const char *method, const char *path)
     size_t size = MHD_get_connection_info(c, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;
     size_t sent = (size_t)MHD_get_connection_values_n(c, MHD_HEADER_KIND, NULL, NULL);
     size_t asked = (size_t)MHD_get_connection_values_n(c, MHD_GET_ARGUMENT_KIND, NULL, NULL);
-    r->query = malloc((2 * asked + sent) * sizeof(field) + 2 * size);
+    size_t bytes = (2 * asked + sent) * sizeof(field) + 2 * size;
+    if (bytes > r->query_bytes) {
+        free(r->query);
+        r->query = malloc(bytes);
+        r->query_bytes = r->query ? bytes : 0;
+    }
     if (!r->query) {
         return S3_SlowDown;
     }

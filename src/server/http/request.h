@@ -94,6 +94,7 @@ struct request {
     url name;   /* either part may be empty */
     bool bucket_in_host;
     field *query;
+    size_t query_bytes; /* of that allocation, which holds the headers and decoded text too */
     size_t query_count;
     field *headers; /* in lower case; x-amz- parameters of the query follow those that were sent */
     size_t header_count;

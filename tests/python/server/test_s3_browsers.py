@@ -281,3 +281,46 @@ def test_any_other_policy_is_refused(server, bucket, changes):
     reply = server.ask("PUT", f"/{bucket}?policy", text.encode())
     assert reply.code in ("MalformedPolicy", "NotImplemented") and b"is refused" in reply.body
     assert server.ask("GET", f"/{bucket}?policy").code == "NoSuchBucketPolicy"
+
+
+def test_limits_hold_in_snapshots_and_versions(store):
+    store.put({"tw://data/open/a": b"old", "tw://data/closed/a": b"secret"})
+    store.run("snapshot", "create", "tw://data", "v1")
+    key = store.json("keys", "add", "--read", "tw://data/open/", "--write", "tw://data/open/")
+    with Server(store) as server:
+        s3 = server.client()
+        s3.put_bucket_versioning(Bucket="data", VersioningConfiguration={"Status": "Enabled"})
+        first = s3.put_object(Bucket="data", Key="open/a", Body=b"first")["VersionId"]
+        closed = s3.put_object(Bucket="data", Key="closed/a", Body=b"secret")["VersionId"]
+        lists = {"Effect": "Allow", "Principal": "*", "Action": "s3:ListBucket"}
+        s3.put_bucket_policy(
+            Bucket="data", Policy=policy("data", lists | {"Resource": "arn:aws:s3:::data"})
+        )
+        form = server.client(key).generate_presigned_post("data", "open/a")
+        assert send_form(form, b"second").headers["x-amz-version-id"] != first
+        assert server.ask("GET", "/data/open/a", key=False).body == b"second"
+        assert server.ask("GET", "/data%40v1/open/a", key=key).body == b"old"
+
+        for who, target in [
+            (False, "/data%40v1/open/a"),
+            (False, "/data%40v1?list-type=2"),
+            (False, f"/data/open/a?versionId={first}"),
+            (False, "/data?versions"),
+            (key, "/data%40v1/closed/a"),
+            (key, "/data%40v1?list-type=2"),
+            (key, f"/data/closed/a?versionId={closed}"),
+            (key, f"/data/closed/a?attributes&versionId={closed}"),
+            (key, "/data?versions"),
+        ]:
+            assert server.ask("GET", target, key=who).status == 403, target
+        for who, name in [(False, b'"open/a"'), (key, b'"closed/a"')]:
+            assert b"AccessDenied" in server.ask("POST", "/data%40v1?batch", name, key=who).body
+        for source in ["data%40v1/closed/a", f"data/closed/a?versionId={closed}"]:
+            copy = {"x-amz-copy-source": source}
+            assert server.ask("PUT", "/data/open/b", headers=copy, key=key).status == 403
+        assert server.ask("DELETE", f"/data/closed/a?versionId={closed}", key=key).status == 403
+        assert send_form(form | {"url": server.url + "/data@v1"}).status_code in (400, 403, 405)
+
+        # Nor does a bucket's ACL open what has been overwritten or deleted.
+        s3.put_bucket_acl(Bucket="data", ACL="public-read")
+        assert server.ask("GET", f"/data/open/a?versionId={first}", key=False).status == 403

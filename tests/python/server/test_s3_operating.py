@@ -5,12 +5,14 @@ import shutil
 import signal
 import ssl
 import subprocess
+import zipfile
 from types import SimpleNamespace
 
 import pytest
-import tensorwell as tw
 from serving import Server, eventually, free_ports, read, refused
-from support import ROOT
+from support import ROOT, conda_programs
+
+import tensorwell as tw
 
 
 def test_settings_that_were_never_set(s3, bucket):
@@ -138,3 +140,45 @@ def test_batch_reads_behind_nginx(server, s3, bucket, behind_nginx):
     with tw.Loader(f"s3://{bucket}/", 20, device="cpu", framework="numpy") as loader:
         assert sorted(key for batch in loader for key in batch.keys) == sorted(files)
     assert server.metric("requests_total", operation="GetObject") - before < 3
+
+
+def test_the_guide_to_moving_from_minio(minio, store, tmp_path, monkeypatch):
+    program = conda_programs("clients", "awscli", "rclone", "s5cmd", "minio-client") / "mc"
+
+    def mc(*words, **options):
+        command = [program, "--config-dir", tmp_path / "mc", *words]
+        done = subprocess.run(command, capture_output=True, cwd=tmp_path, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    old = minio.client()
+    old.create_bucket(Bucket="moving")
+    for key in ["open/a", "closed/b"]:
+        old.put_object(Bucket="moving", Key=key, Body=key.encode())
+    mc("alias", "set", "old", minio.url, *minio.key.values())
+    mc("admin", "user", "add", "old", "trainer", "an old secret")
+    mc("anonymous", "set", "download", "old/moving/open")
+    mc("ilm", "rule", "add", "--prefix", "tmp/", "--expire-days", "7", "old/moving")
+
+    minio.export(monkeypatch)
+    store.run("sync", "s3://moving/", "tw://moving/")
+    assert store.json("du", "s3://moving")["bytes"] == store.json("du", "tw://moving")["bytes"]
+    mc("admin", "cluster", "iam", "export", "old")
+    with zipfile.ZipFile(tmp_path / "old-iam-info.zip") as exported:
+        secret = json.loads(exported.read("iam-assets/users.json"))["trainer"]["secretKey"]
+    adopt = ["keys", "add", "--access-key", "trainer", "--secret-key", "-"]
+    store.run(*adopt, "--read", "tw://", input=secret.encode())
+    with Server(store) as new:
+        mc("alias", "set", "new", new.url, *new.key.values())
+        (tmp_path / "policy.json").write_bytes(mc("anonymous", "get-json", "old/moving"))
+        mc("anonymous", "set-json", "policy.json", "new/moving")
+        mc("ilm", "rule", "import", "new/moving", input=mc("ilm", "rule", "export", "old/moving"))
+        mc("version", "enable", "new/moving")
+        mc("ready", "new", timeout=60)
+        assert b"Anonymous: Enabled" in mc("stat", "new/moving")
+        [rule] = new.client().get_bucket_lifecycle_configuration(Bucket="moving")["Rules"]
+        assert rule["Expiration"] == {"Days": 7}
+        assert new.ask("GET", "/moving/open/a", key=False).body == b"open/a"
+        assert new.ask("GET", "/moving/closed/b", key=False).status == 403
+        trainer = new.client({"access_key": "trainer", "secret_key": "an old secret"})
+        assert read(trainer, "moving", "closed/b") == b"closed/b"
