@@ -72,8 +72,8 @@ static tw_status check_aliases(const overlap_question *q, tw_error *error)
 
 static bool holds_store(const place *folder, const place *other)
 {
-    return !folder->ops->has_buckets && folder->root.size > 0 && other->root.size > 0 &&
-           slice_starts_with(buffer_slice(&other->root), buffer_slice(&folder->root));
+    return folder->root.size > 0 && other->root.size > 0 && other->ops->owns_root &&
+           are_nested(buffer_slice(&other->root), buffer_slice(&folder->root));
 }
 
 tw_status overlap_check(const overlap_question *q, tw_error *error)

@@ -74,6 +74,7 @@ typedef struct place_ops {
     /* Capabilities. */
     bool keeps_metadata;
     bool has_buckets;
+    bool owns_root; /* what lies there is not its objects, but its own files */
 
     /* It sets `root`, and `name` if it has buckets. Only with `creates` may it change anything. */
     tw_status (*open)(place *p, bool creates, tw_error *error);
@@ -107,7 +108,7 @@ struct place {
     void *state;
 
     /* Set by `open`. */
-    buffer root; /* the absolute folder in which its data lies, ending in '/'; or empty */
+    buffer root; /* the absolute path or the s3:// address of its data, ending in '/' */
     url name;    /* if it has buckets. Its key is a folder's */
     char prefix[KEY_MAX_BYTES + 1];
 };

@@ -22,6 +22,7 @@
 
 typedef struct folder {
     int fd; /* -1 if it is missing */
+    dev_t device;
 } folder;
 
 static int root_of(const place *p)
@@ -43,6 +44,9 @@ static tw_status open_folder(place *p, bool creates, tw_error *error)
     if (code != 0 && (creates || code != ENOENT)) {
         return fail_errno(error, code, "%s", p->address);
     }
+    struct stat info = {0};
+    io_stat(f->fd, &info);
+    f->device = info.st_dev;
     return path_resolve(p->address, &p->root, error);
 }
 
@@ -196,6 +200,15 @@ static tw_status fill_file(copier *c, item *it, int fd, tw_error *error)
     return TW_OK;
 }
 
+/* The commit syncs only the file system of the place's own folder. */
+static int sync_if_elsewhere(const place *p, int fd)
+{
+    struct stat info;
+    int code = io_stat(fd, &info);
+    return code || info.st_dev == ((const folder *)p->state)->device ? code
+                                                                     : io_sync_file_system(fd);
+}
+
 /* A partial file never has the name, and a link is replaced rather than followed. */
 static tw_status replace_file(copier *c, item *it, int folder_fd, const char *name, tw_error *error)
 {
@@ -206,10 +219,12 @@ static tw_status replace_file(copier *c, item *it, int folder_fd, const char *na
         return fail_errno(error, code, "cannot create the file");
     }
     tw_status status = fill_file(c, it, fd, error);
-    io_close(&fd);
-    if (status == TW_OK && (code = io_rename(folder_fd, temporary, name)) != 0) {
-        status = fail_errno(error, code, "cannot create the file");
+    if (status == TW_OK) {
+        code = io_rename(folder_fd, temporary, name);
+        code = code ? code : sync_if_elsewhere(c->to, fd);
+        status = code ? fail_errno(error, code, "cannot create the file") : TW_OK;
     }
+    io_close(&fd);
     if (status != TW_OK) {
         io_unlink(folder_fd, temporary);
     }

@@ -30,6 +30,7 @@ static tw_status open_bucket(place *p, bool creates, tw_error *error)
     TRY(s3_open(p->address, &b->client, &p->name.key, error));
     TRY(key_check(p->name.key, error));
     p->name = (url){slice_of(b->client->bucket), key_as_folder(p->name.key, p->prefix)};
+    buffer_printf(&p->root, "s3://%.*s/%.*s", URL_ARG(p->name));
     return p->name.bucket.size > 0
                ? TW_OK
                : fail(error, TW_INVALID, "expected an address like s3://bucket/prefix/");

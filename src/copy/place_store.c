@@ -48,6 +48,11 @@ static tw_status open_store(place *p, bool creates, tw_error *error)
         return TW_OK;
     }
     TRY(status);
+    if (store_is_remote(s->store)) {
+        const char *name = s->store->name;
+        buffer_printf(&p->root, "s3://%s%s", name + strlen("s3://"), walk_separator(name));
+        return TW_OK;
+    }
     return path_resolve(s->store->folder, &p->root, error);
 }
 
@@ -303,6 +308,7 @@ const place_ops store_place = {
     .prefix = "tw://",
     .keeps_metadata = true,
     .has_buckets = true,
+    .owns_root = true,
     .open = open_store,
     .close = close_store,
     .list = list_objects,

@@ -59,10 +59,11 @@ static tw_status count_dataset(tally *c, const place *p, tw_error *error)
 /* A listing takes no memory. What it cannot find may be one object, a glob, or an error. */
 static tw_status count_listed(tally *c, place *p, tw_error *error)
 {
-    if (place_open(p, false, NULL) == TW_OK && p->ops->list) {
+    bool is_listed = place_open(p, false, NULL) == TW_OK && p->ops->list;
+    if (is_listed) {
         TRY(p->ops->list(p, count_entry, c, error));
     }
-    if (c->total->objects > 0) {
+    if (c->total->objects > 0 || (is_listed && p->ops->has_buckets && p->name.key.size == 0)) {
         return TW_OK;
     }
     tw_status status = count_dataset(c, p, error);

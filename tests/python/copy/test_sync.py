@@ -188,6 +188,32 @@ def test_a_move_onto_the_same_store_by_another_way(store, tmp_path, monkeypatch)
     assert store.contents("tw://data/") == {"a": b"1"}
 
 
+def test_a_shared_stores_own_objects_are_not_extras(store, s3, bucket, tmp_path):
+    shared = Store(tmp_path / "unused", SANITIZED)
+    shared.address = f"s3://{bucket}/store"
+    assert store.json("du", f"s3://{bucket}")["objects"] == 0
+    shared.put({"tw://data/a": b"1"})
+    words = ["sync", "--delete", "tw://data/"]
+    assert "own files" in shared.run(*words, f"s3://{bucket}/", status=2).stderr
+    shared.run(*words, f"s3://{bucket}/stored")
+    assert read(s3, bucket, "stored/a") == b"1"
+
+
+def test_a_move_leaves_what_changes_meanwhile(store, side, server, proxy):
+    target = side("s3", "to")
+    for kind in KINDS:
+        source = side(kind, "from").put({"a": b"old"})
+
+        def change(request, source=source):
+            if request.command == "PUT":
+                source.put({"a": b"new"})
+
+        proxy(server, change)
+        said = store.run("mv", "-r", source.address, target.address, status=1).stderr
+        assert "changed since it was copied" in said
+        assert (source.contents(), target.contents()) == ({"a": b"new"}, {"a": b"old"})
+
+
 def test_within_the_store_no_bytes_move(store):
     store.put({"tw://data/large": LARGE})
     store.run("snapshot", "create", "tw://data", "v1")

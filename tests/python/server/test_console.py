@@ -61,7 +61,7 @@ def test_browsing(browser, site):
 
         go(page, bucket="data")
         page.click("model.safetensors")
-        text = page.text_with("layer.weight\tF16\t300 × 7\t4.1 KiB")
+        text = page.text_with("layer.weight\tF16\t300 \u00d7 7\t4.1 KiB")
         assert "<b>bias\tF32" in text and "Parameters\n2.1 K" in text
         page.click("bad.safetensors")
         page.text_with("not a safetensors file")

@@ -109,6 +109,9 @@ def test_boto3s_default_addresses(server, bucket):
         "a%20b" in requests.get(s3.generate_presigned_url("list_objects", {"Bucket": bucket})).text
     )
 
+    listing = s3.generate_presigned_url("list_objects_v2", {"Bucket": bucket, "Prefix": "a"})
+    assert "<KeyCount>1<" in requests.get(listing).text
+
     upload = where | {"UploadId": s3.create_multipart_upload(**where)["UploadId"]}
     assert requests.put(
         s3.generate_presigned_url("upload_part", upload | {"PartNumber": 1}), b"x"

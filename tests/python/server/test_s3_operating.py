@@ -79,6 +79,11 @@ def test_adopted_and_expiring_keys(store):
     assert b"expired 2020-01-31" in store.run("keys", "list").stdout
 
 
+def test_a_secret_longer_than_a_hashs_block(store):
+    with Server(store, key={"access_key": "long", "secret_key": "s" * 100}) as server:
+        assert server.client().list_buckets()["Buckets"] == []
+
+
 def certificate(folder):
     folder.mkdir()
     made = SimpleNamespace(cert=folder / "cert.pem", key=folder / "key.pem")
