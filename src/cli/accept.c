@@ -53,7 +53,9 @@ static tw_status judge(const arguments *given, contract *c, verdict *v, tw_error
         TRY(collectives_settle(f, error));
         f->candidate = false;
     }
+    size_t unread_of_machine = f->unread;
     TRY(fleet_input_read(given, 1, error));
+    f->unread = machine ? unread_of_machine : f->unread;
     f->candidate = machine != NULL;
     TRY(contract_judge(c, f, now_s, v, error));
     if (page) {

@@ -32,16 +32,19 @@ const run_kind *run_kind_find(slice name)
 }
 
 const known_metric known_metrics[KNOWN_METRICS] = {
-    {"fp16_tflops", "mark", .headline = true, .drafted = true},
-    {"bf16_tflops", "mark"},
-    {"copy_gb_per_s", "mark", .headline = true, .drafted = true},
-    {"host_to_gpu_gb_per_s", "mark"},
-    {"gpu_to_host_gb_per_s", "mark"},
-    {"fp8_tflops", "mark"},
-    {"burn_tflops", "mark"},
+    {"fp16_tflops", "mark", .headline = true, .drafted = true,
+     .in_words = "FP16 speed (fp16_tflops)"},
+    {"bf16_tflops", "mark", .in_words = "BF16 speed (bf16_tflops)"},
+    {"copy_gb_per_s", "mark", .headline = true, .drafted = true,
+     .in_words = "memory speed (copy_gb_per_s)"},
+    {"host_to_gpu_gb_per_s", "mark", .in_words = "upload speed (host_to_gpu_gb_per_s)"},
+    {"gpu_to_host_gb_per_s", "mark", .in_words = "download speed (gpu_to_host_gb_per_s)"},
+    {"fp8_tflops", "mark", .in_words = "FP8 speed (fp8_tflops)"},
+    {"burn_tflops", "mark", .in_words = "speed under long load (burn_tflops)"},
     {"memory_test_gb_per_s", "mark"},
-    {"peer_gb_per_s", "mark"},
-    {METRIC_GOODPUT, "replay", .headline = true, .drafted = true},
+    {"peer_gb_per_s", "mark", .in_words = "speed to other GPUs (peer_gb_per_s)"},
+    {METRIC_GOODPUT, "replay", .headline = true, .drafted = true,
+     .in_words = "serving speed (" METRIC_GOODPUT ")"},
     {METRIC_THROUGHPUT, "replay"},
     {"total_tokens_per_s", "replay"},
     {"goodput_requests_per_s", "replay"},
@@ -59,9 +62,11 @@ const known_metric known_metrics[KNOWN_METRICS] = {
     {"e2e_ms_p50", "replay"},
     {"e2e_ms_p95", "replay"},
     {"e2e_ms_p99", "replay"},
-    {"nccl_host_gb_per_s", "nccl", .drafted = true},
-    {"nccl_pair_gb_per_s", "nccl", .drafted = true},
-    {"nccl_group_gb_per_s", "nccl"},
+    {"nccl_host_gb_per_s", "nccl", .drafted = true,
+     .in_words = "speed between its GPUs (nccl_host_gb_per_s)"},
+    {"nccl_pair_gb_per_s", "nccl", .drafted = true,
+     .in_words = "network speed (nccl_pair_gb_per_s)"},
+    {"nccl_group_gb_per_s", "nccl", .in_words = "network speed (nccl_group_gb_per_s)"},
     {"gpu_burn_gflops", "gpu_burn", .drafted = true},
     {"dcgm_tests_passed", "dcgm"},
 };
@@ -74,6 +79,12 @@ const known_metric *metric_find(const char *name)
         }
     }
     return NULL;
+}
+
+const char *metric_in_words(const char *name)
+{
+    const known_metric *known = metric_find(name);
+    return known && known->in_words ? known->in_words : name;
 }
 
 bool metric_is_of(const char *name, const char *kind)

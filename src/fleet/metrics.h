@@ -25,8 +25,9 @@ const run_kind *run_kind_find(slice name);
 typedef struct known_metric {
     const char *name;
     const char *kind;
-    bool headline; /* reports give it in full */
-    bool drafted;  /* drafts give it a limit */
+    bool headline;        /* reports give it in full */
+    bool drafted;         /* drafts give it a limit */
+    const char *in_words; /* for a sentence, or NULL */
 } known_metric;
 
 #define KNOWN_METRICS 32
@@ -34,6 +35,9 @@ extern const known_metric known_metrics[KNOWN_METRICS];
 
 /* Case and punctuation are free. NULL for any other name. */
 const known_metric *metric_find(const char *name);
+
+/* Such as "FP16 speed (fp16_tflops)", for a reader who does not know the name. */
+const char *metric_in_words(const char *name);
 
 bool metric_is_of(const char *name, const char *kind);
 

@@ -63,11 +63,12 @@ static tw_error load_outcome;
 #define LT_FUNCTIONS(X)                                                                            \
     X(cublasLtCreate)                                                                              \
     X(cublasLtDestroy)                                                                             \
-    X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute)     \
-        X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy)                               \
-            X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)                   \
-                X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatmulAlgoGetHeuristic)          \
-                    X(cublasLtMatmul)
+    X(cublasLtMatmulDescCreate)                                                                    \
+    X(cublasLtMatmulDescDestroy)                                                                   \
+    X(cublasLtMatmulDescSetAttribute) X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy) \
+        X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy)                       \
+            X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatmulAlgoGetHeuristic)              \
+                X(cublasLtMatmul)
 
 static void load(void)
 {

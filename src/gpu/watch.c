@@ -9,8 +9,8 @@
 #define WATCH_FUNCTIONS(X)                                                                         \
     X(nvmlEventSetCreate)                                                                          \
     X(nvmlEventSetFree)                                                                            \
-    X(nvmlEventSetWait) X(nvmlDeviceRegisterEvents) X(nvmlDeviceGetPcieReplayCounter)              \
-        X(nvmlDeviceGetFieldValues)
+    X(nvmlEventSetWait)                                                                            \
+    X(nvmlDeviceRegisterEvents) X(nvmlDeviceGetPcieReplayCounter) X(nvmlDeviceGetFieldValues)
 
 typedef struct watch_functions {
     WATCH_FUNCTIONS(LIBRARY_FIELD)

@@ -39,14 +39,12 @@ slice cell_tidy(char *text, size_t size)
 {
     size_t kept = 0;
     for (slice rest = {text, size}; rest.size > 0;) {
-        if (isgraph((uint8_t)rest.data[0]) || rest.data[0] == '\n' || rest.data[0] == '\r') {
-            text[kept++] = rest.data[0];
-            rest = slice_from(rest, 1);
-        } else if (skip_space(&rest)) {
+        bool plain = isgraph((uint8_t)rest.data[0]) || rest.data[0] == '\n' || rest.data[0] == '\r';
+        if (!plain && skip_space(&rest)) {
             if (kept > 0 && text[kept - 1] != ' ') {
                 text[kept++] = ' ';
             }
-        } else if (!text_skip(&rest, "\xe2\x80\x8b")) {
+        } else if (plain || !text_skip(&rest, "\xe2\x80\x8b")) {
             text[kept++] = rest.data[0];
             rest = slice_from(rest, 1);
         }

@@ -11,7 +11,7 @@ def flipping_environment(folder):
     if not shutil.which("cc"):
         pytest.skip("there is no C compiler")
     source, library = Path(__file__).parent / "measure/flip_bit.c", folder / "flip_bit.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
     return {"LD_AUDIT": str(library)}
 
 

@@ -33,8 +33,9 @@ static void note_miss(const evaluation *v, const clause *c, const gpu_score *g)
     } else {
         bool blamed = !(r->partner_figure < c->limit);
         hosts_note(v->hosts, h, blamed ? HOST_REPLACE : HOST_RETEST,
-                   "%s has %s of %s, where the contract %s %g.%s", subject, c->metric,
-                   figure(c->sign * g->score).text, c->sign > 0 ? "needs" : "allows", c->limit,
+                   "%s reaches %s in %s, where the contract %s %g.%s", subject,
+                   figure(c->sign * g->score).text, metric_in_words(c->metric),
+                   c->sign > 0 ? "needs" : "allows", c->limit,
                    blamed
                        ? ""
                        : " Its partner or the link may be at fault, so test it with another host.");
@@ -97,7 +98,7 @@ static double judge_host(const evaluation *v, const clause *c, const evidence *e
         s->missed = true;
         hosts_note(v->hosts, h, HOST_REPLACE,
                    "Its GPUs differ by %s in %s, where the contract allows %g%%. The worst is %s.",
-                   percent(spread).text, c->metric, c->limit,
+                   percent(spread).text, metric_in_words(c->metric), c->limit,
                    hosts_subject(v->hosts, fleet_run(v->fleet, s->worst->run)));
     }
     return -100 * spread;

@@ -339,7 +339,7 @@ static outcome check_hosts(judge *j)
                                   counted(hosts, "host").text, j->contract->hosts));
         o = MAX(o, UNDECIDED);
     }
-    if (j->verdict->of_cluster && j->fleet->unread > 0) {
+    if (j->fleet->unread > 0) {
         add_reason(j, "Some of the input could not be read, and may have held a bad result. The "
                       "warnings name each file and line.");
         o = MAX(o, UNDECIDED);

@@ -15,8 +15,8 @@
 #define CAUSE_MAX_BYTES 200
 
 static const char *const usual_names[COLUMN_COUNT] = {
-    [COLUMN_GPU] = "uuid|gpu_uuid|gpu_id|serial|card|gpu_index|gpu_number|device_id|index|pci.bus_"
-                   "id|gpu_bus_id|local_rank|device|gpu",
+    [COLUMN_GPU] = ("uuid|gpu_uuid|gpu_id|serial|card|gpu_index|gpu_number|device_id|local_rank|"
+                    "device|gpu|index|pci.bus_id|gpu_bus_id"),
     [COLUMN_PROVIDER] = "provider|cloud",
     [COLUMN_MODEL] = "gpu_model|gpu_name|gpu_type|gpu|model",
     [COLUMN_TIME] = "timestamp|time|ts|date",
@@ -267,7 +267,8 @@ static void judge_row(table_reader *r, run_input *e)
     for (size_t i = 0; i < r->count; i++) {
         slice text = text_of(r, i);
         if (text_matches(text, "[GPU is lost]") || text_matches(text, "[Unknown Error]") ||
-            text_matches(text, "[GPU requires reset]") || text_matches(text, "ERR!")) {
+            text_matches(text, "[GPU requires reset]") || text_matches(text, "ERR!") ||
+            slice_starts_with(text, slice_of("Unable to determine the device handle"))) {
             e->state = RUN_FAILED;
             status = text;
         }

@@ -69,6 +69,9 @@ static tw_status read_table(tool_log *log, diagnosis *d, tw_error *error)
             where = text_cut(&result, ':');
             result = trim_spaces(result);
         }
+        if (slice_is(name, "Error") && d->run.state != RUN_FAILED) {
+            take_status(d, name, slice_of("fail"), result);
+        }
         slice status = take_while(&result, isalpha);
         where = where.size > 0 ? where : log_after(result, "-");
         if (name.size > 0 && in_message) {

@@ -164,6 +164,9 @@ static tw_status read_json(tool_log *log, bandwidths *b, tw_error *error)
         const char *device = json_string_value(json_array_get(devices, i));
         take_device(b, slice_of(device ? device : ""));
     }
+    if (member_text(all, "Hostname")[0]) {
+        log->host = log_name_of(slice_of(member_text(all, "Hostname")));
+    }
     if (json_object_get(all, "error")) {
         log_blame(&b->host, RUN_FAILED, slice_of(member_text(all, "error")));
     }

@@ -1,5 +1,6 @@
 #include "fleet/report/hosts_layout.h"
 
+#include "base/text.h"
 #include "fleet/phrase.h"
 
 #define TERMINAL_HOSTS_MAX 100
@@ -14,8 +15,15 @@ static const char *reasons_of(layout *l, const host *h)
 {
     size_t count = BUFFER_COUNT(h->reasons, host_reason) + h->more_reasons;
     buffer text = {0};
+    slice before = slice_of("");
     FOR_EACH (const host_reason, r, LIST_HEAD_OF(h->reasons, host_reason, REASONS_SHOWN_MAX)) {
-        buffer_printf(&text, "%s%s", text.size ? " " : "", r->text);
+        /* A UUID is long, so a second sentence about the same GPU starts with "It". */
+        slice rest = slice_of(r->text);
+        slice subject = text_cut(&rest, ' ');
+        bool again = slice_starts_with(subject, slice_of("GPU-")) && slice_equal(subject, before);
+        buffer_printf(&text, "%s%s%s", text.size ? " " : "", again ? "It " : "",
+                      again ? rest.data : r->text);
+        before = subject;
     }
     if (count > REASONS_SHOWN_MAX) {
         buffer_printf(&text, " And %zu more.", count - REASONS_SHOWN_MAX);

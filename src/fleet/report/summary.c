@@ -80,7 +80,8 @@ static const char *advice(const host_list *hosts, pool *memory)
     if (replace > 0) {
         return pool_printf(
             memory, "Ask the provider to replace %s%s.", counted(replace, "host").text,
-            again > 0 ? pool_printf(memory, ", and test %zu more again", again) : "");
+            again > 0 ? pool_printf(memory, ", and test %s again", counted(again, "other").text)
+                      : "");
     }
     return again > 0 ? pool_printf(memory, "Test %s again.", counted(again, "host").text) : "";
 }

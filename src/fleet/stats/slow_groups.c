@@ -21,9 +21,10 @@ static void note_host(const population *p, host_list *hosts, const gpu_runs *g, 
     const run *r = fleet_run(p->fleet, g->readings->run);
     bool blamed = !(r->partner_figure < median - distance);
     hosts_note(hosts, hosts_of_run(hosts, g->readings->run), blamed ? HOST_REPLACE : HOST_RETEST,
-               "%s is %s behind the others in %s (%s against %s).%s", hosts_subject(hosts, r),
-               percent(fabs(g->median / median - 1)).text, fleet_label(p->fleet, p->series->metric),
-               figure(g->median).text, figure(median).text,
+               "%s is %s behind the others in %s, with %s against %s.%s", hosts_subject(hosts, r),
+               percent(fabs(g->median / median - 1)).text,
+               metric_in_words(fleet_label(p->fleet, p->series->metric)), figure(g->median).text,
+               figure(median).text,
                blamed ? ""
                       : " Its partner or the link may be at fault, so test it with another host.");
 }

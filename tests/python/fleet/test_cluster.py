@@ -142,6 +142,7 @@ def test_what_could_not_be_read_is_never_a_pass(tmp_path):
     )
     marks.write_text(marks.read_text()[:-40])
     assert actions(accept(tmp_path, EVERY, marks, status=3)) == {"b": "retest"}
+    accept(tmp_path, "[floors]\nfp16_tflops.p5 = 1", "--machine", marks, status=3)
 
 
 def test_a_table_names_hosts_and_failures(tmp_path):

@@ -300,6 +300,9 @@ def test_the_page_in_chromium_at_desktop_and_phone_widths(tmp_path):
         assert page["verdict_top"] < 300
     for page in pages[:2]:
         assert "is the cheapest" in page["first"]
-        assert (page["charts"], page["dots"]) == (["dots", "layers"] * 3 + ["cost"], [112] * 3)
+        assert (page["charts"], page["dots"]) == (
+            ["map", *["dots", "layers"] * 3, "cost"],
+            [112] * 3,
+        )
     for page in pages[2:]:
         assert '<img src=x onerror="document.title=1"> &' in page["text"]

@@ -94,3 +94,9 @@ def test_a_folder_may_hold_other_files(tmp_path):
     write(tmp_path / "n2.dcgm.log", "Error: unable to connect to the host engine\n")
     assert warnings(report(tmp_path)) == {"passed_over": 1, "unknown_log": 1}
     accept(tmp_path, "dcgm_tests_passed", tmp_path, status=3)
+
+
+def test_a_gpu_that_nvidia_smi_cannot_reach(tmp_path):
+    lost = "Unable to determine the device handle for GPU0000:18:00.0: Unknown Error\n"
+    (host,) = report(write(tmp_path / "n1.csv", logs.nvidia_smi(gpus=7) + lost))["hosts"]
+    assert (host["host"], host["action"]) == ("n1", "replace")

@@ -3,7 +3,6 @@
  * It is an audit library of the dynamic linker (LD_AUDIT), and stands between the program and
  * cuLaunchKernel. Before the third comparison of each kind, it flips a bit in the memory that is
  * about to be compared. */
-#define _GNU_SOURCE
 #include <link.h>
 #include <stdint.h>
 #include <string.h>
@@ -41,6 +40,7 @@ static int flip_and_launch(void *kernel, unsigned a, unsigned b, unsigned c, uns
     return launch(kernel, a, b, c, d, e, f, shared, stream, arguments, extra);
 }
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved.
 unsigned la_version(unsigned version)
 {
     return version;
@@ -77,3 +77,4 @@ uintptr_t la_symbind64(Elf64_Sym *symbol, unsigned index, uintptr_t *from, uintp
     }
     return strcmp(name, "cuLaunchKernel") == 0 ? (uintptr_t)flip_and_launch : symbol->st_value;
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
