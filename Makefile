@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-shared bench-replay bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -58,6 +58,9 @@ test-python: all sanitized
 
 test-torch: all
 	@$(IN_VENV) tools/with_cpu_torch.sh -m pytest -q tests/python/*/test_torch*.py
+
+test-vllm: all
+	$(IN_VENV) tools/with_vllm.sh -q tests/python/tensors/test_vllm.py
 
 OUTAGE_SECONDS ?= 180
 test-outage: all
@@ -190,6 +193,7 @@ bench-replay: all
 	$(IN_VENV) python bench/replay_peer.py
 
 bench-gpu:
+	$(if $(WHEEL),,$(MAKE) --no-print-directory all && cmake --build build/release --target delay_proxy)
 	$(GPU_SETUP) python3 bench/gpu.py
 	$(GPU_SETUP) python3 bench/images.py
 	$(GPU_SETUP) python3 bench/weights.py

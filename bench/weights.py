@@ -1,5 +1,6 @@
-"""tw.load on a GPU, beside other loaders and the disk. See docs/reference/benchmarks.md."""
+"""Loading models on a GPU, beside other loaders and the disk. See docs/reference/benchmarks.md."""
 
+import argparse
 import importlib.util
 import json
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import harness
 import llama
+import model_cases
 import safetensors.torch
 import servers
 import torch
@@ -18,6 +20,7 @@ import tensorwell as tw
 
 INDEX = "model.safetensors.index.json"
 RUNS = 5
+CASES = "small", "experts", "logits", "dense", "logits-s3"
 
 
 def load_file(files: list[str]) -> dict:
@@ -66,6 +69,7 @@ def kvikio(files: list[str], threads: int, task_mib: int) -> dict:
             header = json.loads(file.read(length))
         opened = kvikio.CuFile(name)
         HELD.append(opened.close)
+        header.pop("__metadata__")
         for key, entry in header.items():
             tensors[key] = torch.empty(entry["shape"], dtype=torch.bfloat16, device="cuda")
             at, target = 8 + length + entry["data_offsets"][0], tensors[key].view(torch.uint8)
@@ -96,8 +100,8 @@ def write_model(folder: Path) -> tuple[int, dict[str, int]]:
     }
     for file in set(homes.values()):
         part = {name: tensor for name, tensor in tensors.items() if homes[name] == file}
-        safetensors.torch.save_file(part, folder / file)
-    (folder / INDEX).write_text(json.dumps({"weight_map": homes}))
+        safetensors.torch.save_file(part, folder / file, {"format": "pt"})
+    (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": homes}))
     os.sync()
     return llama.size_of(tensors), llama.digest(tensors)
 
@@ -182,24 +186,60 @@ def bench_warm(bench: Bench, model: Path) -> None:
         bench.warm(f"warm: tw.load, path={path}", partial(tw.load, model, path=path))
 
 
+def bench_dense(bench: Bench, model: Path) -> None:
+    store = model.parent / "store"
+    bench_warm(bench, model)
+    harness.cli(store, "import", model, "tw://bench/model/")
+    stored = partial(tw.load, "tw://bench/model", store=store)
+    read_into_cache(harness.segments(store))
+    bench.warm("warm: tw.load from the store, verified", stored)
+    with servers.tensorwell(model.parent, one_core=False) as server:
+        os.environ |= server.variables()
+        bench.warm("warm: through the server (target: 12)", partial(tw.load, "s3://bench/model"))
+    bench.cold("cold: tw.load", partial(tw.load, model), bench.files)
+
+
+def peers_for_experts() -> dict:
+    """Those whose tensors outlive their loader, at each of their settings."""
+    return {
+        f"{module} {setting}": lambda files, load=load, setting=setting: load(files, *setting)
+        for module, (load, settings) in PEERS.items()
+        if module in ("runai_model_streamer", "instanttensor") and importlib.util.find_spec(module)
+        for setting in settings
+    }
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; the default is all")
+    parser.add_argument("--cpu", action="store_true", help="for the first two cases: use no GPU")
+    given = parser.parse_args()
+    known = CASES[:2] if given.cpu else CASES
+    cases, device = given.cases or known, "cpu" if given.cpu else "cuda"
+    if not set(cases) <= set(known):
+        parser.error(f"the cases are {', '.join(known)}")
+    card = "No GPU" if given.cpu else llama.alone(torch.cuda.get_device_name)
+    print(f"{card}, {os.cpu_count()} cores, PyTorch {torch.__version__}")
     with harness.scratch() as scratch:
-        model, store = Path(scratch) / "model", Path(scratch) / "store"
+        if "small" in cases:
+            model_cases.bench_small(Path(scratch), device)
+        if "experts" in cases:
+            model_cases.bench_experts(
+                Path(scratch), device, {} if given.cpu else peers_for_experts()
+            )
+        if set(cases) <= set(CASES[:2]):
+            return
+        model = Path(scratch) / "model"
         model.mkdir()
         bench = Bench(model)
-        card = llama.alone(torch.cuda.get_device_name)
-        print(f"{card}, {os.cpu_count()} cores, PyTorch {torch.__version__}, {bench.size:,} bytes")
-        bench_warm(bench, model)
-        harness.cli(store, "import", model, "tw://bench/model/")
-        stored = partial(tw.load, "tw://bench/model", store=store)
-        read_into_cache(harness.segments(store))
-        bench.warm("warm: tw.load from the store, verified", stored)
-        with servers.tensorwell(Path(scratch), one_core=False) as server:
-            os.environ |= server.variables()
-            bench.warm(
-                "warm: through the server (target: 12)", partial(tw.load, "s3://bench/model")
-            )
-        bench.cold("cold: tw.load", partial(tw.load, model), bench.files)
+        print(f"The dense model has {bench.size:,} bytes")
+        read_into_cache(bench.files)
+        if "logits" in cases:
+            model_cases.bench_logits(model)
+        if "dense" in cases:
+            bench_dense(bench, model)
+        if "logits-s3" in cases:
+            model_cases.bench_logits_from_s3(model, runai)
 
 
 if __name__ == "__main__":

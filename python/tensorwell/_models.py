@@ -83,6 +83,7 @@ class Weights:
         self._lock = threading.Lock()
         self._is_open = True
         self._ready: dict[str, Any] = {}
+        self.ties = transfer.ties()
         self.window_bytes = WINDOW_BYTES
         self.rows = {row[0]: row for row in sorted(found, key=lambda row: _natural(row[0]))}
         self.keep(lambda name: True)

@@ -14,7 +14,7 @@ from typing import Any
 
 from tensorwell import _native
 
-_THREADS_MAX = 64
+THREADS_MAX = 64
 
 # The values of tw_status.
 _OK, _INVALID, _NOT_FOUND, _DENIED, _IO, _CHANGED, _UNSUPPORTED = 0, 1, 2, 3, 6, 8, 9
@@ -43,22 +43,31 @@ os.register_at_fork(after_in_child=lambda: _Threads.__init__(_threads))
 
 def serve() -> None:
     with _threads.lock:
-        if _threads.busy == _threads.count < _THREADS_MAX:
+        if _threads.busy == _threads.count < THREADS_MAX:
             threading.Thread(target=_answer_all, name="tensorwell-fsspec", daemon=True).start()
             _threads.count += 1
 
 
 def _answer_all() -> None:
     while True:
-        _native.answer_request(_answer)
+        _native.answer_request(_answer_in_turn)
 
 
-def _answer(operation: str, url: bytes, version: bytes, *numbers: int) -> tuple[int, bytes]:
+def _answer_in_turn(*request: Any) -> tuple[int, bytes]:
     with _threads.lock:
         _threads.busy += 1
     try:
         with suppress(RuntimeError):  # the exit has begun
             serve()
+        return answer(*request)
+    finally:
+        with _threads.lock:
+            _threads.busy -= 1
+
+
+def answer(operation: str, url: bytes, version: bytes, *numbers: int) -> tuple[int, bytes]:
+    """A status, and then a range's bytes, a listing or a message."""
+    try:
         system, path = _open(os.fsdecode(url))
         if operation == "read":
             return _OK, _read(system, path, version.decode(), *numbers)
@@ -70,9 +79,6 @@ def _answer(operation: str, url: bytes, version: bytes, *numbers: int) -> tuple[
     except Exception as cause:
         status = _DENIED if isinstance(cause, PermissionError) else _IO
         message = f"{type(cause).__name__}: {cause}"
-    finally:
-        with _threads.lock:
-            _threads.busy -= 1
     return status, message.encode(errors="backslashreplace")
 
 
@@ -87,7 +93,7 @@ def _open(url: str) -> tuple[Any, str]:
     except ValueError:
         raise _Refusal(_INVALID, f"{expected}, or a protocol that fsspec knows") from None
     except ImportError as cause:
-        raise _Refusal(_UNSUPPORTED, str(cause)) from None
+        raise _Refusal(_INVALID, f"{expected}, or a protocol that is installed: {cause}") from None
     system, path = fsspec.core.url_to_fs(url)
     return system, path
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* The one that started this program, else the one that it is installed beside, else the usual. */
-static void find_python(char path[PATH_MAX])
+void find_python(char path[PATH_MAX])
 {
     const char *own = program_invocation_name;
     const char *given = text_variable("TENSORWELL_PYTHON");

@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/python_protocols.h"
 
 #include <signal.h>
 
@@ -119,6 +120,7 @@ int main(int count, char **words)
         return EXIT_USAGE;
     }
     parse_command(count - chosen_at, words + chosen_at);
+    python_protocols_register();
     int status = chosen->run(&given);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         cli_say("cannot write the output");

@@ -113,8 +113,7 @@ static tw_status connect_to_hub(repository *r, remote_place *p, interrupter stop
     site->encodes_keys = site->is_immutable = true;
     site->explain = explain;
     site->context = r;
-    buffer_printf(&r->api, "%.*s/api/%s/%.*s", SLICE_ARG(hub), a->type,
-                  SLICE_ARG(a->repository));
+    buffer_printf(&r->api, "%.*s/api/%s/%.*s", SLICE_ARG(hub), a->type, SLICE_ARG(a->repository));
     buffer_printf(&r->page, "%.*s/%s%.*s", SLICE_ARG(hub), a->type_prefix,
                   SLICE_ARG(a->repository));
 
@@ -307,7 +306,7 @@ static tw_status open_dataset(dataset *d, const dataset_request *request, tw_err
 
 static tw_status list(source_context *c, const char *address, source_listing *l, tw_error *error)
 {
-    return remote_list(&hub_kind, c, address, l, error);
+    return remote_list(&hub_kind, HUB_SCHEME, c, address, l, error);
 }
 
 static tw_status add_pinned(const remote_access *a, void *context, tw_error *error)

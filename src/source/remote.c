@@ -103,6 +103,7 @@ tw_status remote_visit(const remote_kind *kind, const dataset_request *request, 
 
 typedef struct folder_lister {
     const remote_kind *kind;
+    const char *prefix;
     source_listing *listing;
     uint64_t count;
 } folder_lister;
@@ -122,8 +123,7 @@ static tw_status list_folder(const remote_access *a, void *context, tw_error *er
     char folder[KEY_MAX_BYTES + 1];
     slice prefix = key_as_folder(key, folder);
     slice label = buffer_slice(&a->place->label);
-    text_cut(&label, '/');
-    text_cut(&label, '/');
+    text_skip(&label, f->prefix);
     l->bucket = (slice){label.data, label.size - (label.size > 0)};
     l->prefix_size = prefix.size;
     TRY(f->kind->list(a, prefix, l->by_folder, pass_on, f, error));
@@ -134,11 +134,11 @@ static tw_status list_folder(const remote_access *a, void *context, tw_error *er
     return found == TW_NOT_FOUND ? TW_OK : found;
 }
 
-tw_status remote_list(const remote_kind *kind, source_context *c, const char *address,
-                      source_listing *l, tw_error *error)
+tw_status remote_list(const remote_kind *kind, const char *prefix, source_context *c,
+                      const char *address, source_listing *l, tw_error *error)
 {
     return remote_visit(kind, &(dataset_request){address, .stop = c->stop}, list_folder,
-                        &(folder_lister){kind, l}, error);
+                        &(folder_lister){kind, prefix, l}, error);
 }
 
 /* ---- Reading ---- */

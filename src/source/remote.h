@@ -30,6 +30,6 @@ typedef tw_status remote_use_fn(const remote_access *a, void *context, tw_error 
 tw_status remote_visit(const remote_kind *kind, const dataset_request *request, remote_use_fn *use,
                        void *context, tw_error *error);
 
-/* For source_ops.list. The address names a folder, or one object. */
-tw_status remote_list(const remote_kind *kind, source_context *c, const char *address,
-                      source_listing *l, tw_error *error);
+/* For source_ops.list. The address names a folder, or one object. `prefix` is the source's. */
+tw_status remote_list(const remote_kind *kind, const char *prefix, source_context *c,
+                      const char *address, source_listing *l, tw_error *error);

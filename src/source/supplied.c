@@ -316,7 +316,7 @@ static tw_status open_dataset(dataset *d, const dataset_request *request, tw_err
 
 static tw_status list(source_context *c, const char *address, source_listing *l, tw_error *error)
 {
-    return remote_list(&supplied_kind, c, address, l, error);
+    return remote_list(&supplied_kind, "", c, address, l, error);
 }
 
 const source_ops supplied_source = {

@@ -205,14 +205,8 @@ tw_status path_check(const char *address, tw_error *error)
 {
     size_t scheme = strcspn(address, ":/");
     if (strncmp(address + scheme, "://", 3) == 0) {
-        const char *advice = ", or a tw://, s3://, hf:// or https:// address; the Python package "
-                             "reads other protocols, through fsspec";
-        if (url_is_stored(address) || strncasecmp(address, "hf:", 3) == 0 ||
-            strncasecmp(address, "http", 4) == 0) {
-            advice = "";
-        } else if (s3_is_address(address)) {
-            advice = "; an S3 client can copy from `tensorwell serve`";
-        }
+        const char *advice =
+            s3_is_address(address) ? "; an S3 client can copy from `tensorwell serve`" : "";
         return fail(error, TW_INVALID, "%s: expected a path%s", address, advice);
     }
     return address[0] ? TW_OK : fail(error, TW_INVALID, "the path is an empty string");

@@ -63,8 +63,8 @@ static tw_status open_objects(finder *f, dataset_request request, tw_error *erro
     request.visit = note_name;
     request.context = f;
     TRY(objects_open(f->transfer, request, &t->objects, error));
-    interrupter stop = {engine_is_cancelled, &f->transfer->engine};
-    return host_reader_open(&t->host_reader, t->objects->dataset, stop, error);
+    return host_reader_open_beside(&t->host_reader, t->objects->dataset, &f->transfer->engine,
+                                   error);
 }
 
 static tw_status open_folder(finder *f, tw_error *error)

@@ -70,6 +70,9 @@ typedef struct engine {
 /* Zeros may be closed too. `lanes` is a wish: a small budget allows fewer. */
 tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned lanes,
                       tw_error *error);
+
+/* One lane for host memory, with another engine's budget, which is slow to find anew. */
+tw_status engine_open_beside(engine *e, const engine *other, tw_error *error);
 void engine_close(engine *e);
 
 /* For engine_open. 0 stands for the default. */

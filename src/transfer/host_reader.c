@@ -5,13 +5,25 @@
 /* There are usually several: the threads of an export, the workers of a DataLoader. */
 #define HOST_READERS 8
 
+static tw_status open_route(host_reader *p, const dataset *d, interrupter stop, tw_error *error)
+{
+    TRY(route_open(&p->route, &p->engine, d, ACCESS_BUFFERED, 0, error));
+    p->route.links[0] = (source_link){session_share(HOST_READERS), stop};
+    return TW_OK;
+}
+
 tw_status host_reader_open(host_reader *p, const dataset *d, interrupter stop, tw_error *error)
 {
     *p = (host_reader){.slicer = {d}};
     TRY(engine_open(&p->engine, &(tw_transfer_options){0}, 1, error));
-    TRY(route_open(&p->route, &p->engine, d, ACCESS_BUFFERED, 0, error));
-    p->route.links[0] = (source_link){session_share(HOST_READERS), stop};
-    return TW_OK;
+    return open_route(p, d, stop, error);
+}
+
+tw_status host_reader_open_beside(host_reader *p, const dataset *d, engine *e, tw_error *error)
+{
+    *p = (host_reader){.slicer = {d}};
+    TRY(engine_open_beside(&p->engine, e, error));
+    return open_route(p, d, (interrupter){engine_is_cancelled, e}, error);
 }
 
 void host_reader_close(host_reader *p)

@@ -14,6 +14,9 @@ typedef struct host_reader {
 } host_reader;
 
 tw_status host_reader_open(host_reader *p, const dataset *d, interrupter stop, tw_error *error);
+
+/* The same for the user of an engine, whose budget and interrupter it takes. */
+tw_status host_reader_open_beside(host_reader *p, const dataset *d, engine *e, tw_error *error);
 void host_reader_close(host_reader *p);
 
 /* Reads the ranges, and forgets them. An error names the object. */

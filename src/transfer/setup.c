@@ -101,11 +101,9 @@ static tw_status choose_paths(engine *e, const tw_transfer_options *options, tw_
     return start_path(e, e->forced, error);
 }
 
-tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned lanes,
-                      tw_error *error)
+static tw_status open_lanes(engine *e, const tw_transfer_options *options, unsigned lanes,
+                            tw_error *error)
 {
-    *e = (engine){.fork_generation = fork_generation(), .mutex = PTHREAD_MUTEX_INITIALIZER};
-    TRY(engine_set_budget(e, options->memory_budget_bytes, error));
     TRY(choose_paths(e, options, error));
 
     uint64_t ring_bytes = e->budget_bytes - engine_spare_bytes(e);
@@ -120,6 +118,23 @@ tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned la
         TRY(lane_open(&e->lanes[e->lane_count++], e, error));
     }
     return TW_OK;
+}
+
+tw_status engine_open(engine *e, const tw_transfer_options *options, unsigned lanes,
+                      tw_error *error)
+{
+    *e = (engine){.fork_generation = fork_generation(), .mutex = PTHREAD_MUTEX_INITIALIZER};
+    TRY(engine_set_budget(e, options->memory_budget_bytes, error));
+    return open_lanes(e, options, lanes, error);
+}
+
+tw_status engine_open_beside(engine *e, const engine *other, tw_error *error)
+{
+    *e = (engine){.fork_generation = fork_generation(),
+                  .budget_bytes = other->budget_bytes,
+                  .host_budget_bytes = other->host_budget_bytes,
+                  .mutex = PTHREAD_MUTEX_INITIALIZER};
+    return open_lanes(e, &(tw_transfer_options){0}, 1, error);
 }
 
 void engine_close(engine *e)

@@ -6,6 +6,9 @@
 
 typedef void fuzz_fn(slice input);
 
+/* addresses.c */
+fuzz_fn fuzz_address;
+
 /* requests.c */
 fuzz_fn fuzz_chunked, fuzz_signature, fuzz_range, fuzz_batch;
 

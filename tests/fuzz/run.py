@@ -98,6 +98,13 @@ SEEDS = {
     ],
     "segment": [],
     "log": [path.read_bytes() for path in (ROOT / "tests/stores/shared-v1/log").iterdir()],
+    "address": [
+        b"datasets/org/name@refs/pr/7/data/a.parquet",
+        b"s-{08..11}.tar",
+        b'<https://user@host/a?b>; rel="next"',
+        b'"api";r=0;t=55',
+        b"model.fp16-00001-of-00002.safetensors",
+    ],
     "safetensors": [
         b'{"__metadata__":{"a":"b"},"w":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]},'
         b'"x":{"dtype":"F4","shape":[2],"data_offsets":[8,9]}}\x0012345678'

@@ -20,8 +20,8 @@ def blocks(language):
 
 
 def needs_more(code):
-    """PyTorch and a model, or an RDMA card."""
-    return any(word in code for word in ("torch", "model.", "rdma"))
+    """PyTorch and a model, an RDMA card, or the Hub."""
+    return any(word in code for word in ("torch", "model.", "rdma", "hf://"))
 
 
 def newcomer(store, tmp_path, monkeypatch):

@@ -85,6 +85,10 @@ def from_pretrained(
     model_class, options = _configure(transformers, model_class, address, store, options)
 
     with _models.open_weights(address, device, store, variant, stats) as weights:
+        # transformers would read both names of a tie, and compare them.
+        ties = getattr(options["config"], "tie_word_embeddings", False)
+        own_ties = weights.ties.keys() & ((ties and model_class._tied_weights_keys) or ())
+        weights.keep(lambda name: name not in own_ties)
         dtype = _choose_dtype(torch, dtype, options["config"], weights)
         floats = {f"torch.{row[1]}" for row in weights.rows.values() if "float" in row[1]}
         weights.window_bytes *= _WINDOW_FACTOR if floats == {str(dtype)} else 1
@@ -152,14 +156,35 @@ def _configure(
             options.pop("name_or_path", None)
         if _GENERATION in copied and not options.get("generation_config"):
             options["generation_config"] = transformers.GenerationConfig.from_pretrained(folder)
-        remote = getattr(options["config"], "auto_map", {}).get(model_class.__name__)
-        if is_auto and trusts and remote:
-            from transformers.dynamic_module_utils import get_class_from_dynamic_module
-
-            model_class = get_class_from_dynamic_module(remote, folder)
-        elif is_auto:
-            options["trust_remote_code"] = False
+        if is_auto:
+            model_class, options["config"] = _resolve(
+                model_class, options["config"], trusts, folder
+            )
     return model_class, options
+
+
+def _resolve(auto: Any, config: Any, trusts: bool, folder: str) -> tuple[Any, Any]:
+    """The class that an auto class stands for, and its configuration.
+
+    An auto class cannot load by itself here, as it needs a folder with the weights in it.
+    """
+    from transformers.dynamic_module_utils import get_class_from_dynamic_module
+    from transformers.models.auto.auto_factory import _get_model_class
+
+    remote = getattr(config, "auto_map", {}).get(auto.__name__)
+    if trusts and remote:
+        return get_class_from_dynamic_module(remote, folder), config
+    if type(config) not in auto._model_mapping:
+        advice = "; its own code needs trust_remote_code=True" if remote else ""
+        raise InvalidError(f"{auto.__name__} has no model of the type {config.model_type}{advice}")
+    chosen = _get_model_class(config, auto._model_mapping)
+    if chosen.config_class is not config.sub_configs.get("text_config"):
+        return chosen, config
+    # The language model of a multimodal one.
+    text = config.get_text_config()
+    if quantisation := getattr(config, "quantization_config", None):
+        text.quantization_config = quantisation
+    return chosen, text
 
 
 def _choose_dtype(torch: Any, dtype: Any, config: Any, weights: _models.Weights) -> Any:

@@ -43,7 +43,7 @@ def test_a_dataset(newcomer):
 
 def test_weights(newcomer, monkeypatch):
     monkeypatch.setattr(tw, "load", functools.partial(tw.load, device="cpu"))
-    run("assign=True", model=new_model())["future"].result()
+    run("tw.load_into(model", model=new_model())["future"].result()
     for scheme in "tw", "s3":
         assert tw.load(f"{scheme}://models/llama.safetensors")["lm_head.weight"].sum() == 16
 

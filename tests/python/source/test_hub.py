@@ -2,6 +2,7 @@ import pickle
 import random
 import time
 
+import manual
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -157,6 +158,14 @@ def test_models_load_and_cannot_be_written(hub):
         assert np.array_equal(tw.load(url, "cpu", framework="numpy")["w"], weights["w"])
     with pytest.raises(ValueError, match="can only be read"):
         tw.save(weights, "hf://org/model/new.safetensors")
+
+
+def test_the_manuals_example(hub):
+    hub.name = "distilbert/distilgpt2"
+    hub.push({"model.safetensors": safetensors.numpy.save({"w": np.ones(3)})})
+    (code,) = [code for code in manual.blocks("python") if f"hf://{hub.name}" in code]
+    exec(code, names := {})
+    assert names["weights"]["w"].sum() == 3
 
 
 def test_the_commands_list_import_and_feed(hub, store, tmp_path):

@@ -127,3 +127,13 @@ def test_a_file_system_that_hangs_holds_up_neither_ctrl_c_nor_close_nor_the_exit
     command = [sys.executable, "-c", textwrap.dedent(program)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, "interrupted\n" * 4, "")
+
+
+def test_the_commands_read_through_a_helper(store, tmp_path, monkeypatch):
+    url = f"file://{write_tree(tmp_path / 'files', FILES)}"
+    store.run("import", url, "tw://copy/")
+    assert store.contents("tw://copy/") == FILES
+    assert f"{url}/cat/\n" in store.run("ls", "--folders", url).stdout.decode()
+    assert "no such file" in store.run("cat", f"{url}/nothing", status=1).stderr
+    monkeypatch.setenv("TENSORWELL_PYTHON", str(tmp_path / "nothing"))
+    assert "TENSORWELL_PYTHON" in store.run("ls", url, status=2).stderr

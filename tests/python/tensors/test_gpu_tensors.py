@@ -53,6 +53,7 @@ def test_every_path(tmp_path, monkeypatch, url, path):
     assert facts(tw.load(url, store="store", path=path, stats=read)) == facts(tensors)
     for stats, used in (read, path), (written, "staged" if path == "mapped" else path):
         assert {name.split("-")[0] for name, size in stats["paths"].items() if size} == {used}
+    del tensors["tied"]
     assert url.startswith("tw:") or facts(safetensors.load_file(url)) == facts(tensors)
 
 

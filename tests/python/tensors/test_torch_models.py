@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 import transformers
 from hub import Hub, Site
-from support import read_tree
+from support import read_tree, write_tree
 from torch import nn
 
 import tensorwell as tw
@@ -158,3 +158,14 @@ def test_a_model_that_does_not_fit_its_configuration_is_an_error(folder, tmp_pat
     tw.save(state, tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match=r'lack "model\.norm\.weight"'):
         from_pretrained(AUTO, tmp_path, "cpu")
+
+
+def test_a_models_own_code_runs_only_if_it_is_trusted(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "hf"))
+    files = read_tree(folder) | {"own.py": b"import transformers as t\n"}
+    files["own.py"] += b"class Own(t.MixtralForCausalLM): pass\n"
+    config = json.loads(files["config.json"]) | {"auto_map": {AUTO.__name__: "own.Own"}}
+    write_tree(tmp_path / "model", files | {"config.json": json.dumps(config).encode()})
+    for trusts, name in (False, "MixtralForCausalLM"), (True, "Own"):
+        model = from_pretrained(AUTO, tmp_path / "model", "cpu", trust_remote_code=trusts)
+        assert type(model).__name__ == name
