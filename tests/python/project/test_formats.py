@@ -92,3 +92,27 @@ def test_a_released_quarantine_is_restored_from(tmp_path):
     store.run("compact")
     assert store.json("check", "--repair")["restored"] == 1
     assert store.run("cat", "tw://b/back").stdout == b"its segment was away"
+
+
+@pytest.mark.parametrize("sample", ["v2", "shared-v2"])
+def test_a_store_with_history_opens_whole(sample, request, tmp_path):
+    """The shared one is a backup of the local one, which has changed since."""
+    if sample == "v2":
+        store = Store(shutil.copytree(ROOT / "tests/stores/v2", tmp_path / "store"))
+    else:
+        shared = request.getfixturevalue("shared")
+        for name, data in read_tree(ROOT / "tests/stores/shared-v2").items():
+            shared.write(name, data)
+        store = shared.node()
+    store.run("compact")
+    assert store.contents("tw://data@v1/") == {"a": b"null version", "b": b"deleted"}
+    later = {"later": b""} if sample == "v2" else {}
+    assert store.contents("tw://data/") == {"a": b"second", "copy": b"second"} | later
+    assert store.json("quota", "tw://data") == {"quota_bytes": 2**30, "used_bytes": 31}
+    with Server(store) if sample == "v2" else store.serve() as server:
+        s3 = server.client()
+        assert s3.get_object(Bucket="data", Key="a", VersionId="null")["ContentLength"] == 12
+        (marker,) = s3.list_object_versions(Bucket="data")["DeleteMarkers"]
+        assert (marker["Key"], marker["IsLatest"]) == ("b", True)
+        (rule,) = s3.get_bucket_lifecycle_configuration(Bucket="data")["Rules"]
+        assert (rule["Filter"], rule["Expiration"]) == ({"Prefix": "logs/"}, {"Days": 30})
