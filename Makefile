@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-shared bench-replay bench-fleet bench-gpu wheel install clean
+	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-shared bench-replay bench-history bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -96,6 +96,7 @@ POINTS ?= 120000
 test-power: all
 	@cmake --build build/release --target power_cuts
 	build/release/tests/power/power_cuts $(POINTS)
+	build/release/tests/power/power_cuts $$(($(POINTS) / 4)) 1000000
 
 SECONDS ?= 600
 fuzz:
@@ -134,6 +135,11 @@ bench: all
 	$(IN_VENV) python bench/pruning.py
 	@$(MAKE) --no-print-directory bench-server bench-remote bench-shared bench-rdma bench-replay \
 		bench-cores bench-sync bench-fleet
+
+bench-history: all
+	@cmake --build build/release --target fill_store
+	$(IN_VENV) python bench/history.py
+	$(IN_VENV) python bench/drives.py
 
 bench-fleet: all
 	@tools/setup.sh statistics

@@ -10,7 +10,7 @@ typedef void fuzz_fn(slice input);
 fuzz_fn fuzz_address;
 
 /* requests.c */
-fuzz_fn fuzz_chunked, fuzz_signature, fuzz_range, fuzz_batch;
+fuzz_fn fuzz_chunked, fuzz_signature, fuzz_range, fuzz_lifecycle, fuzz_batch;
 
 /* browsers.c */
 fuzz_fn fuzz_form, fuzz_settings;

@@ -15,6 +15,7 @@ static const struct {
     {"batch", fuzz_batch},
     {"form", fuzz_form},
     {"settings", fuzz_settings},
+    {"lifecycle", fuzz_lifecycle},
     {"segment", fuzz_segment},
     {"log", fuzz_log},
     {"npy", fuzz_npy},

@@ -10,6 +10,8 @@
 #include "server/http/steps.h"
 #include "server/ops/batch.h"
 #include "server/ops/conditions.h"
+#include "server/ops/lifecycle.h"
+#include "store/format/lifecycle.h"
 
 #define FIELDS_MAX SIGV4_QUERY_MAX
 
@@ -148,4 +150,22 @@ void fuzz_batch(slice input)
     reader_close(&with.reader);
     request_close(r);
     free(r);
+}
+
+/* All that is accepted must read back. The input also stands for stored rules. */
+void fuzz_lifecycle(slice input)
+{
+    buffer rules = {0};
+    lifecycle_rule rule;
+    size_t at = 0;
+    if (lifecycle_parse(input, &rules, &(const char *){NULL}) == S3_OK) {
+        while (lifecycle_next(buffer_slice(&rules), &at, &rule)) {
+            REQUIRE(rule_has(&rule, RULE_ENABLED) && rule.prefix.size <= KEY_MAX_BYTES);
+        }
+        REQUIRE(at == rules.size);
+    }
+    for (at = 0; lifecycle_next(input, &at, &rule);) {
+        rule_selects(&rule, &(object){.facts.metadata = rule.tags});
+    }
+    buffer_free(&rules);
 }

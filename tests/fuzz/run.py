@@ -97,6 +97,15 @@ SEEDS = {
         b"P\x01a\x01*\x00\x64\x05large\x01*\xff\xff\x03\x02",
     ],
     "segment": [],
+    "lifecycle": [
+        b"<LifecycleConfiguration><Rule><ID>a</ID><Status>Enabled</Status><Filter><And>"
+        b"<Prefix>p</Prefix><Tag><Key>k</Key><Value>v</Value></Tag>"
+        b"<ObjectSizeLessThan>9</ObjectSizeLessThan></And></Filter>"
+        b"<Expiration><Date>2030-01-01T00:00:00Z</Date></Expiration></Rule>"
+        b"<Rule><Prefix/><Status>Disabled</Status><NoncurrentVersionExpiration>"
+        b"<NoncurrentDays>1</NoncurrentDays></NoncurrentVersionExpiration></Rule>"
+        b"</LifecycleConfiguration>"
+    ],
     "log": [path.read_bytes() for path in (ROOT / "tests/stores/shared-v1/log").iterdir()],
     "address": [
         b"datasets/org/name@refs/pr/7/data/a.parquet",
