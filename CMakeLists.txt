@@ -58,7 +58,7 @@ target_link_libraries(
   PUBLIC ${core_libraries}
   PRIVATE nvidia_headers)
 # GCC vectorises loops of unknown length only at this level.
-set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c
+set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c src/feed/tokens/stage.c
                             PROPERTIES COMPILE_OPTIONS -O3)
 
 # Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.

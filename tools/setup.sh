@@ -23,7 +23,7 @@ for group in "$@"; do
             nginx-light)
         # s3fs needs an older boto3 than the latest, and pip does not find one that fits by itself.
         python+=(pytest pytest-xdist hypothesis boto3==1.43.117 aiobotocore==3.10.0 s3fs==2026.9.0 awscrt
-            pyarrow prometheus-client pillow safetensors ml_dtypes jax zstandard webdataset)
+            pyarrow prometheus-client pillow safetensors ml_dtypes jax zstandard webdataset tokenizers)
         ;;
     cluster) system+=(ceph-mon ceph-osd radosgw) ;;
     verbs) system+=(qemu-system-x86 busybox-static kmod) ;;

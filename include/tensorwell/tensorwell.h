@@ -643,6 +643,56 @@ typedef struct tw_decoding {
     const tw_arrays_options *arrays;
 } tw_decoding;
 
+typedef enum tw_pack {
+    TW_PACK_CONCAT = 0, /* documents lie end to end, and are cut where a row ends */
+    TW_PACK_FIT = 1,    /* best fit: only a document that is longer than a row is cut */
+    TW_PACK_NONE = 2,   /* a row for each document, padded or cut short */
+} tw_pack;
+
+/* Takes a tokenizer's results. */
+typedef struct tw_tokenized tw_tokenized;
+
+/* Copies the next text's ids. `mask` is NULL, or has 1 for each id that is a label, and else 0. */
+TW_API tw_status tw_tokenized_add(tw_tokenized *results, const uint32_t *ids, const uint8_t *mask,
+                                  size_t count, tw_error *error);
+
+/* Makes batches of a source's documents as rows of tokens. Their columns are `input_ids`, `labels`
+ * and `position_ids`, which are int64 [N, length]; `cu_seq_lens_q` and `cu_seq_lens_k`, which are
+ * int32; `max_length_q` and `max_length_k`; and with TW_PACK_NONE, `attention_mask`. */
+typedef struct tw_tokens_options {
+    size_t struct_size;
+    uint32_t length; /* of a row */
+    tw_pack pack;
+    const char *field; /* default: "text" or "messages" with `tokenize`, and else "input_ids" */
+
+    /* A field that says which ids are labels; or for text "assistant", if `tokenize` gives masks.
+     */
+    const char *mask;
+
+    bool has_pad_token; /* else it is a prepared source's, or 0 */
+    bool skip_corrupt;  /* leaves out a document that is null, or for which `tokenize` fails so */
+    uint32_t pad_token;
+    uint64_t vocabulary; /* an id from this on is an error; default: any below 2^32 is taken */
+
+    /* Adds each text's ids, with its end token, to `results`. Many threads call it at once. It
+     * gives TW_CORRUPT if a text is at fault. `kind` is the field's. */
+    tw_status (*tokenize)(void *context, tw_kind kind, const tw_value *texts, size_t count,
+                          tw_tokenized *results, tw_error *error);
+    void *context;
+
+    /* Short texts that differ between tokenizers, and between chat templates, such as digests. A
+     * state or a prepared source that was made with others is refused. */
+    const char *tokenizer;
+    const char *chat_template;
+} tw_tokens_options;
+
+typedef struct tw_mix_source {
+    size_t struct_size;
+    const char *name;
+    tw_source *source;
+    double weight; /* 0 or more; it counts tokens in a loader of tokens, and else samples */
+} tw_mix_source;
+
 typedef struct tw_loader_options {
     size_t struct_size;
     const tw_transfer_options *transfer;
@@ -678,6 +728,14 @@ typedef struct tw_loader_options {
     /* In place of `images` or `arrays`. These two lists end with NULL. */
     const tw_decoding *const *decodings;
     const char *const *classes; /* a label is its class's place here */
+
+    /* In place of any other decoder. `fields` then names numbers that go with padded rows. */
+    const tw_tokens_options *tokens;
+
+    /* In place of `source`. The list ends with NULL. A source that runs out starts over in a new
+     * order, or with `mix_ends` ends the epoch. */
+    const tw_mix_source *const *mix;
+    bool mix_ends;
 } tw_loader_options;
 
 typedef struct tw_loader_stats {
@@ -696,7 +754,24 @@ typedef struct tw_loader_stats {
     uint64_t hardware_images;
     uint64_t cuda_images;
     uint64_t cpu_images;
+
+    /* Of rows of tokens: the documents' own, those that fill rows up, and those that were cut off.
+     */
+    uint64_t tokens;
+    uint64_t pad_tokens;
+    uint64_t truncated_tokens;
 } tw_loader_stats;
+
+/* Of one source of a mix. */
+typedef struct tw_mix_stats {
+    size_t struct_size;
+    const char *name;
+    double weight; /* as a share of all the weights */
+    double share;  /* of the tokens or samples that this loader has delivered */
+    double epochs; /* its passes so far in this epoch of the mix, by all ranks */
+    uint64_t samples;
+    uint64_t tokens;
+} tw_mix_stats;
 
 typedef struct tw_loader tw_loader;
 typedef struct tw_batch tw_batch;
@@ -704,6 +779,11 @@ typedef struct tw_batch tw_batch;
 /* Lists the objects under a prefix, or the files under a folder. It sees no later change. */
 TW_API tw_status tw_loader_open(const char *url, const tw_loader_options *options,
                                 tw_loader **loader, tw_error *error);
+
+/* An epoch of a mix never ends, nor does one of text that several ranks tokenise and pack on the
+ * fly. On one rank that text ends, after a number of batches that is not known before. */
+#define TW_ENDLESS UINT64_MAX
+#define TW_UNCOUNTED (UINT64_MAX - 1)
 
 /* The samples in the whole dataset, and this rank's batches in each epoch. */
 TW_API uint64_t tw_loader_samples(const tw_loader *loader);
@@ -731,18 +811,24 @@ TW_API tw_status tw_loader_next(tw_loader *loader, void *stream, int timeout_ms,
 TW_API const char *tw_loader_class(const tw_loader *loader, uint32_t label);
 
 /* Describes, in JSON, how far `epoch` has come: not at all, unless it is under way or was loaded.
- * Ranks that have taken equally many batches give the same text. It holds until the next call. */
+ * Ranks that have taken equally many batches give the same text, unless they tokenise and pack text
+ * on the fly. It holds until the next call. */
 TW_API tw_status tw_loader_save_state(tw_loader *loader, uint64_t epoch, const char **state,
                                       tw_error *error);
 
 /* Makes the next tw_loader_start, if it is of `*epoch`, go on from a saved state. The world size
- * and the batch size may differ. TW_INVALID if the dataset, the seed or the shuffle does. */
+ * and the batch size may differ. TW_INVALID if the dataset, the seed or the shuffle does.
+ * `state` may be an array of all ranks' states. If those differ, a new world size needs them all.
+ */
 TW_API tw_status tw_loader_load_state(tw_loader *loader, const char *state, uint64_t *epoch,
                                       tw_error *error);
 
 /* Either struct may be NULL. */
 TW_API void tw_loader_get_stats(tw_loader *loader, tw_loader_stats *stats,
                                 tw_transfer_stats *transfer);
+
+/* False past the last source of a mix, in the order of its options. */
+TW_API bool tw_loader_get_mix_stats(tw_loader *loader, uint32_t source, tw_mix_stats *stats);
 
 /* Statistics as one JSON object, with the fields of `tensorwell feed --json`, for the caller to
  * free(). `stats` may be NULL. Gives NULL if memory runs out or a `struct_size` is wrong. */
@@ -789,6 +875,7 @@ typedef struct tw_batch_view {
     uint32_t skipped;                 /* corrupt samples that were left out */
     const char *skipped_reasons;      /* a terminated message for each, back to back */
     uint32_t padding;                 /* the last samples, which only even out the ranks */
+    int64_t *sources; /* on the device: each sample's place in the options' `mix`; else NULL */
 } tw_batch_view;
 
 /* The functions on batches may be called from any thread. */
@@ -813,6 +900,32 @@ TW_API tw_status tw_batch_use_stream(tw_batch *batch, void *stream, tw_error *er
 
 TW_API void tw_batch_retain(tw_batch *batch);
 TW_API void tw_batch_release(tw_batch *batch);
+
+/* ---- Preparing a source: a decoder's work, done once ---- */
+
+/* Later versions may add fields at the end. */
+typedef struct tw_prepare_stats {
+    uint64_t samples;
+    uint64_t samples_done; /* also by earlier calls */
+    uint64_t skipped;      /* by this call */
+} tw_prepare_stats;
+
+typedef struct tw_prepare_options {
+    size_t struct_size;
+    const char *store; /* as for tw_store_open */
+
+    /* tw_prepare calls these now and then, on its own thread. */
+    bool (*interrupted)(void *context);
+    void (*progress)(void *context, const tw_prepare_stats *stats);
+    void *context;
+
+    const tw_tokens_options *tokens; /* its `length` and `pack` do not matter */
+} tw_prepare_options;
+
+/* Writes files that tw_source_open takes into a new or empty folder, under any address. After a
+ * failure or a kill, the same call goes on with those that are missing. */
+TW_API tw_status tw_prepare(tw_source *source, const char *url, const tw_prepare_options *options,
+                            tw_error *error);
 
 /* ---- Random access to samples ---- */
 

@@ -5,6 +5,7 @@ enum {
     ARRAY_INDEX,
     ARRAY_LABELS,
     ARRAY_FIELDS,
+    ARRAY_SOURCES = INT32_MAX,
 };
 
 typedef struct batch_object {
@@ -43,7 +44,8 @@ static bool find_array(const batch_object *self, PyObject *which, array *found)
     size_t number = PyLong_AsSize_t(which);
     *found =
         (array){number == ARRAY_INDEX ? view->index : view->labels, "int64", 1, {view->count}, {1}};
-    if (number < ARRAY_FIELDS) {
+    found->data = number == ARRAY_SOURCES ? view->sources : found->data;
+    if (number < ARRAY_FIELDS || number == ARRAY_SOURCES) {
         return true;
     }
     const tw_column *c =

@@ -42,6 +42,11 @@ bool gate_is_closed(void)
     return closed;
 }
 
+bool gate_has_this_thread(void)
+{
+    return depth > 0;
+}
+
 static void wait_until_empty(unsigned polls)
 {
     if (inside > depth) {

@@ -5,8 +5,9 @@
 
 typedef struct loader_object {
     PyObject base;
-    tw_loader *loader; /* NULL once closed */
-    bool busy;         /* a thread is in the loader, without the interpreter's lock */
+    tw_loader *loader;   /* NULL once closed */
+    PyObject *arguments; /* which hold the tokenizer that its threads call */
+    bool busy;           /* a thread is in the loader, without the interpreter's lock */
 } loader_object;
 
 static PyObject *loader_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
@@ -16,11 +17,11 @@ static PyObject *loader_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     int path = 0;
     int shuffle = 0;
     int drop_last = 0;
-    if (!PyArg_ParseTuple(arguments, "O&O&O&O&siKIiKpII", options_take_source, &o,
-                          options_take_scanned, &o, options_take_decoders, &o, options_take_classes,
-                          &o, &o.transfer.device, &path, &o.transfer.memory_budget_bytes,
-                          &o.loader.batch_size, &shuffle, &o.loader.seed, &drop_last,
-                          &o.loader.rank, &o.loader.world_size)) {
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&siKIiKpII", options_take_source, &o,
+                          options_take_scanned, &o, options_take_mix, &o, options_take_decoders, &o,
+                          options_take_classes, &o, &o.transfer.device, &path,
+                          &o.transfer.memory_budget_bytes, &o.loader.batch_size, &shuffle,
+                          &o.loader.seed, &drop_last, &o.loader.rank, &o.loader.world_size)) {
         options_free(&o);
         return NULL;
     }
@@ -33,6 +34,7 @@ static PyObject *loader_new(PyTypeObject *type, PyObject *arguments, PyObject *k
         options_free(&o);
         return NULL;
     }
+    self->arguments = Py_NewRef(arguments);
     thread = PyEval_SaveThread();
     tw_status status = tw_loader_open(o.url, &o.loader, &self->loader, &error);
     PyEval_RestoreThread(thread);
@@ -51,12 +53,25 @@ static void close_loader(loader_object *self)
     PyThreadState *thread = PyEval_SaveThread();
     tw_loader_close(loader);
     PyEval_RestoreThread(thread);
+    Py_CLEAR(self->arguments);
 }
 
+static int free_loader(void *self)
+{
+    close_loader(self);
+    object_free(self);
+    return 0;
+}
+
+/* The garbage collector may run on one of the loader's own threads, which cannot wait for itself.
+ * The main thread then does the work. */
 static void loader_dealloc(PyObject *self)
 {
-    close_loader((loader_object *)self);
-    object_free(self);
+    if (gate_has_this_thread()) {
+        Py_AddPendingCall(free_loader, self);
+    } else {
+        free_loader(self);
+    }
 }
 
 static bool is_usable(const loader_object *self)
@@ -195,6 +210,21 @@ static PyObject *loader_stats(loader_object *self, PyObject *unused)
     return json_to_text(tw_stats_json(&stats, &transfer));
 }
 
+static PyObject *loader_mix_stats(loader_object *self, PyObject *unused)
+{
+    PyObject *all = is_usable(self) ? PyDict_New() : NULL;
+    tw_mix_stats s = {sizeof s};
+    for (uint32_t i = 0; all && tw_loader_get_mix_stats(self->loader, i, &s); i++) {
+        PyObject *one = Py_BuildValue("{sd sd sd sK sK}", "weight", s.weight, "share", s.share,
+                                      "epochs", s.epochs, "samples", s.samples, "tokens", s.tokens);
+        if (!one || PyDict_SetItemString(all, s.name, one) != 0) {
+            Py_CLEAR(all);
+        }
+        Py_XDECREF(one);
+    }
+    return all;
+}
+
 static PyMethodDef loader_methods[] = {
     {"start", (PyCFunction)loader_start, METH_O, NULL},
     {"next", (PyCFunction)loader_next, METH_O, NULL},
@@ -206,6 +236,7 @@ static PyMethodDef loader_methods[] = {
     {"save_state", (PyCFunction)loader_save_state, METH_O, NULL},
     {"load_state", (PyCFunction)loader_load_state, METH_O, NULL},
     {"stats", (PyCFunction)loader_stats, METH_NOARGS, NULL},
+    {"mix_stats", (PyCFunction)loader_mix_stats, METH_NOARGS, NULL},
     {"close", (PyCFunction)loader_close, METH_NOARGS, NULL},
     {0},
 };

@@ -86,6 +86,7 @@ PyObject *formats_read_footer(PyObject *module, PyObject *arguments);
 bool gate_enter(void);
 void gate_leave(void);
 bool gate_is_closed(void);
+bool gate_has_this_thread(void);
 PyObject *gate_set(PyObject *module, PyObject *event);
 
 /* exit.c */
@@ -113,6 +114,7 @@ typedef struct decoder_options {
     tw_decoding decoding;
     tw_images_options images;
     tw_arrays_options arrays;
+    tw_tokens_options tokens;
     int64_t shape[TW_RANK_MAX];
 } decoder_options;
 
@@ -135,3 +137,8 @@ int options_take_scanned(PyObject *given, open_options *o); /* a Source, or None
 int options_take_decoders(PyObject *given, open_options *o);
 int options_take_classes(PyObject *given, open_options *o);
 int options_take_name(PyObject *given, const char **text); /* bytes, or None */
+
+/* tokens.c */
+bool take_tokens(PyObject *given, decoder_options *o);
+int options_take_mix(PyObject *given, open_options *o);
+PyObject *prepare_source(PyObject *module, PyObject *arguments);

@@ -38,6 +38,7 @@ void options_free(open_options *o)
 {
     free((void *)o->loader.fields);
     free((void *)o->loader.classes);
+    free((void *)o->loader.mix);
 }
 
 int options_take_source(PyObject *given, open_options *o)
@@ -95,11 +96,12 @@ static bool take_arrays(PyObject *given, decoder_options *o)
 static const struct {
     const char *kind;
     bool (*take)(PyObject *given, decoder_options *o);
-} decoder_kinds[] = {{"images", take_images}, {"arrays", take_arrays}};
+} decoder_kinds[] = {{"images", take_images}, {"arrays", take_arrays}, {"tokens", take_tokens}};
 
 /* A tuple of a field or None, a kind, and its options, for each decoder. */
 int options_take_decoders(PyObject *given, open_options *o)
 {
+    size_t count = 0;
     for (Py_ssize_t i = 0; i < MIN(PyTuple_Size(given), DECODINGS_MAX); i++) {
         decoder_options *d = &o->decoders[i];
         const char *kind = NULL;
@@ -114,7 +116,12 @@ int options_take_decoders(PyObject *given, open_options *o)
             }
         }
         d->decoding.struct_size = sizeof d->decoding;
-        o->decodings[i] = &d->decoding;
+        /* Tokens make the whole batch, and the library refuses any decoding beside them. */
+        if (d->tokens.struct_size && !o->loader.tokens) {
+            o->loader.tokens = &d->tokens;
+        } else {
+            o->decodings[count++] = &d->decoding;
+        }
     }
     o->loader.decodings = o->decodings;
     return !PyErr_Occurred();

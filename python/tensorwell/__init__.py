@@ -7,9 +7,12 @@ from tensorwell._errors import Error
 from tensorwell._load import describe, load
 from tensorwell._load_into import load_into
 from tensorwell._loader import Loader
+from tensorwell._mix import Mix, mix
 from tensorwell._native import version as _version
+from tensorwell._prepare import prepare
 from tensorwell._save import async_save, save
 from tensorwell._source import Source, scan
+from tensorwell._tokens import Tokens
 
 __version__: str = _version
 __all__ = [
@@ -20,11 +23,15 @@ __all__ = [
     "Field",
     "Images",
     "Loader",
+    "Mix",
     "Source",
+    "Tokens",
     "async_save",
     "describe",
     "load",
     "load_into",
+    "mix",
+    "prepare",
     "save",
     "scan",
 ]

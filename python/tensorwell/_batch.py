@@ -9,6 +9,7 @@ from tensorwell._frameworks import Converting, Framework
 
 # As in native/batch.c.
 _INDEX, _LABELS, _DATA, _OFFSETS = range(4)
+_SOURCES = 2**31 - 1
 
 
 class Field(NamedTuple):
@@ -155,6 +156,14 @@ class Batch:
     def index(self) -> Any:
         """Each sample's position in the source, or in the dataset sorted by key, as an int64 array."""
         return self._array(_INDEX)
+
+    @property
+    def source(self) -> Any:
+        """In a mix, the position of each sample's source among the names, as an int64 array.
+
+        Without a mix, this is None.
+        """
+        return self._array_if_any(_SOURCES)
 
     @property
     def labels(self) -> Any:

@@ -46,6 +46,8 @@ class Decoder:
     """What turns one field of each sample into an array."""
 
     _kind: ClassVar[str]  # as in native/options.c
+    _needs_source: ClassVar[bool] = False  # so a plain address is scanned
+    _prepares: ClassVar[bool] = False
 
     def _native(self) -> tuple[Any, ...]:
         raise NotImplementedError
@@ -58,10 +60,14 @@ def by_field(decode: Any) -> dict[bytes | None, Decoder]:
     given = decode if isinstance(decode, Mapping) else {None: decode}
     if not all(isinstance(decoder, Decoder) for decoder in given.values()):
         raise InvalidError(
-            f"decode is {decode!r}; expected Images(…), Arrays(…) or a dict of decoders. "
+            f"decode is {decode!r}; expected Images(…), Arrays(…), Tokens(…) or a dict of decoders. "
             "`transform` and Dataset take a function"
         )
     return {None if key is None else field_name(key): decoder for key, decoder in given.items()}
+
+
+def native_decoders(decoders: Mapping[bytes | None, Decoder]) -> tuple[Any, ...]:
+    return tuple((field, decoder._kind, decoder._native()) for field, decoder in decoders.items())
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,10 @@ class RangeError(Error, IndexError):
     pass
 
 
+class NoLengthError(Error, TypeError):
+    pass
+
+
 class NotFoundError(Error, FileNotFoundError):
     pass
 

@@ -8,13 +8,17 @@ from typing import Any, Literal
 from tensorwell import _arguments, _frameworks, _native
 from tensorwell._arguments import Address, whole
 from tensorwell._batch import Batch
-from tensorwell._decode import Decoder, Images, by_field, find_nvjpeg
-from tensorwell._errors import InvalidError
+from tensorwell._decode import Decoder, Images, by_field, find_nvjpeg, native_decoders
+from tensorwell._errors import InvalidError, NoLengthError
+from tensorwell._mix import Mix
 from tensorwell._ranks import Ranks
-from tensorwell._source import Source
+from tensorwell._source import Source, scan
 
 # To the values of tw_shuffle.
 _SHUFFLES = {None: 3, True: 3, "exact": 0, "blocks": 1, False: 2, "none": 2}
+
+# TW_UNCOUNTED and TW_ENDLESS.
+_UNCOUNTED, _ENDLESS = 2**64 - 2, 2**64 - 1
 
 
 class Loader:
@@ -24,7 +28,7 @@ class Loader:
     the data as it was when the loader was opened. It can be used in a `with` statement.
 
     Args:
-        url: A `Source` from `scan`. Or a folder, a `tw://bucket/prefix/` or an
+        url: A `Source` from `scan`, or a `Mix`. Or a folder, a `tw://bucket/prefix/` or an
             `s3://bucket/prefix/`, in which each file is a sample.
         batch_size: The number of samples in each of this rank's batches.
         shuffle: "exact" shuffles all samples. "blocks" shuffles runs of neighbouring samples, which
@@ -68,7 +72,7 @@ class Loader:
 
     def __init__(
         self,
-        url: Address | Source,
+        url: Address | Source | Mix,
         batch_size: int = 256,
         *,
         shuffle: bool | Literal["blocks", "exact"] = True,
@@ -104,19 +108,24 @@ class Loader:
             raise InvalidError(f"transform is {transform!r}; expected a function of a batch")
         self._transform = transform
         self._batch_size = whole("batch_size", batch_size, 1, 32)
+        if not isinstance(url, Source | Mix) and any(d._needs_source for d in decoders.values()):
+            url = scan(url, glob=glob, store=store, cache_dir=cache_dir, cache_size=cache_size)
+            glob = None
         scanned = url._open() if isinstance(url, Source) else None
-        self._url = url._url if isinstance(url, Source) else os.fsdecode(url)
+        self._url = url._url if isinstance(url, Source | Mix) else os.fsdecode(url)
         source = _arguments.source(self._url, store, glob, fields, cache_dir, cache_size)
-        if scanned is None and (decoded := [key for key in decoders if key is not None]):
+        is_scanned = isinstance(url, Source | Mix)
+        if not is_scanned and (decoded := [key for key in decoders if key is not None]):
             source = source._replace(fields=tuple(dict.fromkeys([*decoded, *source.fields])))
-        self._has_fields = scanned is not None or bool(source.fields)
+        self._has_fields = is_scanned or bool(source.fields)
         self._ranks = Ranks(rank, world_size, group)
         if ranks := self._framework.join_trainers():
             self._ranks.assume(*ranks)
         self._native = _native.Loader(
             source,
             scanned,
-            tuple((field, decoder._kind, decoder._native()) for field, decoder in decoders.items()),
+            url._native() if isinstance(url, Mix) else None,
+            native_decoders(decoders),
             None if classes is None else tuple(_arguments.name(str(label)) for label in classes),
             self._framework.device,
             _arguments.path_number(path),
@@ -163,9 +172,22 @@ class Loader:
             self._ranks.use()
 
     def __len__(self) -> int:
-        """Returns the number of batches that this rank gets in a whole epoch."""
+        """Returns the number of batches that this rank gets in a whole epoch.
+
+        Raises:
+            TypeError: It is not known: the loader has a mix that repeats, or packs text as it
+                tokenises it.
+        """
         self._settle_ranks(for_use=True)
+        if self._batches >= _UNCOUNTED:
+            raise NoLengthError(
+                "a mix that repeats, and text that is packed as it is tokenised, have no length; "
+                "count steps, or use tw.prepare and no mix"
+            )
         return self._batches
+
+    def __bool__(self) -> bool:
+        return self._batches >= _UNCOUNTED or len(self) > 0
 
     def __repr__(self) -> str:
         rank, world_size = self._ranks.current
@@ -176,7 +198,8 @@ class Loader:
 
     def _is_endless(self) -> bool:
         """Whether an epoch has no end, so that an evaluation over it must be refused."""
-        return False
+        self._settle_ranks(for_use=False)
+        return self._batches == _ENDLESS
 
     @property
     def samples(self) -> int:
@@ -236,6 +259,7 @@ class Loader:
             native = self._native.next(self._framework.stream())
             self._state_epoch = self._epoch if native is None else epoch
             if native is None:
+                self._warn()
                 return
             self._unused_state = None
             self._latest_counts = native.count(), native.padding()
@@ -247,22 +271,23 @@ class Loader:
 
         Returns:
             A dict of plain JSON values. It is the same on all ranks that have taken the same number
-            of batches.
+            of batches, unless text is packed as it is tokenised. Then it has the key "rank".
         """
         known = self._final_state or self._shown_state
         return known or json.loads(self._native.save_state(self._state_epoch))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Makes the next iteration go on from a saved position.
 
         The world size and the batch size may differ from those of the loader that saved it. The
         unread samples are then divided among the new ranks.
 
         Args:
-            state: What `state_dict` returned.
+            state: What `state_dict` returned, or a list of all ranks' states. If those differ, a
+                new world size needs the list.
 
         Raises:
-            ValueError: The dataset, the seed or the kind of shuffle has changed.
+            ValueError: The dataset, the seed, the kind of shuffle or the tokenizer has changed.
         """
         self._settle_ranks(for_use=False)
         self.set_epoch(self._native.load_state(json.dumps(state, default=repr)))
@@ -275,9 +300,13 @@ class Loader:
 
         Returns:
             A dict with the samples, batches and bytes delivered, the rate, the CPU time, the time
-            spent waiting for batches, and the bytes that each path moved.
+            spent waiting for batches, and the bytes that each path moved. With a mix, "sources" has
+            each source's weight, share, epochs, samples and tokens.
         """
-        return self._final_stats or json.loads(self._native.stats())
+        if self._final_stats:
+            return self._final_stats
+        stats: dict[str, Any] = json.loads(self._native.stats())
+        return stats | ({"sources": sources} if (sources := self._native.mix_stats()) else {})
 
     def close(self) -> None:
         """Frees the loader's threads and memory, and lets go of its listing of the dataset.

@@ -29,27 +29,27 @@ os.register_at_fork(
 )
 
 
-class _Progress:
-    """A line on a terminal, or a few in a log, once indexing has taken a while."""
+class Progress:
+    """A line on a terminal, or a few in a log, once some work has taken a while."""
 
-    def __init__(self) -> None:
+    def __init__(self, verb: str, things: str) -> None:
+        self._verb, self._things = verb, things
         self._start = time.monotonic()
         self._due = self._start + _QUIET_SECONDS
         self._shown = False
 
-    def __call__(self, indexed: int, files: int) -> None:
-        now, done = time.monotonic(), indexed == files
+    def __call__(self, count: int, total: int) -> None:
+        now, done = time.monotonic(), count == total
         if sys.stderr and (self._shown if done else now >= self._due):
             in_place = sys.stderr.isatty()
             self._shown, self._due = not done, now + (0.2 if in_place else 30)
-            line = (
-                f"tensorwell: indexed {indexed:,} of {files:,} files in {now - self._start:.0f} s"
-            )
+            work = f"{self._verb} {count:,} of {total:,} {self._things}"
+            line = f"tensorwell: {work} in {now - self._start:.0f} s"
             print(line, end="\r" if in_place and not done else "\n", file=sys.stderr, flush=True)
 
 
 def _open_files(request: tuple[Any, ...]) -> _native.Source:
-    return _native.Source(request, _Progress())
+    return _native.Source(request, Progress("indexed", "files"))
 
 
 def _open_part(source: "Source", shares: bytes, seed: int, number: int) -> _native.Source:

@@ -76,11 +76,11 @@ const struct_layout loader_stats_layout = {
 #undef TYPE
 
 #define TYPE tw_source_options
-const struct_layout source_options_layout = {
-    "tw_source_options",
-    {FIELD(store), FIELD(format), FIELD(glob), FIELD(dtype), FIELD(skip_corrupt), FIELD(manifest),
-     FIELD(formats), FIELD(cache_dir), FIELD(cache_bytes), FIELD(interrupted), FIELD(progress),
-     FIELD(context)}};
+const struct_layout source_options_layout = {"tw_source_options",
+                                             {FIELD(store), FIELD(format), FIELD(glob),
+                                              FIELD(dtype), FIELD(skip_corrupt), FIELD(manifest),
+                                              FIELD(formats), FIELD(cache_dir), FIELD(cache_bytes),
+                                              FIELD(interrupted), FIELD(progress), FIELD(context)}};
 #undef TYPE
 
 #define TYPE tw_format
@@ -91,6 +91,31 @@ const struct_layout format_layout = {
 
 #define TYPE tw_decoding
 const struct_layout decoding_layout = {"tw_decoding", {FIELD(field), FIELD(images), FIELD(arrays)}};
+#undef TYPE
+
+#define TYPE tw_tokens_options
+const struct_layout tokens_options_layout = {
+    "tw_tokens_options",
+    {FIELD(length), FIELD(pack), FIELD(field), FIELD(mask), FIELD(has_pad_token),
+     FIELD(skip_corrupt), FIELD(pad_token), FIELD(vocabulary), FIELD(tokenize), FIELD(context),
+     FIELD(tokenizer), FIELD(chat_template)}};
+#undef TYPE
+
+#define TYPE tw_mix_source
+const struct_layout mix_source_layout = {"tw_mix_source",
+                                         {FIELD(name), FIELD(source), FIELD(weight)}};
+#undef TYPE
+
+#define TYPE tw_mix_stats
+const struct_layout mix_stats_layout = {
+    "tw_mix_stats",
+    {FIELD(name), FIELD(weight), FIELD(share), FIELD(epochs), FIELD(samples), FIELD(tokens)}};
+#undef TYPE
+
+#define TYPE tw_prepare_options
+const struct_layout prepare_options_layout = {
+    "tw_prepare_options",
+    {FIELD(store), FIELD(interrupted), FIELD(progress), FIELD(context), FIELD(tokens)}};
 #undef TYPE
 
 /* How far a caller's struct reaches, less a field that its size cuts in two. */

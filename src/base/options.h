@@ -12,7 +12,8 @@ typedef struct struct_layout struct_layout;
 extern const struct_layout store_options_layout, transfer_options_layout, tensors_options_layout,
     save_options_layout, images_options_layout, arrays_options_layout, loader_options_layout,
     transfer_stats_layout, loader_stats_layout, source_options_layout, format_layout,
-    decoding_layout;
+    decoding_layout, tokens_options_layout, mix_source_layout, mix_stats_layout,
+    prepare_options_layout;
 
 #define LAYOUT_OF(pointer)                                                                         \
     _Generic(*(pointer), tw_store_options                                                          \
@@ -27,7 +28,11 @@ extern const struct_layout store_options_layout, transfer_options_layout, tensor
              : &loader_stats_layout, tw_source_options                                             \
              : &source_options_layout, tw_format                                                   \
              : &format_layout, tw_decoding                                                         \
-             : &decoding_layout)
+             : &decoding_layout, tw_tokens_options                                                 \
+             : &tokens_options_layout, tw_mix_source                                               \
+             : &mix_source_layout, tw_mix_stats                                                    \
+             : &mix_stats_layout, tw_prepare_options                                               \
+             : &prepare_options_layout)
 
 /* Reads a caller's option struct, which may be NULL, shorter or longer than ours. */
 #define options_read(ours, theirs, error)                                                          \

@@ -19,7 +19,7 @@ struct batch_pool {
     atomic_size_t references; /* the loader's, and each batch's */
 
     schema columns;
-    tw_source *source;
+    buffer sources;
 
     /* For batches in host memory that a GPU copies from. */
     const gpu *pinned_for;
@@ -52,9 +52,14 @@ tw_status pool_describe(batch_pool *pool, const schema *columns, tw_error *error
     return TW_OK;
 }
 
-void pool_set_source(batch_pool *pool, tw_source *source)
+tw_status pool_add_source(batch_pool *pool, tw_source *source, tw_error *error)
 {
-    pool->source = source_retain(source);
+    tw_source **added = BUFFER_PUSH(&pool->sources, tw_source *);
+    if (!added) {
+        return fail_memory(error);
+    }
+    *added = source_retain(source);
+    return TW_OK;
 }
 
 void pool_pin(batch_pool *pool, const gpu *g, engine *accountant)
@@ -102,7 +107,10 @@ static void pool_release(batch_pool *pool)
     if (--pool->references == 0) {
         keys_release(pool->keys);
         schema_free(&pool->columns);
-        tw_source_close(pool->source);
+        for (size_t i = 0; i < BUFFER_COUNT(pool->sources, tw_source *); i++) {
+            tw_source_close(BUFFER_ITEMS(pool->sources, tw_source *)[i]);
+        }
+        buffer_free(&pool->sources);
         free(pool);
     }
 }
@@ -227,7 +235,7 @@ tw_status pool_take(batch_pool *pool, uint64_t size, const atomic_bool *cancelle
     bool allocates = !batch || size > batch->memory.size;
     trim(pool, pool->limits.idle_batches, allocates ? pool->limits.idle_bytes : UINT64_MAX);
     if (!batch) {
-        size_t columns = MAX(schema_count(&pool->columns), COLUMNS_MAX);
+        size_t columns = MAX(schema_count(&pool->columns) + 1, COLUMNS_MAX);
         if (!(batch = calloc(1, sizeof *batch + columns * sizeof(tw_field)))) {
             return fail_memory(error);
         }
@@ -363,9 +371,10 @@ tw_status tw_batch_key(const tw_batch *batch, uint32_t position, char key[TW_KEY
     }
     const batch_pool *pool = batch->pool;
     uint64_t origin = BUFFER_ITEMS(batch->origins, uint64_t)[position];
-    if (pool->source) {
-        TRY(table_enter(pool->source->table, error));
-        return table_key(pool->source->table, origin, key, error);
+    if (pool->sources.size > 0) {
+        scan_table *t = BUFFER_ITEMS(pool->sources, tw_source *)[origin >> ORIGIN_ROW_BITS]->table;
+        TRY(table_enter(t, error));
+        return table_key(t, origin % ((uint64_t)1 << ORIGIN_ROW_BITS), key, error);
     }
     return keys_get(pool->keys, origin, key, error);
 }

@@ -47,9 +47,9 @@ typedef struct pool_limits {
 batch_pool *pool_open(const gpu *g, keys *k, pool_limits limits);
 
 /* These two are for a new pool. The first names and types the first columns of its batches. The
- * second says that their origins are the rows of a source. */
+ * second says that their origins are the rows of a source, or of several in a mix. */
 tw_status pool_describe(batch_pool *pool, const schema *columns, tw_error *error);
-void pool_set_source(batch_pool *pool, tw_source *source);
+tw_status pool_add_source(batch_pool *pool, tw_source *source, tw_error *error);
 void pool_close(batch_pool *pool);
 
 /* Pins a new pool's host memory for a GPU, unless that is NULL. Its batches must all be released
@@ -102,6 +102,15 @@ uint64_t batch_offset_unit(const tw_batch *batch, unsigned column);
 
 /* Says that a named column holds arrays. With `channels_last` their first axis varies fastest. */
 void batch_set_type(tw_batch *batch, unsigned column, const array_type *type, bool channels_last);
+
+/* Appends the origin of a mix's sample. Its highest bits tell which of the pool's sources has it.
+ */
+#define ORIGIN_ROW_BITS 52
+
+static inline void batch_add_origin(tw_batch *batch, uint64_t source, uint64_t row)
+{
+    buffer_append(&batch->origins, &(uint64_t){source << ORIGIN_ROW_BITS | row}, sizeof row);
+}
 
 /* Of a batch that has `keys`. */
 static inline slice batch_own_key(const tw_batch *batch, uint32_t position)

@@ -14,9 +14,6 @@
 
 #include <inttypes.h>
 
-#define DEFAULT_BATCH_SIZE 256
-#define BATCH_SIZE_MAX (1U << 24)
-
 /* Enough lanes that the link or the disk stays busy while some of them plan and verify. Plain files
  * cost a blocking open each, so they need more. */
 #define STORE_LANES 8
@@ -51,37 +48,14 @@
 /* Smaller samples count as this much, for what it takes to keep track of them. */
 #define SAMPLE_MIN_BYTES 256
 
-tw_status feed_check_rank(uint32_t rank, uint32_t world_size, tw_error *error)
+static void choose_shuffle(tw_loader_options *options)
 {
-    if (rank >= world_size) {
-        return fail(error, TW_INVALID, "the rank is %u, but the world size only %u", rank,
-                    world_size);
-    }
-    return TW_OK;
-}
-
-static tw_status read_options(const tw_loader_options *given, tw_loader_options *options,
-                              tw_transfer_options *transfer, tw_error *error)
-{
-    TRY(options_read(options, given, error));
-    TRY(options_read(transfer, options->transfer, error));
-    options->batch_size = options->batch_size ? options->batch_size : DEFAULT_BATCH_SIZE;
-    options->world_size = MAX(options->world_size, 1);
-    if (options->batch_size > BATCH_SIZE_MAX) {
-        return fail(error, TW_INVALID, "the batch size is %u, and the limit is %u",
-                    options->batch_size, BATCH_SIZE_MAX);
-    }
-    TRY(feed_check_rank(options->rank, options->world_size, error));
-    if ((unsigned)options->shuffle > TW_SHUFFLE_AUTO) {
-        return fail(error, TW_INVALID, "there is no shuffle number %d", (int)options->shuffle);
-    }
     const scan_table *t = options->source ? options->source->table : NULL;
     if (t && !t->has_cells && options->shuffle != TW_SHUFFLE_NONE) {
         options->shuffle = TW_SHUFFLE_BLOCKS;
     } else if (options->shuffle == TW_SHUFFLE_AUTO) {
         options->shuffle = t && t->format->prefers_blocks ? TW_SHUFFLE_BLOCKS : TW_SHUFFLE_EXACT;
     }
-    return TW_OK;
 }
 
 static bool wants_long_runs(const samples *s)
@@ -148,7 +122,7 @@ static tw_status start_threads(feed *f, prefetcher *p, uint64_t batch_bytes,
     TRY(pool_describe(f->undecoded, &all->input, error));
     TRY(pool_describe(f->pool, all->makes_batches ? &all->output : &all->input, error));
     if (f->samples.source) {
-        pool_set_source(f->pool, f->samples.source);
+        TRY(pool_add_source(f->pool, f->samples.source, error));
     }
     if (f->gpu != e->gpu) {
         pool_pin(f->undecoded, f->gpu, &f->engine);
@@ -319,13 +293,13 @@ static unsigned lanes_for(const char *address, const tw_source *source)
     return waits ? FOLDER_LANES : (unsigned)clamp(thread_cores() / 2, STORE_LANES, THREADS_MAX);
 }
 
-tw_status feed_open(feed *f, prefetcher *p, const char *address, const tw_loader_options *given,
-                    tw_error *error)
+tw_status feed_open(feed *f, prefetcher *p, const loader_request *request, tw_error *error)
 {
-    tw_loader_options options;
-    tw_transfer_options transfer;
+    const char *address = request->address;
+    tw_loader_options options = request->options;
+    tw_transfer_options transfer = request->transfer;
     decoder_choices choices = {0};
-    TRY(read_options(given, &options, &transfer, error));
+    choose_shuffle(&options);
     if (!address && !options.source) {
         return fail(error, TW_INVALID, "a loader needs an address or a source");
     }

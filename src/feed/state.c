@@ -1,7 +1,6 @@
 #include "feed/state.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -23,30 +22,26 @@ static const char *digest_text(uint64_t digest, char text[DIGEST_TEXT_BYTES])
     return text;
 }
 
-static int add_partition(json_t *partitions, const partition *d, uint64_t done)
+static int add_partition(json_t *partitions, const partition *d, uint64_t done, uint32_t after)
 {
-    return done == 0 ? 0
-                     : json_array_append_new(
-                           partitions, json_pack("[IIbII]", (json_int_t)d->world_size,
-                                                 (json_int_t)d->batch_size, d->drop_last,
-                                                 (json_int_t)d->buffer_batches, (json_int_t)done));
+    if (done == 0 && after == 0) {
+        return 0;
+    }
+    return json_array_append_new(
+        partitions, json_pack(after > 0 ? "[IIbIII]" : "[IIbII]", (json_int_t)d->world_size,
+                              (json_int_t)d->batch_size, d->drop_last,
+                              (json_int_t)d->buffer_batches, (json_int_t)done, (json_int_t)after));
 }
 
-static int add_text(const char *data, size_t size, void *text)
-{
-    buffer_append(text, data, size);
-    return 0;
-}
-
-tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *text, tw_error *error)
+json_t *state_make(const samples *s, const order *o, uint64_t done, uint32_t samples_after)
 {
     json_t *partitions = json_array();
     int failed = 0;
     for (size_t i = 0; i < BUFFER_COUNT(o->past, partition); i++) {
         const partition *d = &BUFFER_ITEMS(o->past, partition)[i];
-        failed |= add_partition(partitions, d, d->batches_done);
+        failed |= add_partition(partitions, d, d->batches_done, d->samples_after);
     }
-    failed |= add_partition(partitions, &o->now, done);
+    failed |= add_partition(partitions, &o->now, done, samples_after);
     char names[DIGEST_TEXT_BYTES];
     char versions[DIGEST_TEXT_BYTES];
     json_t *state = json_pack(
@@ -61,11 +56,10 @@ tw_status state_save(const samples *s, const order *o, uint64_t done, buffer *te
     if (s->fields.label_is_extra) {
         failed |= json_object_set_new(state, "labels", json_string("cls"));
     }
-    buffer_clear(text);
-    failed |= json_dump_callback(state, add_text, text, JSON_PRESERVE_ORDER);
-    json_decref(state);
-    buffer_text(text);
-    return failed || text->failed ? fail_memory(error) : TW_OK;
+    if (failed) {
+        json_decref(state);
+    }
+    return failed ? NULL : state;
 }
 
 typedef struct saved {
@@ -121,19 +115,46 @@ static tw_status check_same(const samples *s, const order *o, const saved *v, tw
 
 static bool read_partition(json_t *item, partition *d)
 {
-    json_int_t n[4] = {0};
+    json_int_t n[5] = {0};
     int drop_last = 0;
-    bool sound = json_unpack(item, "[IIbII!]", &n[0], &n[1], &drop_last, &n[2], &n[3]) == 0;
-    *d = (partition){(uint32_t)n[0], (uint32_t)n[1], drop_last, (uint64_t)n[2], (uint64_t)n[3]};
-    return sound && n[0] > 0 && n[0] <= WORLD_SIZE_MAX && n[1] > 0 && n[1] <= INT32_MAX && n[3] > 0;
+    bool sound = json_unpack(item, json_array_size(item) > 5 ? "[IIbIII!]" : "[IIbII!]", &n[0],
+                             &n[1], &drop_last, &n[2], &n[3], &n[4]) == 0;
+    *d = (partition){(uint32_t)n[0], (uint32_t)n[1], drop_last,
+                     (uint64_t)n[2], (uint64_t)n[3], (uint32_t)n[4]};
+    return sound && n[0] > 0 && n[0] <= WORLD_SIZE_MAX && n[1] > 0 && n[1] <= INT32_MAX &&
+           n[3] >= 0 && n[4] >= 0 && n[4] < n[1] && (n[3] > 0 || n[4] > 0);
+}
+
+double state_share_read(const json_t *state)
+{
+    const json_t *partitions = json_object_get(state, "progress");
+    double read = 0;
+    for (size_t i = 0; i < json_array_size(partitions); i++) {
+        partition d;
+        read_partition(json_array_get(partitions, i), &d);
+        read += ((double)d.batches_done * d.batch_size + d.samples_after) * d.world_size;
+    }
+    double all = json_number_value(json_object_get(state, "samples"));
+    return read < all ? read / all : read > 0;
+}
+
+tw_status state_check_kind(const json_t *state, const char *kind, const char *words, int version,
+                           tw_error *error)
+{
+    const char *its = json_string_value(json_object_get(state, "kind"));
+    if (strcmp(its ? its : "", kind) != 0) {
+        return fail(error, TW_INVALID, "this is not the state of %s", words);
+    }
+    if (json_integer_value(json_object_get(state, "version")) > version) {
+        return fail(error, TW_UNSUPPORTED,
+                    "a newer Tensorwell saved the state; upgrade Tensorwell");
+    }
+    return TW_OK;
 }
 
 static tw_status resume(const samples *s, order *o, json_t *state, tw_error *error)
 {
-    if (json_integer_value(json_object_get(state, "version")) > VERSION) {
-        return fail(error, TW_UNSUPPORTED,
-                    "a newer Tensorwell saved the state; upgrade Tensorwell");
-    }
+    TRY(state_check_kind(state, "", "a loader of one dataset's samples", VERSION, error));
     saved v;
     json_error_t problem;
     if (json_unpack_ex(state, &problem, 0, "{sI sI ss sI ss ss ss sI so}", "epoch", &v.epoch,
@@ -183,12 +204,8 @@ static tw_status note_new_labels(samples *s, const json_t *state, tw_error *erro
     return notes_write(&s->notes, &s->warning, error);
 }
 
-tw_status state_load(samples *s, order *o, const char *text, tw_error *error)
+tw_status state_load(samples *s, order *o, json_t *state, tw_error *error)
 {
-    json_t *state = json_loads(text, 0, NULL);
-    tw_status status = state ? resume(s, o, state, error)
-                             : fail(error, TW_INVALID, "this is not a loader's state");
-    status = status == TW_OK ? note_new_labels(s, state, error) : status;
-    json_decref(state);
-    return status;
+    TRY(resume(s, o, state, error));
+    return note_new_labels(s, state, error);
 }

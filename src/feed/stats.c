@@ -12,6 +12,9 @@ static json_t *both_as_json(const tw_loader_stats *s, const tw_transfer_stats *t
         s->samples_per_second, "cpu_seconds", s->cpu_seconds, "wait_seconds", s->wait_seconds,
         "wait_share", s->wait_share, "decoders", COUNT_FIELD("hardware", s->hardware_images),
         COUNT_FIELD("cuda", s->cuda_images), COUNT_FIELD("cpu", s->cpu_images));
+    json_object_update_new(stats, json_pack("{sI sI sI}", COUNT_FIELD("tokens", s->tokens),
+                                            COUNT_FIELD("pad_tokens", s->pad_tokens),
+                                            COUNT_FIELD("truncated_tokens", s->truncated_tokens)));
     json_object_update_new(stats, transfer_stats_as_json(t));
     return stats;
 }

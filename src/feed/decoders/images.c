@@ -126,9 +126,9 @@ static void close_images(decoder *d)
 static void add_stats(const decoder *d, tw_loader_stats *stats)
 {
     const image_decoder *shared = d->state;
-    stats->hardware_images = shared->decoded[BY_HARDWARE];
-    stats->cuda_images = shared->decoded[BY_CUDA];
-    stats->cpu_images = shared->decoded[BY_CPU];
+    stats->hardware_images += shared->decoded[BY_HARDWARE];
+    stats->cuda_images += shared->decoded[BY_CUDA];
+    stats->cpu_images += shared->decoded[BY_CPU];
     stats->cpu_seconds += (double)shared->helpers_cpu_ns / NS_PER_S;
 }
 

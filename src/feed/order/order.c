@@ -220,6 +220,7 @@ tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples,
             d.batch_size == o->now.batch_size && d.drop_last == o->now.drop_last &&
             d.buffer_batches == o->now.buffer_batches) {
             o->now.batches_done = d.batches_done;
+            o->now.samples_after = d.samples_after;
         } else if (sound) {
             o->now = own_partition(o, close_partition(o, &d));
         }

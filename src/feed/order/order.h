@@ -29,6 +29,7 @@ typedef struct partition {
     bool drop_last;
     uint64_t buffer_batches; /* 0 without block shuffle */
     uint64_t batches_done;
+    uint32_t samples_after; /* of the next batch, which only a mix takes apart */
 
     uint64_t places;
     uint64_t rank_stride; /* the places that fall to each rank, padding included */
@@ -97,7 +98,7 @@ uint64_t order_buffer_of(const order *o, uint64_t batch);
 /* The samples that each rank has delivered. */
 static inline uint64_t partition_done(const partition *d)
 {
-    return MIN(d->batches_done * d->batch_size, d->samples);
+    return MIN(d->batches_done * d->batch_size + d->samples_after, d->samples);
 }
 
 /* Of the shuffle buffer in which a past partition stopped. Returns the position of its start. */
