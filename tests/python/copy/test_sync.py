@@ -207,10 +207,11 @@ def test_a_move_leaves_what_changes_meanwhile(store, side, server, proxy):
         def change(request, source=source):
             if request.command == "PUT":
                 source.put({"a": b"new"})
+            return request.forward(server.port)
 
         proxy(server, change)
         said = store.run("mv", "-r", source.address, target.address, status=1).stderr
-        assert "changed since it was copied" in said
+        assert "has changed since" in said
         assert (source.contents(), target.contents()) == ({"a": b"new"}, {"a": b"old"})
 
 
