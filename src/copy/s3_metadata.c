@@ -21,7 +21,7 @@ void metadata_of_reply(const s3_call *c, buffer *metadata, bool *has_tags)
         slice value = text_cut(&rest, '\0');
         buffer_clear(&name);
         add_lower(&name, text_cut(&value, ':'));
-        slice lower = buffer_slice(&name);
+        slice lower = slice_of(buffer_text(&name));
         const char *standard = metadata_standard_header(lower);
         value = text_trim(value);
         if (standard && value.size > 0) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "copy/place.h"
-#include "copy/sync.h"
+#include "copy/sync_request.h"
 
 /* Starts as zeros, and must not move. Close it even if opening fails. */
 typedef struct sides {

@@ -57,5 +57,5 @@ typedef struct client_request {
 } client_request;
 
 /* Appends all the request's headers, as http_headers takes them. */
-void credentials_sign(const credentials *c, request_signer *s, const client_request *given,
+void credentials_sign(const credentials *c, request_signer *s, const client_request *request,
                       buffer *lines);

@@ -42,10 +42,11 @@ static bool start_padded(SHA256_CTX *state, const uint8_t key[SHA256_CBLOCK], ui
 static bool use_key(signer *s, slice key)
 {
     uint8_t block[SHA256_CBLOCK] = {0};
-    if (key.size <= sizeof block) {
-        memcpy(block, key.data, key.size);
-    } else if (!hash_of(key, block)) {
+    if (key.size > sizeof block && !hash_of(key, block)) {
         return false;
+    }
+    if (key.size > 0 && key.size <= sizeof block) {
+        memcpy(block, key.data, key.size);
     }
     return start_padded(&s->inner, block, 0x36) && start_padded(&s->outer, block, 0x5c);
 }

@@ -153,7 +153,7 @@ static bool pattern_matches(slice pattern, slice text)
     bool has_wildcard = memchr(pattern.data, '*', pattern.size);
     slice start = text_cut(&pattern, '*');
     size_t size = start.size + pattern.size;
-    return (has_wildcard ? text.size >= size : text.size == size) &&
+    return text.data && (has_wildcard ? text.size >= size : text.size == size) &&
            strncasecmp(text.data, start.data, start.size) == 0 &&
            strncasecmp(text.data + text.size - pattern.size, pattern.data, pattern.size) == 0;
 }
