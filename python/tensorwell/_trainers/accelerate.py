@@ -15,6 +15,7 @@ from accelerate.utils import gather_object, recursively_apply, send_to_device
 
 from tensorwell._errors import InvalidError
 from tensorwell._loader import Loader
+from tensorwell._mix import Mix
 from tensorwell._ranks import ranks_of
 from tensorwell._trainers import adapter
 from tensorwell._trainers.adapter import Adapter, State, Step
@@ -144,10 +145,10 @@ def read_state_file(path: Path) -> Any:
 
 
 def _prepare(accelerator: Any, value: Any, places: bool | None) -> Any:
-    if isinstance(value, torch.utils.data.DataLoader) and isinstance(value.dataset, Loader):
+    if isinstance(value, torch.utils.data.DataLoader) and isinstance(value.dataset, Loader | Mix):
         raise InvalidError(
-            "a tensorwell.Loader makes its own batches, and cannot be a DataLoader's dataset; use "
-            "`from tensorwell.huggingface import Trainer`, or give `prepare` the loader itself"
+            "a Loader or a Mix of Tensorwell's cannot be a DataLoader's dataset; use "
+            "`from tensorwell.huggingface import Trainer`, or give `prepare` a Loader itself"
         )
     if not isinstance(value, Loader):
         return value

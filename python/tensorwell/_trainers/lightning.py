@@ -30,7 +30,7 @@ _LENGTH = "epoch_batches"
 class _Batch(Batch):
     __slots__ = ()
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         """`self.log` takes the batch size from the first tensor that it finds inside a batch."""
         yield self.index
 

@@ -17,6 +17,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from tensorwell import _trainers
 from tensorwell._errors import InvalidError
 from tensorwell._loader import Loader
+from tensorwell._mix import Mix
 from tensorwell._source import Source
 from tensorwell._trainers import adapter
 from tensorwell._trainers.accelerate import Prepared, read_state_file, wrap_skipping
@@ -24,6 +25,7 @@ from tensorwell._trainers.adapter import Step
 from tensorwell.huggingface import _inputs
 from tensorwell.huggingface._saving import SavingTrainer
 
+_DATASETS = Loader, Source, Mix
 _STATE_FILE = "tensorwell_loader.json"
 _STATE_VERSION = 1
 _LAST_PRIORITY = 917  # among torch.load's ways to place a tensor; no two may share one
@@ -82,7 +84,7 @@ class _TrainingFeed(_Feed):
 
 
 class Trainer(SavingTrainer):
-    """transformers' `Trainer`, for which a dataset may be a `Loader` or a `Source`.
+    """transformers' `Trainer`, for which a dataset may be a `Loader`, a `Source` or a `Mix`.
 
     It takes the same arguments. Each process reads only its own samples, a checkpoint holds the
     loader's state, and an evaluation counts each sample once. Checkpoints have transformers' usual
@@ -90,8 +92,8 @@ class Trainer(SavingTrainer):
 
     A `Loader` has its own batch size, which replaces the one in `args`. Its batches must have the
     model's arguments as fields, as those of `Tokens` do, or its `transform` must return them as a
-    dict. A `Source` is read with the batch size and the seed in `args`, and its samples go through
-    the `data_collator`.
+    dict. A `Source` or a `Mix` is read with the batch size and the seed in `args`, and its samples
+    go through the `data_collator`.
     """
 
     __module__ = "tensorwell.huggingface"
@@ -114,11 +116,13 @@ class Trainer(SavingTrainer):
         if isinstance(data, Loader):
             return data
         args, names = self.args, self._argument_names()
-        fields = [name for name in data.fields if names is None or name in names]
+        first, *others = data.sources.values() if isinstance(data, Mix) else [data]
+        common = [name for name in first.fields if all(name in one.fields for one in others)]
+        fields = [name for name in common if names is None or name in names]
         return Loader(
             data,
             self._train_batch_size if training else args.eval_batch_size,
-            shuffle=None if training and args.train_sampling_strategy != "sequential" else False,
+            shuffle=training and args.train_sampling_strategy != "sequential",
             seed=args.seed if args.data_seed is None else args.data_seed,
             drop_last=training and args.dataloader_drop_last,
             device="cpu",
@@ -140,7 +144,7 @@ class Trainer(SavingTrainer):
 
     def get_train_dataloader(self) -> Any:
         """Returns the batches to train on, from the position of the checkpoint that is resumed."""
-        if not isinstance(self.train_dataset, Loader | Source):
+        if not isinstance(self.train_dataset, _DATASETS):
             return super().get_train_dataloader()
         feed = self._make_feed(self.train_dataset, _TrainingFeed)
         # A callback may ask for batches too, and must not disturb the run's.
@@ -153,13 +157,13 @@ class Trainer(SavingTrainer):
         """Returns the batches to evaluate."""
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
-        if not isinstance(data, Loader | Source):
+        if not isinstance(data, _DATASETS):
             return super().get_eval_dataloader(eval_dataset)
         return self.get_test_dataloader(data)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """Returns the batches to predict for."""
-        if not isinstance(test_dataset, Loader | Source):
+        if not isinstance(test_dataset, _DATASETS):
             return super().get_test_dataloader(test_dataset)
         if self._feed and test_dataset is self._feed.loader:
             raise InvalidError("the loader is being trained on; make another one to evaluate")

@@ -15,6 +15,7 @@ transformers = pytest.importorskip("transformers")
 accelerate = pytest.importorskip("accelerate")
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded")
 
+from language_models import arguments, llama, watched  # noqa: E402
 from training import die, on_ranks, row_loader, write_rows  # noqa: E402
 
 from tensorwell.huggingface import Trainer, _saving  # noqa: E402
@@ -37,18 +38,6 @@ class Regression(torch.nn.Module):
 
 def loader_of(folder, batch_size):
     return row_loader(folder, batch_size, transform=lambda b: {"rows": b.data, "labels": b.index})
-
-
-def llama():
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 64}
-    config = transformers.LlamaConfig(num_hidden_layers=1, tie_word_embeddings=True, **sizes)
-    return transformers.LlamaForCausalLM(config)
-
-
-def arguments(folder, **options):
-    quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "logging_strategy": "no"}
-    return transformers.TrainingArguments(str(folder), **quiet | options)
 
 
 @pytest.fixture
@@ -130,19 +119,6 @@ def padded(samples):
     return {"input_ids": ids, "labels": ids.masked_fill(ids == 0, -100)}
 
 
-def watched(seen, dies_at=None):
-    """A model that appends the tokens which it trains on to `seen`."""
-
-    def watch(model, _, inputs):
-        if model.training and len(seen) == dies_at:
-            die()
-        seen.extend([inputs["input_ids"].tolist()] * model.training)
-
-    model = llama()
-    model.register_forward_pre_hook(watch, with_kwargs=True)
-    return model
-
-
 def test_a_source_is_divided_once_and_its_loss_is_the_mean_over_tokens(rows, tmp_path):
     source = documents(tmp_path / "documents")
 
@@ -159,6 +135,15 @@ def test_a_source_is_divided_once_and_its_loss_is_the_mean_over_tokens(rows, tmp
     assert [loss for loss, _ in ours] == [pytest.approx(expected, rel=1e-5)] * 2
     for (_, first), (_, second) in ours, stock:
         assert (len(first), len(second), set(first + second)) == (6, 6, set(range(1, 12)))
+
+
+def test_a_mix_is_trained_on_for_some_steps(rows, tmp_path):
+    mixed = tw.mix({"a": documents(tmp_path / "a"), "b": documents(tmp_path / "b", more=1)})
+    seen, args = [], arguments(tmp_path / "out", max_steps=4)
+    Trainer(watched(seen), args, padded, mixed).train()
+    assert list(map(len, seen)) == [8] * 4
+    with pytest.raises(ValueError, match="huggingface import Trainer"):
+        transformers.Trainer(llama(), args, padded, mixed).train()
 
 
 def test_a_collator_gets_a_sources_plain_values(rows, tmp_path):
@@ -246,6 +231,6 @@ def test_a_failed_save_stops_the_run_and_leaves_the_last_checkpoint(rows, tmp_pa
 
     gate, trainer = threading.Event(), token_trainer(rows, tmp_path / "out", at_step)
     trainer.args.save_total_limit = 1
-    with pytest.raises((OSError, RuntimeError), match="(?i)directory|optimizer"):
+    with pytest.raises((OSError, RuntimeError), match=r"(?i)directory|optimizer"):
         trainer.train()
     assert [path.name for path in (tmp_path / "out").glob("checkpoint-*")] == ["checkpoint-2"]
