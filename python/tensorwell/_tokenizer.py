@@ -100,7 +100,7 @@ class Tokenizer:
         return copy
 
     def _encode_batch(self, texts: list[str], add_special_tokens: bool = True) -> list[list[int]]:
-        """Since its version 1, `tokenizers` compiles a tokenizer, and takes settings in each call."""
+        """Since version 1, `tokenizers` has compiled tokenizers, with settings in each call."""
         encode = getattr(self._backend, "encode_batch_fast", None) or functools.partial(
             self._backend.encode_batch, padding=None, truncation=None
         )

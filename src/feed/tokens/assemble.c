@@ -1,3 +1,5 @@
+#include "feed/tokens/assemble.h"
+
 #include "feed/tokens/stage.h"
 #include "gpu/expansion.h"
 

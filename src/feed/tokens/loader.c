@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "feed/order/schedule.h"
 #include "feed/pipeline.h"
+#include "feed/tokens/assemble.h"
 #include "feed/tokens/progress.h"
 #include "feed/tokens/saved.h"
 #include "feed/tokens/setup.h"

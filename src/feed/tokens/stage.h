@@ -1,7 +1,7 @@
 /* The first step of assembling: fills an assembler's `staged`, `runs`, `edges` and ranges. */
 #pragma once
 
-#include "feed/tokens/assemble.h"
+#include "feed/tokens/job.h"
 
 tw_status stage_rows(assembler *a, token_job *job, tw_error *error);
 

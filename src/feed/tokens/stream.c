@@ -15,6 +15,7 @@
 
 #define CHUNK_TEXT_BYTES (128 * KIB)
 #define CHUNK_DOCUMENTS_MAX 1024
+#define PASS_CHUNKS_MIN 32 /* so that threads share a small source too */
 
 #define GROUP_TOKENS (1 << 21)
 #define GROUP_ROWS_MIN 128
@@ -160,7 +161,9 @@ static tw_status open_stream(supply *s, tw_error *error)
     if (!st || !(st->chunks = calloc(depth, sizeof *st->chunks))) {
         return fail_memory(error);
     }
-    st->chunk_documents = clamp(CHUNK_TEXT_BYTES / s->corpus.mean_bytes, 1, CHUNK_DOCUMENTS_MAX);
+    st->chunk_documents =
+        clamp(MIN(CHUNK_TEXT_BYTES / s->corpus.mean_bytes, s->items / PASS_CHUNKS_MIN), 1,
+              CHUNK_DOCUMENTS_MAX);
     st->pipeline = (pipeline){&chunk_ops, s, depth, s->cancelled};
     return pipeline_open(&st->pipeline, s->threads, error);
 }
@@ -257,7 +260,8 @@ static tw_status plan_concatenated(supply *s, uint64_t place, buffer *parts, tw_
         if (work->count == 0) {
             break;
         }
-        uint64_t length = BUFFER_ITEMS(st->group_starts, uint64_t)[work->count];
+        const uint64_t *last = BUFFER_ITEMS(st->group_starts, uint64_t) + work->count - 1;
+        uint64_t length = last[1] - last[0];
         uint64_t count = MIN(length - MIN(work->next, length), room);
         if (count > 0) {
             add_part(st, work->count - 1, work->next, count, parts);

@@ -43,7 +43,8 @@ def test_shares_count_tokens_and_sources_repeat(tmp_path, kinds, pack):
     mixed = tw.mix(sources(tmp_path, kinds), WEIGHTS)
     with cpu_loader(mixed, 16 if pack else 80, decode=tw.Tokens(64, pack=pack, **TEXT)) as loader:
         batches, stats = take(loader, 30), loader.stats()["sources"]
-        pytest.raises(TypeError, len, loader)
+        with pytest.raises(TypeError, match="count steps"):
+            len(loader)
     tokens = tokens_of(batches)
     assert abs(web_share(tokens) - 0.7) < 0.01
     for at in range(0, 30, 3):

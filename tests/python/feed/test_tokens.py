@@ -50,7 +50,8 @@ def test_each_epoch_has_every_token_once_in_a_new_order(tmp_path, kind, pack):
         loader.set_epoch(0)
         assert tokens_of(loader) == tokens_of(first)
         if options:
-            pytest.raises(TypeError, len, loader)
+            with pytest.raises(TypeError, match="count steps"):
+                len(loader)
         else:
             assert len(loader) == len(first) == len(second)
     if pack == "fit":
