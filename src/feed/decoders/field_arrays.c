@@ -47,7 +47,9 @@ static tw_status choose_type(decoder *d, const field *f, slice first, tw_error *
     a->is_npy = f->kind == TW_KIND_BYTES && npy_has_magic(first);
     d->type = f->type;
     if (a->is_npy) {
-        TRY(npy_parse(first, &d->type, &(uint64_t){0}, error));
+        npy_header h;
+        TRY(npy_read_header(first, &h, error));
+        d->type = h.type;
     }
     const dtype *wanted = o->dtype ? dtype_named(o->dtype) : d->type.dtype;
     if (!wanted || (d->type.dtype && wanted != d->type.dtype)) {
@@ -91,17 +93,15 @@ static tw_status take_field(decoder *d, tw_source *source, const field *f, tw_er
 }
 
 /* Leaves the array's own bytes in `value`. */
-static tw_status check(const decoder *d, slice *value, tw_error *error)
+static tw_status check(const decoder *d, slice *value, npy_header *h, tw_error *error)
 {
     const field_arrays *a = d->state;
     if (a->is_npy) {
-        array_type found;
-        uint64_t header_bytes = 0;
-        if (npy_parse(*value, &found, &header_bytes, error) != TW_OK ||
-            (!array_equal(&found, &d->type) && array_fail_other(&found, &d->type, error))) {
+        if (npy_read_header(*value, h, error) != TW_OK ||
+            (!array_equal(&h->type, &d->type) && array_fail_other(&h->type, &d->type, error))) {
             return TW_CORRUPT;
         }
-        *value = slice_from(*value, MIN(header_bytes, value->size));
+        *value = slice_from(*value, MIN(h->bytes, value->size));
     }
     if (value->size != d->output_bytes) {
         char text[ARRAY_TEXT_BYTES];
@@ -116,11 +116,20 @@ static tw_status gather(const decoder *d, decode_job *job, char *output, tw_erro
     size_t size = 0;
     for (uint32_t i = 0; i < job->from->view.count; i++) {
         slice value = decode_input(job, i);
-        TRY(decode_note_damage(job, i, check(d, &value, error), error));
-        if (!job->damage[i]) {
-            memcpy(output + size, value.data, value.size);
-            size += value.size;
+        npy_header h = {0};
+        TRY(decode_note_damage(job, i, check(d, &value, &h, error), error));
+        if (job->damage[i]) {
+            continue;
         }
+        if (h.fortran_order_at) {
+            npy_transpose(&h.type, value.data, output + size);
+        } else {
+            memcpy(output + size, value.data, value.size);
+        }
+        if (h.big_endian_at) {
+            npy_swap_bytes(h.type.dtype, output + size, value.size);
+        }
+        size += value.size;
     }
     const field_arrays *a = d->state;
     return d->gpu && size > 0

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from dataset_files import megatron_of
+from dataset_files import megatron_of, tar_of
 from support import cpu_loader, npy, write_tree
 
 import tensorwell as tw
@@ -51,6 +51,14 @@ def test_rows_of_large_arrays(tmp_path, name, shuffle):
     plain = npy if name.endswith("npy") else npz
     write_tree(tmp_path, {f"0-{name}": plain(rows[:500]), f"1-{name}": WRITERS[name](rows[500:])})
     check(cpu_loader(tmp_path, decode=tw.Arrays(split=True), shuffle=shuffle), rows)
+
+
+def test_arrays_in_a_tar(tmp_path, own_manifests):
+    arrays = np.arange(4 * 24, dtype="i2").reshape(4, 2, 3, 4)
+    writers = [write for name, write in WRITERS.items() if name.endswith("npy")] + [npy]
+    members = {f"{i}.npy": write(arrays[i]) for i, write in enumerate(writers)}
+    source = tw.scan(write_tree(tmp_path, {"a.tar": tar_of(members)}))
+    check(cpu_loader(source, decode=tw.Arrays()), arrays)
 
 
 def test_an_npz_that_cannot_be_a_sample_is_named(tmp_path):

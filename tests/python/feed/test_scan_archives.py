@@ -157,7 +157,9 @@ def test_samples_equal_those_of_webdataset(shards, endings, form, generator):
         for sample in group_by_keys(tar_file_expander(streams))
     ]
     with tempfile.TemporaryDirectory() as folder:
-        assert keyed_rows(tw.scan(write_tree(Path(folder), files))) == expected
+        found = keyed_rows(tw.scan(write_tree(Path(folder), files)))
+    # Images in folders have a label too.
+    assert [{k: v for k, v in row.items() if k != "label"} for row in found] == expected
 
 
 def test_shards_as_img2dataset_leaves_them(anywhere_url, recwarn):
