@@ -5,6 +5,7 @@ The server and its proxy have one core, and the client the other. See docs/refer
 usage: shards.py [lines] [tars] [ranks]
 """
 
+import functools
 import json
 import os
 import sys
@@ -28,7 +29,8 @@ from servers import BUCKET, CLIENT_CORE, Delayed, Server
 
 import tensorwell as tw
 
-LINE_FILES, FILE_LINES = 8, 10_000
+LINE_FILES, FILE_LINES = 24, 10_000
+DISTINCT_FILES = 4  # the others are copies, and the peers read only these
 SHARDS, SHARD_SAMPLES = 16, 16_000
 PEER_SHARDS = 2  # WebDataset would take a minute over all
 PHOTO_SHARDS, SHARD_PHOTOS, PHOTO_BYTES = 8, 200, 105_000
@@ -108,19 +110,27 @@ def datasets_epoch(files: str, form: str | None, **options: object) -> int:
     return sum(len(batch["text"]) for batch in shuffled.with_format(form).iter(BATCH_SIZE))
 
 
+def decompress(path: Path) -> int:
+    stream, buffer = zstandard.ZstdDecompressor().stream_reader(path.read_bytes()), bytearray(MIB)
+    while stream.readinto(buffer):
+        pass
+    return FILE_LINES
+
+
 def bench_lines(folder: Path, minio: Server, far: Delayed) -> None:
     files = folder / "lines"
     files.mkdir()
-    rows = [
-        {"text": text, "id": i} for i, text in enumerate(corpus.documents(LINE_FILES * FILE_LINES))
-    ]
-    for number in range(LINE_FILES):
-        lines = "".join(json.dumps(row) + "\n" for row in rows[number::LINE_FILES])
-        (files / f"{number}.jsonl.zst").write_bytes(zstandard.compress(lines.encode()))
+    texts = corpus.documents(DISTINCT_FILES * FILE_LINES)
+    rows = [{"text": text, "id": i} for i, text in enumerate(texts)]
+    for first in range(DISTINCT_FILES):
+        lines = "".join(json.dumps(row) + "\n" for row in rows[first::DISTINCT_FILES])
+        data = zstandard.compress(lines.encode())
+        for number in range(first, LINE_FILES, DISTINCT_FILES):
+            (files / f"{number:02}.jsonl.zst").write_bytes(data)
     write_chunks(folder / "text-chunks", rows)
     servers.upload(minio, files, "lines/")
     os.sync()
-    print(f"{len(rows):,} texts of 3 kB in {LINE_FILES} .jsonl.zst files, shuffled")
+    print(f"{LINE_FILES * FILE_LINES:,} texts of 3 kB in {LINE_FILES} .jsonl.zst files, shuffled")
     storage = {"client_kwargs": {"endpoint_url": far.variables()["AWS_ENDPOINT_URL"]}}
     for where, url, options, target in (
         ("locally", str(files), {}, " (target: 3)"),
@@ -128,15 +138,11 @@ def bench_lines(folder: Path, minio: Server, far: Delayed) -> None:
     ):
         source = first_scan(f"  the first scan {where}", url, folder, size_of(files))
         own = rate(f"  Tensorwell {where}", lambda s=source: epoch(s, "text"))
-        peer = max(
-            rate(
-                f"  datasets {where}, in batches of {form or 'lists'}",
-                lambda u=url, f=form, o=options: datasets_epoch(f"{u}/*.jsonl.zst", f, **o),
-                2,
-            )
-            for form in (None, "arrow")
-        )
-        show(f"  against datasets' best{target}", [own / peer], "x")
+        for form, name in (None, "Python's strings"), ("arrow", "Arrow's tables"):
+            run = functools.partial(datasets_epoch, f"{url}/0[0-3].jsonl.zst", form, **options)
+            peer = rate(f"  datasets {where}, giving {name}", run, 2)
+            show(f"  against that{target}", [own / peer], "x")
+    rate("  zstd alone, only decompressing", lambda: decompress(files / "00.jsonl.zst"))
     bench_litdata(folder / "text-chunks", minio, far)
 
 

@@ -278,6 +278,10 @@ static tw_status set_columns(group_reader *r, slice row, rows *out, tw_error *er
     }
     for (unsigned i = 0; i < count; i++) {
         const json_member *m = r->chosen[i];
+        /* The column that will be most of the chunk would otherwise be copied as it grows. */
+        if (m && out->count == 0 && m->value.size > row.size / 2) {
+            buffer_reserve(&out->columns[i].data, ROWS_USUAL_BYTES + ROWS_USUAL_BYTES / 16);
+        }
         if (m) {
             TRY(inferred_set(out, i, &fields[i], m->value, m->traits, error));
         }
