@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +98,8 @@ def direct_rate(files: list[Path], threads: int, size: int, write: int = 0) -> f
 def confine(cores: set[int]) -> None:
     """Every thread of this process, the driver's too; new threads inherit it."""
     for thread in Path("/proc/self/task").iterdir():
-        os.sched_setaffinity(int(thread.name), cores)
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
 
 
 def timed(work: Callable[[], object]) -> float:

@@ -200,7 +200,7 @@ def bench_tars(folder: Path, minio: Server, far: Delayed) -> None:
     print(f"{SHARDS * SHARD_SAMPLES:,} samples of 2 KiB and a class in {SHARDS} tars, shuffled")
     source = first_scan("  the first scan locally", str(files), folder, size)
     own = rate("  Tensorwell locally", lambda: epoch(source, "bin"))
-    rate("  Tensorwell locally, exact shuffle", lambda: epoch(source, "bin", shuffle=True))
+    rate("  Tensorwell locally, exact shuffle", lambda: epoch(source, "bin", shuffle="exact"))
     paths = sorted(map(str, files.iterdir()))[:PEER_SHARDS]
     peer = rate("  WebDataset locally", lambda: webdataset_epoch(paths), 2)
     show("  against WebDataset (target: 30)", [own / peer], "x")
