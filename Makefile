@@ -172,7 +172,7 @@ bench-scan: all
 	@tools/conda_programs.sh peers minio-server seaweedfs garage
 	@tools/conda_programs.sh scan-peers python=3.12 pytorch-cpu 'torchvision=*=cpu*' numpy pip \
 		datasets pyarrow zstandard s3fs
-	@build/scan-peers/bin/pip install -q webdataset==1.0.2 litdata==0.2.76 aiobotocore
+	@build/scan-peers/bin/pip install -q webdataset==1.0.2 litdata==0.2.76 datasets==5.2.0 aiobotocore
 	@cmake --build build/release --target delay_proxy
 	$(IN_VENV) HF_HUB_OFFLINE=1 PYTHONPATH=python build/scan-peers/bin/python bench/shards.py
 

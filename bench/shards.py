@@ -206,8 +206,14 @@ def bench_tars(folder: Path, minio: Server, far: Delayed) -> None:
     show("  against WebDataset (target: 30)", [own / peer], "x")
 
     distant = first_scan("  the first scan at 30 ms", f"s3://{BUCKET}/tars/", folder, size)
-    own = rate("  Tensorwell at 30 ms", lambda: epoch(distant, "bin"))
-    bandwidth = show("  the tars' bytes at that rate", [own * size / len(distant) / 1e6], "MB/s")
+    rate("  Tensorwell at 30 ms", lambda: epoch(distant, "bin"), 2)
+    with tw.Loader(distant, BATCH_SIZE, device="cpu", framework="numpy") as loader:
+        sum(map(len, loader))
+        before, start = far.sent_bytes(), time.perf_counter()
+        rate("  its later epochs", lambda: sum(map(len, loader)))
+        # The lesser of the two, so that neither bytes fetched earlier nor needless ones count.
+        moved = min(far.sent_bytes() - before, RUNS * size)
+        bandwidth = show("  their bandwidth", [moved / (time.perf_counter() - start) / 1e6], "MB/s")
     plain = max(
         show(
             f"  plain GETs of {part // MIB} MiB on {connections} connections",

@@ -173,6 +173,8 @@ tw_status remote_session(const dataset *d, source_link *given, s3_session **sess
     return TW_OK;
 }
 
+#define SHUFFLE_BUFFER_READS 1024
+
 static tw_status fetch(const dataset *d, source_link *given, object_read *reads, size_t count,
                        const object_read **failed, tw_error *error)
 {
@@ -187,6 +189,8 @@ static tw_status fetch(const dataset *d, source_link *given, object_read *reads,
         state->cached_bytes += wanted_bytes - bytes_of(reads, count);
     }
     s3_fetch f = {reads, count, describe, link};
+    /* Many small reads are the samples of a shuffle buffer, whose blocks load side by side. */
+    f.long_ranges = count >= SHUFFLE_BUFFER_READS;
     remote_access a = {&state->place, session, given->connections, given->stop};
     tw_status status = state->kind->fetch(&a, &f, error);
     *failed = f.failed;
