@@ -46,8 +46,10 @@ def test_views_parameters_and_what_cannot_be_saved(tmp_path):
         "negative": waves.conj().imag[:1],
     }
     tw.async_save(tensors, tmp_path / "m").result()
-    loaded = safetensors.load_file(tmp_path / "m")
+    loaded, theirs = tw.load(tmp_path / "m", "cpu"), safetensors.load_file(tmp_path / "m")
     assert all(torch.equal(loaded[name], tensor) for name, tensor in tensors.items())
+    assert loaded["tied"] is loaded["parameter"] and loaded.keys() - theirs.keys() == {"tied"}
+    assert all(torch.equal(tensors[name], tensor) for name, tensor in theirs.items())
     for tensor in base.to_sparse(), base.to("meta"), base.to(torch.complex128):
         with pytest.raises(ValueError, match='/m: "w" is'):
             tw.save({"w": tensor}, tmp_path / "m")
