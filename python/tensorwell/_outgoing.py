@@ -88,26 +88,29 @@ class Outgoing:
 
         if not torch or not held or not set(map(type, held)) <= {torch.Tensor, torch.nn.Parameter}:
             return None
-        if set(map(type, tensors)) != {str} or set(ask("layout")) != {torch.strided}:
+        if set(map(type, tensors)) != {str}:
             return None
         names = "\0".join(tensors).encode(errors="surrogatepass").split(b"\0")
-        devices = set(ask("device"))
+        devices, dtypes = set(ask("device")), list(ask("dtype"))
         gpus = [device.index for device in devices if device.type == "cuda"]
-        if (
-            len(names) != len(held)
-            or len(gpus) > 1
-            or any(device.type not in ("cpu", "cuda") for device in devices)
-            or any(ask("is_nested"))
-            or not all(call("is_contiguous"))
-            or any(call("is_conj"))
-            or any(call("is_neg"))
-        ):
+        named = {dtype: dtype_name(dtype) for dtype in set(dtypes)}
+        if len(names) != len(held) or len(gpus) > 1:
+            return None
+        if any(device.type not in ("cpu", "cuda") for device in devices):
+            return None
+        try:
+            if not all(call("is_contiguous")) or any(call("is_neg")):
+                return None
+            if any(dtype.is_complex for dtype in named) and any(call("is_conj")):
+                return None
+            on_host = ask("is_cpu") if len(devices) > 1 else itertools.repeat(not gpus)
+            columns = map(named.get, dtypes), ask("shape"), ask("nbytes"), call("data_ptr"), on_host
+            rows = list(zip(names, *columns, strict=False))
+        except (RuntimeError, AttributeError):
+            # A sparse tensor has no address, and a nested one no shape.
             return None
         self._held = held
-        on_host = ask("is_cpu") if len(devices) > 1 else itertools.repeat(not gpus)
-        sizes = map(operator.mul, call("numel"), call("element_size"))
-        columns = map(dtype_name, ask("dtype")), ask("shape"), sizes, call("data_ptr"), on_host
-        return gpus[0] if gpus else _HOST, list(zip(names, *columns, strict=False))
+        return gpus[0] if gpus else _HOST, rows
 
     def _is_torch(self, tensor: Any) -> bool:
         return bool(self._torch and isinstance(tensor, self._torch.Tensor))

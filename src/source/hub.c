@@ -218,7 +218,7 @@ static tw_status take_page(void *context, s3_call *c, tw_status outcome, tw_erro
     }
     buffer_add(&l->url, next);
     json_t *entries = json_loadb(c->document.data, c->document.size, 0, NULL);
-    bool leads_on = next.size == 0 || slice_starts_with(buffer_slice(&l->url), slice_of("http"));
+    bool leads_on = next.size == 0 || strncmp(buffer_text(&l->url), "http", strlen("http")) == 0;
     tw_status status =
         json_is_array(entries) && leads_on && !repeats ? TW_OK : fail_malformed(error);
     for (size_t i = 0; status == TW_OK && i < json_array_size(entries); i++) {

@@ -103,7 +103,7 @@ static tw_status find_names(lister *l, slice prefix, tw_error *error)
 /* Whether all the wanted names lie right in the folder. */
 static bool is_shallow(const dataset_request *request)
 {
-    for (size_t i = 0; i < request->name_count; i++) {
+    for (size_t i = 0; request->names && i < request->name_count; i++) {
         if (strchr(request->names[i], '/')) {
             return false;
         }

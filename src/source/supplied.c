@@ -89,8 +89,7 @@ static tw_status begin(question *q, const remote_access *a, slice key, tw_error 
 {
     supplier *s = a->place->state;
     *q = (question){{s->protocol->context, NULL, is_stopped, q}, s->protocol, a->stop};
-    buffer_add(&q->url, buffer_slice(&a->place->label));
-    buffer_add(&q->url, key);
+    buffer_printf(&q->url, "%.*s%.*s", SLICE_ARG(buffer_slice(&a->place->label)), SLICE_ARG(key));
     q->call.url = buffer_text(&q->url);
     s->counts.requests++;
     if (q->url.failed) {

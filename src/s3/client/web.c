@@ -203,7 +203,7 @@ static bool is_page(const s3_call *c)
 static void check_read(web_site *site, s3_call *c)
 {
     bool is_other = !site->is_immutable && c->etag.size > 0 && c->reply_etag.size > 0 &&
-                    !slice_equal(buffer_slice(&c->etag), buffer_slice(&c->reply_etag));
+                    strcmp(buffer_text(&c->etag), buffer_text(&c->reply_etag)) != 0;
     bool is_part = c->end - c->position < c->object_size;
     if (is_other || (c->range_total != UINT64_MAX && c->range_total != c->object_size)) {
         (void)call_fail_changed(&c->fault);
