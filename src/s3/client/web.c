@@ -49,8 +49,8 @@ slice web_origin(slice url)
 
 void web_add_shown(buffer *shown, slice url)
 {
-    slice origin = web_origin(url);
-    const char *user_end = origin.size > 0 ? memrchr(origin.data, '@', origin.size) : NULL;
+    slice host = slice_from(web_origin(url), scheme_size(url));
+    const char *user_end = host.size > 0 ? memrchr(host.data, '@', host.size) : NULL;
     buffer_append(shown, url.data, scheme_size(url));
     slice rest = slice_from(url, user_end ? (size_t)(user_end + 1 - url.data) : scheme_size(url));
     buffer_add(shown, text_cut(&rest, '?'));
