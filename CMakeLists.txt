@@ -38,6 +38,8 @@ pkg_check_modules(PROGRAM_LIBRARIES REQUIRED IMPORTED_TARGET libarchive libmicro
                   gnutls hwloc>=2.4)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(UCX_HEADERS ucp/api/ucp.h REQUIRED)
+# FFmpeg, like UCX, is loaded at run time.
+find_path(FFMPEG_HEADERS libavformat/avformat.h PATH_SUFFIXES ffmpeg REQUIRED)
 find_path(JSMN_HEADERS jsmn.h REQUIRED)
 find_path(DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
 include(cmake/nvidia.cmake)
@@ -51,7 +53,7 @@ file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/copy/*.c src/server/*.c 
 list(REMOVE_ITEM core_sources ${cli_sources} ${program_sources})
 add_library(core OBJECT ${core_sources} ${KERNELS})
 target_include_directories(core PUBLIC include src)
-target_include_directories(core SYSTEM PRIVATE ${UCX_HEADERS})
+target_include_directories(core SYSTEM PRIVATE ${UCX_HEADERS} ${FFMPEG_HEADERS})
 set(core_libraries PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(
   core
@@ -59,7 +61,7 @@ target_link_libraries(
   PRIVATE nvidia_headers)
 # GCC vectorises loops of unknown length only at this level.
 set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c src/feed/tokens/stage.c
-                            PROPERTIES COMPILE_OPTIONS -O3)
+                            src/feed/media/waveform.c PROPERTIES COMPILE_OPTIONS -O3)
 
 # Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.
 add_library(program OBJECT ${program_sources} ${CONSOLE})

@@ -13,7 +13,7 @@ for group in "$@"; do
             liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev libexpat1-dev
             libmicrohttpd-dev libarchive-dev libcurl4-openssl-dev libinih-dev libjpeg-dev
             libspng-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev libucx-dev libzstd-dev
-            libgnutls28-dev)
+            libgnutls28-dev libavformat-dev libswresample-dev libswscale-dev)
         mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*==[^"]*' pyproject.toml)
         python+=(numpy)
         ;;
@@ -23,7 +23,8 @@ for group in "$@"; do
             nginx-light)
         # s3fs needs an older boto3 than the latest, and pip does not find one that fits by itself.
         python+=(pytest pytest-xdist hypothesis boto3==1.43.117 aiobotocore==3.10.0 s3fs==2026.9.0 awscrt
-            pyarrow prometheus-client pillow safetensors ml_dtypes jax zstandard webdataset tokenizers)
+            pyarrow prometheus-client pillow safetensors ml_dtypes jax zstandard webdataset tokenizers
+            av)
         ;;
     cluster) system+=(ceph-mon ceph-osd radosgw) ;;
     verbs) system+=(qemu-system-x86 busybox-static kmod) ;;

@@ -631,6 +631,28 @@ typedef struct tw_arrays_options {
     tw_split split; /* whether each object is cut into many samples */
 } tw_arrays_options;
 
+/* Decodes sound to mono float32 samples. The batch's column "lengths" counts each one's samples
+ * before the zeros that pad it. */
+typedef struct tw_audio_options {
+    size_t struct_size;
+    uint32_t rate;             /* default 16,000 */
+    double seconds;            /* to which each is cut or padded; default 30 */
+    bool skip_corrupt;         /* as for images */
+    const char *ffmpeg_folder; /* has FFmpeg's libraries, if they are not the system's */
+} tw_audio_options;
+
+/* Decodes a clip of each video to [frames, 3, H, W]. The batch's column "times" has the second at
+ * which the video shows each frame. */
+typedef struct tw_video_options {
+    size_t struct_size;
+    uint32_t frames; /* default 16 */
+    uint32_t stride; /* default 1, for neighbouring frames */
+
+    /* What happens to each frame. With `train` the clip is a random one, and else the middle. */
+    const tw_images_options *images;
+    const char *ffmpeg_folder;
+} tw_video_options;
+
 #define TW_FIELDS_MAX 16
 
 /* A decoder for one field. */
@@ -641,6 +663,8 @@ typedef struct tw_decoding {
     /* One of these. */
     const tw_images_options *images;
     const tw_arrays_options *arrays;
+    const tw_audio_options *audio;
+    const tw_video_options *video;
 } tw_decoding;
 
 typedef enum tw_pack {
@@ -728,6 +752,10 @@ typedef struct tw_loader_options {
     /* In place of `images` or `arrays`. These two lists end with NULL. */
     const tw_decoding *const *decodings;
     const char *const *classes; /* a label is its class's place here */
+
+    /* In place of `images`. */
+    const tw_audio_options *audio;
+    const tw_video_options *video;
 
     /* In place of any other decoder. `fields` then names numbers that go with padded rows. */
     const tw_tokens_options *tokens;

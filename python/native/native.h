@@ -115,6 +115,8 @@ typedef struct decoder_options {
     tw_images_options images;
     tw_arrays_options arrays;
     tw_tokens_options tokens;
+    tw_audio_options audio;
+    tw_video_options video;
     int64_t shape[TW_RANK_MAX];
 } decoder_options;
 

@@ -92,11 +92,40 @@ static bool take_arrays(PyObject *given, decoder_options *o)
     return !PyErr_Occurred();
 }
 
+static bool take_audio(PyObject *given, decoder_options *o)
+{
+    tw_audio_options *a = &o->audio;
+    int skips = 0;
+    bool sound = PyArg_ParseTuple(given, "IdpO&", &a->rate, &a->seconds, &skips, options_take_name,
+                                  &a->ffmpeg_folder);
+    a->struct_size = sizeof *a;
+    a->skip_corrupt = skips;
+    o->decoding.audio = a;
+    return sound;
+}
+
+static bool take_video(PyObject *given, decoder_options *o)
+{
+    tw_video_options *v = &o->video;
+    PyObject *images = NULL;
+    bool sound = PyArg_ParseTuple(given, "IIO&O", &v->frames, &v->stride, options_take_name,
+                                  &v->ffmpeg_folder, &images) &&
+                 take_images(images, o);
+    v->struct_size = sizeof *v;
+    v->images = o->decoding.images;
+    o->decoding = (tw_decoding){.field = o->decoding.field, .video = v};
+    return sound;
+}
+
 /* By the `_kind` of the classes in _decode.py. */
 static const struct {
     const char *kind;
     bool (*take)(PyObject *given, decoder_options *o);
-} decoder_kinds[] = {{"images", take_images}, {"arrays", take_arrays}, {"tokens", take_tokens}};
+} decoder_kinds[] = {{"images", take_images},
+                     {"arrays", take_arrays},
+                     {"tokens", take_tokens},
+                     {"audio", take_audio},
+                     {"video", take_video}};
 
 /* A tuple of a field or None, a kind, and its options, for each decoder. */
 int options_take_decoders(PyObject *given, open_options *o)

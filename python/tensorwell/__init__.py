@@ -9,6 +9,7 @@ from tensorwell._load_into import load_into
 from tensorwell._loader import Loader
 from tensorwell._mix import Mix, mix
 from tensorwell._native import version as _version
+from tensorwell._media import Audio, Video
 from tensorwell._prepare import prepare
 from tensorwell._save import async_save, save
 from tensorwell._source import Source, scan
@@ -17,7 +18,9 @@ from tensorwell._tokens import Tokens
 __version__: str = _version
 __all__ = [
     "Arrays",
+    "Audio",
     "Batch",
+    "Video",
     "Dataset",
     "Error",
     "Field",

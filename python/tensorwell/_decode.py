@@ -31,7 +31,7 @@ def _dtype_name(dtype: Any) -> str:
         return str(dtype)
 
 
-def _numbers(name: str, given: Any, count: int, above: float) -> tuple[float, ...]:
+def numbers(name: str, given: Any, count: int, above: float) -> tuple[float, ...]:
     try:
         values = tuple(map(float, given if hasattr(given, "__len__") else [given] * count))
     except (TypeError, ValueError):
@@ -40,6 +40,12 @@ def _numbers(name: str, given: Any, count: int, above: float) -> tuple[float, ..
         bound = f" above {above}" if above > -math.inf else ""
         raise InvalidError(f"{name} is {given!r}; expected {count} numbers{bound}")
     return values
+
+
+def skips(on_error: str) -> bool:
+    if on_error not in ("raise", "skip"):
+        raise InvalidError(f'on_error is {on_error!r}; expected "raise" or "skip"')
+    return on_error == "skip"
 
 
 class Decoder:
@@ -119,19 +125,17 @@ class Images(Decoder):
         sides = self.size if isinstance(self.size, tuple | list) else [self.size] * 2
         if len(sides) != 2:
             raise InvalidError(f"size is {self.size!r}; expected a side, or (height, width)")
-        if self.on_error not in ("raise", "skip"):
-            raise InvalidError(f'on_error is {self.on_error!r}; expected "raise" or "skip"')
         return (
             *(whole("size", side, 1, 31) for side in sides),
             0 if self.resize is None else whole("resize", self.resize, 1, 31),
             self.train,
             self.flip,
             self.channels_last,
-            self.on_error == "skip",
-            _numbers("scale", self.scale, 2, 0),
-            _numbers("ratio", self.ratio, 2, 0),
-            _numbers("mean", self.mean, 3, -math.inf),
-            _numbers("std", self.std, 3, 0),
+            skips(self.on_error),
+            numbers("scale", self.scale, 2, 0),
+            numbers("ratio", self.ratio, 2, 0),
+            numbers("mean", self.mean, 3, -math.inf),
+            numbers("std", self.std, 3, 0),
             _dtype_name(self.dtype),
         )
 

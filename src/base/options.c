@@ -91,6 +91,8 @@ const struct_layout format_layout = {
 
 #define TYPE tw_decoding
 const struct_layout decoding_layout = {"tw_decoding", {FIELD(field), FIELD(images), FIELD(arrays)}};
+const struct_layout audio_options_layout = {"tw_audio_options"};
+const struct_layout video_options_layout = {"tw_video_options"};
 #undef TYPE
 
 #define TYPE tw_tokens_options

@@ -13,7 +13,7 @@ extern const struct_layout store_options_layout, transfer_options_layout, tensor
     save_options_layout, images_options_layout, arrays_options_layout, loader_options_layout,
     transfer_stats_layout, loader_stats_layout, source_options_layout, format_layout,
     decoding_layout, tokens_options_layout, mix_source_layout, mix_stats_layout,
-    prepare_options_layout;
+    prepare_options_layout, audio_options_layout, video_options_layout;
 
 #define LAYOUT_OF(pointer)                                                                         \
     _Generic(*(pointer), tw_store_options                                                          \
@@ -32,7 +32,9 @@ extern const struct_layout store_options_layout, transfer_options_layout, tensor
              : &tokens_options_layout, tw_mix_source                                               \
              : &mix_source_layout, tw_mix_stats                                                    \
              : &mix_stats_layout, tw_prepare_options                                               \
-             : &prepare_options_layout)
+             : &prepare_options_layout, tw_audio_options                                           \
+             : &audio_options_layout, tw_video_options                                             \
+             : &video_options_layout)
 
 /* Reads a caller's option struct, which may be NULL, shorter or longer than ours. */
 #define options_read(ours, theirs, error)                                                          \

@@ -25,7 +25,7 @@ static uint64_t measure_all(const samples *s, shuffle_buffer *b)
     for (unsigned column = 0; column < s->columns; column++) {
         sample_run run = {BUFFER_ITEMS(b->samples, uint64_t), b->shuffle.size, column};
         uint64_t *sizes = places_of(b, column);
-        s->format->measure(s, run, sizes);
+        samples_measure(s, run, sizes);
         for (size_t i = 0; i < run.count; i++) {
             total += sizes[i] = (sizes[i] + padding) & ~padding;
         }

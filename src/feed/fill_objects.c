@@ -32,7 +32,7 @@ static void write_header(const samples *s, batch_plan *plan, uint32_t *objects)
     }
     for (unsigned column = 0; column < s->columns; column++) {
         uint64_t *offsets = (uint64_t *)batch_header_offsets(header, count, column);
-        s->format->measure(s, (sample_run){plan->numbers, count, column}, offsets + 1);
+        samples_measure(s, (sample_run){plan->numbers, count, column}, offsets + 1);
         uint64_t end = offsets[0] = 0;
         for (uint32_t i = 1; i <= count; i++) {
             offsets[i] = end += offsets[i];
@@ -43,7 +43,7 @@ static void write_header(const samples *s, batch_plan *plan, uint32_t *objects)
 static tw_status plan_batch(filler *f, const shuffle_buffer *b, batch_plan *plan, tw_error *error)
 {
     const samples *s = &f->feed->samples;
-    if (s->format->is_one_to_one) {
+    if (s->format->is_one_to_one && !s->deferred) {
         write_header_of_objects(s, plan);
         return TW_OK;
     }

@@ -135,10 +135,11 @@ static tw_status measure(filler *f, const shuffle_buffer *b, const batch_plan *p
     for (unsigned column = 0; column < f->feed->samples.columns; column++) {
         slice *values = values_of(f, plan->count, column);
         int64_t *offsets = batch_header_offsets(plan->header, plan->count, column);
+        bool is_deferred = samples_defer(&f->feed->samples, column);
         offsets[0] = 0;
         for (uint32_t i = 0; i < plan->count; i++) {
             TRY(find_value(p, column, &places[i], &values[i], error));
-            offsets[i + 1] = offsets[i] + (int64_t)values[i].size;
+            offsets[i + 1] = offsets[i] + (is_deferred ? 0 : (int64_t)values[i].size);
             *is_complete &= values[i].data != NULL;
         }
     }

@@ -43,16 +43,26 @@ static tw_status add_ranges(samples *s, sample_run run, const uint64_t *places, 
     return TW_OK;
 }
 
+static sample_extent locate(const samples *s, uint64_t row, unsigned column)
+{
+    row_place place = {0};
+    const cell *c = cell_of(s->context, column, row, &place);
+    return (sample_extent){place.file->object, c->offset, c->size};
+}
+
 static void blame(const samples *s, uint64_t row, tw_error *error)
 {
     table_blame(s->source->table, row, TW_CORRUPT, error);
 }
 
-static const format_ops cells_format = {
-    .cuts_objects = true, .measure = measure, .add_ranges = add_ranges, .blame = blame};
+static const format_ops cells_format = {.cuts_objects = true,
+                                        .measure = measure,
+                                        .add_ranges = add_ranges,
+                                        .locate = locate,
+                                        .blame = blame};
 
 static const format_ops whole_files_format = {
-    .measure = measure, .add_ranges = add_ranges, .blame = blame};
+    .measure = measure, .add_ranges = add_ranges, .locate = locate, .blame = blame};
 
 /* ---- Fields ---- */
 

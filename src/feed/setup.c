@@ -140,7 +140,8 @@ static tw_status start_feed(feed *f, prefetcher *p, const tw_loader_options *opt
     bool blocks = options->shuffle == TW_SHUFFLE_BLOCKS;
     uint64_t wish = f->decoding.prefetch_max_bytes;
     uint64_t prefetch_bytes = MIN(e->budget_bytes / 8, wish ? wish : PREFETCH_MAX_BYTES);
-    uint64_t mean_bytes = MAX(s->bytes / s->count, SAMPLE_MIN_BYTES);
+    /* What a decoder reads for itself takes no room here, and is nearly all of a sample. */
+    uint64_t mean_bytes = MAX(s->deferred ? 0 : s->bytes / s->count, SAMPLE_MIN_BYTES);
     uint64_t batch_bytes =
         (mean_bytes + f->decoding.output_bytes) * MIN(options->batch_size, s->count);
     if (f->buffers == &row_buffers) {
@@ -206,6 +207,8 @@ static tw_status choose_decoders(decoding *all, const tw_loader_options *options
         *own = *options;
         own->images = one.images;
         own->arrays = one.arrays;
+        own->audio = one.audio;
+        own->video = one.video;
         c->fields[all->count] = one.field;
         TRY(add_decoder(all, own, error));
     }
@@ -283,6 +286,15 @@ static tw_status open_samples(feed *f, const char *address, const char *store,
     return status;
 }
 
+static void defer_columns(feed *f)
+{
+    for (unsigned k = 0; k < f->decoding.count; k++) {
+        bool in_file = !f->scanned || projection_pick(&f->scanned->projection, k)->home == IN_FILE;
+        f->samples.deferred |= (unsigned)(in_file && f->decoding.decoders[k].ops->reads_on_demand)
+                               << k;
+    }
+}
+
 static unsigned lanes_for(const char *address, const tw_source *source)
 {
     if (!source) {
@@ -319,6 +331,7 @@ tw_status feed_open(feed *f, prefetcher *p, const loader_request *request, tw_er
     gpu_leave(f->gpu);
     TRY(status);
     TRY(open_samples(f, address, transfer.store, &choices, error));
+    defer_columns(f);
     gpu_enter(f->gpu);
     status = decoding_settle(&f->decoding, f->gpu, &f->engine, f->samples.columns, error);
     gpu_leave(f->gpu);

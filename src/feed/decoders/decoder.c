@@ -18,11 +18,8 @@ static tw_status count_damage(const decoder *d, decode_job *job, tw_error *error
         if (!job->damage[i] || job->counted[i]) {
             continue;
         }
-        const samples *s = d->samples;
-        uint64_t number = s->source ? BUFFER_ITEMS(job->from->origins, uint64_t)[i]
-                                    : (uint64_t)job->from->view.index[i];
         error_set(error, TW_CORRUPT, "%s", job->damage[i]);
-        samples_blame(s, number, d->column, TW_CORRUPT, error);
+        samples_blame(d->samples, decode_sample_number(d, job, i), d->column, TW_CORRUPT, error);
         if (!d->skips_damaged) {
             return TW_CORRUPT;
         }
@@ -42,4 +39,14 @@ tw_status decoder_finish(const decoder *d, decode_job *job, tw_status status, vo
     }
     tw_status waited = d->gpu ? gpu_stream_wait(stream, status == TW_OK ? error : NULL) : TW_OK;
     return status == TW_OK ? waited : status;
+}
+
+tw_status decoder_take_bytes(decoder *d, tw_source *source, const field *f, tw_error *error)
+{
+    char type[ARRAY_TEXT_BYTES];
+    if (f->kind != TW_KIND_BYTES) {
+        return fail(error, TW_INVALID, "the field \"%s\" is %s, and %s are bytes", f->name,
+                    field_type_text(f, type), d->ops->name);
+    }
+    return TW_OK;
 }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "feed/batch.h"
+#include "feed/formats/names.h"
 
 typedef struct decoder decoder;
 
@@ -34,6 +35,7 @@ typedef struct decoder_ops {
 
     /* Capabilities. */
     bool reads_host_memory;      /* its input stays on the host, and is pinned if there is a GPU */
+    bool reads_on_demand;        /* it needs only parts of its field; see samples_defer */
     bool is_slow;                /* decoding a batch takes much longer than reading it */
     uint64_t prefetch_max_bytes; /* for the batches that are ready; 0 for the loader's default */
 
@@ -76,6 +78,9 @@ struct decoder {
     void *state;
 };
 
+/* A `take_field` for decoders of encoded files. */
+tw_status decoder_take_bytes(decoder *d, tw_source *source, const field *f, tw_error *error);
+
 /* ---- For decoders that make a new batch ---- */
 
 /* The bytes of any field of the job's sample `i`. */
@@ -90,6 +95,19 @@ static inline slice decode_field(const decode_job *job, unsigned column, uint32_
 static inline slice decode_input(const decode_job *job, uint32_t i)
 {
     return decode_field(job, job->column, i);
+}
+
+/* The number by which the format knows the job's sample `i`. */
+static inline uint64_t decode_sample_number(const decoder *d, const decode_job *job, uint32_t i)
+{
+    return d->samples->source ? BUFFER_ITEMS(job->from->origins, uint64_t)[i]
+                              : (uint64_t)job->from->view.index[i];
+}
+
+/* Decides all that is random about a sample in this epoch. */
+static inline uint64_t decode_key(const decode_job *job, uint32_t i)
+{
+    return mix64(mix64(job->seed + 3) + (uint64_t)job->from->view.index[i]);
 }
 
 /* Where the results go, on the batch's device. */

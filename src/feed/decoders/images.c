@@ -4,29 +4,15 @@
 #include "base/text.h"
 #include "feed/decoders/crop.h"
 #include "feed/decoders/workspace.h"
-#include "feed/formats/names.h"
 
 #include <stdlib.h>
 
 #define KEPT_MIN_BYTES MIB
 #define KEPT_MAX_BYTES (32 * MIB)
 
-/* What lies beside images in an ordinary dataset. */
-#define SIDECAR_EXTENSIONS                                                                         \
-    "txt;json;xml;cls;csv;tsv;jsonl;md;yaml;yml;toml;caption;npy;npz;mat;pkl;pt;pth;h5;parquet;"   \
-    "zip;tar;gz;tgz;py;ipynb;sh;log;pdf;html;cache;idx;lst;list;names;md5;sha256"
-#define SIDECAR_NAMES "README;LICENSE;LICENCE;COPYING;NOTICE;CITATION;Makefile;MD5SUMS;SHA256SUMS"
-
 static bool is_asked_for(const tw_loader_options *options)
 {
     return options->images;
-}
-
-static bool may_be_image(slice name)
-{
-    slice extension = name_extension(name);
-    return extension.size > 0 ? !name_is_among(extension, slice_of(SIDECAR_EXTENSIONS))
-                              : !name_is_among(name_last_part(name), slice_of(SIDECAR_NAMES));
 }
 
 static tw_status choose_names(const tw_loader_options *options, name_filter *filter,
@@ -36,7 +22,7 @@ static tw_status choose_names(const tw_loader_options *options, name_filter *fil
         .drops_junk = true,
         .expects_labels = true,
         .extensions = IMAGE_EXTENSIONS,
-        .may_be_sample = may_be_image,
+        .may_be_sample = name_is_no_sidecar,
         .advice = "none ends in .jpg, .jpeg or .png; a glob like \"*\" takes others",
     };
     return TW_OK;
@@ -93,16 +79,6 @@ static tw_status open_images(decoder *d, const tw_loader_options *options, tw_er
     d->channels_last = o->channels_last;
     d->skips_damaged = o->skip_corrupt;
     return open_workspaces(d, shared, error);
-}
-
-static tw_status take_field(decoder *d, tw_source *source, const field *f, tw_error *error)
-{
-    char type[ARRAY_TEXT_BYTES];
-    if (f->kind != TW_KIND_BYTES) {
-        return fail(error, TW_INVALID, "the field \"%s\" is %s, and images are bytes", f->name,
-                    field_type_text(f, type));
-    }
-    return TW_OK;
 }
 
 static void close_images(decoder *d)
@@ -205,7 +181,7 @@ const decoder_ops images_decoder = {
     .choose_names = choose_names,
     .open = open_images,
     .close = close_images,
-    .take_field = take_field,
+    .take_field = decoder_take_bytes,
     .decode = decode,
     .add_stats = add_stats,
 };

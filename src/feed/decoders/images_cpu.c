@@ -8,7 +8,7 @@
 resample_job images_plan(const workspace *w, uint32_t i, uint64_t pixels, uint64_t position)
 {
     const image *im = &w->images[i];
-    uint64_t key = mix64(mix64(w->job->seed + 3) + (uint64_t)w->job->from->view.index[i]);
+    uint64_t key = decode_key(w->job, i);
     resample_job job;
     crop_plan(&w->shared->options, key, im->facts.width, im->facts.height, pixels, image_pitch(im),
               &job);

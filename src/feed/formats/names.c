@@ -103,3 +103,15 @@ bool name_is_among(slice text, slice choices)
     }
     return false;
 }
+
+#define SIDECAR_EXTENSIONS                                                                         \
+    "txt;json;xml;cls;csv;tsv;jsonl;md;yaml;yml;toml;caption;npy;npz;mat;pkl;pt;pth;h5;parquet;"   \
+    "zip;tar;gz;tgz;py;ipynb;sh;log;pdf;html;cache;idx;lst;list;names;md5;sha256"
+#define SIDECAR_NAMES "README;LICENSE;LICENCE;COPYING;NOTICE;CITATION;Makefile;MD5SUMS;SHA256SUMS"
+
+bool name_is_no_sidecar(slice name)
+{
+    slice extension = name_extension(name);
+    return extension.size > 0 ? !name_is_among(extension, slice_of(SIDECAR_EXTENSIONS))
+                              : !name_is_among(name_last_part(name), slice_of(SIDECAR_NAMES));
+}

@@ -4,6 +4,7 @@
 #include "source/dataset.h"
 
 #define IMAGE_EXTENSIONS "jpg;jpeg;png;jpe;jfif;bmp;ppm;pgm;tif;tiff;webp"
+#define VIDEO_EXTENSIONS "mp4;m4v;mov;webm;mkv;avi"
 #define ARRAY_EXTENSIONS "npz;bin;pt;pth;safetensors;h5;hdf5"
 
 /* An object's name is its key from the dataset's folder on. It points into `key`. */
@@ -16,6 +17,9 @@ bool name_is_junk(slice name);
 
 /* Junk that is known to be no data, which a hidden name may be. */
 bool name_is_from_tool(slice name);
+
+/* False for what lies beside media in an ordinary dataset, such as captions and a README. */
+bool name_is_no_sidecar(slice name);
 
 /* Before the first '/'; empty if there is none. */
 slice name_folder(slice name);

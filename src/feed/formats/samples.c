@@ -52,6 +52,14 @@ uint64_t samples_bytes(const samples *s, uint64_t sample, unsigned column)
     return bytes;
 }
 
+sample_extent samples_locate(const samples *s, uint64_t sample, unsigned column)
+{
+    if (s->format->locate) {
+        return s->format->locate(s, sample, column);
+    }
+    return (sample_extent){samples_object(s, sample, column), 0, samples_bytes(s, sample, column)};
+}
+
 tw_status samples_blame(const samples *s, uint64_t sample, unsigned column, tw_status status,
                         tw_error *error)
 {

@@ -24,6 +24,13 @@ typedef struct sample_run {
     unsigned column;
 } sample_run;
 
+/* Where a sample's column lies. */
+typedef struct sample_extent {
+    uint64_t object;
+    uint64_t offset;
+    uint64_t size;
+} sample_extent;
+
 /* An operation that would do nothing may be NULL. */
 typedef struct format_ops {
     /* Capabilities. */
@@ -46,6 +53,9 @@ typedef struct format_ops {
     /* With `has_check_column`: judges that column, which lies in `data` at `count` + 1 offsets. */
     tw_status (*check)(const samples *s, sample_run run, const char *data, const int64_t *offsets,
                        tw_error *error);
+
+    /* Only if a column may be less than a whole object, and a decoder reads it on demand. */
+    sample_extent (*locate)(const samples *s, uint64_t sample, unsigned column);
 
     /* Puts a sample's address before a message, if that is more than its object's. */
     void (*blame)(const samples *s, uint64_t sample, tw_error *error);
@@ -72,6 +82,8 @@ struct samples {
     uint64_t sample_bytes; /* of that type */
     buffer index;          /* the format's own record of where the samples lie */
     slicer slicer;         /* after samples_prepare_slicer */
+
+    unsigned deferred; /* the loader sets a bit for each column that its decoder reads itself */
 
     /* For saved states. */
     uint64_t layout_digest;   /* tells apart the ways to cut the same objects into equally many */
@@ -135,10 +147,28 @@ static inline const char *samples_class(const samples *s, uint32_t label)
     return s->fields.labelled ? NULL : labels_name(&s->labels, label);
 }
 
+/* Such a column is empty in shuffle buffers and batches. samples_locate finds its bytes. */
+static inline bool samples_defer(const samples *s, unsigned column)
+{
+    return column < 8 * sizeof s->deferred && s->deferred >> column & 1;
+}
+
+static inline void samples_measure(const samples *s, sample_run run, uint64_t *sizes)
+{
+    if (samples_defer(s, run.column)) {
+        memset(sizes, 0, run.count * sizeof *sizes);
+    } else {
+        s->format->measure(s, run, sizes);
+    }
+}
+
 static inline tw_status samples_add_ranges(samples *s, unsigned column, const uint64_t *numbers,
                                            const uint64_t *places, size_t count, uint64_t base,
                                            buffer *ranges, tw_error *error)
 {
+    if (samples_defer(s, column)) {
+        return TW_OK;
+    }
     return s->format->add_ranges(s, (sample_run){numbers, count, column}, places, base, ranges,
                                  error);
 }
@@ -146,6 +176,7 @@ static inline tw_status samples_add_ranges(samples *s, unsigned column, const ui
 /* These take one sample, and so are not for a loader's loops. */
 uint32_t samples_object(const samples *s, uint64_t sample, unsigned column);
 uint64_t samples_bytes(const samples *s, uint64_t sample, unsigned column);
+sample_extent samples_locate(const samples *s, uint64_t sample, unsigned column);
 
 /* After a failure, puts the address of a sample's column before the message. Returns `status`. */
 tw_status samples_blame(const samples *s, uint64_t sample, unsigned column, tw_status status,

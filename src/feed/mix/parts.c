@@ -23,7 +23,8 @@ static bool is_in_all(const weights *w, const char *name)
 /* Whether some decoder names no field, and so finds one in each source. */
 static bool finds_field(const tw_loader_options *o)
 {
-    return o->images || o->arrays || (o->decodings && *o->decodings && !(*o->decodings)->field);
+    return o->images || o->arrays || o->audio || o->video ||
+           (o->decodings && *o->decodings && !(*o->decodings)->field);
 }
 
 static void close_loaders(mix_parts *m)

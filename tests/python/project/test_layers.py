@@ -34,7 +34,7 @@ ROWS = {
     "store": [["format"], ["catalog"], ["read"], ["local", "shared"], ["write"], ["maintenance"]],
     "transfer": [["paths"]],
     "feed": [
-        ["order"],
+        ["order", "media"],
         ["formats"],
         ["readers"],
         ["scan"],

@@ -1,0 +1,129 @@
+#include "feed/decoders/cpu_pool.h"
+
+#include "base/clock.h"
+#include "base/threads.h"
+
+#include <stdlib.h>
+
+/* Workers that fetch their own bytes from far away spend most of their time waiting. */
+#define REMOTE_WORKERS_PER_CORE 4
+
+enum {
+    RESULT,
+    EXTRA,
+    ARRAYS
+};
+
+typedef struct pool_job {
+    cpu_pool *pool;
+    const decoder *decoder;
+    decode_job *job;
+    pthread_t thread;
+    unsigned workers;
+    uint64_t sample_bytes[ARRAYS];
+    uint8_t *on_host[ARRAYS];
+} pool_job;
+
+tw_status cpu_pool_open(cpu_pool *pool, const decoder *d, sample_fn *decode, tw_error *error)
+{
+    *pool =
+        (cpu_pool){decode, .mutex = PTHREAD_MUTEX_INITIALIZER, .freed = PTHREAD_COND_INITIALIZER};
+    return d->gpu ? gpu_stream_open(&pool->stream, error) : TW_OK;
+}
+
+void cpu_pool_close(cpu_pool *pool)
+{
+    gpu_stream_close(pool->stream);
+}
+
+void cpu_pool_add_stats(const cpu_pool *pool, tw_loader_stats *stats)
+{
+    stats->cpu_seconds += (double)pool->helpers_cpu_ns / NS_PER_S;
+}
+
+static unsigned take_worker(cpu_pool *pool, unsigned workers)
+{
+    pthread_mutex_lock(&pool->mutex);
+    unsigned worker = 0;
+    while (pool->is_taken[worker]) {
+        if (++worker == workers) {
+            pthread_cond_wait(&pool->freed, &pool->mutex);
+            worker = 0;
+        }
+    }
+    pool->is_taken[worker] = true;
+    pthread_mutex_unlock(&pool->mutex);
+    return worker;
+}
+
+static tw_status decode_sample(void *context, unsigned thread, size_t i, tw_error *error)
+{
+    const pool_job *p = context;
+    cpu_pool *pool = p->pool;
+    if (p->job->damage[i]) {
+        return TW_OK;
+    }
+    unsigned worker = take_worker(pool, p->workers);
+    int64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    tw_status status = pool->decode(p->decoder, p->job, (uint32_t)i, worker,
+                                    p->on_host[RESULT] + i * p->sample_bytes[RESULT],
+                                    p->on_host[EXTRA] + i * p->sample_bytes[EXTRA], error);
+    if (!pthread_equal(pthread_self(), p->thread)) {
+        pool->helpers_cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+    }
+    pthread_mutex_lock(&pool->mutex);
+    pool->is_taken[worker] = false;
+    pthread_cond_signal(&pool->freed);
+    pthread_mutex_unlock(&pool->mutex);
+    return decode_note_damage(p->job, (uint32_t)i, status, error);
+}
+
+/* Damaged samples have left gaps. Returns the bytes that remain. */
+static size_t close_gaps(const decode_job *job, uint8_t *data, size_t sample_bytes)
+{
+    size_t kept = 0;
+    for (uint32_t i = 0; i < job->from->view.count; kept += !job->damage[i++]) {
+        if (kept < i && !job->damage[i]) {
+            memcpy(data + kept * sample_bytes, data + i * sample_bytes, sample_bytes);
+        }
+    }
+    return kept * sample_bytes;
+}
+
+static tw_status decode_batch(pool_job *p, uint8_t *const *targets, tw_error *error)
+{
+    if (!p->on_host[RESULT] || !p->on_host[EXTRA]) {
+        return fail_memory(error);
+    }
+    TRY(parallel_for(p->job->from->view.count, MIN(p->workers, THREADS_MAX), decode_sample, p,
+                     error));
+    for (size_t k = 0; k < ARRAYS; k++) {
+        size_t size = close_gaps(p->job, p->on_host[k], p->sample_bytes[k]);
+        if (p->decoder->gpu && size > 0) {
+            TRY(batch_copy_in(p->job->to, p->on_host[k], targets[k], size, p->pool->stream, error));
+        }
+    }
+    return TW_OK;
+}
+
+tw_status cpu_pool_decode(cpu_pool *pool, const decoder *d, decode_job *job, tw_error *error)
+{
+    bool waits = samples_defer(d->samples, d->column) && d->samples->dataset->ops->is_remote;
+    unsigned workers = thread_cores() * (waits ? REMOTE_WORKERS_PER_CORE : 1);
+    pool_job p = {pool,
+                  d,
+                  job,
+                  pthread_self(),
+                  (unsigned)clamp(workers, 1, CPU_WORKERS_MAX),
+                  {d->output_bytes, array_bytes(&schema_field(&d->extras, 0)->type)}};
+    uint8_t *const targets[ARRAYS] = {decode_output(job), decode_extra(job, 0)};
+    for (size_t k = 0; k < ARRAYS; k++) {
+        p.on_host[k] = d->gpu ? malloc(job->from->view.count * p.sample_bytes[k] + 1) : targets[k];
+    }
+    tw_status status =
+        decoder_finish(d, job, decode_batch(&p, targets, error), pool->stream, error);
+    for (size_t k = 0; d->gpu && k < ARRAYS; k++) {
+        free(p.on_host[k]);
+    }
+    return status;
+}
