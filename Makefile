@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-shared bench-replay bench-history bench-fleet bench-gpu wheel install clean
+	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-media bench-shared bench-replay bench-history bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -175,6 +175,12 @@ bench-scan: all
 	@build/scan-peers/bin/pip install -q webdataset==1.0.2 litdata==0.2.76 datasets==5.2.0 aiobotocore
 	@cmake --build build/release --target delay_proxy
 	$(IN_VENV) HF_HUB_OFFLINE=1 PYTHONPATH=python build/scan-peers/bin/python bench/shards.py
+
+bench-media: all
+	@tools/setup.sh speech
+	@tools/conda_programs.sh media-peers python=3.12 pytorch-cpu transformers numpy pip
+	@build/media-peers/bin/pip install -q av soundfile soxr
+	$(IN_VENV) PYTHONPATH=python build/media-peers/bin/python bench/media.py
 
 bench-shared: all
 	@tools/conda_programs.sh peers minio-server seaweedfs garage

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, and says what it installs.
-# usage: setup.sh build|demo|test|cluster|verbs|fuzz|model|bench|statistics|torch|lint|wheel...
+# usage: setup.sh build|demo|test|cluster|verbs|fuzz|model|bench|speech|statistics|torch|lint|wheel...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -31,6 +31,7 @@ for group in "$@"; do
     fuzz) system+=(clang libclang-rt-dev) ;;
     model) python+=(gguf huggingface_hub safetensors ml_dtypes) ;;
     bench) system+=(wrk nginx-light ucx-utils) ;;
+    speech) system+=(espeak-ng) ;;
     statistics) python+=(statsmodels diptest) ;;
     torch) python+=(torch torchvision scikit-image transformers) ;;
     lint)

@@ -7,9 +7,9 @@ from tensorwell._errors import Error
 from tensorwell._load import describe, load
 from tensorwell._load_into import load_into
 from tensorwell._loader import Loader
+from tensorwell._media import Audio, Video
 from tensorwell._mix import Mix, mix
 from tensorwell._native import version as _version
-from tensorwell._media import Audio, Video
 from tensorwell._prepare import prepare
 from tensorwell._save import async_save, save
 from tensorwell._source import Source, scan
@@ -20,7 +20,6 @@ __all__ = [
     "Arrays",
     "Audio",
     "Batch",
-    "Video",
     "Dataset",
     "Error",
     "Field",
@@ -29,6 +28,7 @@ __all__ = [
     "Mix",
     "Source",
     "Tokens",
+    "Video",
     "async_save",
     "describe",
     "load",
