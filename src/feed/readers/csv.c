@@ -15,6 +15,7 @@
 #define GROUP_BYTES MIB
 #define NUMBER_MAX_BYTES 64
 #define HEADING_MAX_BYTES 256
+#define NULL_SPELLINGS "NA;N/A;#N/A;<NA>;NULL;\\N"
 
 static file_role role_of(const reader_ops *format, slice name)
 {
@@ -26,8 +27,7 @@ static file_role role_of(const reader_ops *format, slice name)
 static unsigned classify(slice value, char delimiter, char json[NUMBER_MAX_BYTES])
 {
     value = text_trim(value);
-    if (value.size == 0 || slice_is(value, "NA") || slice_is(value, "#N/A") ||
-        slice_is(value, "N/A") || slice_is(value, "NULL") || slice_is(value, "\\N")) {
+    if (value.size == 0 || name_is_among(value, slice_of(NULL_SPELLINGS))) {
         return TRAIT_NULL;
     }
     static const struct {
@@ -90,6 +90,7 @@ typedef struct indexer {
     buffer header; /* as the row's `text` */
     size_t width;
     value_tally *tallies;
+    uint64_t *word_lines; /* for each column, the first line where it has a word; or 0 */
 
     tw_row_group group;
     buffer notes;
@@ -144,7 +145,8 @@ static tw_status read_header(indexer *n, tw_error *error)
         TRY(schema_add(&n->index->schema, &(field){name}, error));
     }
     n->tallies = calloc(n->width + 1, sizeof *n->tallies);
-    return n->tallies && !n->header.failed ? TW_OK : fail_memory(error);
+    n->word_lines = calloc(n->width + 1, sizeof *n->word_lines);
+    return n->tallies && n->word_lines && !n->header.failed ? TW_OK : fail_memory(error);
 }
 
 /* Files that `cat` has joined have the header again. */
@@ -155,13 +157,21 @@ static bool is_header(const csv_rows *r, slice header)
     return r->filled > 1 && slice_equal(text, header);
 }
 
-static void choose_type(const value_tally *t, field *f)
+static void choose_type(indexer *n, unsigned column)
 {
+    const value_tally *t = &n->tallies[column];
+    field *f = schema_field(&n->index->schema, column);
     unsigned sorts = 0;
     for (size_t i = 0; i < VALUE_SORTS; i++) {
         sorts += t->counts[i] > 0;
     }
     tally_choose_type(t, f);
+    if (f->kind == TW_KIND_NUMBER && n->word_lines[column] > 0 && n->index->warning.size == 0) {
+        buffer_printf(&n->index->warning,
+                      "the column \"%s\" is read as text, as line %" PRIu64
+                      " has text in it, though most lines do not",
+                      f->name, n->word_lines[column]);
+    }
     if (sorts > 1 || (f->kind == TW_KIND_JSON && sorts > 0)) {
         *f = (field){f->name, TW_KIND_TEXT, .bytes = t->bytes};
     }
@@ -185,7 +195,11 @@ static tw_status index_rows(indexer *n, tw_error *error)
         for (size_t i = 0; is_sound && i < n->width; i++) {
             slice value = csv_rows_cell(&n->rows, i);
             char json[NUMBER_MAX_BYTES];
-            tally_add(&n->tallies[i], classify(value, n->dialect.delimiter, json), value.size);
+            unsigned traits = classify(value, n->dialect.delimiter, json);
+            tally_add(&n->tallies[i], traits, value.size);
+            if (traits == TRAIT_TEXT && value.data[0] != '0' && n->word_lines[i] == 0) {
+                n->word_lines[i] = n->rows.line;
+            }
         }
         /* A group starts with the line end before its first row, which looks like no codec. */
         if (!s->codec && s->position - n->group.offset >= GROUP_BYTES) {
@@ -194,7 +208,7 @@ static tw_status index_rows(indexer *n, tw_error *error)
         }
     }
     for (unsigned i = 0; i < n->width; i++) {
-        choose_type(&n->tallies[i], schema_field(&n->index->schema, i));
+        choose_type(n, i);
     }
     return end_group(n, s->file->size, error);
 }
@@ -209,6 +223,7 @@ static tw_status index_file(const index_request *request, file_index *x, tw_erro
     buffer_free(&n.header);
     buffer_free(&n.notes);
     free(n.tallies);
+    free(n.word_lines);
     return status;
 }
 

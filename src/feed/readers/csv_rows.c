@@ -13,7 +13,7 @@ static void on_cell(void *data, size_t size, void *context)
     buffer_append(&r->text, data, size);
     buffer_append(&r->ends, &r->text.size, sizeof(size_t));
     buffer_add_byte(&r->text, '\0');
-    r->filled = size > 0 ? csv_rows_width(r) : r->filled;
+    r->filled = size > 0 && text_trim((slice){data, size}).size > 0 ? csv_rows_width(r) : r->filled;
 }
 
 static void on_row(int end, void *context)

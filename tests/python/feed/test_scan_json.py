@@ -263,7 +263,7 @@ def table(rows=TABLE, **options):
 TABLES_SAVED = {
     "a.csv": table(),
     "a.tsv.gz": gzip.compress(table(delimiter="\t")),
-    "excel.csv": BOM + table(lineterminator="\r\n").replace(b"True", b"TRUE") + b",,,,\r\n",
+    "excel.csv": BOM + table(lineterminator="\r\n").replace(b"True", b"TRUE") + b",,,,\r\n  \r\n",
     "german.csv": b"sep=;\n" + table(delimiter=";").replace(b"0.5", b"0,5"),
     "quoted.csv": table(quoting=csv.QUOTE_ALL)[:-1],
     "title.csv": b"Labels of 2026,,,,\n\n# by hand, twice\n" + table(),
@@ -278,6 +278,12 @@ def test_each_way_to_save_a_table(tmp_path, name):
     found = rows_of(scan_of(tmp_path, name, TABLES_SAVED[name]))
     assert found == TABLE
     assert [type(value) for value in found[2].values()] == [str, int, float, str, bool]
+
+
+def test_a_word_among_numbers_is_named(tmp_path):
+    with pytest.warns(RuntimeWarning, match='"b" is read as text, as line 3'):
+        source = scan_of(tmp_path, "a.csv", b"a,b\n1,2\nn/a,#DIV/0!\n3,4\n")
+    assert rows_of(source) == [{"a": 1, "b": "2"}, {"b": "#DIV/0!"}, {"a": 3, "b": "4"}]
 
 
 def test_a_long_table_with_a_bad_row(tmp_path):
