@@ -104,8 +104,8 @@ def bench_litdata(chunks: Path, minio: Server, far: Delayed) -> tuple[float, flo
 # ---- JSON Lines ----
 
 
-def datasets_epoch(files: str, form: str | None, **options: object) -> int:
-    dataset = datasets.load_dataset("json", data_files=files, streaming=True, **options)["train"]
+def datasets_epoch(files: str, form: str | None) -> int:
+    dataset = datasets.load_dataset("json", data_files=files, streaming=True)["train"]
     shuffled = dataset.shuffle(seed=0, buffer_size=SHUFFLE_BUFFER)
     return sum(len(batch["text"]) for batch in shuffled.with_format(form).iter(BATCH_SIZE))
 
@@ -131,17 +131,17 @@ def bench_lines(folder: Path, minio: Server, far: Delayed) -> None:
     servers.upload(minio, files, "lines/")
     os.sync()
     print(f"{LINE_FILES * FILE_LINES:,} texts of 3 kB in {LINE_FILES} .jsonl.zst files, shuffled")
-    storage = {"client_kwargs": {"endpoint_url": far.variables()["AWS_ENDPOINT_URL"]}}
-    for where, url, options, target in (
-        ("locally", str(files), {}, " (target: 3)"),
-        ("at 30 ms", f"s3://{BUCKET}/lines", {"storage_options": storage}, ""),
-    ):
-        source = first_scan(f"  the first scan {where}", url, folder, size_of(files))
-        own = rate(f"  Tensorwell {where}", lambda s=source: epoch(s, "text"))
-        for form, name in (None, "Python's strings"), ("arrow", "Arrow's tables"):
-            run = functools.partial(datasets_epoch, f"{url}/0[0-3].jsonl.zst", form, **options)
-            peer = rate(f"  datasets {where}, giving {name}", run, 2)
-            show(f"  against that{target}", [own / peer], "x")
+    source = first_scan("  the first scan locally", str(files), folder, size_of(files))
+    own = rate("  Tensorwell locally", lambda: epoch(source, "text"))
+    for form, name in (None, "Python's strings"), ("arrow", "Arrow's tables"):
+        run = functools.partial(datasets_epoch, f"{files}/0[0-3].jsonl.zst", form)
+        peer = rate(f"  datasets locally, giving {name}", run)
+        show("  against that (target: 3)", [own / peer], "x")
+    # `datasets` fails on compressed files in S3: it gives s3fs an option that is meant for HTTP.
+    distant = first_scan(
+        "  the first scan at 30 ms", f"s3://{BUCKET}/lines/", folder, size_of(files)
+    )
+    rate("  Tensorwell at 30 ms", lambda: epoch(distant, "text"))
     rate("  zstd alone, only decompressing", lambda: decompress(files / "00.jsonl.zst"))
     bench_litdata(folder / "text-chunks", minio, far)
 
