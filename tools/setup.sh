@@ -33,7 +33,7 @@ for group in "$@"; do
     bench) system+=(wrk nginx-light ucx-utils) ;;
     speech) system+=(espeak-ng) ;;
     statistics) python+=(statsmodels diptest) ;;
-    torch) python+=(torch torchvision scikit-image transformers) ;;
+    torch) python+=(torch torchvision scikit-image transformers accelerate) ;;
     lint)
         system+=(libcmocka-dev clang-format clang-tidy)
         python+=(ruff==0.17.8 mypy==2.5.0)
