@@ -146,9 +146,9 @@ class Tokenizer:
         if is_json or self._masks_turns:
             return [self._chat.encode(text, self._masks_turns) for text in texts]
         results = self._encode(texts)
-        for ids in results if self.end_token is not None else ():
+        for ids in results:
             # Some tokenizers add it themselves.
-            if not (self._adds_end and ids and ids[-1] == self.end_token):
+            if self.end_token is not None and not (self._adds_end and ids[-1:] == [self.end_token]):
                 ids.append(self.end_token)
         return [(ids, None) for ids in results]
 

@@ -15,9 +15,8 @@
 #define PREFETCH_LINES 24
 #define CACHE_LINE_BYTES 64
 
-static uint32_t gather_piece(const piece *p)
+static uint32_t gather_piece(const piece *p, uint32_t state)
 {
-    uint32_t state = p->flags & PIECE_FIRST ? CRC32C_START : 0;
     for (size_t at = 0; at < p->size; at += STEP_BYTES) {
         size_t size = MIN(p->size - at, STEP_BYTES);
         const void *bytes = pointer_to(p->source + at);
@@ -28,7 +27,7 @@ static uint32_t gather_piece(const piece *p)
             state = crc32c_feed(state, bytes, size);
         }
     }
-    return p->flags & PIECE_SUM && p->after ? crc32c_shift(state, p->after) : state;
+    return state;
 }
 
 static size_t first_lines(const piece *p)
@@ -38,13 +37,22 @@ static size_t first_lines(const piece *p)
 
 static void host_gather(const piece *pieces, size_t count, uint32_t *totals)
 {
+    uint32_t carried = 0;
     for (size_t i = 0, ahead = 0, lines = 0; i < count; i++) {
         for (; ahead < count && lines < PREFETCH_LINES; ahead++) {
             for (size_t line = 0; line < first_lines(&pieces[ahead]); line++, lines++) {
                 __builtin_prefetch(pointer_to(pieces[ahead].source + line * CACHE_LINE_BYTES));
             }
         }
-        totals[pieces[i].range] ^= gather_piece(&pieces[i]);
+        const piece *p = &pieces[i];
+        carried = gather_piece(p, p->flags & PIECE_FIRST ? CRC32C_START : carried);
+        /* Feeding the range's next piece to the same register spares shifting it. */
+        if (i + 1 == count || p[1].range != p->range || p[1].flags & PIECE_FIRST ||
+            p[1].after + p[1].size != p->after) {
+            totals[p->range] ^=
+                p->flags & PIECE_SUM && p->after ? crc32c_shift(carried, p->after) : carried;
+            carried = 0;
+        }
         lines -= first_lines(&pieces[i]);
     }
 }

@@ -206,6 +206,8 @@ void corpus_close(corpus *c)
 {
     tw_source_close(c->source);
     free(c->token_starts);
+    buffer_free(&c->run_starts);
+    buffer_free(&c->run_places);
     buffer_free(&c->block_starts);
     buffer_free(&c->chain_starts);
 }
@@ -224,6 +226,25 @@ tw_status corpus_check_alike(const corpus *c, const corpus *other, tw_error *err
                         (ours ? ours : theirs)->name, other->source->table->address);
         }
     }
+    return TW_OK;
+}
+
+tw_status corpus_locate(const corpus *c, uint32_t document, file_place *place, uint64_t *length,
+                        tw_error *error)
+{
+    uint64_t width = c->kind & SEGMENT_WIDTH;
+    if (c->token_starts) {
+        const uint64_t *starts = BUFFER_ITEMS(c->run_starts, uint64_t);
+        size_t run = find_last_start(starts, BUFFER_COUNT(c->run_starts, uint64_t), document);
+        *place = BUFFER_ITEMS(c->run_places, file_place)[run];
+        place->offset += (c->token_starts[document] - c->token_starts[starts[run]]) * width;
+        *length = corpus_length(c, document);
+        return TW_OK;
+    }
+    cell found;
+    TRY(source_find_cell(c->source, document, c->cell, &place->object, &found, error));
+    place->offset = found.offset;
+    *length = found.size / width;
     return TW_OK;
 }
 

@@ -20,6 +20,11 @@ enum {
     VALUES_MAX = VALUE_EXTRA + TW_FIELDS_MAX,
 };
 
+typedef struct file_place {
+    uint64_t offset;
+    uint32_t object;
+} file_place;
+
 /* Starts as zeros, which may be closed too. */
 typedef struct corpus {
     tw_source *source;
@@ -48,6 +53,11 @@ typedef struct corpus {
 
     /* After corpus_measure: the token at which each document starts, and the end. */
     uint64_t *token_starts;
+
+    /* Then also, with `has_cells`, the runs of documents that lie back to back in one file: the
+     * first of each as a uint64_t, and where it lies as a file_place. */
+    buffer run_starts;
+    buffer run_places;
 
     /* After corpus_cut: as `passes` takes them, a uint64_t each. */
     buffer block_starts;
@@ -88,6 +98,10 @@ static inline bool corpus_is_in_place(const corpus *c)
 {
     return c->has_cells && !c->is_text && !c->fields[VALUE_MASK] && c->values == VALUE_EXTRA;
 }
+
+/* Where a document lies in place, and its tokens. */
+tw_status corpus_locate(const corpus *c, uint32_t document, file_place *place, uint64_t *length,
+                        tw_error *error);
 
 /* Of a value that is a number, or an array of one shape. */
 uint64_t corpus_number_bytes(const corpus *c, unsigned value);

@@ -245,7 +245,8 @@ static tw_status call_tokenizer(documents *into, const document_part *parts, siz
                     (size_t)(text_of(parts).size / MIB), (int)(TEXT_MAX_BYTES / MIB));
     }
     tw_value texts[TOKENIZE_TEXTS];
-    for (size_t i = 0; i < count; i++) {
+    texts[0] = text_of(parts);
+    for (size_t i = 1; i < count; i++) {
         texts[i] = text_of(&parts[i]);
     }
     size_t data_size = into->data.size;

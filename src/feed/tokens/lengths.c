@@ -25,6 +25,7 @@ typedef struct kept_header {
 
 static tw_status measure_cells(corpus *c, tw_error *error)
 {
+    file_place end = {0};
     for (uint64_t i = 0; i < c->count; i++) {
         uint32_t object = 0;
         cell found;
@@ -33,8 +34,13 @@ static tw_status measure_cells(corpus *c, tw_error *error)
         }
         TRY(source_find_cell(c->source, i, c->cell, &object, &found, error));
         c->token_starts[i + 1] = c->token_starts[i] + found.size / (c->kind & SEGMENT_WIDTH);
+        if (i == 0 || object != end.object || found.offset != end.offset) {
+            buffer_append(&c->run_starts, &i, sizeof i);
+            buffer_append(&c->run_places, &(file_place){found.offset, object}, sizeof end);
+        }
+        end = (file_place){found.offset + corpus_length(c, i) * (c->kind & SEGMENT_WIDTH), object};
     }
-    return TW_OK;
+    return c->run_starts.failed || c->run_places.failed ? fail_memory(error) : TW_OK;
 }
 
 /* ---- Row groups ---- */

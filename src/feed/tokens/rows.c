@@ -19,7 +19,7 @@
 #define FIT_BLOCK_ROWS_MAX 1024
 
 #define INDEX_DOCUMENTS 4096
-#define ROW_DOCUMENTS 8 /* are looked up at once */
+#define ROW_DOCUMENTS 4 /* whose lengths are prefetched */
 
 static uint64_t total_tokens(const corpus *c)
 {
@@ -132,6 +132,7 @@ typedef struct concatenation {
     uint64_t end_row;
     permutation shuffle;
     buffer row_starts;
+    buffer order; /* of its documents, a uint32_t each */
 
     uint64_t pass;           /* of `block_tokens`, plus 1 */
     uint64_t block_tokens[]; /* the token at which each block starts in that pass, and the end */
@@ -150,6 +151,7 @@ static tw_status open_concatenated(supply *s, tw_error *error)
 static void close_concatenated(supply *s)
 {
     buffer_free(&((concatenation *)s->state)->row_starts);
+    buffer_free(&((concatenation *)s->state)->order);
     free(s->state);
 }
 
@@ -179,7 +181,9 @@ static tw_status index_rows(supply *s, concatenation *cat, uint64_t token, tw_er
     buffer_clear(&cat->row_starts);
     row_start *start =
         buffer_extend(&cat->row_starts, (cat->end_row - cat->first_row) * sizeof *start);
-    if (!start) {
+    buffer_clear(&cat->order);
+    uint32_t *listed = buffer_extend(&cat->order, (w->end - w->first) * sizeof *listed);
+    if (!start || !listed) {
         return fail_memory(error);
     }
     uint64_t next = cat->first_row * s->length;
@@ -194,6 +198,7 @@ static tw_status index_rows(supply *s, concatenation *cat, uint64_t token, tw_er
         /* In a loop of their own, the cache misses overlap. */
         for (size_t i = 0; i < count; i++) {
             lengths[i] = corpus_length(c, numbers[i]);
+            listed[at + i] = (uint32_t)numbers[i];
         }
         for (size_t i = 0; i < count; token += lengths[i++]) {
             for (; next < token + lengths[i]; next += s->length) {
@@ -222,21 +227,29 @@ static tw_status enter_window(supply *s, concatenation *cat, uint64_t row, tw_er
     return index_rows(s, cat, first, error);
 }
 
+/* The document at a place of the window, or past its end. */
+static uint32_t document_at(supply *s, const concatenation *cat, uint64_t place)
+{
+    uint64_t within = place - cat->window.pass * s->corpus.count - cat->window.first;
+    uint64_t document = 0;
+    if (within < BUFFER_COUNT(cat->order, uint32_t)) {
+        return BUFFER_ITEMS(cat->order, uint32_t)[within];
+    }
+    passes_items_at(&s->passes, place, 1, &document);
+    return (uint32_t)document;
+}
+
 /* Appends the parts of a row that starts at a token of the document at `place`. */
 static tw_status add_parts(supply *s, uint64_t place, uint64_t token, buffer *parts,
                            tw_error *error)
 {
     const corpus *c = &s->corpus;
-    uint64_t numbers[ROW_DOCUMENTS];
-    uint64_t room = s->length;
-    for (size_t i = 0; room > 0 && (s->repeats || place < c->count); i++, place++, token = 0) {
-        if (i % ROW_DOCUMENTS == 0) {
-            passes_items_at(&s->passes, place, ROW_DOCUMENTS, numbers);
-            for (size_t ahead = 1; ahead < ROW_DOCUMENTS; ahead++) {
-                __builtin_prefetch(&c->token_starts[numbers[ahead]]);
-            }
-        }
-        document_part doc = {.document = (uint32_t)numbers[i % ROW_DOCUMENTS], .first = token};
+    for (uint64_t ahead = 0; ahead < ROW_DOCUMENTS; ahead++) {
+        __builtin_prefetch(&c->token_starts[document_at(s, s->state, place + ahead)]);
+    }
+    for (uint64_t room = s->length; room > 0 && (s->repeats || place < c->count);
+         place++, token = 0) {
+        document_part doc = {.document = document_at(s, s->state, place), .first = token};
         doc.count = (uint32_t)MIN(corpus_length(c, doc.document) - token, room);
         room -= doc.count;
         if (doc.count > 0 && !supply_add_part(s, doc, parts)) {

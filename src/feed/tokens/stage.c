@@ -65,17 +65,16 @@ static tw_status stage_in_place(assembler *a, token_job *job, uint32_t source, d
 {
     const corpus *c = &a->feed->plan.supplies[source].corpus;
     size_t width = c->kind & SEGMENT_WIDTH;
-    uint32_t object = 0;
-    cell place;
-    TRY(source_find_cell(c->source, doc->document, c->cell, &object, &place, error));
-    settle_count(a, job, doc, place.size / width);
-    TRY(corpus_blame(c, doc->document, check_within(doc, place.size / width, error), error));
+    file_place place;
+    uint64_t length = 0;
+    TRY(corpus_locate(c, doc->document, &place, &length, error));
+    settle_count(a, job, doc, length);
     if (doc->count == 0) {
         return TW_OK;
     }
     size_t at = reserve(a, doc->count, width);
     add_run(a, (expand_run){start, 0, (unsigned)at, c->kind});
-    return slicer_add_ranges(&a->feed->placed[source].slicer, object,
+    return slicer_add_ranges(&a->feed->placed[source].slicer, place.object,
                              place.offset + doc->first * width, doc->count * width, at,
                              &a->ranges[source], error);
 }
