@@ -39,6 +39,7 @@ def measure(root: Path, count: int, tls: list[str], runs: int) -> None:
             load(server, root / "requests", WORKS["small"], SECONDS if run else 1, **how)
             for run in range(runs + 1)
         ][1:]
+    assert all(r["requests"] for r in results), "a run had no replies; is the machine busy?"
     per_cpu = sum(r["requests"] for r in results) / sum(r["cpu"] for r in results)
     note = f"{per_cpu:,.0f} /CPU s; wrk has {len(others) or 'the same'} cores"
     name = f"{'TLS' if tls else 'HTTP'} on {count} of {len(CORES)} cores, requests"

@@ -18,7 +18,8 @@ size_t unpack_ending(slice name);
 tw_status unpack_open(read_ahead *d, unpacker **opened, tw_error *error);
 void unpack_close(unpacker *u);
 
-/* Passes over folders, and notes the empty ones. Only the end proves that the archive was whole and undamaged. */
+/* Passes over folders, and notes the empty ones. Only the end proves that the archive was whole and
+ * undamaged. */
 tw_status unpack_next(unpacker *u, member *m, tw_error *error);
 
 /* The member's next bytes. It fits import_source. */
