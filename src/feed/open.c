@@ -4,13 +4,10 @@
 #include "feed/formats/megatron_check.h"
 #include "feed/formats/selection.h"
 #include "feed/kinds.h"
-#include "source/open.h"
+#include "feed/scannable.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-
-#define SCANNED_EXTENSIONS "parquet;arrow;feather;jsonl;ndjson;tar;tgz"
-#define COMPRESSED_EXTENSIONS "gz;zst;zstd"
 
 tw_status decoder_choose(const tw_loader_options *options, const decoder_ops **chosen,
                          tw_error *error)
@@ -29,43 +26,16 @@ tw_status decoder_choose(const tw_loader_options *options, const decoder_ops **c
     return TW_OK;
 }
 
-/* Whether a file has many samples inside, which only a scan finds. */
-static bool needs_scan(slice name)
-{
-    slice extension = name_extension(name);
-    if (name_is_among(extension, slice_of(COMPRESSED_EXTENSIONS))) {
-        extension = name_extension((slice){name.data, name.size - extension.size - 1});
-        return name_is_among(extension, slice_of("json;" SCANNED_EXTENSIONS));
-    }
-    return name_is_among(extension, slice_of(SCANNED_EXTENSIONS));
-}
-
-static bool note_scannable(void *found, slice name)
-{
-    note_add(found, needs_scan(name) || name_is_among(name_extension(name), slice_of("zip")), name);
-    return false;
-}
-
 static void point_to_scan(const samples_request *request, interrupter stop, tw_error *error)
 {
-    tally found = {0};
-    dataset *d = NULL;
-    dataset_request again = {
-        request->address,        request->store,    .glob = request->options->glob,
-        .wants = note_scannable, .context = &found, .stop = stop};
-    char key[TW_KEY_BYTES];
-    slice name;
-    /* An address that names one object is not filtered. */
-    if (dataset_open(&again, &d, NULL) == TW_OK &&
-        name_of_object(d, 0, key, &name, NULL) == TW_OK) {
-        note_scannable(&found, name);
-    }
-    dataset_close(d);
-    if (found.count > 0) {
+    char example[TW_KEY_BYTES];
+    dataset_request again = {request->address, request->store, .glob = request->options->glob,
+                             .stop = stop};
+    if (address_needs_scan(&again, example)) {
         tw_error cause = *error;
         error_set(error, cause.status,
                   "%s; to read the samples inside files like %s, pass tw.scan(url)", cause.message,
-                  found.example);
+                  example);
     }
 }
 
@@ -74,7 +44,7 @@ static tw_status warn_of_scannable(samples *s, tw_error *error)
     char key[TW_KEY_BYTES];
     slice name;
     TRY(name_of_object(s->dataset, s->dataset->count / 2, key, &name, error));
-    if (s->fields.count == 0 && needs_scan(name)) {
+    if (s->fields.count == 0 && name_needs_scan(name)) {
         buffer_printf(&s->warning,
                       "%seach whole file is one sample; to read the samples inside files like %s, "
                       "pass tw.scan(url)",

@@ -10,8 +10,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define SHUFFLED_BYTES (256 * MIB)
-#define ORDERED_BYTES (64 * MIB)
+#define SHUFFLED_BYTES (128 * MIB)
+#define ORDERED_BYTES (32 * MIB)
+#define OVERSIZE_MAX_BYTES (16 * GIB) /* for rows far above the mean; only what they fill is used  \
+                                       */
 #define BUFFER_ROWS_MAX 131072
 #define BUFFER_GROUPS_MAX 256
 
@@ -55,12 +57,11 @@ void row_buffers_choose_order(feed *f, const tw_loader_options *options)
         largest = MAX(largest, t->group_starts[i + 1] - t->group_starts[i]);
     }
     largest = largest / divide_up(t->rows, s->count);
-    uint64_t strands = clamp(divide_up(4 * STRANDS_MAX * largest, MAX(count, 1)), 1,
-                             clamp(bytes / STRAND_BYTES, 1, STRANDS_MAX));
-    bool has_small_groups = largest * 2 * STRANDS_MAX <= count;
-    order_init_groups(&f->order, options, s->count, count,
-                      has_small_groups ? 1 : (unsigned)strands);
-    f->buffer_bytes_max = MAX(f->engine.budget_bytes / 8 * 3, 2 * row_bytes * options->batch_size);
+    uint64_t strands =
+        largest * STRANDS_MAX <= count ? 1 : clamp(bytes / STRAND_BYTES, 1, STRANDS_MAX);
+    order_init_groups(&f->order, options, s->count, count, (unsigned)strands);
+    f->buffer_bytes_max = MAX(MIN(f->engine.budget_bytes / 8 * 3, OVERSIZE_MAX_BYTES),
+                              2 * row_bytes * options->batch_size);
     f->scanned->row_bytes_max = f->engine.budget_bytes / 2;
 }
 
@@ -191,6 +192,7 @@ static tw_status plan_buffer(filler *f, shuffle_buffer *b, uint64_t number, tw_e
     const feed *fd = f->feed;
     scanned *s = fd->scanned;
     empty(b);
+    TRY(device_reserve(NULL, &b->memory, fd->buffer_bytes_max, error));
     TRY(find_stretch(fd, error));
     TRY(shuffle_buffer_begin(fd, b, number, error));
     stretch_samples(&s->stretch, &fd->order, number, BUFFER_ITEMS(b->samples, uint64_t));
@@ -226,31 +228,74 @@ static tw_status hold(row_load *l, rows *held, tw_error *error)
     return TW_OK;
 }
 
-/* Takes the rows from `*next` on that are in the cursor's chunk. If they are few, it copies them,
- * so that a sparse view does not hold all the rows between its own. */
-static tw_status take_rows(shuffle_buffer *b, row_load *l, uint32_t *next, tw_error *error)
+static tw_status fail_overflow(const feed *fd, uint64_t row, tw_error *error)
 {
-    const row_cursor *c = &l->shared->cursor;
-    const uint64_t *numbers = BUFFER_ITEMS(b->samples, uint64_t);
-    const uint32_t *by_row = BUFFER_ITEMS(b->by_row, uint32_t);
-    uint32_t end = *next;
-    while (end < l->end && numbers[by_row[end]] < c->first + c->current->count) {
-        end++;
+    error_set(
+        error, TW_NO_MEMORY,
+        "the rows here are so much larger than the dataset's mean that they overflow the %" PRIu64
+        " MiB of a shuffle buffer; raise the memory budget",
+        fd->buffer_bytes_max / MIB);
+    return table_blame(fd->samples.source->table, row, TW_NO_MEMORY, error);
+}
+
+static uint64_t row_at(const shuffle_buffer *b, uint32_t rank)
+{
+    return BUFFER_ITEMS(b->samples, uint64_t)[BUFFER_ITEMS(b->by_row, uint32_t)[rank]];
+}
+
+/* Copies one column of the cursor's rows to the buffer's memory. */
+static tw_status pack_column(const feed *fd, shuffle_buffer *b, const row_cursor *c, uint32_t first,
+                             rows *to, unsigned column, tw_error *error)
+{
+    value_span *spans = buffer_extend(&to->columns[column].spans, to->count * sizeof *spans);
+    if (!spans) {
+        return fail_memory(error);
     }
-    bool copies = (end - *next) * 4ULL < c->current->count * 3ULL && c->current->column_count > 0;
-    rows *held = copies ? rows_new(c->current->column_count) : rows_retain(c->current);
-    TRY(hold(l, held, error));
-    for (; *next < end; ++*next) {
-        uint64_t row = numbers[by_row[*next]];
-        uint32_t at = (uint32_t)(row - c->first);
-        BUFFER_ITEMS(b->places, row_place)
-        [by_row[*next]] = (row_place){row, NULL, held, copies ? held->count : at};
-        if (copies) {
-            TRY(rows_copy(held, c->current, at, error));
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < to->count; i++) {
+        slice value = rows_value(c->current, column, (uint32_t)(row_at(b, first + i) - c->first));
+        spans[i] = (value_span){bytes, value.data ? value.size : VALUE_NULL};
+        bytes += value.size;
+    }
+    uint64_t start = atomic_fetch_add(&b->held_bytes, bytes);
+    if (start + bytes > b->memory.size) {
+        return fail_overflow(fd, row_at(b, first), error);
+    }
+    char *memory = pointer_to(b->memory.address + start);
+    to->columns[column].borrowed = memory;
+    for (uint32_t i = 0; i < to->count; i++) {
+        slice value = rows_value(c->current, column, (uint32_t)(row_at(b, first + i) - c->first));
+        if (value.size > 0) {
+            memcpy(memory + spans[i].start, value.data, value.size);
         }
     }
-    b->held_bytes += rows_bytes(held);
     return TW_OK;
+}
+
+/* Takes the rows from `*next` on that are in the cursor's chunk. Holding the chunk itself would
+ * spare a copy. But then each chunk needs fresh pages, twice its size, which cost more than the
+ * copy. */
+static tw_status take_rows(const feed *fd, shuffle_buffer *b, row_load *l, uint32_t *next,
+                           tw_error *error)
+{
+    const row_cursor *c = &l->shared->cursor;
+    rows *held = rows_new(c->current->column_count);
+    TRY(hold(l, held, error));
+    uint32_t first = *next;
+    for (; *next < l->end && row_at(b, *next) < c->first + c->current->count; ++*next) {
+        uint64_t row = row_at(b, *next);
+        const char *fault = rows_fault(c->current, (uint32_t)(row - c->first));
+        if (fault) {
+            buffer_append(&held->faults, &held->count, sizeof held->count);
+            buffer_append(&held->faults, fault, strlen(fault) + 1);
+        }
+        BUFFER_ITEMS(b->places, row_place)
+        [BUFFER_ITEMS(b->by_row, uint32_t)[*next]] = (row_place){row, NULL, held, held->count++};
+    }
+    for (unsigned column = 0; column < held->column_count; column++) {
+        TRY(pack_column(fd, b, c, first, held, column, error));
+    }
+    return held->faults.failed ? fail_memory(error) : TW_OK;
 }
 
 static tw_status read_rows(filler *f, shuffle_buffer *b, row_load *l, tw_error *error)
@@ -264,16 +309,8 @@ static tw_status read_rows(filler *f, shuffle_buffer *b, row_load *l, tw_error *
         f->has_reader = true;
     }
     for (uint32_t next = l->first; next < l->end;) {
-        uint64_t row = BUFFER_ITEMS(b->samples, uint64_t)[BUFFER_ITEMS(b->by_row, uint32_t)[next]];
-        TRY(row_cursor_seek(&l->shared->cursor, row, &f->reader, stop, error));
-        TRY(take_rows(b, l, &next, error));
-        if (b->held_bytes > fd->buffer_bytes_max) {
-            error_set(error, TW_NO_MEMORY,
-                      "the rows here are so much larger than the dataset's mean that they overflow "
-                      "the %" PRIu64 " MiB which the memory budget leaves them; raise the budget",
-                      fd->buffer_bytes_max / MIB);
-            return table_blame(t, row, TW_NO_MEMORY, error);
-        }
+        TRY(row_cursor_seek(&l->shared->cursor, row_at(b, next), &f->reader, stop, error));
+        TRY(take_rows(fd, b, l, &next, error));
     }
     return TW_OK;
 }
@@ -306,6 +343,7 @@ static void free_buffer(const feed *fd, shuffle_buffer *b)
 {
     empty(b);
     release_parked(&fd->scanned->parked);
+    device_free(NULL, &b->memory);
     buffer *lists[] = {&b->samples, &b->index, &b->places, &b->loads, &b->by_row};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         buffer_free(lists[i]);

@@ -21,6 +21,9 @@ fuzz_fn fuzz_segment, fuzz_log, fuzz_safetensors, fuzz_npy;
 /* datasets.c */
 fuzz_fn fuzz_jsonl, fuzz_csv, fuzz_tar, fuzz_zip, fuzz_megatron, fuzz_tokens;
 
+/* tables.c */
+fuzz_fn fuzz_parquet, fuzz_manifest;
+
 /* measured.c */
 fuzz_fn fuzz_events, fuzz_records, fuzz_table, fuzz_contract, fuzz_nccl, fuzz_nvbandwidth,
     fuzz_dcgm, fuzz_nvidia_smi, fuzz_gpu_burn, fuzz_superbench, fuzz_vllm, fuzz_prices,

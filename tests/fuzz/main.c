@@ -20,6 +20,8 @@ static const struct {
     {"log", fuzz_log},
     {"npy", fuzz_npy},
     {"safetensors", fuzz_safetensors},
+    {"parquet", fuzz_parquet},
+    {"manifest", fuzz_manifest},
     {"jsonl", fuzz_jsonl},
     {"csv", fuzz_csv},
     {"tar", fuzz_tar},

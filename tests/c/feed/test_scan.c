@@ -38,7 +38,8 @@ static int get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *schem
     static struct ArrowSchema label = {"l", "label"};
     static struct ArrowSchema list = {"+l", "list", .n_children = 1, .children = items};
     static struct ArrowSchema *both[] = {&label, &list};
-    *schema = (struct ArrowSchema){"+s", .n_children = 2, .children = both, .release = release_schema};
+    *schema =
+        (struct ArrowSchema){"+s", .n_children = 2, .children = both, .release = release_schema};
     return 0;
 }
 
@@ -90,7 +91,8 @@ static tw_status index_file(void *context, tw_file *file, tw_index *index, tw_er
     uint64_t told[3]; /* the first row, the count, and the rows of a group */
     TRY(tw_file_read(file, &(tw_range){0, sizeof told, told}, 1, error));
     for (uint64_t at = 0; at < told[1]; at += told[2]) {
-        TRY(tw_index_add_group(index, &(tw_row_group){MIN(told[2], told[1] - at), told[0] + at}, error));
+        TRY(tw_index_add_group(index, &(tw_row_group){MIN(told[2], told[1] - at), told[0] + at},
+                               error));
     }
     struct ArrowSchema schema;
     get_schema(NULL, &schema);
@@ -122,7 +124,8 @@ static const int64_t *on_host(const tw_batch_view *view, const void *array, int6
 /* Returns the greatest sample. */
 static int64_t take(tw_source *source, const char *device, uint64_t batches, uint8_t *seen)
 {
-    tw_transfer_options transfer = {sizeof transfer, .device = device, .memory_budget_bytes = 16 * MIB};
+    tw_transfer_options transfer = {sizeof transfer, .device = device,
+                                    .memory_budget_bytes = 16 * MIB};
     tw_loader_options options = {sizeof options, &transfer, 50, .source = source};
     tw_loader *loader = NULL;
     assert_ok(tw_loader_open(NULL, &options, &loader, &fx.error));
@@ -179,7 +182,8 @@ static void samples_past_32_bits(void **state)
     permutation_init(&p, 5000000000, 1);
     unsigned high = 0;
     for (uint64_t i = 0; i < 10000; i++) {
-        assert_true(permutation_at(&p, i) < p.size && permutation_at(&p, i) != permutation_at(&p, i + 1));
+        assert_true(permutation_at(&p, i) < p.size &&
+                    permutation_at(&p, i) != permutation_at(&p, i + 1));
         high += permutation_at(&p, i) >= 4000000000;
     }
     assert_in_range(high, 1800, 2200);
