@@ -25,10 +25,15 @@ def write_all(folder: Path) -> None:
     """Progressive JPEGs are left out, as the CPU's decoding of them would set the pace."""
     photos.originals()
     with multiprocessing.get_context("fork").Pool() as pool:
-        images = pool.map(photos.photo, [i for i in range(DISTINCT) if not photos.is_progressive(i)])
+        images = pool.map(
+            photos.photo, [i for i in range(DISTINCT) if not photos.is_progressive(i)]
+        )
     for name in "files", "parquet", "tars":
         (folder / name).mkdir()
-    columns = {"image": [{"bytes": i, "path": "a.jpg"} for i in images], "label": range(len(images))}
+    columns = {
+        "image": [{"bytes": i, "path": "a.jpg"} for i in images],
+        "label": range(len(images)),
+    }
     pq.write_table(pa.table(columns), folder / "parquet/0.parquet", row_group_size=GROUP_ROWS)
     with tarfile.open(folder / "tars/0.tar", "w") as archive:
         for number, image in enumerate(images):

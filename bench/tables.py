@@ -166,7 +166,7 @@ def bench_memory(folder: Path, minio: Server, far: Delayed) -> None:
 # ---- How well each shuffle mixes ----
 
 
-def show_mixing(name: str, source: tw.Source, shuffle: object = True, batches: int = 1000) -> None:
+def show_mixing(name: str, source: tw.Source, shuffle: object = True, batches: int = 500) -> None:
     """As if the samples were sorted into 1,000 classes of one size."""
     with tw.Loader(source, 256, shuffle=shuffle, device="cpu", framework="numpy") as loader:
         found = [

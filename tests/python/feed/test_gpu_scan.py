@@ -35,7 +35,9 @@ def test_parquet_with_and_without_decoders(tmp_path):
         "ids": [None if i == 9 else [i] * i for i in range(50)],
         "npy": [npy(torch.full((2, 3), i).numpy()) for i in range(50)],
     }
-    source = tw.scan(write_table(tmp_path / "a.parquet", columns, row_group_size=8), on_error="skip")
+    source = tw.scan(
+        write_table(tmp_path / "a.parquet", columns, row_group_size=8), on_error="skip"
+    )
     assert compare(source)["skipped"] == 1
     decode = {"image": tw.Images(32), "second": tw.Images(16), "npy": tw.Arrays()}
     assert compare(source, decode=decode)["skipped"] == 2
@@ -50,5 +52,9 @@ def test_tars_in_the_store(tmp_path, store, shuffle, path):
 
 
 def test_images_in_tars(tmp_path):
-    members = {f"{i}.{e}": v for i in range(40) for e, v in (("jpg", encode(scene(i))), ("cls", b"3"))}
-    compare(tw.scan(write_tree(tmp_path, {"a.tar": tar_of(members)}) / "a.tar"), decode=tw.Images(32))
+    members = {
+        f"{i}.{e}": v for i in range(40) for e, v in (("jpg", encode(scene(i))), ("cls", b"3"))
+    }
+    compare(
+        tw.scan(write_tree(tmp_path, {"a.tar": tar_of(members)}) / "a.tar"), decode=tw.Images(32)
+    )
