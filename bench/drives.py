@@ -4,6 +4,7 @@ It needs root: the drives are loop devices, which the blkio cgroup throttles.
 """
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -30,8 +31,8 @@ def add_drive(stack: ExitStack, folder: Path, group: Path) -> Path:
     subprocess.check_call(["mkfs.ext4", "-q", device])
     folder.mkdir()
     subprocess.check_call(["mount", device, folder])
-    stack.callback(subprocess.check_call, ["umount", folder])
-    number = os.stat(device).st_rdev
+    stack.callback(subprocess.check_call, ["umount", "--lazy", folder])
+    number = Path(device).stat().st_rdev
     name = f"{os.major(number)}:{os.minor(number)}"
     if group.parent == BLKIO:
         (group / "blkio.throttle.read_bps_device").write_text(f"{name} {DRIVE_RATE}")
@@ -40,12 +41,11 @@ def add_drive(stack: ExitStack, folder: Path, group: Path) -> Path:
     return folder
 
 
-def cold_epoch(store: Path, group: Path, *options: str) -> float:
+def cold_epoch(store: Path, group: Path) -> float:
     """In MiB/s, by `tensorwell feed` in the throttled group."""
-    os.sync()
     harness.evict(harness.segments(store))
     command = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs", "tensorwell"]
-    command += ["--store", store, "feed", URL, "--device", "cpu", *options]
+    command += ["--store", store, "feed", URL, "--device", "cpu"]
     seconds = harness.timed(lambda: subprocess.run(command, check=True, capture_output=True))
     return SAMPLES * SAMPLE_BYTES / MIB / seconds
 
@@ -53,6 +53,8 @@ def cold_epoch(store: Path, group: Path, *options: str) -> float:
 def main() -> None:
     if os.geteuid() != 0:
         sys.exit("bench/drives.py needs root, for loop devices and a cgroup")
+    # So that the devices and the group are removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with harness.scratch() as folder, ExitStack() as stack:
         root = Path(folder)
         group = (BLKIO if BLKIO.exists() else BLKIO.parent) / f"tensorwell-bench-{os.getpid()}"
