@@ -139,7 +139,7 @@ bench: all
 bench-history: all
 	@cmake --build build/release --target fill_store
 	$(IN_VENV) python bench/history.py
-	$(IN_VENV) python bench/drives.py
+	$(IN_VENV) BENCH_DIR=/dev/shm python bench/drives.py
 
 bench-fleet: all
 	@tools/setup.sh statistics

@@ -62,17 +62,17 @@ bool bucket_or_snapshot_is_valid(slice name)
 
 tw_status bucket_name_check(slice name, tw_error *error)
 {
-    if (!bucket_name_is_valid(name) && bucket_or_snapshot_is_valid(name)) {
+    if (bucket_name_is_valid(name)) {
+        return TW_OK;
+    }
+    if (bucket_or_snapshot_is_valid(name)) {
         return fail(error, TW_DENIED, "tw://%.*s is a snapshot, which can only be read",
                     SLICE_ARG(name));
     }
-    if (!bucket_name_is_valid(name)) {
-        return fail(error, TW_INVALID,
-                    "a bucket's name has 1 to %d lower-case letters, digits, '.', '-' or '_', "
-                    "and starts with a letter or digit",
-                    BUCKET_MAX_BYTES);
-    }
-    return TW_OK;
+    return fail(error, TW_INVALID,
+                "a bucket's name has 1 to %d lower-case letters, digits, '.', '-' or '_', "
+                "and starts with a letter or digit",
+                BUCKET_MAX_BYTES);
 }
 
 tw_status key_check(slice key, tw_error *error)
@@ -100,8 +100,9 @@ tw_status url_parse(const char *text, url *parsed, tw_error *error)
     const char *bucket = text + strlen(SCHEME);
     size_t size = strcspn(bucket, "/");
     *parsed = (url){{bucket, size}, slice_of(bucket + size + (bucket[size] == '/'))};
-    tw_status status = bucket_name_check(bucket_without_snapshot(parsed->bucket), error);
-    if (status == TW_OK && snapshot_of_bucket(parsed->bucket).data) {
+    slice own = bucket_without_snapshot(parsed->bucket);
+    tw_status status = bucket_name_check(own, error);
+    if (status == TW_OK && own.size < size) {
         status = snapshot_name_check(snapshot_of_bucket(parsed->bucket), error);
     }
     if (status == TW_OK) {

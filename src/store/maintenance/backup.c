@@ -15,19 +15,13 @@
  * gets a rough pass over those first. */
 #include "store/maintenance/backup.h"
 
-#include "base/clock.h"
 #include "base/io.h"
-#include "store/catalog/backups.h"
 #include "store/catalog/ledger.h"
 #include "store/catalog/system.h"
 #include "store/catalog/walk.h"
-#include "store/locks.h"
+#include "store/maintenance/backup_run.h"
 #include "store/maintenance/compact.h"
-#include "store/maintenance/mirror.h"
-#include "store/read/list.h"
 #include "store/write/writer.h"
-
-#include <unistd.h>
 
 #define LAST_PASS_KEYS 1000000
 /* A bucket that is made during a run makes it go round again. */
@@ -35,48 +29,6 @@
 /* The backup is compacted once this share of it has been dropped. */
 #define DROPPED_PERCENT 20
 #define DROPPED_MIN_BYTES (64 * MIB)
-
-/* A bucket that the backup has, but for the keys that have changed since a generation. */
-typedef struct ready_bucket {
-    bucket_info info;
-    uint64_t since;
-} ready_bucket;
-
-typedef struct backup {
-    mirror mirror;
-    backup_result *result;
-    backup_origin origin;
-    buffer ready;   /* of ready_bucket */
-    buffer buckets; /* of bucket_info: the source's, at the latest look */
-    rows settings;  /* the source's, in the last pass */
-    uint64_t total_bytes;
-    uint64_t changed_keys;
-    int pin_fd;
-    int locks_fd;
-    lease *lease;
-
-    /* Of the work on one bucket or page. */
-    const bucket_info *bucket;
-    uint64_t since;
-    const page *page;
-} backup;
-
-#define EACH_BUCKET(bucket, list)                                                                  \
-    for (const bucket_info *bucket = BUFFER_ITEMS(list, bucket_info);                              \
-         (bucket) && (bucket) < BUFFER_ITEMS(list, bucket_info) + BUFFER_COUNT(list, bucket_info); \
-         (bucket)++)
-
-static tw_status list_buckets(catalog *c, buffer *found, tw_error *error)
-{
-    buffer_clear(found);
-    TRY(catalog_buckets(c, found, error));
-    /* It sorts first. */
-    if (found->size > 0 && strcmp(BUFFER_ITEMS(*found, bucket_info)->name, SYSTEM_BUCKET) == 0) {
-        found->size -= sizeof(bucket_info);
-        memmove(found->data, found->data + sizeof(bucket_info), found->size);
-    }
-    return TW_OK;
-}
 
 static bool is_same_bucket(const bucket_info *a, const bucket_info *b)
 {
@@ -91,151 +43,6 @@ static const ready_bucket *find_ready(const backup *job, const bucket_info *buck
         }
     }
     return NULL;
-}
-
-typedef tw_status look_fn(backup *job, catalog *c, tw_error *error);
-
-static tw_status look(backup *job, tw_store *store, look_fn *run, tw_error *error)
-{
-    catalog *c = NULL;
-    TRY(store_begin(store, false, &c, error));
-    return store_end(store, c, run(job, c, error), error);
-}
-
-/* ---- Committing to the backup ---- */
-
-static tw_status fail_taken_over(const backup *job, tw_error *error)
-{
-    return fail(error, TW_CHANGED, "%s: another run of the backup has taken over",
-                job->mirror.to->name);
-}
-
-typedef struct commit {
-    backup *job;
-    look_fn *more; /* or NULL */
-} commit;
-
-static tw_status apply(void *context, transaction *t, slice staged, tw_error *error)
-{
-    const commit *what = context;
-    backup_origin now;
-    TRY(backups_get_origin(t->catalog, &now, error));
-    if (now.begun != what->job->origin.begun) {
-        return fail_taken_over(what->job, error);
-    }
-    TRY(mirror_apply(t, staged, error));
-    return what->more ? what->more(what->job, t->catalog, error) : TW_OK;
-}
-
-static tw_status commit_with(backup *job, look_fn *more, tw_error *error)
-{
-    return writer_commit_with(job->mirror.writer, apply, &(commit){job, more}, error);
-}
-
-static tw_status commit_staged(void *context, tw_error *error)
-{
-    backup *job = context;
-    return writer_staged_size(job->mirror.writer) > 0 ? commit_with(job, NULL, error) : TW_OK;
-}
-
-/* ---- Beginning ---- */
-
-/* A store that has been put to use may hold the only copy of something. */
-static tw_status check_untouched(backup *job, catalog *c, tw_error *error)
-{
-    buffer all = {0};
-    tw_status status = list_buckets(c, &all, error);
-    EACH_BUCKET(bucket, all)
-    {
-        bucket_rules rules = {0};
-        bool changed = false;
-        status = status ? status : ledger_read_rules(c, bucket, &rules, error);
-        status =
-            status ? status : walk_has_rows(c, area_id(bucket->id, AREA_CHANGED), &changed, error);
-        if (status == TW_OK && (job->origin.source_id == 0 || rules.generation == 0 || changed)) {
-            status =
-                fail(error, TW_INVALID,
-                     "%s %s, so a backup would overwrite tw://%s there; choose an empty folder "
-                     "or prefix",
-                     job->mirror.to->name,
-                     job->origin.source_id ? "has been changed since the last backup"
-                                           : "is a store of its own",
-                     bucket->name);
-        }
-    }
-    buffer_free(&all);
-    return status;
-}
-
-static tw_status examine_backup(backup *job, catalog *c, tw_error *error)
-{
-    TRY(backups_get_origin(c, &job->origin, error));
-    if (job->origin.source_id == 0) {
-        job->origin.id = mix64((uint64_t)clock_ns(CLOCK_REALTIME)) ^ (uint64_t)getpid();
-    }
-    return check_untouched(job, c, error);
-}
-
-typedef struct beginning {
-    backup *job;
-    backup_origin origin;
-} beginning;
-
-static tw_status begin_in_source(void *context, transaction *t, tw_error *error)
-{
-    beginning *b = context;
-    bool is_ours = false;
-    b->origin = b->job->origin;
-    TRY(backups_begin(t->catalog, &b->origin, &is_ours, error));
-    if (!is_ours) {
-        return fail(error, TW_INVALID,
-                    "%s is the backup of another store, or this store's catalog has been rebuilt "
-                    "since; choose an empty folder or prefix",
-                    b->job->mirror.to->name);
-    }
-    return list_buckets(t->catalog, &b->job->buckets, error);
-}
-
-static tw_status begin_in_backup(void *context, transaction *t, tw_error *error)
-{
-    const beginning *b = context;
-    backup_origin now;
-    TRY(backups_get_origin(t->catalog, &now, error));
-    return now.begun == b->job->origin.begun ? backups_set_origin(t->catalog, &b->origin, error)
-                                             : fail_taken_over(b->job, error);
-}
-
-static tw_status begin_generation(backup *job, tw_error *error)
-{
-    beginning b = {job};
-    TRY(transaction_run(job->mirror.from, begin_in_source, &b, error));
-    TRY(transaction_run(job->mirror.to, begin_in_backup, &b, error));
-    job->origin = b.origin;
-    return TW_OK;
-}
-
-/* Keeps the source's bytes where its rows say, whatever compaction does meanwhile. */
-static tw_status hold_source(backup *job, tw_error *error)
-{
-    tw_store *from = job->mirror.from;
-    TRY(store_pin(from, &job->pin_fd, error));
-    if (!store_is_remote(from)) {
-        return TW_OK;
-    }
-    buffer found = {0};
-    buffer ids = {0};
-    tw_status status = store_list_segments(from, &found, &(uint64_t){0}, error);
-    for (size_t i = 0; i < BUFFER_COUNT(found, segment_row); i++) {
-        buffer_append(&ids, &BUFFER_ITEMS(found, segment_row)[i].id, sizeof(uint32_t));
-    }
-    if (status == TW_OK) {
-        status = ids.failed ? fail_memory(error)
-                            : from->backend->segments->open_lease(from, buffer_slice(&ids),
-                                                                  &job->lease, error);
-    }
-    buffer_free(&found);
-    buffer_free(&ids);
-    return status;
 }
 
 /* ---- Buckets of the backup ---- */
@@ -283,7 +90,7 @@ static tw_status clear_page(void *context, page *p, tw_error *error)
         job->origin.dropped_bytes += o->size;
         TRY(writer_delete(job->mirror.writer, (url){p->bucket, o->key}, error));
     }
-    TRY(commit_staged(job, error));
+    TRY(backup_commit_staged(job, error));
     return task_check(job->mirror.task, error);
 }
 
@@ -300,20 +107,18 @@ static tw_status visit_areas(backup *job, tw_store *store, page_fn *visit, tw_er
 static tw_status drop_bucket(backup *job, const bucket_info *bucket, tw_error *error)
 {
     job->bucket = bucket;
-    TRY(commit_with(job, make_partial, error));
+    TRY(backup_commit(job, make_partial, error));
     TRY(visit_areas(job, job->mirror.to, clear_page, error));
-    return commit_with(job, drop_emptied, error);
+    return backup_commit(job, drop_emptied, error);
 }
 
 static tw_status drop_deleted_buckets(backup *job, tw_error *error)
 {
     buffer theirs = {0};
     tw_status status = store_buckets(job->mirror.to, &theirs, error);
-    EACH_BUCKET(bucket, theirs)
-    {
+    EACH (bucket, theirs) {
         bool wanted = strcmp(bucket->name, SYSTEM_BUCKET) == 0;
-        EACH_BUCKET(ours, job->buckets)
-        {
+        EACH (ours, job->buckets) {
             wanted |= is_same_bucket(bucket, ours);
         }
         status = status == TW_OK && !wanted ? drop_bucket(job, bucket, error) : status;
@@ -324,11 +129,6 @@ static tw_status drop_deleted_buckets(backup *job, tw_error *error)
 
 /* ---- Rough passes ---- */
 
-static bool is_wanted(const backup *job, const object *row, area which)
-{
-    return which != AREA_CHANGED || row->facts.origin >= job->since;
-}
-
 static tw_status plan_page(backup *job, catalog *c, tw_error *error)
 {
     const page *p = job->page;
@@ -337,7 +137,7 @@ static tw_status plan_page(backup *job, catalog *c, tw_error *error)
     /* The last pass notices that the bucket has gone. */
     for (size_t i = 0; bucket.info.id != 0 && i < p->count; i++) {
         slice key = key_without_suffix(p->objects[i].key);
-        if (is_wanted(job, &p->objects[i], area_of_name(p->bucket)) &&
+        if (backup_wants(job, &p->objects[i], area_of_name(p->bucket)) &&
             (i == 0 || !slice_equal(key, key_without_suffix(p->objects[i - 1].key)))) {
             TRY(mirror_plan(&job->mirror, &bucket, key, error));
         }
@@ -349,16 +149,16 @@ static tw_status copy_page(void *context, page *p, tw_error *error)
 {
     backup *job = context;
     job->page = p;
-    TRY(look(job, job->mirror.from, plan_page, error));
-    TRY(mirror_stage(&job->mirror, commit_staged, job, error));
-    return commit_staged(job, error);
+    TRY(backup_look(job, job->mirror.from, plan_page, error));
+    TRY(mirror_stage(&job->mirror, backup_commit_staged, job, error));
+    return backup_commit_staged(job, error);
 }
 
 static tw_status count_changed(void *context, page *p, tw_error *error)
 {
     backup *job = context;
     for (size_t i = 0; i < p->count; i++) {
-        job->changed_keys += is_wanted(job, &p->objects[i], AREA_CHANGED);
+        job->changed_keys += backup_wants(job, &p->objects[i], AREA_CHANGED);
     }
     return task_check(job->mirror.task, error);
 }
@@ -403,10 +203,10 @@ static tw_status make_ready(backup *job, const bucket_info *bucket, tw_error *er
     if (has_it && job->origin.done != 0 && rules.generation != GENERATION_PARTIAL_BACKUP) {
         TRY(catch_up(job, error));
     } else {
-        job->result->incremental = false;
+        job->incremental = false;
         job->since = job->origin.begun;
         if (!has_it) {
-            TRY(commit_with(job, make_partial, error));
+            TRY(backup_commit(job, make_partial, error));
         }
         /* The keys that only the backup has come first. */
         TRY(visit_areas(job, job->mirror.to, copy_page, error));
@@ -426,7 +226,7 @@ typedef struct planning {
 static tw_status plan_changed(void *context, const object *row, tw_error *error)
 {
     planning *p = context;
-    return is_wanted(p->job, row, AREA_CHANGED)
+    return backup_wants(p->job, row, AREA_CHANGED)
                ? mirror_plan(&p->job->mirror, &p->bucket, row->key, error)
                : TW_OK;
 }
@@ -454,8 +254,7 @@ static tw_status plan_bucket(backup *job, catalog *c, const bucket_info *bucket,
 
 static bool are_all_ready(const backup *job)
 {
-    EACH_BUCKET(bucket, job->buckets)
-    {
+    EACH (bucket, job->buckets) {
         if (!find_ready(job, bucket)) {
             return false;
         }
@@ -471,10 +270,9 @@ static tw_status plan_last(backup *job, catalog *c, tw_error *error)
     if (!remembered) {
         return fail_taken_over(job, error);
     }
-    TRY(list_buckets(c, &job->buckets, error));
+    TRY(backup_list_buckets(c, &job->buckets, error));
     if (are_all_ready(job)) {
-        EACH_BUCKET(bucket, job->buckets)
-        {
+        EACH (bucket, job->buckets) {
             TRY(plan_bucket(job, c, bucket, error));
         }
     }
@@ -488,14 +286,12 @@ static tw_status put_setting(void *c, const object *row, tw_error *error)
 
 static tw_status finish_in_backup(backup *job, catalog *c, tw_error *error)
 {
-    TRY(check_untouched(job, c, error));
-    EACH_BUCKET(bucket, job->buckets)
-    {
+    TRY(backup_check_untouched(job, c, error));
+    EACH (bucket, job->buckets) {
         TRY(delete_settings(c, bucket, error));
     }
     TRY(rows_visit(&job->settings, put_setting, c, error));
-    EACH_BUCKET(bucket, job->buckets)
-    {
+    EACH (bucket, job->buckets) {
         bucket_rules rules;
         TRY(ledger_read_rules(c, bucket, &rules, error));
         TRY(put_rules(c, bucket, rules, GENERATION_BACKUP, error));
@@ -532,47 +328,6 @@ static tw_status copy_keys(const backup *job, tw_error *error)
 
 /* ---- Ending ---- */
 
-/* The keys that were skipped are noted again, so that the next run tries them. */
-static tw_status finish_in_source(void *context, transaction *t, tw_error *error)
-{
-    backup *job = context;
-    for (cursor from = {buffer_slice(&job->mirror.skipped), false}; from.rest.size > 0;) {
-        bucket_info bucket;
-        TRY(catalog_look_for_bucket(t->catalog, cursor_slice(&from), &bucket, error));
-        slice key = cursor_slice(&from);
-        if (bucket.id != 0) {
-            TRY(ledger_open(t->catalog, &bucket, &(ledger *){NULL}, error));
-            TRY(ledger_note_changed(t->catalog, key, error));
-        }
-    }
-    return backups_finish(t->catalog, &job->origin, &job->since, error);
-}
-
-static tw_status delete_notes(void *context, transaction *t, tw_error *error)
-{
-    const backup *job = context;
-    bucket_info changed;
-    TRY(catalog_look_for_bucket(t->catalog, job->page->bucket, &changed, error));
-    for (const object *o = job->page->objects; o < job->page->objects + job->page->count; o++) {
-        if (!is_wanted(job, o, AREA_CHANGED)) {
-            TRY(catalog_delete(t->catalog, changed.id, o->key, o->record, error));
-        }
-    }
-    return backups_forget_origin(t->catalog, error);
-}
-
-static tw_status trim_page(void *context, page *p, tw_error *error)
-{
-    backup *job = context;
-    job->page = p;
-    for (size_t i = 0; i < p->count; i++) {
-        if (!is_wanted(job, &p->objects[i], AREA_CHANGED)) {
-            return transaction_run(job->mirror.from, delete_notes, job, error);
-        }
-    }
-    return task_check(job->mirror.task, error);
-}
-
 static tw_status finish(backup *job, tw_error *error)
 {
     mirror *m = &job->mirror;
@@ -581,15 +336,10 @@ static tw_status finish(backup *job, tw_error *error)
     bool compacts = job->origin.dropped_bytes >=
                     MAX(DROPPED_MIN_BYTES, job->total_bytes / 100 * DROPPED_PERCENT);
     job->origin.dropped_bytes = compacts ? 0 : job->origin.dropped_bytes;
-    TRY(commit_with(job, finish_in_backup, error));
-    TRY(transaction_run(m->from, finish_in_source, job, error));
+    TRY(backup_commit(job, finish_in_backup, error));
+    TRY(backup_end_generation(job, error));
     TRY(copy_keys(job, error));
-    EACH_BUCKET(bucket, job->buckets)
-    {
-        char name[AREA_NAME_BYTES];
-        url changed = {area_name(name, bucket, AREA_CHANGED), slice_of("")};
-        TRY(list_pages_if_any(m->from, changed, trim_page, job, error));
-    }
+    TRY(backup_trim_notes(job, error));
     TRY(drop_deleted_buckets(job, error));
     io_close(&job->pin_fd);
     io_close(&job->locks_fd);
@@ -601,30 +351,15 @@ static tw_status finish(backup *job, tw_error *error)
 static tw_status run(backup *job, tw_error *error)
 {
     mirror *m = &job->mirror;
-    bool alone = false;
-    TRY(store_check_writable(m->from, error));
-    if (strcmp(m->from->folder, m->to->folder) == 0) {
-        return fail(error, TW_INVALID, "%s is the store itself", m->to->name);
-    }
-    TRY(tw_writer_open(m->to, &m->writer, error));
-    TRY(store_open_locks(m->to, &job->locks_fd, error));
-    TRY(lock_try_exclusive(job->locks_fd, LOCK_COMPACT, &alone, error));
-    if (!alone) {
-        return fail(error, TW_DENIED, "%s: another backup or a compaction is running, in %s",
-                    m->to->name, lock_find_holder(job->locks_fd, LOCK_COMPACT).name);
-    }
-    TRY(store_sync(m->to, error));
-    TRY(look(job, m->to, examine_backup, error));
-    TRY(hold_source(job, error));
+    TRY(backup_open(job, error));
     for (int round = 0; round < ROUNDS_MAX; round++) {
-        TRY(begin_generation(job, error));
-        job->result->incremental &= job->origin.done != 0;
-        EACH_BUCKET(bucket, job->buckets)
-        {
+        TRY(backup_begin_generation(job, error));
+        job->incremental &= job->origin.done != 0;
+        EACH (bucket, job->buckets) {
             TRY(find_ready(job, bucket) ? TW_OK : make_ready(job, bucket, error));
         }
         TRY(store_sync(m->from, error));
-        TRY(look(job, m->from, plan_last, error));
+        TRY(backup_look(job, m->from, plan_last, error));
         if (are_all_ready(job)) {
             return finish(job, error);
         }
@@ -636,18 +371,10 @@ static tw_status run(backup *job, tw_error *error)
 tw_status store_backup(tw_store *from, tw_store *to, task *t, backup_result *result,
                        tw_error *error)
 {
-    *result = (backup_result){.incremental = true};
-    backup job = {{from, to, t, {.store = from}}, result, .pin_fd = -1, .locks_fd = -1};
+    backup job = {
+        {from, to, t, {.store = from}}, .incremental = true, .pin_fd = -1, .locks_fd = -1};
     tw_status status = run(&job, error);
-    result->removed = job.mirror.removed;
-    mirror_close(&job.mirror);
-    if (job.lease) {
-        from->backend->segments->close_lease(job.lease);
-    }
-    io_close(&job.pin_fd);
-    io_close(&job.locks_fd);
-    buffer_free(&job.ready);
-    buffer_free(&job.buckets);
-    buffer_free(&job.settings.data);
+    *result = (backup_result){job.incremental, job.mirror.removed};
+    backup_close(&job);
     return status;
 }

@@ -385,8 +385,8 @@ static tw_status move_segment(emptying *job, uint32_t id, tw_error *error)
             job->folder);
     }
     int code = move_to(job, id, to, (uint64_t)info.st_size);
-    TRY(task_check(job->task, error));
     job->task->objects += code == 0;
+    TRY(task_check(job->task, error));
     return code ? fail_segment(store, id, code, "move", error) : TW_OK;
 }
 

@@ -100,6 +100,17 @@ static tw_status place_new(transaction *t, url name, slice record, tw_error *err
     catalog *c = t->catalog;
     bucket_info bucket;
     object o;
+    const ledger *l = catalog_ledger(c);
+    /* In a bulk write the bucket is that of the object before, and mostly has no rule to heed. */
+    if (l->bucket.id != 0 && l->rules.versioning == VERSIONING_NEVER && l->rules.quota == 0 &&
+        slice_is(name.bucket, l->bucket.name)) {
+        TRY(transaction_check(t, false, error));
+        decode_own(name, record, &o);
+        t->made = o.facts.life;
+        if (t->made.version == 0) {
+            return transaction_guard(t, current_put(c, &l->bucket, &o, error), error);
+        }
+    }
     TRY(transaction_add_bucket(t, name.bucket, &bucket, error));
     if (is_system(name.bucket)) {
         return transaction_guard(t, catalog_put(c, bucket.id, name.key, record, error), error);

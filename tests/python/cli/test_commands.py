@@ -172,7 +172,7 @@ def test_repair_rebuilds_the_catalog(store, tmp_path, damage):
 def test_compact_spares_objects_that_a_damaged_catalog_hides(store):
     store.put({"tw://b/k": b"precious"})
     with closing(sqlite3.connect(store.folder / "catalog.db")) as catalog, catalog:
-        catalog.execute("UPDATE buckets SET id = 5")
+        catalog.execute("UPDATE buckets SET id = id + 5")
     assert "an object is in no bucket" in store.run("compact", status=1).stderr
     store.run("check", "--repair")
     assert store.run("cat", "tw://b/k").stdout == b"precious"

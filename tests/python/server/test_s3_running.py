@@ -182,7 +182,8 @@ def test_damaged_bytes_are_never_sent(store, size):
                 assert b"tensorwell check" in server.ask(method, f"/bucket{target}", body).body
             except http.client.IncompleteRead as cut:
                 assert data[-64:-1] not in cut.partial
-        copy = {"x-amz-copy-source": "bucket/k"}
+        # Only a copy with a new checksum reads the bytes. Any other shares them, damage and all.
+        copy = {"x-amz-copy-source": "bucket/k", "x-amz-checksum-algorithm": "SHA256"}
         assert server.ask("PUT", "/bucket/copy", headers=copy).status == 500
         assert server.ask("GET", "/bucket/sound").body == b"sound"
         assert server.log.read_text().count("checksum mismatch in segment 1") == 3
