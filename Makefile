@@ -175,6 +175,7 @@ bench-scan: all
 	@build/scan-peers/bin/pip install -q webdataset==1.0.2 litdata==0.2.76 datasets==5.2.0 aiobotocore
 	@cmake --build build/release --target delay_proxy
 	$(IN_VENV) HF_HUB_OFFLINE=1 PYTHONPATH=python build/scan-peers/bin/python bench/shards.py
+	$(IN_VENV) HF_HUB_OFFLINE=1 PYTHONPATH=python build/scan-peers/bin/python bench/tables.py
 
 bench-media: all
 	@tools/setup.sh speech
@@ -208,6 +209,7 @@ bench-gpu:
 	$(if $(WHEEL),,$(MAKE) --no-print-directory all && cmake --build build/release --target delay_proxy)
 	$(GPU_SETUP) python3 bench/gpu.py
 	$(GPU_SETUP) python3 bench/images.py
+	$(GPU_SETUP) python3 bench/image_tables.py
 	$(GPU_SETUP) python3 bench/weights.py
 	$(GPU_SETUP) python3 bench/checkpoints.py
 	$(GPU_SETUP) BENCH_DIR=/dev/shm python3 bench/rdma.py

@@ -176,7 +176,7 @@ class Source:
         return [{field.name: field.value(next(values)) for field in self._fields} for _ in numbers]
 
     def key(self, index: int) -> str:
-        """Returns a sample's name in its archive, its file's key, or else a text like "a.parquet#7".
+        """Returns a sample's name in its archive, its file's key, or a text like "a.parquet#7".
 
         Args:
             index: The sample's position.
@@ -189,8 +189,8 @@ class Source:
         The parts are the same on every rank and in every run. Each keeps the order of the files.
 
         Args:
-            shares: The size of each part, as fractions that add up to 1, or as counts that add up to
-                the number of samples.
+            shares: The size of each part, as fractions that add up to 1, or as counts that add up
+                to the number of samples.
             seed: Chooses the parts.
 
         Raises:
@@ -276,8 +276,8 @@ def scan(
         on_error: With "raise", a damaged file, a bad row or a null is an error. With "skip", such a
             file is left out with a warning. Such a row is left out of its batch, listed in
             `Batch.skipped` and counted in the loader's statistics.
-        manifest: The address of a saved manifest, with which any machine starts at once. If there is
-            none yet, it is saved there.
+        manifest: The address of a saved manifest, with which any machine starts at once. If there
+            is none yet, it is saved there.
         store: The store that `tw://` addresses refer to, as for a `Loader`.
         cache_dir: A local folder that keeps manifests, and what is downloaded.
         cache_size: The most bytes of downloads to keep there.

@@ -178,8 +178,8 @@ def read(
     for message in _messages(file, start, start + size, True):
         if (decoded := _decoded_bytes(file, message)) > bytes_max:
             raise NoMemoryError(
-                f"a record batch here takes {decoded // _MIB} MiB, which is too much for the memory "
-                "budget; raise it, or write the file in smaller batches"
+                f"a record batch here takes {decoded // _MIB} MiB, which is too much for the "
+                "memory budget; raise it, or write the file in smaller batches"
             )
     schema = _open(file, ranges[:1]).schema
     fields = [number for number, name in enumerate(schema.names) if name in names]

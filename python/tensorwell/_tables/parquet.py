@@ -192,7 +192,7 @@ def _read_own_group(
         page_checksum_verification=True,
     )
     rows = min(max(_CHUNK_BYTES // (row_bytes + 1), 1), _CHUNK_ROWS_MAX)
-    return iter(reader.iter_batches(rows, [number], leaves, use_threads=False))
+    yield from reader.iter_batches(rows, [number], leaves, use_threads=False)
 
 
 def read(

@@ -122,14 +122,15 @@ static const int64_t *on_host(const tw_batch_view *view, const void *array, int6
 }
 
 /* Returns the greatest sample. */
-static int64_t take(tw_source *source, const char *device, uint64_t batches, uint8_t *seen)
+static int64_t take(tw_source *source, const char *device, uint64_t epoch, uint64_t batches,
+                    uint8_t *seen)
 {
     tw_transfer_options transfer = {sizeof transfer, .device = device,
                                     .memory_budget_bytes = 16 * MIB};
     tw_loader_options options = {sizeof options, &transfer, 50, .source = source};
     tw_loader *loader = NULL;
     assert_ok(tw_loader_open(NULL, &options, &loader, &fx.error));
-    tw_loader_start(loader, 0);
+    tw_loader_start(loader, epoch);
     int64_t greatest = 0;
     for (tw_batch *batch = NULL; batches-- > 0; tw_batch_release(batch)) {
         assert_ok(tw_loader_next(loader, NULL, -1, &batch, &fx.error));
@@ -154,8 +155,8 @@ static int64_t take(tw_source *source, const char *device, uint64_t batches, uin
 static void a_programs_own_format_reaches_the_cpu_and_the_gpu(void **state)
 {
     tw_source *source = open_source(FILE_ROWS, GROUP_ROWS);
-    take(source, "cpu", FILES * FILE_ROWS / 50, (uint8_t[FILES * FILE_ROWS]){0});
-    take(source, "cuda", FILES * FILE_ROWS / 50, (uint8_t[FILES * FILE_ROWS]){0});
+    take(source, "cpu", 0, FILES * FILE_ROWS / 50, (uint8_t[FILES * FILE_ROWS]){0});
+    take(source, "cuda", 1, FILES * FILE_ROWS / 50, (uint8_t[FILES * FILE_ROWS]){0});
     tw_source_close(source);
     assert_fails(tw_source_open("tw://b/", &(tw_source_options){0, fx.folder, "parquet"}, &source,
                                 &fx.error),
@@ -165,7 +166,18 @@ static void a_programs_own_format_reaches_the_cpu_and_the_gpu(void **state)
 static void samples_past_32_bits(void **state)
 {
     tw_source *source = open_source(40000000000, 100000000);
-    assert_true(take(source, "cpu", 3, NULL) > UINT32_MAX);
+    tw_source *late = NULL;
+    assert_ok(tw_source_select(source, (uint64_t[]){5000000001}, 1, &late, &fx.error));
+    char key[TW_KEY_BYTES];
+    assert_ok(tw_source_key(late, 0, key, &fx.error));
+    assert_string_equal(key, "0.rows#5000000001");
+    tw_source_close(late);
+    int64_t greatest = 0;
+    for (uint64_t epoch = 0; epoch < 4; epoch++) {
+        int64_t found = take(source, "cpu", epoch, 3, NULL);
+        greatest = MAX(greatest, found);
+    }
+    assert_true(greatest > UINT32_MAX);
     tw_source *parts[2];
     assert_ok(tw_source_split(source, (double[]){0.5, 0.5}, 2, 0, parts, &fx.error));
     tw_reader *reader = NULL;

@@ -144,7 +144,7 @@ def test_the_hubs_images_and_classes(tmp_path):
     with pytest.raises(ValueError, match=r'a.parquet: row 1: the class "ant" is not among'):
         list(cpu_loader(source, shuffle=False, classes=["cat", "bee"]))
     hub_images(tmp_path / "b.parquet", [0], ["bee", "ant"])
-    with pytest.raises(ValueError, match="has other classes in b.parquet"):
+    with pytest.raises(ValueError, match=r"has other classes in b.parquet"):
         cpu_loader(tw.scan(tmp_path))
 
 
@@ -188,7 +188,7 @@ def test_a_folder_as_spark_and_the_hub_leave_it(tmp_path, monkeypatch):
         assert len(tw.scan(folder)) == 5
     for split in "train", "test":
         write_numbered(tmp_path / "splits" / split, [1])
-    with pytest.warns(RuntimeWarning, match="both train/0000.parquet and test/0000.parquet"):
+    with pytest.warns(RuntimeWarning, match=r"both train/0000.parquet and test/0000.parquet"):
         tw.scan(tmp_path / "splits")
 
 
@@ -271,11 +271,11 @@ def test_nulls_and_schemas_that_differ(tmp_path):
     write_table(tmp_path / "a.parquet", {"text": ["a", None], "n": [1, 2], "extra": [1, 2]})
     write_table(tmp_path / "b.parquet", {"n": ["3"], "text": ["c"]})
     source = tw.scan(tmp_path / "*.parquet")
-    with pytest.raises(ValueError, match='"n" is int64 in a.parquet, but text in b.parquet'):
+    with pytest.raises(ValueError, match=r'"n" is int64 in a.parquet, but text in b.parquet'):
         cpu_loader(source)
-    with pytest.raises(ValueError, match='b.parquet has no field "extra"'):
+    with pytest.raises(ValueError, match=r'b.parquet has no field "extra"'):
         cpu_loader(source, fields=["extra"])
-    with pytest.raises(OSError, match='a.parquet: row 1: the field "text" is null'):
+    with pytest.raises(OSError, match=r'a.parquet: row 1: the field "text" is null'):
         list(cpu_loader(source, fields=["text"]))
     loader = cpu_loader(tw.scan(tmp_path / "*.parquet", on_error="skip"), fields=["text"])
     assert sorted(values_of(loader, "text")) == [b"a", b"c"] and loader.stats()["skipped"] == 1
@@ -284,7 +284,7 @@ def test_nulls_and_schemas_that_differ(tmp_path):
 def test_a_file_that_changes_ends_the_run(tmp_path):
     source = tw.scan(write_numbered(tmp_path / "data", [10]), on_error="skip")
     os.utime(write_numbered(tmp_path / "data", [10]) / "0000.parquet", ns=(1, 1))
-    with pytest.raises(OSError, match="0000.parquet: the file has changed"):
+    with pytest.raises(OSError, match=r"0000.parquet: the file has changed"):
         list(cpu_loader(source))
 
 

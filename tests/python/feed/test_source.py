@@ -101,7 +101,7 @@ def test_a_join_relabels_nothing_in_silence(photos, tmp_path):
     with pytest.raises(ValueError, match='row 3: an earlier row has the f "1" too'):
         join(["1", "2", "3", "1"])
     write_tree(photos, {"b/1.jpg": b"x"})
-    with pytest.raises(ValueError, match='b/1.jpg: the table\'s f "1" fits this sample and an'):
+    with pytest.raises(ValueError, match=r'b/1.jpg: the table.s f "1" fits this sample and an'):
         join(["1", "2", "3"])
 
 
@@ -115,7 +115,7 @@ def test_folders_are_classes_that_can_be_pinned(photos):
     for source in tw.scan(photos), photos:
         loader = cpu_loader(source, shuffle=False, classes=["b", "c", "a"])
         assert (next(iter(loader)).labels.tolist(), loader.classes) == ([2, 2, 0], ["b", "c", "a"])
-        with pytest.raises(ValueError, match='3.jpg: the class "b" is not among'):
+        with pytest.raises(ValueError, match=r'3.jpg: the class "b" is not among'):
             list(cpu_loader(source, classes=["a"]))
 
 
