@@ -2,10 +2,13 @@
 
 import array
 import atexit
+import contextlib
 import functools
+import importlib
 import math
 import operator
 import os
+import re
 import sys
 import threading
 import time
@@ -48,7 +51,17 @@ class Progress:
             print(line, end="\r" if in_place and not done else "\n", file=sys.stderr, flush=True)
 
 
+def _load_pyarrow(url: bytes, format: str | None) -> None:
+    """Its allocator takes the thread that loads it for the main one, and crashes once that has
+    ended. So none of the library's threads may be the first to import it."""
+    names_another = re.search(rb"\.(tar|tgz|zip|jsonl|gz|zst|bin|idx|csv)$", url)
+    if format.lower() in ("parquet", "arrow") if format else not names_another:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("pyarrow")
+
+
 def _open_files(request: tuple[Any, ...]) -> _native.Source:
+    _load_pyarrow(request[0], request[2])
     return _native.Source(request, Progress("indexed", "files"))
 
 

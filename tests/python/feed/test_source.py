@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from dataset_files import megatron_of, tar_of, values_of
 from image_files import encode, scene
-from support import cpu_loader, plain_server, write_tree
+from support import cpu_loader, plain_server, python, write_tree
 from table_files import manifests, text_of, write_numbered, write_numbered_tars, write_table  # noqa: F401
 
 import tensorwell as tw
@@ -212,6 +212,19 @@ def test_a_source_pickles_and_notices_a_change(numbered, tmp_path):
     write_numbered(tmp_path / "data", [401, 600])
     with pytest.raises(OSError, match="has changed since it was scanned"):
         pickle.loads(pickled)[0]
+
+
+def test_pyarrow_is_loaded_by_the_callers_thread(tmp_path):
+    code = """
+import sys, threading, tensorwell as tw
+def watch(event, words):
+    if event == "import" and words[0] == "pyarrow":
+        print(threading.get_ident() == threading.main_thread().ident)
+sys.addaudithook(watch)
+tw.scan(sys.argv[1])
+print("pyarrow" in sys.modules)
+"""
+    assert set(python(code, write_numbered(tmp_path / "data", [5, 5])).split()) == {"True"}
 
 
 ENDLESS = """
