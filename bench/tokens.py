@@ -82,8 +82,23 @@ def collator_rate(documents: list[np.ndarray]) -> float:
     return rate("  DataCollatorWithFlattening, on lists in memory", lambda: run(lists))
 
 
-def litdata_rate(folder: Path, documents: dict[str, list[np.ndarray]]) -> float:
-    """Its rows have no labels, positions or lengths, and stay 16 bits wide."""
+def model_inputs(rows: list) -> dict:
+    """Ids, labels and positions from LitData's rows, in which the id 0 ends a document."""
+    import torch
+
+    ids = np.stack(rows).astype("int64")
+    is_start = np.empty(ids.shape, bool)
+    is_start[:, 0], is_start[:, 1:] = True, ids[:, :-1] == 0
+    starts = np.flatnonzero(is_start)
+    positions = np.arange(ids.size) - np.repeat(starts, np.diff(starts, append=ids.size))
+    labels = ids.copy()
+    labels.ravel()[starts] = -100
+    arrays = {"input_ids": ids, "labels": labels, "position_ids": positions.reshape(ids.shape)}
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def litdata_rates(folder: Path, documents: dict[str, list[np.ndarray]]) -> tuple[float, float]:
+    """With its own rows, which are only ids of 16 bits; and with the arrays that a model takes."""
     import litdata
     from litdata.streaming import Cache, TokensLoader
 
@@ -91,11 +106,11 @@ def litdata_rate(folder: Path, documents: dict[str, list[np.ndarray]]) -> float:
         (folder / name).mkdir()
         writer = Cache(str(folder / name), chunk_size=LENGTH * 8192, item_loader=TokensLoader())
         for number, document in enumerate(some):
-            writer[number] = document
+            writer[number] = np.append(document[1:], np.uint16(0))
         writer.done()
         writer.merge()
 
-    def run(method: str) -> int:
+    def run(method: str, collate: Callable | None) -> int:
         parts = [
             litdata.StreamingDataset(
                 str(folder / name), item_loader=TokensLoader(LENGTH), shuffle=True
@@ -105,10 +120,17 @@ def litdata_rate(folder: Path, documents: dict[str, list[np.ndarray]]) -> float:
         mixed = litdata.CombinedStreamingDataset(
             parts, weights=[*WEIGHTS.values()], iterate_over_all=False, batching_method=method
         )
-        return sum(batch.numel() for batch in litdata.StreamingDataLoader(mixed, batch_size=ROWS))
+        batches = litdata.StreamingDataLoader(mixed, batch_size=ROWS, collate_fn=collate)
+        return sum((batch["input_ids"] if collate else batch).numel() for batch in batches)
 
-    methods = "stratified", "per_stream"
-    return max(rate(f"  LitData's mix and pack, {m}", lambda m=m: run(m)) for m in methods)
+    bare, whole = (
+        max(
+            rate(f"  LitData, {method}, {what}", lambda m=method, c=collate: run(m, c))
+            for method in ("stratified", "per_stream")
+        )
+        for what, collate in (("16-bit ids alone", None), ("the same arrays", model_inputs))
+    )
+    return bare, whole
 
 
 def bench_pack(folder: Path) -> None:
@@ -126,11 +148,14 @@ def bench_pack(folder: Path) -> None:
         mixed = tw.mix(sources, WEIGHTS, repeat=False)
         with tw.Loader(mixed, ROWS, decode=tw.Tokens(LENGTH, pack=pack), device="cpu") as loader:
             own[where, pack] = rate(f"  Tensorwell, {pack}, from {where}", lambda: consume(loader))
-    ours = own["files", "concat"]
-    show("  from files, against it (target: 50)", [ours / collator_rate(documents["web"])], "x")
+    collator = collator_rate(documents["web"])
     (folder / "chunks").mkdir()
-    peer = litdata_rate(folder / "chunks", documents)
-    show("  from files, against LitData's best (target: 3)", [ours / peer], "x")
+    bare, whole = litdata_rates(folder / "chunks", documents)
+    for where in "files", "the store":
+        ours = own[where, "concat"]
+        show(f"  from {where}, against the collator (target: 50)", [ours / collator], "x")
+        show("    against LitData with the same arrays (target: 3)", [ours / whole], "x")
+        show("    against LitData's 16-bit ids alone", [ours / bare], "x")
 
 
 def bench_waste(folder: Path) -> None:
