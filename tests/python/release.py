@@ -96,6 +96,13 @@ def library_breaks(release, work, library=LIBRARY, headers=HEADERS):
         if new is not None and len(new) > len(old) and old.get("name") not in FIXED_STRUCTS:
             del new[len(old) :]
             new.set("size-in-bits", old.get("size-in-bits"))
+    # A new enumerator likewise makes abidiff call other changes beside it harmless.
+    for old in ElementTree.parse(release / "library.abi").iterfind(".//enum-decl"):
+        names = {item.get("name") for item in old.iterfind("enumerator")}
+        for new in corpus.iterfind(f".//enum-decl[@name='{old.get('name')}']"):
+            for item in new.findall("enumerator"):
+                if item.get("name") not in names:
+                    new.remove(item)
     write_library(corpus, work / "library.abi")
     command = ["abidiff", "--no-default-suppression", "--no-added-syms"]
     done = subprocess.run(
