@@ -36,6 +36,7 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal li
                   jansson expat libcurl inih libjpeg spng libzstd)
 pkg_check_modules(PROGRAM_LIBRARIES REQUIRED IMPORTED_TARGET libarchive libmicrohttpd>=0.9.75
                   gnutls hwloc>=2.4)
+pkg_check_modules(POSTGRES REQUIRED libpq) # only its header: it is loaded at run time
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(UCX_HEADERS ucp/api/ucp.h REQUIRED)
 # FFmpeg, like UCX, is loaded at run time.
@@ -59,6 +60,8 @@ target_link_libraries(
   core
   PUBLIC ${core_libraries}
   PRIVATE nvidia_headers)
+set_source_files_properties(src/store/catalog/pq.c PROPERTIES INCLUDE_DIRECTORIES
+                                                              "${POSTGRES_INCLUDE_DIRS}")
 # GCC vectorises loops of unknown length only at this level.
 set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c src/feed/tokens/stage.c
                             src/feed/media/waveform.c PROPERTIES COMPILE_OPTIONS -O3)

@@ -248,6 +248,18 @@ TW_API tw_status tw_folder_create(tw_transfer *transfer, const char *url, tw_err
 /* Removes one file or object, durably. One that does not exist is no error. */
 TW_API tw_status tw_remove(tw_transfer *transfer, const char *url, tw_error *error);
 
+/* Until tw_changes_end, the transfer's writes and removals of tw:// objects wait. They then take
+ * one commit for all writes, and after that one for all removals. Other addresses change at once.
+ *
+ * With `hand_over`, writes to a shared store are only uploaded, and tw_changes_end gives a
+ * *handover*, for the caller to free(). A transfer on any node adopts it, once, and commits it with
+ * its own writes, within the store's grace period. The handover is empty if the writes have been
+ * committed already, as in a local store. Without `hand_over`, `handover` may be NULL. */
+TW_API tw_status tw_changes_begin(tw_transfer *transfer, bool hand_over, tw_error *error);
+TW_API tw_status tw_changes_adopt(tw_transfer *transfer, const void *handover, size_t size,
+                                  tw_error *error);
+TW_API tw_status tw_changes_end(tw_transfer *transfer, tw_range *handover, tw_error *error);
+
 /* Frees the disk space of objects removed from the transfer's store, where that needs no copying.
  * What a reader still uses stays. It does nothing while a compaction is at work. */
 TW_API tw_status tw_reclaim_space(tw_transfer *transfer, tw_error *error);

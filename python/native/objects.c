@@ -84,6 +84,27 @@ PyObject *transfer_remove(transfer_object *self, PyObject *given)
                    WORKS(self, tw_remove(self->transfer, address, &self->error)));
 }
 
+PyObject *transfer_begin_changes(transfer_object *self, PyObject *hand_over)
+{
+    bool hands_over = hand_over == Py_True;
+    return none_if(WORKS(self, tw_changes_begin(self->transfer, hands_over, &self->error)));
+}
+
+PyObject *transfer_adopt(transfer_object *self, PyObject *given)
+{
+    char *data = NULL;
+    Py_ssize_t size = 0;
+    return none_if(PyBytes_AsStringAndSize(given, &data, &size) == 0 &&
+                   WORKS(self, tw_changes_adopt(self->transfer, data, (size_t)size, &self->error)));
+}
+
+PyObject *transfer_end_changes(transfer_object *self, PyObject *unused)
+{
+    tw_range handover = {0};
+    return take_bytes(&handover,
+                      WORKS(self, tw_changes_end(self->transfer, &handover, &self->error)));
+}
+
 PyObject *transfer_make_folders(transfer_object *self, PyObject *given)
 {
     const char *address = NULL;

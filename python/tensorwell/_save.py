@@ -50,6 +50,18 @@ def save(
         transfer.save(os.fsencode(address), outgoing.tensors)
 
 
+def upload(
+    tensors: Mapping[str, Any], address: str, metadata: Mapping[str, str], store: Address | None
+) -> bytes:
+    """As `save`, but to a shared store it commits nothing, and returns what another rank needs to
+    do so. For any other place it returns no bytes."""
+    outgoing = Outgoing(address, *_pytrees.flatten(tensors, metadata), keeps_ties=True)
+    with _transfers.borrow(store, outgoing.device) as transfer:
+        transfer.begin_changes(True)
+        transfer.save(os.fsencode(address), outgoing.tensors)
+        return transfer.end_changes()
+
+
 def async_save(
     tensors: Mapping[str, Any],
     url: Address,

@@ -32,7 +32,7 @@ typedef struct command {
 extern const command import_command, export_command, cp_command, mv_command, sync_command,
     ls_command, du_command, cat_command, rm_command, check_command, compact_command, feed_command,
     serve_command, keys_command, mark_command, doctor_command, replay_command, fleet_command,
-    accept_command, snapshot_command, quota_command, backup_command, drives_command;
+    accept_command, snapshot_command, quota_command, backup_command, drives_command, init_command;
 
 /* Reports a failure, and returns the exit status for it. */
 int cli_fail(const tw_error *error);

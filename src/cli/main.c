@@ -8,7 +8,7 @@ static const command *const commands[] = {
     &ls_command,      &du_command,     &cat_command,    &rm_command,     &check_command,
     &compact_command, &feed_command,   &serve_command,  &keys_command,   &mark_command,
     &doctor_command,  &replay_command, &fleet_command,  &accept_command, &snapshot_command,
-    &quota_command,   &backup_command, &drives_command,
+    &quota_command,   &backup_command, &drives_command, &init_command,
 };
 
 static const command *chosen;

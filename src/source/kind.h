@@ -12,6 +12,12 @@ typedef struct source_context {
     /* Opened by the first change to the store, so that many writes share a segment. */
     tw_store *store;
     tw_writer *writer;
+
+    /* Of a batch, whose changes to the store wait for its end. */
+    bool in_batch;
+    bool hands_over;
+    bool batch_failed;
+    buffer removals; /* addresses, each with a zero byte */
 } source_context;
 
 typedef struct source_listing {

@@ -31,6 +31,7 @@ void source_context_close(source_context *c)
 {
     tw_writer_close(c->writer);
     tw_store_close(c->store);
+    buffer_free(&c->removals);
     *c = (source_context){0};
 }
 

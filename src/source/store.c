@@ -1,10 +1,11 @@
 /* The store as a source. */
 #include "base/clock.h"
 #include "base/io.h"
-#include "source/kind.h"
+#include "source/batch.h"
 #include "source/stored.h"
 #include "store/format/etag.h"
 #include "store/maintenance/prune.h"
+#include "store/open.h"
 #include "store/read/list.h"
 #include "store/write/writer.h"
 
@@ -75,7 +76,25 @@ static tw_status list(source_context *c, const char *address, source_listing *l,
 static tw_status open_store(source_context *c, tw_error *error)
 {
     tw_store_options options = {.struct_size = sizeof options, .create = true};
-    return c->store ? TW_OK : tw_store_open(c->store_folder, &options, &c->store, error);
+    store_purpose purpose = {.saves = true, .only_uploads = c->hands_over};
+    return c->store ? TW_OK : store_open_for(c->store_folder, &options, purpose, &c->store, error);
+}
+
+static tw_status open_writer(source_context *c, tw_error *error)
+{
+    TRY(open_store(c, error));
+    return c->writer ? TW_OK : tw_writer_open(c->store, &c->writer, error);
+}
+
+/* A writer may have stopped after a failure. The next write starts a new segment. */
+static tw_status drop_writer_if(source_context *c, tw_status status)
+{
+    if (status != TW_OK) {
+        tw_writer_close(c->writer);
+        c->writer = NULL;
+        c->batch_failed = c->in_batch;
+    }
+    return status;
 }
 
 static tw_status write_extents(tw_writer *writer, const source_payload *payload, tw_error *error)
@@ -100,10 +119,7 @@ static tw_status write_extents(tw_writer *writer, const source_payload *payload,
 static tw_status commit_object(source_context *c, url name, const source_payload *payload,
                                tw_error *error)
 {
-    TRY(open_store(c, error));
-    if (!c->writer) {
-        TRY(tw_writer_open(c->store, &c->writer, error));
-    }
+    TRY(open_writer(c, error));
     if (payload->is_large) {
         TRY(store_check_room(c->store, payload->size, error));
     }
@@ -115,7 +131,7 @@ static tw_status commit_object(source_context *c, url name, const source_payload
     object_facts facts = {.modified_ns = clock_ns(CLOCK_REALTIME)};
     TRY(etag_of_block_sums(writer_block_sums(c->writer), &facts, error));
     TRY(writer_end_object(c->writer, name, &facts, (slice){0}, error));
-    return tw_commit(c->writer, error);
+    return c->in_batch ? TW_OK : tw_commit(c->writer, error);
 }
 
 static tw_status write_object(source_context *c, const char *address, const source_payload *payload,
@@ -123,19 +139,52 @@ static tw_status write_object(source_context *c, const char *address, const sour
 {
     url name;
     TRY(url_parse_object(address, &name, error));
-    tw_status status = commit_object(c, name, payload, error);
-    if (status != TW_OK) {
-        /* The writer may have stopped. The next write starts a new segment. */
-        tw_writer_close(c->writer);
-        c->writer = NULL;
-    }
+    tw_status status = drop_writer_if(c, commit_object(c, name, payload, error));
     return source_blame(status, "", address, error);
 }
 
 static tw_status remove_object(source_context *c, const char *address, tw_error *error)
 {
+    slice with_end = {address, strlen(address) + 1};
+    TRY(url_parse_object(address, &(url){0}, error));
     TRY(open_store(c, error));
-    return store_prune(c->store, address, error);
+    if (!c->in_batch) {
+        return store_prune(c->store, address, error);
+    }
+    if (c->hands_over) {
+        return fail(error, TW_INVALID, "%s: a removal cannot be handed over", address);
+    }
+    buffer_add(&c->removals, with_end);
+    return drop_writer_if(c, c->removals.failed ? fail_memory(error) : TW_OK);
+}
+
+/* ---- Batches ---- */
+
+tw_status batch_adopt(source_context *c, slice handover, tw_error *error)
+{
+    tw_status status = open_writer(c, error);
+    return drop_writer_if(c, status == TW_OK ? writer_adopt(c->writer, handover, error) : status);
+}
+
+static tw_status finish_batch(source_context *c, buffer *handover, tw_error *error)
+{
+    if (c->batch_failed) {
+        return fail(error, TW_INVALID, "a change of the batch has failed, so none is made");
+    }
+    if (c->writer) {
+        TRY(c->hands_over ? writer_hand_over(c->writer, handover, error)
+                          : tw_commit(c->writer, error));
+    }
+    return c->removals.size > 0 ? store_prune_all(c->store, buffer_slice(&c->removals), error)
+                                : TW_OK;
+}
+
+tw_status batch_end(source_context *c, buffer *handover, tw_error *error)
+{
+    tw_status status = drop_writer_if(c, finish_batch(c, handover, error));
+    c->in_batch = c->hands_over = c->batch_failed = false;
+    buffer_free(&c->removals);
+    return status;
 }
 
 const source_ops store_source = {

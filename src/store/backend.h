@@ -18,8 +18,9 @@
 typedef struct attempts {
     int64_t started_ns; /* the latest */
     int64_t lost_ns;    /* in those that other nodes have won */
-    bool fresh;         /* the catalog has been synced since the change was asked for */
-    bool again;         /* another node has committed first, so the transaction must be run again */
+    unsigned losses;
+    bool fresh; /* the catalog has been synced since the change was asked for */
+    bool again; /* another node has committed first, so the transaction must be run again */
 } attempts;
 
 /* Where remote segments are, and how much of them this node keeps. */
@@ -27,6 +28,7 @@ typedef struct remote_info {
     struct s3_client *client;
     const char *prefix;     /* a segment's key is this, followed by its segment_path */
     int64_t grace_period_s; /* a dead segment stays readable for this long */
+    slice store_id;
     uint64_t cached_bytes;
     uint64_t cacheable_bytes; /* a larger dataset would push itself out of the cache */
 } remote_info;
@@ -111,6 +113,9 @@ typedef struct store_backend {
      * away and made again at any time. Without this, it is the only catalog, and segments describe
      * their objects so that a repair can rebuild it. */
     bool replicated;
+    /* With `replicated`: the catalog is on a server, and the folder has no replica. It never lags,
+     * but every lookup waits for the network. */
+    bool catalog_is_remote;
     const char *keys_name; /* follows the store's name in messages */
 
     bool (*accepts)(const char *address);

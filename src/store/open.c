@@ -10,7 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const store_backend *const backends[] = {&local_backend, &shared_backend};
+/* The last two have the same addresses. Opening one reads the marker, which tells them apart. */
+static const store_backend *const backends[] = {&local_backend, &shared_backend, &postgres_backend};
 
 tw_status store_choose_address(const char *given, char folder[PATH_MAX], tw_error *error)
 {
@@ -49,13 +50,19 @@ static const store_backend *find_backend(const char *address)
     return NULL;
 }
 
-tw_status store_open_folder(const char *folder, const tw_store_options *options, tw_store **opened,
-                            tw_error *error)
+static tw_status open_folder(const char *folder, const tw_store_options *options,
+                             store_purpose purpose, tw_store **opened, tw_error *error)
 {
     *opened = NULL;
     char address[PATH_MAX];
     TRY(store_choose_address(folder, address, error));
     const store_backend *backend = find_backend(address);
+    if (slice_starts_with(slice_of(address), slice_of("postgres")) && strstr(address, "://")) {
+        /* The address may hold a password. */
+        return fail(error, TW_UNSUPPORTED,
+                    "a store with its catalog in PostgreSQL is named by its "
+                    "s3://bucket/prefix; see `tensorwell init --help`");
+    }
     if (!backend) {
         return fail(error, TW_UNSUPPORTED,
                     "%s: a store must be a local folder, or s3://bucket/prefix", address);
@@ -72,6 +79,9 @@ tw_status store_open_folder(const char *folder, const tw_store_options *options,
         .writable = options->write || options->create,
         .fork_generation = fork_generation(),
         .segment_bytes = backend->segments->max_bytes,
+        .saves = purpose.saves,
+        .only_uploads = purpose.only_uploads && backend->segments->remote,
+        .is_moving = purpose.is_moving,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .commit_done = PTHREAD_COND_INITIALIZER,
     };
@@ -84,13 +94,25 @@ tw_status store_open_folder(const char *folder, const tw_store_options *options,
     return TW_OK;
 }
 
+tw_status store_open_folder(const char *folder, const tw_store_options *options, tw_store **opened,
+                            tw_error *error)
+{
+    return open_folder(folder, options, (store_purpose){0}, opened, error);
+}
+
 tw_status tw_store_open(const char *folder, const tw_store_options *options, tw_store **store,
                         tw_error *error)
+{
+    return store_open_for(folder, options, (store_purpose){0}, store, error);
+}
+
+tw_status store_open_for(const char *folder, const tw_store_options *options, store_purpose purpose,
+                         tw_store **store, tw_error *error)
 {
     *store = NULL;
     tw_store_options given;
     TRY(options_read(&given, options, error));
-    TRY(store_open_folder(folder, &given, store, error));
+    TRY(open_folder(folder, &given, purpose, store, error));
     tw_status status = (*store)->backend->open_catalog(*store, given.create, error);
     if (status != TW_OK) {
         tw_store_close(*store);

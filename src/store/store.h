@@ -19,6 +19,9 @@ struct tw_store {
     bool writable;
     unsigned fork_generation;
     uint32_t segment_bytes; /* the size past which a writer starts a new one; the largest extent */
+    bool saves;             /* it writes a few large objects: see shared/ids.h */
+    bool only_uploads;      /* another node will commit what it writes, so it reads no catalog */
+    bool is_moving;         /* it may read a log that has ended */
     bool commits_often;     /* a server sets it: see catalog_tune_for_writes and LOCK_WAITING */
 
     /* Under `mutex`. */

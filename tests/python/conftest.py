@@ -11,7 +11,7 @@ from support import Store, cpu_loader, plain_server, varied_files, write_tree
 
 from tensorwell import _background
 
-for name in [name for name in os.environ if name.startswith(("AWS_", "TENSORWELL_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "TENSORWELL_", "PG"))]:
     del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["UCX_NET_DEVICES"] = "lo"
@@ -212,3 +212,32 @@ def shared(engine, tmp_path, monkeypatch):
     engine.export(monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "default-cache"))
     return Shared(engine, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from postgres_server import Postgres
+
+    with Postgres() as started:
+        yield started
+
+
+@pytest.fixture
+def database(postgres, monkeypatch):
+    """An empty database, whose password is in the environment."""
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    made = postgres.create()
+    yield made
+    made.drop()
+
+
+@pytest.fixture
+def on_postgres(shared, database):
+    """Gives the `shared` store a catalog in the database. Call it once the settings are made."""
+    return lambda: shared.node(program="tensorwell").run("init", "--catalog", database.address)
+
+
+@pytest.fixture(params=["log", "postgres"])
+def with_catalog(request, shared):
+    """The same, for either kind of catalog."""
+    return request.getfixturevalue("on_postgres") if request.param == "postgres" else lambda: None

@@ -128,9 +128,10 @@ def commit(
     folder: str,
     store: Address | None,
     encode: Callable[[Checkpoint], bytes],
-    files: set[str],
+    files: dict[str, bytes],
     keep: int | None,
 ) -> None:
+    """`files` has each rank's file, with its handover if the rank has only uploaded it."""
     with _transfers.borrow(store) as transfer:
         survey = _survey(transfer, folder, keep)
         parent = _lineage.find_parent(folder, survey.complete)
@@ -139,17 +140,21 @@ def commit(
         if len(index) > _folder.INDEX_MAX_BYTES:
             raise InvalidError(f"{folder}: the index has {len(index)} bytes; the limit is 1 GiB")
         present = set(_folder.entries(transfer, folder))
-        for file in sorted(files - present):
+        for file in sorted(file for file in files.keys() - present if not files[file]):
             raise NotFoundError(
                 f"{folder}: {file} is missing; all ranks must see the same folder or store, and "
                 "one save must end before the next to this address begins"
             )
+        transfer.begin_changes(False)
+        for handover in files.values():
+            transfer.adopt(handover)
         transfer.put(os.fsencode(f"{folder}/{INDEX}"), index)
+        transfer.end_changes()
         _lineage.remember(own)
         _begun.discard(folder)
         _first_commit_ns.setdefault((_folder.root_of(folder), own.name.series), time.time_ns())
         try:
-            removed = _folder.remove(transfer, folder, present - files - {INDEX})
+            removed = _folder.remove(transfer, folder, present - files.keys() - {INDEX})
             if keep and len(own.name.series) > 1:
                 removed += _prune(transfer, own, parent, survey, keep)
         except Error as cause:

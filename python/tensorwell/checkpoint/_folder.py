@@ -140,8 +140,10 @@ def remove(transfer: _native.Transfer, folder: str, files: Collection[str]) -> i
     """Only what a save has written."""
     ours = [INDEX] * (INDEX in files)
     ours += [file for file in files if _RANK_FILE.fullmatch(file) or _TEMPORARY.fullmatch(file)]
+    transfer.begin_changes(False)
     for file in ours:
         transfer.remove(os.fsencode(f"{folder}/{file}"))
+    transfer.end_changes()
     if ours and is_path(folder):
         with contextlib.suppress(OSError):
             Path(folder).rmdir()

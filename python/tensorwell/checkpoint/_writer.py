@@ -15,7 +15,7 @@ from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 from tensorwell import _background, _transfers
 from tensorwell._arguments import Address, anchored, whole
 from tensorwell._errors import InvalidError
-from tensorwell._save import save
+from tensorwell._save import upload
 from tensorwell.checkpoint import _commit, _folder, _index, _serialised
 from tensorwell.checkpoint._stager import Stager, release_staged
 
@@ -125,12 +125,14 @@ class Writer(StorageWriter, Stager):  # type: ignore[misc]
     def write_data(self, plan: Any, planner: Any) -> Any:
         """Writes this rank's file, and returns a future that is done. DCP calls this."""
         file = _folder.new_file_name(*plan.storage_data)
+        handover = b""
         with _logged():
             resolved = [_resolve(item, planner) for item in plan.items]
             if resolved:
-                save(dict(resolved), f"{self.checkpoint_id}/{file}", {"format": "pt"}, self._store)
+                address = f"{self.checkpoint_id}/{file}"
+                handover = upload(dict(resolved), address, {"format": "pt"}, self._store)
         results = [
-            WriteResult(item.index, tensor.numel() * tensor.element_size(), (key, file))
+            WriteResult(item.index, tensor.numel() * tensor.element_size(), (key, file, handover))
             for item, (key, tensor) in zip(plan.items, resolved, strict=True)
         ]
         release_staged(getattr(planner, "state_dict", {}).values())
@@ -144,13 +146,13 @@ class Writer(StorageWriter, Stager):  # type: ignore[misc]
         Raises:
             FileNotFoundError: The coordinator cannot see the file of some rank.
         """
-        folder, weight_map, size = self.checkpoint_id, {}, 0
+        folder, weight_map, files, size = self.checkpoint_id, {}, {}, 0
         with _logged():
             for result in (result for of_rank in results for result in of_rank):
-                key, file = result.storage_data
+                key, file, handover = result.storage_data
                 if key in weight_map:
                     raise InvalidError(f'{folder}: two items would be stored as "{key}"')
-                weight_map[key] = file
+                weight_map[key], files[file] = file, handover
                 size += result.size_in_bytes
             encode = functools.partial(_index.encode, metadata, weight_map, size)
-            _commit.commit(folder, self._store, encode, set(weight_map.values()), self._keep)
+            _commit.commit(folder, self._store, encode, files, self._keep)

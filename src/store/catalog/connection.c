@@ -84,6 +84,7 @@ tw_status catalog_open_named(const char *folder, const char *name, bool write, c
         return fail_memory(error);
     }
     snprintf(c->path, sizeof c->path, "%s/%s", folder, name);
+    c->engine = &sqlite_engine;
     database_register(&c->registered, c->path);
     snprintf(c->folder, sizeof c->folder, "%s", folder);
     reserve_spend_if_tight(folder);
@@ -99,12 +100,7 @@ tw_status catalog_open_named(const char *folder, const char *name, bool write, c
 void catalog_close(catalog *c)
 {
     if (c && !database_is_inherited(&c->registered)) {
-        for (size_t i = 0; i < QUERY_COUNT; i++) {
-            sqlite3_finalize(c->statements[i]);
-        }
-        sqlite3_close(c->db);
-        database_unregister(&c->registered);
-        reserve_take_back(c->folder);
+        c->engine->close(c);
         buffer_free(&c->record);
         buffer_free(&c->recorded);
         free(c);
@@ -147,7 +143,7 @@ static void restart_wal(catalog *c)
 
 tw_status catalog_begin(catalog *c, bool write, tw_error *error)
 {
-    if (write && reserve_spend_if_tight(c->folder)) {
+    if (write && c->db && reserve_spend_if_tight(c->folder)) {
         restart_wal(c);
     }
     TRY(sql_run(c, write ? BEGIN_WRITE : BEGIN_READ, (arguments){0}, NULL, NULL, error));
@@ -180,7 +176,7 @@ tw_status catalog_end(catalog *c, tw_status status, tw_error *error)
         status = sql_run(c, COMMIT, (arguments){0}, NULL, NULL, error);
     }
     if (catalog_in_transaction(c)) {
-        sql_execute(c, "ROLLBACK", NULL);
+        sql_run(c, ROLLBACK, (arguments){0}, NULL, NULL, NULL);
     }
     return status;
 }
@@ -204,7 +200,7 @@ ledger *catalog_ledger(catalog *c)
 
 bool catalog_in_transaction(const catalog *c)
 {
-    return !sqlite3_get_autocommit(c->db);
+    return c->engine->in_transaction(c);
 }
 
 /* SQLite's own handler cannot be interrupted. A short wait is not, as it may be for clean-up. */
@@ -242,6 +238,9 @@ static int checkpoint(void *context, sqlite3 *db, const char *name, int pages)
 
 tw_status catalog_tune_for_writes(catalog *c, tw_error *error)
 {
+    if (!c->db) {
+        return TW_OK;
+    }
     c->checkpoint_at = CHECKPOINT_PAGES;
     sqlite3_wal_hook(c->db, checkpoint, c);
     return sql_execute(c, "PRAGMA cache_size = -8192", error);
@@ -260,7 +259,7 @@ const _Atomic uint32_t *catalog_commit_counter(catalog *c)
     return (const _Atomic uint32_t *)index + WAL_INDEX_COUNTER;
 }
 
-static tw_status read_integrity(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_integrity(void *context, const result_row *row, bool *more, tw_error *error)
 {
     slice verdict = sql_column(row, 0);
     if (!slice_equal(verdict, slice_of("ok"))) {
@@ -277,6 +276,9 @@ static int is_cancelled(void *context)
 
 tw_status catalog_check(catalog *c, task *t, tw_error *error)
 {
+    if (!c->db) {
+        return TW_OK;
+    }
     sqlite3_progress_handler(c->db, STEPS_PER_POLL, is_cancelled, t);
     tw_status status = sql_run(c, INTEGRITY, (arguments){0}, read_integrity, c, error);
     sqlite3_progress_handler(c->db, 0, NULL, NULL);

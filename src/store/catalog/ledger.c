@@ -1,6 +1,7 @@
 #include "store/catalog/ledger.h"
 
 #include "base/invariant.h"
+#include "base/text.h"
 #include "store/catalog/system.h"
 #include "store/catalog/walk.h"
 
@@ -30,6 +31,10 @@ static tw_status find_or_count(catalog *c, const bucket_info *bucket, bucket_tot
                                bool *found, tw_error *error)
 {
     char key[SYSTEM_KEY_BYTES];
+    TRY(tables_totals(c, bucket->id, false, totals, found, error));
+    if (*found) {
+        return TW_OK;
+    }
     TRY(system_get_numbers(c, setting_key(key, bucket, TOTALS_SETTING), totals, sizeof *totals,
                            found, error));
     if (*found) {
@@ -82,13 +87,27 @@ tw_status ledger_close(catalog *c, tw_error *error)
 {
     ledger *l = catalog_ledger(c);
     char key[SYSTEM_KEY_BYTES];
+    bool kept = false;
     if (l->unsaved) {
+        TRY(tables_totals(c, l->bucket.id, true, &l->totals, &kept, error));
+    }
+    if (l->unsaved && !kept) {
         TRY(system_put_numbers(c, setting_key(key, &l->bucket, TOTALS_SETTING), &l->totals,
                                sizeof l->totals, error));
     }
     l->unsaved = false;
     l->bucket.id = 0;
     return TW_OK;
+}
+
+bool ledger_is_totals_key(slice key)
+{
+    if (!text_skip(&key, SETTINGS_PREFIX)) {
+        return false;
+    }
+    text_cut(&key, '/');
+    text_cut(&key, '/');
+    return slice_is(key, TOTALS_SETTING);
 }
 
 tw_status ledger_note_changed(catalog *c, slice key, tw_error *error)

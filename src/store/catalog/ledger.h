@@ -37,6 +37,8 @@ tw_status ledger_save_rules(catalog *c, tw_error *error);
 /* Stores the totals, if they have changed. It must come before the commit. */
 tw_status ledger_close(catalog *c, tw_error *error);
 
+bool ledger_is_totals_key(slice key);
+
 /* Notes for the next backup that a row of this key, in any area of the open ledger's bucket, has
  * changed. */
 tw_status ledger_note_changed(catalog *c, slice key, tw_error *error);

@@ -183,6 +183,8 @@ tw_status snapshots_add(catalog *c, const bucket_info *bucket, slice name, snaps
     }
     ledger *l = NULL;
     size_t count = 0;
+    TRY(ledger_close(c, error));
+    TRY(tables_hold(c, bucket->id, error));
     TRY(ledger_open(c, bucket, &l, error));
     TRY(count_snapshots(c, l, &count, error));
     if (count >= SNAPSHOTS_MAX || l->rules.epoch >= EPOCH_MAX) {

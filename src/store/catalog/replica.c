@@ -42,10 +42,10 @@ typedef struct fact_value {
     buffer *text;
 } fact_value;
 
-static tw_status read_fact(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_fact(void *context, const result_row *row, bool *more, tw_error *error)
 {
     fact_value *value = context;
-    value->number = sqlite3_column_int64(row, 0);
+    value->number = sql_number(row, 0);
     if (value->text) {
         buffer_add(value->text, sql_column(row, 1));
     }
@@ -81,7 +81,7 @@ tw_status catalog_set_position(catalog *c, int64_t position, slice nonce, size_t
 tw_status catalog_add_remote(catalog *c, uint32_t id, uint32_t size, bool *added, tw_error *error)
 {
     TRY(sql_change(c, ADD_REMOTE, (arguments){id, .value = size}, error));
-    *added = sqlite3_changes(c->db) > 0;
+    *added = c->changed;
     return TW_OK;
 }
 
@@ -95,10 +95,10 @@ tw_status catalog_drop_remote(catalog *c, uint32_t id, tw_error *error)
     return sql_change(c, DROP_REMOTE, (arguments){.number = id}, error);
 }
 
-static tw_status read_remote(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_remote(void *context, const result_row *row, bool *more, tw_error *error)
 {
-    segment_row p = {(uint32_t)sqlite3_column_int64(row, 0), (uint32_t)sqlite3_column_int64(row, 1),
-                     sqlite3_column_int64(row, 2)};
+    segment_row p = {(uint32_t)sql_number(row, 0), (uint32_t)sql_number(row, 1),
+                     sql_number(row, 2)};
     buffer_append(context, &p, sizeof p);
     return ((buffer *)context)->failed ? fail_memory(error) : TW_OK;
 }
@@ -108,6 +108,12 @@ tw_status catalog_remote_segments(catalog *c, uint32_t first, uint32_t last, buf
 {
     return sql_run(c, REMOTE_SEGMENTS, (arguments){first, .value = last}, read_remote, found,
                    error);
+}
+
+tw_status catalog_unbroken_s(catalog *c, int64_t *seconds, tw_error *error)
+{
+    *seconds = INT64_MAX;
+    return sql_run(c, RUN_SECONDS, (arguments){0}, sql_read_numbers, seconds, error);
 }
 
 tw_status catalog_stop_recording(catalog *c, slice *changes, tw_error *error)
@@ -132,7 +138,7 @@ tw_status catalog_replay(catalog *c, slice changes, tw_error *error)
         }
         TRY(sql_run(c, (query)q, given, NULL, NULL, error));
         /* Only what changed something was logged. */
-        if (sqlite3_changes(c->db) == 0) {
+        if (!c->changed) {
             c->damaged = true;
             return fail(error, TW_CORRUPT, "it does not fit this node's copy of the catalog");
         }

@@ -13,6 +13,7 @@ typedef enum fact {
     FACT_DUMP_AT,      /* the position when a node last took on making a dump */
     FACT_DUMP_BYTES,   /* and the log's bytes then */
     FACT_UPKEEP_S,     /* when a server last took on compacting */
+    FACT_MOVED,        /* the log has ended, and the catalog is at this address now */
 } fact;
 
 /* Makes the tables, unless they are there. */
@@ -40,6 +41,10 @@ tw_status catalog_drop_remote(catalog *c, uint32_t id, tw_error *error);
 /* Appends those with ids from `first` to `last`, ascending. */
 tw_status catalog_remote_segments(catalog *c, uint32_t first, uint32_t last, buffer *found,
                                   tw_error *error);
+
+/* For how long the catalog is sure to have missed no commit. A database that has been restarted may
+ * have been restored to an earlier time. INT64_MAX for a replica of the log. */
+tw_status catalog_unbroken_s(catalog *c, int64_t *seconds, tw_error *error);
 
 /* Gives the changes of this transaction, in the form that catalog_replay takes. No more may follow.
  * They hold until the next transaction begins. */

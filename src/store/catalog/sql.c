@@ -11,6 +11,7 @@ static const char *const queries[QUERY_COUNT] = {
     [BEGIN_READ] = "BEGIN",
     [BEGIN_WRITE] = "BEGIN IMMEDIATE",
     [COMMIT] = "COMMIT",
+    [ROLLBACK] = "ROLLBACK",
     [USER_VERSION] = "PRAGMA user_version",
     [VERSION] = ("SELECT *, EXISTS(SELECT 1 FROM sqlite_schema)"
                  " FROM pragma_user_version, pragma_application_id"),
@@ -89,14 +90,17 @@ tw_status sql_fail(catalog *c, tw_error *error)
     }
 }
 
-tw_status sql_execute(catalog *c, const char *sql, tw_error *error)
+static tw_status execute(catalog *c, const char *sql, tw_error *error)
 {
     return sqlite3_exec(c->db, sql, NULL, NULL, NULL) == SQLITE_OK ? TW_OK : sql_fail(c, error);
 }
 
-tw_status sql_run(catalog *c, query q, arguments given, row_fn *visit, void *context,
-                  tw_error *error)
+static tw_status run(catalog *c, query q, arguments given, row_fn *visit, void *context,
+                     tw_error *error)
 {
+    if (!queries[q]) {
+        return TW_OK;
+    }
     if (!c->statements[q] && sqlite3_prepare_v3(c->db, queries[q], -1, SQLITE_PREPARE_PERSISTENT,
                                                 &c->statements[q], NULL) != SQLITE_OK) {
         return sql_fail(c, error);
@@ -119,14 +123,43 @@ tw_status sql_run(catalog *c, query q, arguments given, row_fn *visit, void *con
     for (bool more = true; more && status == TW_OK;) {
         int result = sqlite3_step(statement);
         if (result == SQLITE_ROW && visit) {
-            status = visit(context, statement, &more, error);
+            status = visit(context, &(result_row){statement}, &more, error);
         } else {
             status = result == SQLITE_DONE ? TW_OK : sql_fail(c, error);
             more = false;
         }
     }
     sqlite3_reset(statement);
+    c->changed = sqlite3_changes(c->db) > 0;
     return status;
+}
+
+static bool in_transaction(const catalog *c)
+{
+    return !sqlite3_get_autocommit(c->db);
+}
+
+static void close_database(catalog *c)
+{
+    for (size_t i = 0; i < QUERY_COUNT; i++) {
+        sqlite3_finalize(c->statements[i]);
+    }
+    sqlite3_close(c->db);
+    database_unregister(&c->registered);
+    reserve_take_back(c->folder);
+}
+
+const catalog_engine sqlite_engine = {run, execute, in_transaction, close_database};
+
+tw_status sql_run(catalog *c, query q, arguments given, row_fn *visit, void *context,
+                  tw_error *error)
+{
+    return c->engine->run(c, q, given, visit, context, error);
+}
+
+tw_status sql_execute(catalog *c, const char *sql, tw_error *error)
+{
+    return c->engine->execute(c, sql, error);
 }
 
 void sql_record(catalog *c, query q, arguments given)
@@ -135,7 +168,7 @@ void sql_record(catalog *c, query q, arguments given)
     INVARIANT(c->writing);
     /* The log must get every change to a replica, or the nodes would differ. */
     INVARIANT(!is_replica || q < LOGGED_COUNT);
-    if (is_replica && sqlite3_changes(c->db) > 0) {
+    if (is_replica && c->changed) {
         buffer_put_varint(&c->recorded, q);
         buffer_put_varint(&c->recorded, (uint64_t)given.number);
         for (size_t i = 0; i < COUNT_OF(given.strings); i++) {
@@ -152,17 +185,26 @@ tw_status sql_change(catalog *c, query q, arguments given, tw_error *error)
     return TW_OK;
 }
 
-slice sql_column(sqlite3_stmt *row, int column)
+slice sql_column(const result_row *row, int column)
 {
-    sqlite3_value *value = sqlite3_column_value(row, column);
+    if (!row->statement) {
+        return row->strings[column];
+    }
+    sqlite3_value *value = sqlite3_column_value(row->statement, column);
     const char *data = sqlite3_value_blob(value);
     return (slice){data ? data : "", (size_t)sqlite3_value_bytes(value)};
 }
 
-tw_status sql_read_numbers(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+int64_t sql_number(const result_row *row, int column)
 {
-    for (int i = 0; i < sqlite3_column_count(row); i++) {
-        ((int64_t *)context)[i] = sqlite3_column_int64(row, i);
+    return row->statement ? sqlite3_column_int64(row->statement, column) : row->numbers[column];
+}
+
+tw_status sql_read_numbers(void *context, const result_row *row, bool *more, tw_error *error)
+{
+    int count = row->statement ? sqlite3_column_count(row->statement) : row->number_count;
+    for (int i = 0; i < count; i++) {
+        ((int64_t *)context)[i] = sql_number(row, i);
     }
     return TW_OK;
 }

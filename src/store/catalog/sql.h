@@ -26,6 +26,7 @@ typedef enum query {
     BEGIN_READ = LOGGED_COUNT,
     BEGIN_WRITE,
     COMMIT,
+    ROLLBACK,
     USER_VERSION,
     VERSION,
     INTEGRITY,
@@ -40,10 +41,20 @@ typedef enum query {
     GET_FACT,
     REMOTE_SEGMENTS,
     COPY,
+
+    /* SQLite has no use for these, and gives no rows. */
+    EXPECT,
+    HOLD,
+    TOTALS,
+    STAMP,
+    RUN_SECONDS,
     QUERY_COUNT,
 } query;
 
 struct catalog {
+    const struct catalog_engine *engine;
+    void *state;  /* PostgreSQL's */
+    bool changed; /* the latest query has changed a row */
     sqlite3 *db;
     sqlite3_stmt *statements[QUERY_COUNT];
     buffer record;         /* for catalog_find */
@@ -71,17 +82,37 @@ typedef struct arguments {
     int64_t value;
 } arguments;
 
+/* SQLite's current row, or without a statement the columns themselves. */
+typedef struct result_row {
+    sqlite3_stmt *statement;
+    slice strings[2];
+    int64_t numbers[3];
+    int number_count; /* for sql_read_numbers */
+} result_row;
+
 /* Sets `*more` to false to end the query early. */
-typedef tw_status row_fn(void *context, sqlite3_stmt *row, bool *more, tw_error *error);
+typedef tw_status row_fn(void *context, const result_row *row, bool *more, tw_error *error);
+
+/* What a database does for the catalog. */
+typedef struct catalog_engine {
+    tw_status (*run)(catalog *c, query q, arguments given, row_fn *visit, void *context,
+                     tw_error *error);
+    tw_status (*execute)(catalog *c, const char *sqlite_text, tw_error *error);
+    bool (*in_transaction)(const catalog *c);
+    void (*close)(catalog *c);
+} catalog_engine;
+
+extern const catalog_engine sqlite_engine;
 
 tw_status sql_run(catalog *c, query q, arguments given, row_fn *visit, void *context,
                   tw_error *error);
 tw_status sql_execute(catalog *c, const char *sql, tw_error *error);
 tw_status sql_fail(catalog *c, tw_error *error);
-slice sql_column(sqlite3_stmt *row, int column);
+slice sql_column(const result_row *row, int column);
+int64_t sql_number(const result_row *row, int column);
 
 /* A row_fn that reads the columns into an array of int64_t. */
-tw_status sql_read_numbers(void *context, sqlite3_stmt *row, bool *more, tw_error *error);
+tw_status sql_read_numbers(void *context, const result_row *row, bool *more, tw_error *error);
 
 /* Notes for a replica's log that a statement has had the effect of this query. */
 void sql_record(catalog *c, query q, arguments given);

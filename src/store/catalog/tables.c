@@ -33,7 +33,7 @@ tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error)
     return sql_change(c, DROP_BUCKET, (arguments){0, {name}}, error);
 }
 
-static tw_status read_bucket(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_bucket(void *context, const result_row *row, bool *more, tw_error *error)
 {
     bucket_info *bucket = BUFFER_PUSH(context, bucket_info);
     if (!bucket) {
@@ -41,8 +41,8 @@ static tw_status read_bucket(void *context, sqlite3_stmt *row, bool *more, tw_er
     }
     slice name = sql_column(row, 0);
     snprintf(bucket->name, sizeof bucket->name, "%.*s", SLICE_ARG(name));
-    bucket->id = sqlite3_column_int64(row, 1);
-    bucket->created_ns = sqlite3_column_int64(row, 2);
+    bucket->id = sql_number(row, 1);
+    bucket->created_ns = sql_number(row, 2);
     return TW_OK;
 }
 
@@ -61,7 +61,7 @@ tw_status catalog_insert(catalog *c, int64_t bucket, slice key, slice record, bo
 {
     arguments given = {bucket, {key, record}};
     TRY(sql_run(c, INSERT, given, NULL, NULL, error));
-    *added = sqlite3_changes(c->db) > 0;
+    *added = c->changed;
     sql_record(c, PUT, given);
     return TW_OK;
 }
@@ -100,7 +100,7 @@ void rows_add(rows *found, slice key, slice record)
     found->count++;
 }
 
-static tw_status read_row(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_row(void *context, const result_row *row, bool *more, tw_error *error)
 {
     scan *s = context;
     slice key = sql_column(row, 0);
@@ -115,8 +115,8 @@ tw_status tables_scan(catalog *c, int64_t bucket, key_range range, rows *found, 
               range.limit,
               bucket >> AREA_SHIFT ? ROW_KEY_MAX_BYTES : KEY_MAX_BYTES};
     buffer_clear(&s.found.data);
-    tw_status status =
-        sql_run(c, SCAN, (arguments){bucket, {range.first, range.end}}, read_row, &s, error);
+    arguments given = {bucket, {range.first, range.end}, range.limit};
+    tw_status status = sql_run(c, SCAN, given, read_row, &s, error);
     *found = s.found;
     return status;
 }
@@ -152,7 +152,7 @@ slice rows_last_key(const rows *found)
     return cursor_slice(&(cursor){slice_from(buffer_slice(&found->data), found->last_at), false});
 }
 
-static tw_status read_record(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_record(void *context, const result_row *row, bool *more, tw_error *error)
 {
     buffer *record = context;
     /* The first byte marks that there is a row, however damaged. */
@@ -172,6 +172,48 @@ tw_status tables_find(catalog *c, int64_t bucket, slice key, found_row *row, tw_
     tw_status status = row->found ? decode_row(key, record, &row->object, error) : TW_OK;
     c->damaged |= status != TW_OK;
     return status;
+}
+
+bool tables_want_notice(const catalog *c)
+{
+    return c->db == NULL;
+}
+
+tw_status tables_expect(catalog *c, int64_t bucket, slice key, tw_error *error)
+{
+    return sql_run(c, EXPECT, (arguments){bucket, {key}}, NULL, NULL, error);
+}
+
+tw_status tables_hold(catalog *c, int64_t bucket, tw_error *error)
+{
+    return sql_run(c, HOLD, (arguments){.number = bucket}, NULL, NULL, error);
+}
+
+typedef struct tally {
+    bucket_totals *totals;
+    bool *kept;
+} tally;
+
+static tw_status read_tally(void *context, const result_row *row, bool *more, tw_error *error)
+{
+    const tally *t = context;
+    cursor_copy(&(cursor){sql_column(row, 0), false}, t->totals, sizeof *t->totals);
+    *t->kept = true;
+    return TW_OK;
+}
+
+tw_status tables_totals(catalog *c, int64_t bucket, bool update, bucket_totals *totals, bool *kept,
+                        tw_error *error)
+{
+    *kept = false;
+    arguments given = {bucket, {{(const char *)totals, update ? sizeof *totals : 0}}};
+    return sql_run(c, TOTALS, given, read_tally, &(tally){totals, kept}, error);
+}
+
+tw_status tables_stamp(catalog *c, int64_t bucket, uint64_t *stamp, tw_error *error)
+{
+    *stamp = 0;
+    return sql_run(c, STAMP, (arguments){.number = bucket}, sql_read_numbers, stamp, error);
 }
 
 buffer *tables_scratch(catalog *c)
@@ -204,9 +246,9 @@ tw_status catalog_skip_segment_ids(catalog *c, uint32_t last_seen, tw_error *err
     return catalog_drop_segment(c, id, error);
 }
 
-static tw_status read_segment(void *context, sqlite3_stmt *row, bool *more, tw_error *error)
+static tw_status read_segment(void *context, const result_row *row, bool *more, tw_error *error)
 {
-    uint32_t id = (uint32_t)sqlite3_column_int64(row, 0);
+    uint32_t id = (uint32_t)sql_number(row, 0);
     buffer_append(context, &id, sizeof id);
     return ((buffer *)context)->failed ? fail_memory(error) : TW_OK;
 }

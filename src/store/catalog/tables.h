@@ -67,6 +67,26 @@ typedef struct found_row {
 
 tw_status tables_find(catalog *c, int64_t bucket, slice key, found_row *row, tw_error *error);
 
+/* ---- For a catalog whose transactions run side by side, on a server. With SQLite these do
+ * nothing. ---- */
+
+/* Whether tables_expect is worth calling. It names a row that this transaction, which writes, will
+ * soon use. All such rows are then fetched in one round trip. */
+bool tables_want_notice(const catalog *c);
+tw_status tables_expect(catalog *c, int64_t bucket, slice key, tw_error *error);
+
+/* Keeps other commits out of the bucket from now on, so that its totals are exact. */
+tw_status tables_hold(catalog *c, int64_t bucket, tw_error *error);
+
+/* `*kept` tells whether the database counts the rows itself. With `update`, it gives these totals
+ * for the rest of the transaction. */
+tw_status tables_totals(catalog *c, int64_t bucket, bool update, bucket_totals *totals, bool *kept,
+                        tw_error *error);
+
+/* A number that differs after any change to the rows of this bucket or area, compaction's too, and
+ * after a restart of the database. It costs one lookup. 0 if the catalog has no such number. */
+tw_status tables_stamp(catalog *c, int64_t bucket, uint64_t *stamp, tw_error *error);
+
 /* A buffer that lives as long as the connection, for catalog_find. */
 buffer *tables_scratch(catalog *c);
 

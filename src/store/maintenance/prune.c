@@ -90,13 +90,14 @@ static void encode_entry(buffer *entries, slice bucket, const object *o)
 /* ---- Pruning ---- */
 
 typedef struct pruning {
+    slice addresses;
     url name;
     buffer entry;
+    buffer entries; /* each as bytes */
 } pruning;
 
-static tw_status delete_row(void *context, transaction *t, tw_error *error)
+static tw_status delete_row(pruning *job, transaction *t, tw_error *error)
 {
-    pruning *job = context;
     catalog *c = t->catalog;
     bucket_info bucket;
     object row;
@@ -117,15 +118,30 @@ static tw_status delete_row(void *context, transaction *t, tw_error *error)
     return transaction_delete(t, job->name, error);
 }
 
-tw_status store_prune(tw_store *store, const char *address, tw_error *error)
+static tw_status delete_rows(void *context, transaction *t, tw_error *error)
 {
-    pruning job = {0};
-    TRY(url_parse_object(address, &job.name, error));
-    tw_status status = transaction_run(store, delete_row, &job, error);
-    if (status == TW_OK) {
+    pruning *job = context;
+    buffer_clear(&job->entries);
+    for (slice rest = job->addresses; rest.size > 0;
+         rest = slice_from(rest, strlen(rest.data) + 1)) {
+        TRY(url_parse_object(rest.data, &job->name, error));
+        TRY(delete_row(job, t, error));
+        buffer_put_slice(&job->entries, buffer_slice(&job->entry));
+    }
+    return job->entry.failed || job->entries.failed ? fail_memory(error) : TW_OK;
+}
+
+tw_status store_prune_all(tw_store *store, slice addresses, tw_error *error)
+{
+    pruning job = {addresses};
+    tw_status status = transaction_run(store, delete_rows, &job, error);
+    for (cursor from = {buffer_slice(&job.entries), false};
+         status == TW_OK && from.rest.size > 0;) {
+        buffer_set(&job.entry, cursor_slice(&from));
         journal_append(store, &job.entry);
     }
     buffer_free(&job.entry);
+    buffer_free(&job.entries);
     return status;
 }
 

@@ -3,8 +3,14 @@
 
 #include "store/store.h"
 
-/* Deletes an object, durably, and notes it for the next sweep. A missing one is no error. */
-tw_status store_prune(tw_store *store, const char *address, tw_error *error);
+/* Deletes objects in one commit, and notes them for the next sweep. A missing one is no error. Each
+ * address ends in a zero byte. */
+tw_status store_prune_all(tw_store *store, slice addresses, tw_error *error);
+
+static inline tw_status store_prune(tw_store *store, const char *address, tw_error *error)
+{
+    return store_prune_all(store, (slice){address, strlen(address) + 1}, error);
+}
 
 /* Frees the segments that hold nothing any more. It copies nothing. What it cannot do now is left
  * to the next sweep, so it does not wait for a compaction, nor for an outage to end. `folder` is as

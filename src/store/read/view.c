@@ -35,6 +35,9 @@ void view_prepare_thread(void)
 tw_status view_open(view *v, const tw_store *store, tw_error *error)
 {
     *v = (view){store};
+    if (store->backend->catalog_is_remote) {
+        return TW_OK;
+    }
     TRY(store_connect(store, &v->catalog, error));
     TRY(catalog_begin(v->catalog, false, error));
     v->counter = catalog_commit_counter(v->catalog);
@@ -60,6 +63,9 @@ static tw_status follow_wipe(view *v)
 
 tw_status view_catalog(view *v, catalog **c)
 {
+    if (v->store->backend->catalog_is_remote) {
+        return TW_WOULD_WAIT;
+    }
     TRY(follow_wipe(v));
     *c = v->catalog;
     view_rest_if_stale(v);

@@ -7,6 +7,7 @@
 #include "s3/cache/folder.h"
 #include "store/shared/cached.h"
 #include "store/shared/collect.h"
+#include "store/shared/database.h"
 #include "store/shared/dump.h"
 #include "store/shared/log.h"
 #include "store/shared/marker.h"
@@ -60,7 +61,9 @@ static tw_status use_folder(tw_store *store, const char *folder, uint64_t cache_
     shared *sh = shared_of(store);
     sh->cache_bytes =
         cache_bytes ? cache_bytes : cache_default_limit(store->folder_fd, *sh->cached_bytes);
-    return store_sync(store, error);
+    /* A move may be away from an address that no longer answers. */
+    bool needs_catalog = !store->only_uploads && !(store->is_moving && sh->catalog[0]);
+    return needs_catalog ? store_sync(store, error) : TW_OK;
 }
 
 /* SQLite reports some failures on a full disk as plain I/O errors. */
@@ -123,7 +126,12 @@ static tw_status shared_open(tw_store *store, const char *address, const tw_stor
     sh->catalog_fd = -1;
     TRY(not_as_absence(prefix_open(&sh->s3, address, error), error));
     store->name = sh->s3.address;
-    TRY(marker_open(sh, options->create, store->writable, error));
+    /* The node that commits will test the back end's conditions. */
+    TRY(marker_open(sh, options->create, store->writable && !store->only_uploads, error));
+    if (sh->catalog[0]) {
+        store->backend = &postgres_backend;
+        TRY(database_choose_address(sh, error));
+    }
     return not_as_absence(open_cache(store, options, error), error);
 }
 
@@ -221,25 +229,35 @@ static uint64_t keys_stamp(const tw_store *store)
     return (uint64_t)shared_of(store)->keys_version;
 }
 
+#define SHARED_OPS                                                                                 \
+    .segments = &s3_segments, .replicated = true, .keys_name = ": the access keys",                \
+    .accepts = s3_is_address, .open = shared_open, .open_catalog = open_catalog,                   \
+    .close = shared_close, .read_keys = read_keys, .edit_keys = edit_keys,                         \
+    .keys_stamp = keys_stamp, .attach = shared_attach
+
 const store_backend shared_backend = {
-    .segments = &s3_segments,
-    .replicated = true,
-    .keys_name = ": the access keys",
-    .accepts = s3_is_address,
-    .open = shared_open,
-    .open_catalog = open_catalog,
-    .close = shared_close,
+    SHARED_OPS,
     .connect = connect_to_replica,
     .commit = log_commit,
     .tend = dump_if_due,
-    .read_keys = read_keys,
-    .edit_keys = edit_keys,
-    .keys_stamp = keys_stamp,
-    .attach = shared_attach,
     .sync = log_sync,
     .is_synced = log_is_synced,
     .is_current = is_current,
     .discard = shared_discard_catalog,
     .prepare = log_prepare,
     .take_turn = collect_take_turn,
+};
+
+const store_backend postgres_backend = {
+    SHARED_OPS,
+    .catalog_is_remote = true,
+    .connect = database_connect,
+    .commit = database_commit,
+    .tend = database_tend,
+    .sync = database_sync,
+    .is_synced = database_is_synced,
+    .is_current = database_is_current,
+    .discard = database_discard,
+    .prepare = database_prepare,
+    .take_turn = database_take_turn,
 };

@@ -4,3 +4,6 @@
 #include "store/store.h"
 
 extern const store_backend shared_backend;
+
+/* The same, but with the catalog in PostgreSQL. */
+extern const store_backend postgres_backend;

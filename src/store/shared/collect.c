@@ -1,26 +1,30 @@
 #include "store/shared/collect.h"
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/threads.h"
 #include "store/segments.h"
 #include "store/shared/dump.h"
 #include "store/shared/lease.h"
 #include "store/shared/log.h"
+#include "store/shared/marker.h"
 
 #include <stdlib.h>
 
 #define LISTED_AT_ONCE 1000
+#define ROUNDING_S 2
 
 typedef struct collection {
     tw_store *store;
     s3_prefix *s3;
     task *task;
     compact_result *result;
-    int64_t old_s;  /* what happened before this time is past the grace period */
-    buffer listed;  /* of prefix_object */
-    buffer rows;    /* of segment_row */
-    buffer leased;  /* ids, ascending */
-    buffer garbage; /* of segment_row */
+    int64_t old_s;    /* what happened before this time is past the grace period */
+    int64_t asked_ns; /* just before S3 told the time that `old_s` rests on */
+    buffer listed;    /* of prefix_object */
+    buffer rows;      /* of segment_row */
+    buffer leased;    /* ids, ascending */
+    buffer garbage;   /* of segment_row */
 } collection;
 
 static tw_status list(collection *job, const char *folder, size_t limit, tw_error *error)
@@ -67,6 +71,19 @@ static tw_status read_leases(collection *job, tw_error *error)
     return job->leased.failed ? fail_memory(error) : TW_OK;
 }
 
+/* A catalog that was restored to an earlier time lacks segments that were committed, and they look
+ * like abandoned uploads. So it may bar only what was uploaded after this time, by S3's clock. */
+static tw_status find_horizon(const collection *job, catalog *c, int64_t *horizon_s,
+                              tw_error *error)
+{
+    int64_t unbroken_s = 0;
+    TRY(catalog_unbroken_s(c, &unbroken_s, error));
+    int64_t now_s = job->old_s + shared_of(job->store)->grace_period_s +
+                    (monotonic_ns() - job->asked_ns) / NS_PER_S + ROUNDING_S;
+    *horizon_s = now_s - MIN(unbroken_s, now_s);
+    return TW_OK;
+}
+
 /* Bars the listed segments that no commit has named for the whole grace period, and adds the barred
  * ones to the garbage. */
 static tw_status bar_orphans(void *context, catalog *c, tw_error *error)
@@ -74,13 +91,15 @@ static tw_status bar_orphans(void *context, catalog *c, tw_error *error)
     collection *job = context;
     buffer_clear(&job->garbage);
     buffer_clear(&job->rows);
+    int64_t horizon_s = 0;
+    TRY(find_horizon(job, c, &horizon_s, error));
     TRY(catalog_remote_segments(c, 0, UINT32_MAX, &job->rows, error));
     const prefix_object *o = NULL;
     for (size_t i = 0; (o = listed_at(job, i)); i++) {
         segment_row orphan = {segment_id_of_name(o->name + sizeof SEGMENTS_NAME), o->size};
         const segment_row *row = SEGMENT_FIND(job->rows, segment_row, orphan.id);
         bool barred = row && row->size == 0;
-        if (!row && orphan.id != 0 && o->modified_s < job->old_s) {
+        if (!row && orphan.id != 0 && o->modified_s < job->old_s && o->modified_s > horizon_s) {
             TRY(catalog_add_remote(c, orphan.id, 0, &barred, error));
         }
         if (barred) {
@@ -190,11 +209,12 @@ static tw_status collect_log(collection *job, tw_error *error)
 tw_status collect_garbage(tw_store *store, task *t, compact_result *result, tw_error *error)
 {
     shared *sh = shared_of(store);
-    TRY(dump_if_due(store, t, error));
-    TRY(store_sync(store, error));
-    collection job = {store, &sh->s3, t, result, sh->s3.now_s - sh->grace_period_s};
+    TRY(store->backend->tend(store, t, error));
+    int64_t asked_ns = monotonic_ns();
+    TRY(sh->catalog[0] ? marker_read_clock(sh, error) : store_sync(store, error));
+    collection job = {store, &sh->s3, t, result, sh->s3.now_s - sh->grace_period_s, asked_ns};
     tw_status status = collect_segments(&job, error);
-    status = status == TW_OK ? collect_log(&job, error) : status;
+    status = status == TW_OK && !sh->catalog[0] ? collect_log(&job, error) : status;
     buffer *lists[] = {&job.listed, &job.rows, &job.leased, &job.garbage};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         buffer_free(lists[i]);

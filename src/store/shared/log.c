@@ -9,12 +9,12 @@
  *     dump       A copy of a replica in S3 (dump.c). The entries before an old dump are deleted.
  *
  * To catch up, a node reads a batch of the entries after its position, and applies them. The first
- * missing entry marks the end. Each batch is twice as long as the one before.
+ * missing entry marks the end. Each batch is half as long again as the one before.
  *
  * To commit, a node runs the transaction on its replica at position n, and records the changes. It
  * then creates entry n + 1 with a conditional write, which only one node can win. The winner
- * commits its replica. A loser rolls back, catches up, and runs the transaction again. If the reply
- * is lost, the node reads the entry, and the nonce tells it who won.
+ * commits its replica. A loser rolls back, backs off, catches up, and runs the transaction again.
+ * If the reply is lost, the node reads the entry, and the nonce tells it who won.
  *
  * Old entries are deleted in ascending order. To a node that was paused, a deleted entry looks like
  * the end of the log, and creating it again looks like a commit. So a node believes an answer about
@@ -149,18 +149,27 @@ typedef struct batch {
     size_t found; /* from the first on */
 } batch;
 
-static tw_status read_keys(shared *sh, catalog *c, tw_error *error)
+/* A log that has ended shows a state that is no longer the store's. */
+static tw_status refuse_if_moved(const tw_store *store, catalog *c, tw_error *error)
 {
-    int64_t version = 0;
-    TRY(catalog_fact(c, FACT_KEYS, &version, NULL, error));
-    pthread_mutex_lock(&sh->mutex);
-    tw_status status = TW_OK;
-    if (version > sh->keys_version) {
-        status = catalog_fact(c, FACT_KEYS, &version, &sh->keys, error);
-        sh->keys_version = status == TW_OK ? version : 0;
+    int64_t moved = 0;
+    buffer address = {0};
+    tw_status status =
+        store->is_moving ? TW_OK : catalog_fact(c, FACT_MOVED, &moved, &address, error);
+    if (status == TW_OK && moved) {
+        status = fail(error, TW_IO,
+                      "%s: the catalog has moved to PostgreSQL; start this program again, and if "
+                      "that does not help, finish the move with `tensorwell init --catalog %s`",
+                      store->name, buffer_text(&address));
     }
-    pthread_mutex_unlock(&sh->mutex);
+    buffer_free(&address);
     return status;
+}
+
+static tw_status take_facts(const tw_store *store, catalog *c, tw_error *error)
+{
+    TRY(refuse_if_moved(store, c, error));
+    return shared_read_keys(shared_of(store), c, error);
 }
 
 static tw_status start_batch(tw_store *store, batch *b, tw_error *error)
@@ -170,12 +179,12 @@ static tw_status start_batch(tw_store *store, batch *b, tw_error *error)
     TRY(store_begin_unsynced(store, false, &c, error));
     b->generation = catalog_generation(c);
     tw_status status = read_point(c, &b->after, error);
-    return store_end(store, c, status == TW_OK ? read_keys(shared_of(store), c, error) : status,
-                     error);
+    return store_end(store, c, status == TW_OK ? take_facts(store, c, error) : status, error);
 }
 
-static tw_status apply_entries(shared *sh, catalog *c, const batch *b, tw_error *error)
+static tw_status apply_entries(const tw_store *store, catalog *c, const batch *b, tw_error *error)
 {
+    const shared *sh = shared_of(store);
     log_point at;
     TRY(read_point(c, &at, error));
     /* Another process that shares the folder may have applied some, or wiped it. */
@@ -192,7 +201,7 @@ static tw_status apply_entries(shared *sh, catalog *c, const batch *b, tw_error 
         }
         TRY(advance_point(c, &header, r->data.size, error));
     }
-    return read_keys(sh, c, error);
+    return take_facts(store, c, error);
 }
 
 /* Sets `*done` once it has reached the log's end. */
@@ -219,7 +228,7 @@ static tw_status run_batch(tw_store *store, batch *b, bool *done, tw_error *erro
     if (b->found > 0) {
         catalog *c = NULL;
         TRY(store_begin_unsynced(store, true, &c, error));
-        TRY(store_end(store, c, apply_entries(sh, c, b, error), error));
+        TRY(store_end(store, c, apply_entries(store, c, b, error), error));
     }
     *done = b->found < b->size && b->generation == sh->generation;
     if (*done) {
@@ -228,7 +237,7 @@ static tw_status run_batch(tw_store *store, batch *b, bool *done, tw_error *erro
         sh->synced_generation = b->generation;
         note_head(sh, b->after.position + (int64_t)b->found, b->entries[b->found].date_s);
     }
-    b->size = MIN(2 * b->size, BATCH_MAX);
+    b->size = MIN(b->size + MAX(b->size / 2, 1), BATCH_MAX);
     return TW_OK;
 }
 
@@ -256,29 +265,9 @@ bool log_is_synced(const tw_store *store, int64_t since_ns)
     return sh->synced_ns >= since_ns && sh->synced_generation == sh->generation;
 }
 
-static tw_status sync_expecting(tw_store *store, int64_t since_ns, size_t expected, tw_error *error)
-{
-    shared *sh = shared_of(store);
-    int64_t asked_ns = since_ns > SYNC_ANY_TIME ? since_ns : monotonic_ns();
-    pthread_mutex_lock(&sh->sync_mutex);
-    /* Those who waited through a failure share it, or each would wait as long again. */
-    tw_status status = log_is_synced(store, since_ns) ? TW_OK
-                       : sh->failed_ns >= asked_ns    ? sh->failure.status
-                                                      : TW_WOULD_WAIT;
-    if (status == TW_WOULD_WAIT) {
-        int64_t start_ns = monotonic_ns();
-        status = sh->failure.status = catch_up(store, expected, &sh->failure);
-        sh->synced_ns = status == TW_OK ? start_ns : sh->synced_ns;
-        sh->failed_ns = status == TW_OK || status == TW_CANCELLED ? 0 : monotonic_ns();
-    }
-    status = status == TW_OK ? TW_OK : error_copy(error, &sh->failure);
-    pthread_mutex_unlock(&sh->sync_mutex);
-    return status;
-}
-
 tw_status log_sync(tw_store *store, int64_t since_ns, tw_error *error)
 {
-    return sync_expecting(store, since_ns, 0, error);
+    return shared_sync(store, since_ns, catch_up, 0, error);
 }
 
 /* ---- Committing ---- */
@@ -377,28 +366,25 @@ tw_status log_commit(tw_store *store, catalog *c, tw_status status, attempts *tr
     bool won = false;
     tw_status recorded = catalog_stop_recording(c, &changes, status == TW_OK ? error : NULL);
     status = status == TW_OK ? recorded : status;
+    /* Another process that shares the replica may have applied the log's last entry. */
+    status = status == TW_OK ? refuse_if_moved(store, c, error) : status;
+    int64_t sent_ns = monotonic_ns();
     if (status == TW_OK && changes.size > 0) {
         status = append_entry(sh, c, changes, &won, error);
     }
     won &= status == TW_OK;
     /* The log has it, so if this copy cannot take it now, it will when it next catches up. */
-    if (catalog_end(c, won ? read_keys(sh, c, NULL) : TW_CANCELLED, NULL) != TW_OK && won) {
+    if (catalog_end(c, won ? shared_read_keys(sh, c, NULL) : TW_CANCELLED, NULL) != TW_OK && won) {
         sh->synced_ns = 0;
     }
     /* Changing nothing is a decision too, which must rest on a state no older than the request. */
     if (status != TW_OK || won || (changes.size == 0 && tries->fresh)) {
         return status;
     }
-    int64_t now_ns = monotonic_ns();
-    int64_t patience_ns = prefix_patience_ns(&sh->s3);
-    /* A try that took longer has waited for the S3 back end, not for other nodes. */
-    tries->lost_ns += MIN(now_ns - tries->started_ns, patience_ns / 2);
-    tries->started_ns = now_ns;
-    if (tries->lost_ns > 2 * patience_ns) {
-        return fail(error, TW_IO, "%s: other nodes have won every commit for %.3g s; try again",
-                    sh->s3.address, (double)tries->lost_ns / NS_PER_S);
+    if (changes.size > 0) {
+        TRY(shared_back_off(store, tries, monotonic_ns() - sent_ns, error));
     }
-    TRY(sync_expecting(store, now_ns, changes.size > 0, error));
+    TRY(shared_sync(store, monotonic_ns(), catch_up, changes.size > 0, error));
     tries->again = tries->fresh = true;
     return TW_OK;
 }

@@ -24,12 +24,17 @@ static tw_status parse(shared *sh, slice text, tw_error *error)
     sh->grace_period_s = json_integer_value(json_object_get(marker, "grace_seconds"));
     bool sound = version > 0 && id && hex_decode(slice_of(id), sh->id, sizeof sh->id) &&
                  sh->grace_period_s > 0 && (uint64_t)sh->grace_period_s <= GRACE_PERIOD_MAX_S;
+    const char *database = json_string_value(json_object_get(marker, "catalog"));
+    if (version == DATABASE_MARKER_VERSION) {
+        sound &= database && database[0] && strlen(database) < sizeof sh->catalog;
+        snprintf(sh->catalog, sizeof sh->catalog, "%s", sound ? database : "");
+    }
     json_decref(marker);
-    if (version > SHARED_VERSION) {
+    if (version > DATABASE_MARKER_VERSION) {
         return fail(error, TW_UNSUPPORTED,
                     "%s: a newer Tensorwell wrote this store (format version %lld; this one reads "
                     "up to %d); upgrade Tensorwell",
-                    sh->s3.address, version, SHARED_VERSION);
+                    sh->s3.address, version, DATABASE_MARKER_VERSION);
     }
     return sound ? TW_OK
                  : fail(error, TW_UNSUPPORTED, "%s/" MARKER_NAME " does not describe a store",
@@ -173,6 +178,29 @@ tw_status marker_open(shared *sh, bool create, bool write, tw_error *error)
     if (status == TW_OK && write && !probed) {
         status = probe_marker(&sh->s3, buffer_slice(&marker.data), error);
     }
+    buffer_free(&marker.data);
+    return status;
+}
+
+tw_status marker_name_catalog(shared *sh, const char *address, tw_error *error)
+{
+    char digits[2 * ID_BYTES + 1] = "";
+    hex_encode(sh->id, ID_BYTES, digits);
+    json_t *marker =
+        json_pack("{si ss sI ss}", "tensorwell_store", DATABASE_MARKER_VERSION, "id", digits,
+                  "grace_seconds", (json_int_t)sh->grace_period_s, "catalog", address);
+    char *text = json_dumps(marker, 0);
+    tw_status status =
+        text ? prefix_put(&sh->s3, MARKER_NAME, slice_of(text), error) : fail_memory(error);
+    free(text);
+    json_decref(marker);
+    return status;
+}
+
+tw_status marker_read_clock(shared *sh, tw_error *error)
+{
+    prefix_read marker = {MARKER_NAME};
+    tw_status status = prefix_get(&sh->s3, &marker, 1, error);
     buffer_free(&marker.data);
     return status;
 }

@@ -7,48 +7,13 @@
 #include "store/segments.h"
 #include "store/shared/cached.h"
 #include "store/shared/collect.h"
+#include "store/shared/ids.h"
 #include "store/shared/lease.h"
 #include "store/shared/shared.h"
 
-/* A process reserves ids in blocks, which double in size. */
-#define IDS_FIRST 4
-#define IDS_MOST 256
-
-static tw_status reserve_ids(void *context, catalog *c, tw_error *error)
-{
-    shared *sh = context;
-    int64_t last = 0;
-    TRY(catalog_fact(c, FACT_NEXT_SEGMENT, &last, NULL, error));
-    if (last + sh->ids_block >= UINT32_MAX) {
-        return fail(error, TW_NO_SPACE, "%s: the store has used up its segment ids",
-                    sh->s3.address);
-    }
-    sh->next_id = (uint32_t)last + 1;
-    return catalog_set_fact(c, FACT_NEXT_SEGMENT, last + sh->ids_block, (slice){0}, error);
-}
-
-/* Gives an id that no other segment has had or will have. */
-static tw_status next_id(tw_store *store, uint32_t *id, tw_error *error)
-{
-    shared *sh = shared_of(store);
-    pthread_mutex_lock(&sh->ids_mutex);
-    tw_status status = shared_attach(store, error);
-    if (status == TW_OK && sh->ids_left == 0) {
-        sh->ids_block = (uint32_t)clamp(2 * (uint64_t)sh->ids_block, IDS_FIRST, IDS_MOST);
-        status = store_change(store, reserve_ids, sh, error);
-        sh->ids_left = status == TW_OK ? sh->ids_block : 0;
-    }
-    if (status == TW_OK) {
-        *id = sh->next_id++;
-        sh->ids_left--;
-    }
-    pthread_mutex_unlock(&sh->ids_mutex);
-    return status;
-}
-
 static tw_status create(tw_store *store, int locks_fd, uint32_t *id, int *fd, tw_error *error)
 {
-    TRY(next_id(store, id, error));
+    TRY(ids_take(store, id, error));
     io_make_folder(store->folder_fd, SEGMENTS_NAME);
     TRY(lock_shared(locks_fd, LOCK_WRITING(*id), 1, error));
     return segment_create_file(store, *id, fd, error);
@@ -93,8 +58,9 @@ static tw_status retire(const tw_store *store, catalog *c, slice ids, tw_error *
 static remote_info describe(const tw_store *store)
 {
     const shared *sh = shared_of(store);
-    return (remote_info){sh->s3.client, sh->s3.prefix, sh->grace_period_s, *sh->cached_bytes,
-                         sh->cache_bytes / 100 * CACHED_TRIM_PERCENT};
+    return (remote_info){sh->s3.client,      sh->s3.prefix,
+                         sh->grace_period_s, {(const char *)sh->id, sizeof sh->id},
+                         *sh->cached_bytes,  sh->cache_bytes / 100 * CACHED_TRIM_PERCENT};
 }
 
 static tw_status upload(const tw_store *store, uint32_t id, int fd, uint64_t size, tw_error *error)

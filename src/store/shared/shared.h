@@ -5,17 +5,20 @@
  * is then made again, and the replica in it has the next *generation* number. */
 #pragma once
 
+#include "store/catalog/pq.h"
 #include "store/catalog/replica.h"
 #include "store/shared/prefix.h"
 #include "store/store.h"
 
 #define SHARED_VERSION 2
+#define DATABASE_MARKER_VERSION 3 /* of a marker that names a catalog in PostgreSQL */
 
 typedef struct shared {
     /* Set at open. */
     s3_prefix s3;
     uint8_t id[ID_BYTES];
-    int64_t grace_period_s; /* for which what is dead stays readable */
+    int64_t grace_period_s;         /* for which what is dead stays readable */
+    char catalog[PQ_ADDRESS_BYTES]; /* the address of its database, or empty with the log */
     uint64_t cache_bytes;
     _Atomic uint64_t *cached_bytes;  /* about; the processes that use the folder share it */
     _Atomic int64_t paused_until_ns; /* the cache is not filled before this, as its disk is full */
@@ -31,6 +34,7 @@ typedef struct shared {
     atomic_uint synced_generation;
     int64_t failed_ns; /* when the latest failure ended */
     tw_error failure;
+    int64_t clock_read_ns; /* when S3 last told its time, with a catalog in PostgreSQL */
 
     /* Under `mutex`. */
     pthread_mutex_t mutex;
@@ -45,6 +49,7 @@ typedef struct shared {
     uint32_t ids_left;
     uint32_t ids_block;
 
+    _Atomic int64_t tidied_ns; /* when it last deleted old receipts from the database */
     atomic_bool has_committed; /* or has tried to */
 } shared;
 
@@ -58,6 +63,19 @@ void shared_init_mutexes(shared *sh);
 
 /* Makes the folder anew if it has been wiped. */
 tw_status shared_attach(const tw_store *store, tw_error *error);
+
+/* Takes over the catalog's access keys, if they have changed. */
+tw_status shared_read_keys(shared *sh, catalog *c, tw_error *error);
+
+/* Catches up by `catch_up`, unless that has been done since that time. Threads that ask at once
+ * share the work, and its failure. */
+typedef tw_status catch_up_fn(tw_store *store, size_t expected, tw_error *error);
+tw_status shared_sync(tw_store *store, int64_t since_ns, catch_up_fn *catch_up, size_t expected,
+                      tw_error *error);
+
+/* After a try at a commit has lost to another node: pauses for a random time, which grows with
+ * each loss, or gives up. `unit_ns` is about how long a try is exposed to rivals. */
+tw_status shared_back_off(const tw_store *store, attempts *tries, int64_t unit_ns, tw_error *error);
 
 /* Throws this node's catalog away, unless that has happened since `c` was opened. */
 void shared_discard_catalog(const tw_store *store, const catalog *c);

@@ -1,6 +1,7 @@
 #include "store/write/writer.h"
 
 #include "base/clock.h"
+#include "base/crc32c.h"
 #include "base/io.h"
 #include "store/format/etag.h"
 #include "store/write/changes.h"
@@ -15,12 +16,15 @@
  * then all leave it idle. So their first commits come at different fractions of the above. */
 #define STAGGER_STEPS 4
 
+#define HANDOVER_VERSION 1
+
 struct tw_writer {
     transaction transaction;
     tw_error failure; /* once set, the answer to every call */
 
     /* Staged for the next commit: each change's bucket, key, record and expected record. */
     buffer changes;
+    buffer adopted; /* of segment_row: what other nodes have uploaded for these changes */
     uint64_t staged_bytes;
     unsigned due_steps;
 
@@ -72,6 +76,7 @@ void tw_writer_close(tw_writer *writer)
     if (writer && store_check_process(writer->transaction.store, NULL) == TW_OK) {
         transaction_close(&writer->transaction);
         buffer_free(&writer->changes);
+        buffer_free(&writer->adopted);
         buffer_free(&writer->extents);
         buffer_free(&writer->sums);
         buffer_free(&writer->record);
@@ -293,8 +298,28 @@ bool staged_next(cursor *staged, staged_change *change)
     return more;
 }
 
+static tw_status announce_staged(catalog *to, slice staged, tw_error *error)
+{
+    staged_change c;
+    for (cursor from = {staged, false}; staged_next(&from, &c);) {
+        bucket_info bucket;
+        TRY(catalog_look_for_bucket(to, c.name.bucket, &bucket, error));
+        if (bucket.id == 0 && c.record.size > 0 && c.expected.size == 0) {
+            TRY(bucket_name_check(c.name.bucket, error));
+            TRY(catalog_ensure_bucket(to, c.name.bucket, &bucket, error));
+        }
+        TRY(tables_expect(to, bucket.id, c.name.key, error));
+    }
+    return TW_OK;
+}
+
 static tw_status apply_staged(void *context, transaction *t, slice staged, tw_error *error)
 {
+    const tw_writer *writer = context;
+    TRY(transaction_add_segments(t, buffer_slice(&writer->adopted), error));
+    if (tables_want_notice(t->catalog)) {
+        TRY(announce_staged(t->catalog, staged, error));
+    }
     staged_change c;
     for (cursor from = {staged, false}; staged_next(&from, &c);) {
         if (c.record.size == 0) {
@@ -309,7 +334,8 @@ static tw_status apply_staged(void *context, transaction *t, slice staged, tw_er
 tw_status tw_commit(tw_writer *writer, tw_error *error)
 {
     TRY(writer_ready(writer, error));
-    return writer->changes.size > 0 ? writer_commit_with(writer, apply_staged, NULL, error) : TW_OK;
+    return writer->changes.size > 0 ? writer_commit_with(writer, apply_staged, writer, error)
+                                    : TW_OK;
 }
 
 typedef struct application {
@@ -338,7 +364,66 @@ tw_status writer_commit_with(tw_writer *writer, staged_fn *apply, void *context,
     writer->failure.status = status;
     TRY(writer_guard(writer, status, error));
     buffer_clear(&writer->changes);
+    buffer_clear(&writer->adopted);
     writer->staged_bytes = 0;
     writer->due_steps = STAGGER_STEPS;
     return TW_OK;
+}
+
+/* ---- Handing changes to another node ----
+ *
+ * A handover is a varint version, then the store's id, the uploaded segments and the staged changes
+ * as bytes, and a checksum of all that. It is passed between processes, and never stored. */
+
+tw_status writer_hand_over(tw_writer *writer, buffer *handover, tw_error *error)
+{
+    transaction *t = &writer->transaction;
+    if (!store_is_remote(t->store)) {
+        return tw_commit(writer, error);
+    }
+    TRY(writer_ready(writer, error));
+    writer->failure.status = transaction_flush(t, &writer->failure);
+    TRY(writer_guard(writer, writer->failure.status, error));
+    buffer_put_varint(handover, HANDOVER_VERSION);
+    buffer_put_slice(handover, t->store->backend->segments->describe(t->store).store_id);
+    buffer_put_slice(handover, buffer_slice(&t->uploads.arrived));
+    buffer_put_slice(handover, buffer_slice(&writer->changes));
+    uint32_t crc = crc32c(handover->data, handover->size);
+    buffer_append(handover, &crc, sizeof crc);
+    if (handover->failed) {
+        return fail_memory(error);
+    }
+    /* They are no longer this writer's to withdraw. */
+    buffer_clear(&t->uploads.arrived);
+    buffer_clear(&writer->changes);
+    return TW_OK;
+}
+
+tw_status writer_adopt(tw_writer *writer, slice handover, tw_error *error)
+{
+    const tw_store *store = writer->transaction.store;
+    TRY(writer_ready(writer, error));
+    cursor from = {handover, false};
+    uint64_t version = cursor_varint(&from);
+    slice store_id = cursor_slice(&from);
+    slice segments = cursor_slice(&from);
+    slice changes = cursor_slice(&from);
+    uint32_t crc = 0;
+    cursor_copy(&from, &crc, sizeof crc);
+    if (from.failed || version != HANDOVER_VERSION || segments.size % sizeof(segment_row) != 0 ||
+        crc != crc32c(handover.data, handover.size - sizeof crc)) {
+        return fail(error, TW_INVALID,
+                    "a handover is damaged, or from another version of Tensorwell");
+    }
+    if (!store_is_remote(store) ||
+        !slice_equal(store_id, store->backend->segments->describe(store).store_id)) {
+        return fail(
+            error, TW_NOT_FOUND,
+            "%s: an object was uploaded to another store; all ranks must see the same store",
+            store->name);
+    }
+    buffer_add(&writer->adopted, segments);
+    buffer_add(&writer->changes, changes);
+    bool failed = writer->adopted.failed || writer->changes.failed;
+    return writer_guard(writer, failed ? fail_memory(&writer->failure) : TW_OK, error);
 }

@@ -19,7 +19,8 @@ from support import Store
 
 
 @pytest.fixture
-def nodes(shared):
+def nodes(shared, with_catalog):
+    with_catalog()
     with ExitStack() as stack:
         servers = [stack.enter_context(shared.node(name).serve()) for name in "abc"]
         servers[0].client().create_bucket(Bucket="data")
@@ -167,6 +168,7 @@ def timed_ask(server, *request):
     return start, server.ask(*request), time.monotonic()
 
 
+@pytest.mark.parametrize("with_catalog", ["log"], indirect=True)
 def test_the_checker_catches_a_node_that_is_allowed_to_be_stale(shared, nodes):
     def history(reader):
         found = []
@@ -288,10 +290,12 @@ def torment(shared, servers, turn):
         servers[at] = node.serve()
 
 
-def test_three_nodes_are_linearizable_under_faults(shared, monkeypatch, request):
+def test_three_nodes_are_linearizable_under_faults(shared, with_catalog, monkeypatch, request):
     """With a grace of 2 s, the nodes also compact and collect garbage all the while."""
     monkeypatch.setenv("TENSORWELL_GRACE", "2")
+    with_catalog()
     on_ceph = request.config.getoption("ceph")
+    has_database = request.node.callspec.params["with_catalog"] == "postgres"
     turns = 48 if on_ceph else 12
     servers = [shared.node(name).serve() for name in "abc"]
     clients = Clients(servers)
@@ -303,6 +307,9 @@ def test_three_nodes_are_linearizable_under_faults(shared, monkeypatch, request)
             for turn in range(turns):
                 clients.await_progress()
                 torment(shared, servers, turn)
+                if has_database and turn % 6 == 2:
+                    clients.await_progress()
+                    request.getfixturevalue("postgres").crash()
                 if on_ceph and turn == turns // 2:
                     shared.engine.lose_a_disk()
         finally:
@@ -326,10 +333,12 @@ def test_three_nodes_are_linearizable_under_faults(shared, monkeypatch, request)
     assert shared.node().json("check")["damaged"] == 0
 
 
-@pytest.mark.parametrize("kind", ["shared", "local"])
+@pytest.mark.parametrize("kind", ["shared", "postgres", "local"])
 def test_versions_snapshots_expiry_backups_and_drives_are_linearizable(kind, request, tmp_path):
     """Servers are killed meanwhile. The keys that are written once expire at once."""
-    if kind == "shared":
+    if kind == "postgres":
+        request.getfixturevalue("on_postgres")()
+    if kind != "local":
         shared = request.getfixturevalue("shared")
         store = shared.node("commands", program="tensorwell")
         start = [shared.node(name).serve for name in "ab"]
