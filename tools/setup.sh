@@ -13,14 +13,14 @@ for group in "$@"; do
             liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev libexpat1-dev
             libmicrohttpd-dev libarchive-dev libcurl4-openssl-dev libinih-dev libjpeg-dev
             libspng-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev libucx-dev libzstd-dev
-            libgnutls28-dev libavformat-dev libswresample-dev libswscale-dev)
+            libgnutls28-dev libpq-dev libavformat-dev libswresample-dev libswscale-dev)
         mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*==[^"]*' pyproject.toml)
         python+=(numpy)
         ;;
     demo) system+=(dataset-fashion-mnist) ;;
     test)
         system+=(libcmocka-dev dataset-fashion-mnist openssl chromium iproute2 abigail-tools
-            nginx-light)
+            nginx-light postgresql pgbouncer)
         # s3fs needs an older boto3 than the latest, and pip does not find one that fits by itself.
         python+=(pytest pytest-xdist hypothesis boto3==1.43.117 aiobotocore==3.10.0 s3fs==2026.9.0 awscrt
             pyarrow prometheus-client pillow safetensors ml_dtypes jax zstandard webdataset tokenizers
@@ -30,7 +30,7 @@ for group in "$@"; do
     verbs) system+=(qemu-system-x86 busybox-static kmod) ;;
     fuzz) system+=(clang libclang-rt-dev) ;;
     model) python+=(gguf huggingface_hub safetensors ml_dtypes) ;;
-    bench) system+=(wrk nginx-light ucx-utils) ;;
+    bench) system+=(wrk nginx-light ucx-utils postgresql) ;;
     speech) system+=(espeak-ng) ;;
     statistics) python+=(statsmodels diptest) ;;
     torch) python+=(torch torchvision scikit-image transformers accelerate) ;;
