@@ -9,7 +9,7 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 from linearizable import ANY, Operation, is_linearizable
@@ -223,6 +223,10 @@ class Clients:
         except (OSError, http.client.HTTPException):
             pass
         end = time.monotonic() if status < 500 else math.inf
+        # Each unknown outcome slows the checker, so a client sits out the rest of an outage.
+        with suppress(OSError, http.client.HTTPException):
+            while status == 503 and not self.ended and server.ask("GET", "/_health").status != 200:
+                time.sleep(0.05)
         if method == "GET" and status < 500:
             assert status == 200 or reply.code == "NoSuchKey"
             value = reply.body.decode().strip() if status == 200 else None
