@@ -292,7 +292,7 @@ def test_both_sides_of_a_fork_go_on(node):
             child = os.fork()
             if child == 0:
                 tw.save({"x": np.zeros(3)}, "tw://data/child", store=store)
-                sys.exit(0)
+                os._exit(0)
             assert os.waitpid(child, 0)[1] == 0
             transfer.put(b"tw://data/after", b"2")
     """
