@@ -16,4 +16,7 @@ if(TW_TESTS)
     set_tests_properties(without_syncs_of_${pattern} PROPERTIES PASS_REGULAR_EXPRESSION
                                                                 "FAILED: seed [0-9]+, call")
   endforeach()
+  add_test(NAME without_syncs_of_a_drive COMMAND power_cuts 5000 1000000 */tensorwell-????????)
+  set_tests_properties(without_syncs_of_a_drive PROPERTIES PASS_REGULAR_EXPRESSION
+                                                           "FAILED: seed [0-9]+, call")
 endif()

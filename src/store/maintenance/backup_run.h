@@ -32,7 +32,7 @@ typedef struct backup {
 } backup;
 
 #define EACH(bucket, list)                                                                         \
-    for (const bucket_info *bucket = BUFFER_ITEMS(list, bucket_info);                              \
+    for (const bucket_info *(bucket) = BUFFER_ITEMS(list, bucket_info);                            \
          (bucket) && (bucket) < BUFFER_ITEMS(list, bucket_info) + BUFFER_COUNT(list, bucket_info); \
          (bucket)++)
 

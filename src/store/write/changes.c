@@ -101,15 +101,14 @@ static tw_status place_new(transaction *t, url name, slice record, tw_error *err
     bucket_info bucket;
     object o;
     const ledger *l = catalog_ledger(c);
-    /* In a bulk write the bucket is that of the object before, and mostly has no rule to heed. */
+    /* In a bulk write the bucket is that of the object before, and mostly has no rule to heed. A
+     * new record has no lifetime, so it can then be put as it is, and only its size is needed. */
     if (l->bucket.id != 0 && l->rules.versioning == VERSIONING_NEVER && l->rules.quota == 0 &&
-        slice_is(name.bucket, l->bucket.name)) {
+        l->rules.held == 0 && slice_is(name.bucket, l->bucket.name)) {
         TRY(transaction_check(t, false, error));
-        decode_own(name, record, &o);
+        o = (object){name.key, record, .size = extents_size(cursor_slice(&(cursor){record}))};
         t->made = o.facts.life;
-        if (t->made.version == 0) {
-            return transaction_guard(t, current_put(c, &l->bucket, &o, error), error);
-        }
+        return transaction_guard(t, current_put(c, &l->bucket, &o, error), error);
     }
     TRY(transaction_add_bucket(t, name.bucket, &bucket, error));
     if (is_system(name.bucket)) {
@@ -130,7 +129,9 @@ static tw_status place_new(transaction *t, url name, slice record, tw_error *err
 tw_status transaction_put(transaction *t, url name, slice extents, const object_facts *facts,
                           tw_error *error)
 {
-    return encode_and_place(t, name, extents, facts, place_new, error);
+    object_facts newborn = *facts;
+    newborn.life = (lifetime){0};
+    return encode_and_place(t, name, extents, &newborn, place_new, error);
 }
 
 tw_status transaction_put_copy(transaction *t, url name, slice extents, const object_facts *facts,

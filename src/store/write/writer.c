@@ -211,10 +211,13 @@ tw_status writer_end_object(tw_writer *writer, url name, const object_facts *fac
                             tw_error *error)
 {
     /* An object that only moves is not new, so no rule may refuse it. */
-    if (replaces.size == 0) {
-        TRY(object_check(name, facts, error));
+    if (replaces.size > 0) {
+        return end_object(writer, name, facts, replaces, error);
     }
-    return end_object(writer, name, facts, replaces, error);
+    TRY(object_check(name, facts, error));
+    object_facts newborn = *facts;
+    newborn.life = (lifetime){0};
+    return end_object(writer, name, &newborn, replaces, error);
 }
 
 tw_status writer_end_verbatim(tw_writer *writer, url name, const object_facts *facts,

@@ -306,7 +306,7 @@ def test_a_newer_format_or_a_damaged_log_is_refused_untouched(shared, files):
         shared.write(last, spoilt)
         assert words in shared.node().run("rm", "-r", URL, status=1).stderr
     shared.write(last, entry)
-    marker = json.loads(shared.read("tensorwell.json")) | {"tensorwell_store": 99}
+    marker = json.loads(shared.read("tensorwell.json")) | {"tensorwell_store": 9}
     shared.write("tensorwell.json", json.dumps(marker).encode() + b"\n")
     assert "upgrade Tensorwell" in shared.node("writer").run("rm", "-r", URL, status=1).stderr
     assert shared.objects() == before
