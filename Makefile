@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-media bench-shared bench-replay bench-history bench-fleet bench-gpu wheel install clean
+	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-shared bench-replay bench-history bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -183,6 +183,12 @@ bench-media: all
 	@build/media-peers/bin/pip install -q av soundfile soxr
 	$(IN_VENV) PYTHONPATH=python build/media-peers/bin/python bench/media.py
 
+bench-tokens: all
+	@tools/conda_programs.sh token-peers python=3.12 pytorch-cpu 'torchvision=*=cpu*' numpy pip \
+		transformers pyarrow
+	@build/token-peers/bin/pip install -q litdata==0.2.76
+	$(IN_VENV) OMP_NUM_THREADS=1 PYTHONPATH=python build/token-peers/bin/python bench/tokens.py
+
 bench-shared: all
 	@tools/conda_programs.sh peers minio-server seaweedfs garage
 	@cmake --build build/release --target fill_store
@@ -209,6 +215,8 @@ bench-gpu:
 	$(if $(WHEEL),,$(MAKE) --no-print-directory all && cmake --build build/release --target delay_proxy)
 	$(GPU_SETUP) python3 bench/gpu.py
 	$(GPU_SETUP) python3 bench/images.py
+	$(GPU_SETUP) python3 bench/tokens.py gpu
+	$(GPU_SETUP) python3 bench/tokens.py llama
 	$(GPU_SETUP) python3 bench/image_tables.py
 	$(GPU_SETUP) python3 bench/weights.py
 	$(GPU_SETUP) python3 bench/checkpoints.py

@@ -253,15 +253,15 @@ def run_llama(folder: Path, options: list[str]) -> None:
     import pyarrow as pa
     import transformers
 
-    texts = corpus.documents(12_000)
+    texts = corpus.documents(3000)
     (folder / "data/code").mkdir(parents=True)
     for number in range(4):
-        write_parquet(folder / f"data/web/{number}.parquet", texts[number:8000:4])
+        write_parquet(folder / f"data/web/{number}.parquet", texts[number:2000:4])
         with pa.output_stream(folder / f"data/code/{number}.jsonl.zst", compression="zstd") as file:
-            lines = (json.dumps({"text": text}) + "\n" for text in texts[8000 + number :: 4])
+            lines = (json.dumps({"text": text}) + "\n" for text in texts[2000 + number :: 4])
             file.write("".join(lines).encode())
     transformers.PreTrainedTokenizerFast(
-        tokenizer_object=train_tokenizer(texts[:1000]), eos_token="<|endoftext|>"
+        tokenizer_object=train_tokenizer(texts[:200]), eos_token="<|endoftext|>"
     ).save_pretrained(folder / "tokenizer")
     harness.cli(folder / "store", "import", folder / "data", "tw://data/")
     for name in "TENSORWELL_ACCESS_KEY", "AWS_ACCESS_KEY_ID":
@@ -281,7 +281,7 @@ def run_llama(folder: Path, options: list[str]) -> None:
         try:
             os.environ["AWS_ENDPOINT_URL"] = json.loads(server.stdout.readline())["url"]
             words = ["s3://data/web/", "s3://data/code/", "--tokenizer", str(folder / "tokenizer")]
-            sys.argv[1:] = [*words, "--steps", "80", *options]
+            sys.argv[1:] = [*words, "--steps", "30", "--layers", "8", *options]
             runpy.run_path(str(Path(__file__).parents[1] / "examples/pretrain_llama.py"))
         finally:
             server.terminate()

@@ -110,9 +110,7 @@ class Tokenizer:
     def _settings(self) -> dict[str, Any]:
         if not isinstance(self._given, str):
             return {}
-        files = "special_tokens_map.json", "tokenizer_config.json"
-        loaded = [json.loads(_read_file(self._given, file) or "{}") for file in files]
-        return {key: value for settings in loaded for key, value in settings.items() if value}
+        return dict(json.loads(_read_file(self._given, "tokenizer_config.json") or "{}"))
 
     def _special_id(self, role: str, usual: Sequence[str]) -> int | None:
         owner = getattr(self._given, "__self__", self._given)

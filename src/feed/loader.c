@@ -67,9 +67,11 @@ tw_status tw_loader_open(const char *address, const tw_loader_options *options, 
     if (!loader) {
         return fail_memory(error);
     }
-    for (size_t i = 0; !loader->ops; i++) {
-        loader->ops = kinds[i]->is_asked_for(&request.options) ? kinds[i] : NULL;
+    size_t kind = 0;
+    while (kind + 1 < COUNT_OF(kinds) && !kinds[kind]->is_asked_for(&request.options)) {
+        kind++;
     }
+    loader->ops = kinds[kind];
     loader->fork_generation = fork_generation();
     tw_status status = loader->ops->open(&request, &loader->own, error);
     if (status != TW_OK) {

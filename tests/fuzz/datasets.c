@@ -121,6 +121,13 @@ void fuzz_tokens(slice input)
     read_all("tokens", input, (slice){0});
 }
 
+void fuzz_prepared(slice input)
+{
+    extern bool fuzz_blinds_checksums;
+    fuzz_blinds_checksums = true;
+    read_all("prepared", input, (slice){0});
+}
+
 /* The input is the index, and its last byte is the size of the tokens. */
 void fuzz_megatron(slice input)
 {

@@ -19,7 +19,7 @@ fuzz_fn fuzz_form, fuzz_settings;
 fuzz_fn fuzz_segment, fuzz_log, fuzz_safetensors, fuzz_npy;
 
 /* datasets.c */
-fuzz_fn fuzz_jsonl, fuzz_csv, fuzz_tar, fuzz_zip, fuzz_megatron, fuzz_tokens;
+fuzz_fn fuzz_jsonl, fuzz_csv, fuzz_tar, fuzz_zip, fuzz_megatron, fuzz_prepared, fuzz_tokens;
 
 /* tables.c */
 fuzz_fn fuzz_parquet, fuzz_manifest;

@@ -28,6 +28,7 @@ static const struct {
     {"zip", fuzz_zip},
     {"megatron", fuzz_megatron},
     {"tokens", fuzz_tokens},
+    {"prepared", fuzz_prepared},
     {"events", fuzz_events},
     {"records", fuzz_records},
     {"table", fuzz_table},

@@ -66,6 +66,7 @@ SEEDS = {
     "manifest": [b"\x10\x01"],
     "megatron": [megatron_of([[1, 2], [], [3]])[1] + b"\6"],
     "tokens": [llmc_of([1, 2]), npy(np.ones((3, 2), ">i4", "F"), 1), npy(np.ones(3, "u2"), 1)],
+    "prepared": [path.read_bytes() for path in (ROOT / "tests/stores/prepared-v1").iterdir()],
     "chunked": [
         b"\x025\r\nhello\r\n0\r\nx-amz-checksum-crc32c:mnG7TA==\r\n\r\n",
         b"\x035;chunk-signature=%s\r\nhello\r\n0;chunk-signature=%s\r\n" % (SIGNATURE, SIGNATURE)

@@ -1,5 +1,7 @@
 #include "feed/order/passes.h"
 
+#include "base/invariant.h"
+
 #include <stdlib.h>
 
 tw_status passes_open(passes *p, tw_error *error)
@@ -104,6 +106,7 @@ const pass_window *passes_window(passes *p, uint64_t pass, uint32_t block)
     }
     const pass_blocks *b = passes_blocks(p, pass);
     uint64_t windows = divide_up(p->block_count, p->shape.window_blocks);
+    INVARIANT(block < p->block_count && windows > 0);
     uint64_t number = block * windows / p->block_count;
     w->pass = pass;
     w->first_block = (uint32_t)divide_up(number * p->block_count, windows);
@@ -148,7 +151,9 @@ void passes_items_at(passes *p, uint64_t place, size_t count, uint64_t *items)
         for (size_t i = 0; i < run; i++) {
             items[i] = within - w->first + i;
         }
-        if (p->shuffles) {
+        if (p->shuffles && run == 1) {
+            *items = permutation_at(&w->shuffle, *items);
+        } else if (p->shuffles) {
             permutation_apply(&w->shuffle, items, run);
         }
         if (!is_one_window(p)) {

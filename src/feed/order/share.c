@@ -2,6 +2,8 @@
  * into places. */
 #include "feed/order/share.h"
 
+#include "base/invariant.h"
+
 /* More than any run leaves: each change of ranks adds a few for each rank. */
 #define INTERVALS_MAX (1U << 24)
 
@@ -19,6 +21,7 @@ typedef struct share_round {
 
 static share_round round_of(const share *s, uint64_t position)
 {
+    INVARIANT(s->world_size > 0 && s->pass_items > 0);
     uint64_t left = s->left_in_pass ? s->left_in_pass : s->pass_items;
     uint64_t needed = (position + 1) * s->world_size;
     if (!s->in_stretches || (needed > left && !s->repeats)) {
@@ -88,6 +91,7 @@ static uint64_t unread_before(const share *s, uint64_t end)
 tw_status share_after(const share *s, const uint64_t *taken, uint32_t world_size, share *next,
                       tw_error *error)
 {
+    INVARIANT(s->pass_items > 0);
     *next = (share){s->pass_items, s->in_stretches, s->repeats, world_size};
     uint64_t least = UINT64_MAX;
     uint64_t most = 0;

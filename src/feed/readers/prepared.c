@@ -76,10 +76,10 @@ void prepared_add_row(prepared_writer *w, const rows *from, uint32_t row, slice 
         const field *f = schema_field(w->schema, i);
         slice value = rows_value(from, i, row);
         buffer_put_varint(&w->head, value.data ? value.size + 1 : 0);
-        if (value.data && !f->is_inline) {
-            pad(&w->values, alignment_of(f));
+        if (value.data) {
+            pad(&w->values, f->is_inline ? 1 : alignment_of(f));
+            buffer_add(f->is_inline ? &w->head : &w->values, value);
         }
-        buffer_add(f->is_inline ? &w->head : &w->values, value);
     }
     w->rows++;
 }

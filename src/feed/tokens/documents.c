@@ -93,7 +93,7 @@ tw_status part_read_mask(const document_part *doc, const corpus *c, uint8_t *lea
     tw_value mask = documents_value(doc->holder, doc->slot, VALUE_MASK);
     unsigned kind = doc->holder->is_tokenized ? sizeof(uint8_t) : c->mask_kind;
     size_t width = kind & SEGMENT_WIDTH;
-    if (mask.size / width != part_document_length(doc, c)) {
+    if (!mask.data || mask.size / width != part_document_length(doc, c)) {
         return fail(error, TW_CORRUPT, "it has %" PRIu64 " tokens, but its mask has %zu values",
                     part_document_length(doc, c), mask.size / width);
     }
@@ -202,7 +202,7 @@ tw_status parts_read(document_part *parts, size_t count, corpus *c, tw_reader **
     tw_status status = d && numbers ? read_unheld(parts, count, c, *reader, d, numbers, error)
                                     : fail_memory(error);
     documents_release(d);
-    free(numbers);
+    free(numbers); // NOLINT(clang-analyzer-unix.Malloc): it cannot follow atomic counts
     return status;
 }
 
@@ -321,7 +321,7 @@ tw_status parts_tokenize(document_part *parts, size_t count, corpus *c, tw_error
         parts[i].slot = i;
     }
     documents_release(into);
-    return status;
+    return status; // NOLINT(clang-analyzer-unix.Malloc): it cannot follow atomic counts
 }
 
 void parts_clear(buffer *parts)

@@ -3,6 +3,7 @@
  * A pipeline plans each batch: the schedule names a source for each row, and that source's supply
  * names the parts of documents in it. The pipeline's threads then assemble the batches. */
 #include "base/interrupt.h"
+#include "base/invariant.h"
 #include "feed/order/schedule.h"
 #include "feed/pipeline.h"
 #include "feed/tokens/assemble.h"
@@ -52,6 +53,7 @@ static tw_status plan_row(token_loader *t, token_job *job, tw_error *error)
     planned_row row = {(uint32_t)source, (uint32_t)BUFFER_COUNT(*parts, document_part)};
     uint64_t place = s->ops->is_stream ? 0 : share_place(supply_share(s), s->rank, s->cursor.taken);
     if (!s->repeats && place >= s->items) {
+        INVARIANT(s->items > 0);
         job->padding++;
         place %= s->items;
     }
@@ -162,6 +164,7 @@ static bool is_asked_for(const tw_loader_options *options)
 static bool make_jobs(token_loader *t, size_t depth)
 {
     size_t count = t->feed.plan.weights.count;
+    INVARIANT(count > 0);
     t->turns = calloc(count, sizeof *t->turns);
     t->totals = calloc(count, sizeof *t->totals);
     t->jobs = calloc(depth, sizeof *t->jobs);

@@ -99,6 +99,9 @@ static tw_status plan_fitted(supply *s, uint64_t place, buffer *parts, tw_error 
     TRY(supply_item_at(s, place, &row, error));
     const fitted_part *fitted = fitted_row(&((fitting *)s->state)->rows, row, &count);
     for (size_t i = 0; i < count; i++) {
+        __builtin_prefetch(&s->corpus.token_starts[fitted[i].document]);
+    }
+    for (size_t i = 0; i < count; i++) {
         uint64_t first = (uint64_t)fitted[i].part * s->length;
         uint64_t rest = corpus_length(&s->corpus, fitted[i].document) - first;
         supply_add_part(s,
