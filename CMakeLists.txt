@@ -33,7 +33,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET sqlite3 liburing libisal libcrypto>=3 libssl
-                  jansson expat libcurl inih libjpeg spng libzstd)
+                  jansson expat libcurl inih libjpeg spng libwebp libzstd)
 pkg_check_modules(PROGRAM_LIBRARIES REQUIRED IMPORTED_TARGET libarchive libmicrohttpd>=0.9.75
                   gnutls hwloc>=2.4)
 pkg_check_modules(POSTGRES REQUIRED libpq) # only its header: it is loaded at run time
@@ -64,7 +64,7 @@ set_source_files_properties(src/store/catalog/pq.c PROPERTIES INCLUDE_DIRECTORIE
                                                               "${POSTGRES_INCLUDE_DIRS}")
 # GCC vectorises loops of unknown length only at this level.
 set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c src/feed/tokens/stage.c
-                            src/feed/media/waveform.c PROPERTIES COMPILE_OPTIONS -O3)
+                            src/feed/media/waveform.c src/feed/media/png_rows.c PROPERTIES COMPILE_OPTIONS -O3)
 
 # Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.
 add_library(program OBJECT ${program_sources} ${CONSOLE})

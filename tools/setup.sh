@@ -12,7 +12,7 @@ for group in "$@"; do
         system+=(gcc libc6-dev cmake ninja-build pkg-config python3-dev python3-venv libsqlite3-dev
             liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev libexpat1-dev
             libmicrohttpd-dev libarchive-dev libcurl4-openssl-dev libinih-dev libjpeg-dev
-            libspng-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev libucx-dev libzstd-dev
+            libspng-dev libwebp-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev libucx-dev libzstd-dev
             libgnutls28-dev libpq-dev libavformat-dev libswresample-dev libswscale-dev)
         mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*==[^"]*' pyproject.toml)
         python+=(numpy)
@@ -33,6 +33,7 @@ for group in "$@"; do
     bench) system+=(wrk nginx-light ucx-utils postgresql) ;;
     speech) system+=(espeak-ng) ;;
     statistics) python+=(statsmodels diptest) ;;
+    photos) python+=(scikit-image) ;;
     torch) python+=(torch torchvision scikit-image transformers accelerate) ;;
     lint)
         system+=(libcmocka-dev clang-format clang-tidy)

@@ -611,7 +611,27 @@ typedef enum tw_shuffle {
     TW_SHUFFLE_AUTO = 3,   /* the one that suits the format */
 } tw_shuffle;
 
-/* Decodes JPEG and PNG samples to RGB images of one size. */
+typedef enum tw_interpolation {
+    TW_INTERPOLATION_BILINEAR = 0,
+    TW_INTERPOLATION_BICUBIC = 1,
+} tw_interpolation;
+
+typedef enum tw_fit {
+    TW_FIT_CROP = 0,    /* a part of the image fills the output */
+    TW_FIT_PAD = 1,     /* all of it, in its own shape, in the middle of a border */
+    TW_FIT_STRETCH = 2, /* all of it, in the output's shape */
+} tw_fit;
+
+/* An image as it is stored. Later versions may add fields at the end. */
+typedef struct tw_image {
+    uint32_t width;
+    uint32_t height;
+    uint32_t orientation; /* EXIF's, or 0 */
+    bool is_mask;
+    void *pixels; /* packed rows of RGB bytes, or for a mask a uint32_t class each */
+} tw_image;
+
+/* Decodes JPEG, PNG and WebP samples to RGB images of one size. */
 typedef struct tw_images_options {
     size_t struct_size;
     uint32_t height; /* default 224 */
@@ -626,6 +646,34 @@ typedef struct tw_images_options {
     double mean[3];     /* of values from 0 to 1. If all of `std` is zero, both are ImageNet's */
     double std[3];
     const char *dtype; /* "float32" (the default), "float16", "bfloat16", or unnormalised "uint8" */
+
+    tw_interpolation interpolation;
+    tw_fit fit;
+    double fill[3];        /* the border's levels, from 0 to 255 */
+    bool exif_orientation; /* turns each image upright first */
+    bool no_draft;         /* never decodes a large JPEG at a half, a quarter or an eighth */
+
+    /* Adds the columns "crop", with the left, top, width and height of what the output shows in the
+     * image's pixels; "flip"; and "image_size", with the image's height and width. */
+    bool geometry;
+
+    /* The field has class numbers, which get the geometry of the images that are decoded before it.
+     * It takes only `fill[0]` and `dtype`: "int64" (the default), "int32", "int16" or "uint8". */
+    bool is_mask;
+
+    uint32_t views; /* random crops of each image, as [N, views, 3, H, W] */
+
+    /* Other views of the same image, as a column with their `name`. Their geometry is "NAME.crop"
+     * and "NAME.flip". The first options of the chain say how files are decoded. */
+    const struct tw_images_options *more_views;
+    const char *name;
+
+    /* Decodes other kinds of file, and those that the library refuses. If `image->pixels` is NULL,
+     * it sets the sides and the orientation. Else it writes the pixels of an image with the given
+     * sides. It gives TW_CORRUPT if the file is at fault. Many threads call it at once. */
+    tw_status (*fallback)(void *context, const void *file, size_t size, tw_image *image,
+                          tw_error *error);
+    void *context;
 } tw_images_options;
 
 typedef enum tw_split {
@@ -960,6 +1008,10 @@ typedef struct tw_prepare_options {
     void *context;
 
     const tw_tokens_options *tokens; /* its `length` and `pack` do not matter */
+
+    /* In place of `tokens`: images, which are stored as small as their options allow, beside all
+     * other fields. The list ends with NULL. */
+    const tw_decoding *const *decodings;
 } tw_prepare_options;
 
 /* Writes files that tw_source_open takes into a new or empty folder, under any address. After a

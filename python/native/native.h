@@ -110,9 +110,11 @@ PyObject *snapshot_free_idle(PyObject *module, PyObject *unused);
 
 #define DECODINGS_MAX 9 /* the library refuses one too many */
 
+#define VIEW_SETS_MAX 9 /* likewise */
+
 typedef struct decoder_options {
     tw_decoding decoding;
-    tw_images_options images;
+    tw_images_options images[VIEW_SETS_MAX];
     tw_arrays_options arrays;
     tw_tokens_options tokens;
     tw_audio_options audio;
@@ -139,6 +141,10 @@ int options_take_scanned(PyObject *given, open_options *o); /* a Source, or None
 int options_take_decoders(PyObject *given, open_options *o);
 int options_take_classes(PyObject *given, open_options *o);
 int options_take_name(PyObject *given, const char **text); /* bytes, or None */
+
+/* images.c */
+bool take_images(PyObject *given, decoder_options *o);
+bool take_masks(PyObject *given, decoder_options *o);
 
 /* tokens.c */
 bool take_tokens(PyObject *given, decoder_options *o);

@@ -53,24 +53,6 @@ int options_take_source(PyObject *given, open_options *o)
                             options_take_name, &o->loader.cache_dir, &o->loader.cache_bytes);
 }
 
-static bool take_images(PyObject *given, decoder_options *o)
-{
-    tw_images_options *im = &o->images;
-    int flags[4] = {0};
-    bool sound =
-        PyArg_ParseTuple(given, "IIIpppp(dd)(dd)(ddd)(ddd)s", &im->height, &im->width, &im->resize,
-                         &flags[0], &flags[1], &flags[2], &flags[3], &im->scale[0], &im->scale[1],
-                         &im->ratio[0], &im->ratio[1], &im->mean[0], &im->mean[1], &im->mean[2],
-                         &im->std[0], &im->std[1], &im->std[2], &im->dtype);
-    im->struct_size = sizeof *im;
-    im->train = flags[0];
-    im->no_flip = !flags[1];
-    im->channels_last = flags[2];
-    im->skip_corrupt = flags[3];
-    o->decoding.images = im;
-    return sound;
-}
-
 static bool take_arrays(PyObject *given, decoder_options *o)
 {
     tw_arrays_options *a = &o->arrays;
@@ -121,11 +103,8 @@ static bool take_video(PyObject *given, decoder_options *o)
 static const struct {
     const char *kind;
     bool (*take)(PyObject *given, decoder_options *o);
-} decoder_kinds[] = {{"images", take_images},
-                     {"arrays", take_arrays},
-                     {"tokens", take_tokens},
-                     {"audio", take_audio},
-                     {"video", take_video}};
+} decoder_kinds[] = {{"images", take_images}, {"masks", take_masks}, {"arrays", take_arrays},
+                     {"tokens", take_tokens}, {"audio", take_audio}, {"video", take_video}};
 
 /* A tuple of a field or None, a kind, and its options, for each decoder. */
 int options_take_decoders(PyObject *given, open_options *o)

@@ -173,6 +173,7 @@ PyObject *prepare_source(PyObject *module, PyObject *arguments)
         return NULL;
     }
     o.tokens = decoders.loader.tokens;
+    o.decodings = decoders.loader.decodings;
     tw_error error;
     c.thread = PyEval_SaveThread();
     tw_status status = tw_prepare(source_handle(source), url, &o, &error);

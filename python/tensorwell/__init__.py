@@ -2,7 +2,7 @@
 
 from tensorwell._batch import Batch, Field
 from tensorwell._dataset import Dataset
-from tensorwell._decode import Arrays, Images
+from tensorwell._decode import Arrays, Images, Masks
 from tensorwell._errors import Error
 from tensorwell._load import describe, load
 from tensorwell._load_into import load_into
@@ -25,6 +25,7 @@ __all__ = [
     "Field",
     "Images",
     "Loader",
+    "Masks",
     "Mix",
     "Source",
     "Tokens",

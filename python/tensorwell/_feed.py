@@ -1,4 +1,7 @@
-"""The epochs of `tensorwell feed`, for the formats that pyarrow reads. The command runs this."""
+"""The epochs of `tensorwell feed`, for the formats that pyarrow reads. The command runs this.
+
+It also asks this where pip has put nvJPEG.
+"""
 
 import contextlib
 import json
@@ -8,6 +11,7 @@ import warnings
 from typing import Any
 
 import tensorwell as tw
+from tensorwell._decode import nvjpeg_libraries
 
 
 def _run_epochs(loader: tw.Loader, epochs: int, step_seconds: float, steps: dict[str, int]) -> None:
@@ -34,7 +38,9 @@ def _feed(request: dict[str, Any]) -> dict[str, Any]:
         return {"stats": loader.stats(), **steps}
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1] == "nvjpeg":
+    print(json.dumps([str(path) for path in nvjpeg_libraries()]))
+elif __name__ == "__main__":
     warnings.formatwarning = lambda message, *_, **__: f"tensorwell: {message}\n"
     try:
         print(json.dumps(_feed(json.loads(sys.argv[1]))))

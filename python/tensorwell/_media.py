@@ -70,6 +70,9 @@ class Video(Decoder):
         std: As for `Images`.
         dtype: As for `Images`.
         on_error: As for `Images`. A video that is shorter than the clip counts as corrupt.
+        interpolation: As for `Images`.
+        fit: As for `Images`.
+        fill: As for `Images`.
 
     Raises:
         ValueError: An argument is not valid.
@@ -90,6 +93,9 @@ class Video(Decoder):
     std: float | Sequence[float] = Images.std
     dtype: Any = "float32"
     on_error: Literal["raise", "skip"] = "raise"
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    fit: Literal["crop", "pad", "stretch"] = "crop"
+    fill: float | Sequence[float] = 0
 
     def __post_init__(self) -> None:
         self._native()

@@ -19,16 +19,18 @@ def prepare(
     decode: Decoder | Mapping[str, Decoder],
     store: Address | None = None,
 ) -> Source:
-    """Tokenises a source once, on all cores, into files that `scan` opens.
+    """Tokenises a source or shrinks its images, once, on all cores, into files that `scan` opens.
 
-    The result does not depend on the length of a row or on the packing. If the call is stopped, the
-    same call goes on with the files that are missing. Once all are there, it does nothing. Call it
-    in one process, and not on every rank.
+    Tokens do not depend on the length of a row or on the packing. Images keep their shapes, and are
+    stored as JPEGs of the size from which `Images` takes its centre crop, beside all other fields.
+
+    If the call is stopped, the same call goes on with the files that are missing. Once all are
+    there, it does nothing. Call it in one process, and not on every rank.
 
     Args:
         source: A source, or an address to scan.
         url: A new or empty folder, under any address that can be written.
-        decode: A `Tokens`.
+        decode: A `Tokens`, an `Images`, or a dict with the `Images` of some fields.
         store: The store that a `tw://` address refers to, as for a `Loader`.
 
     Returns:
@@ -36,11 +38,11 @@ def prepare(
 
     Raises:
         ValueError: The folder has other files, or was prepared from other data or in another way.
-        OSError: A sample cannot be read or tokenised, or a file cannot be written.
+        OSError: A sample cannot be read or converted, or a file cannot be written.
     """
     decoders = by_field(decode)
     if not decoders or not all(decoder._prepares for decoder in decoders.values()):
-        raise InvalidError(f"decode is {decode!r}; expected Tokens(…)")
+        raise InvalidError(f"decode is {decode!r}; expected Tokens(…) or Images(…)")
     if isinstance(source, Mix):
         raise InvalidError("a mix has no end; prepare each of its sources, and mix the results")
     source = source if isinstance(source, Source) else scan(source, store=store)

@@ -165,6 +165,9 @@ static int run_feed(const arguments *given)
     } else {
         options.glob = scan.glob;
     }
+    if (options.images && !text_matches(slice_of(transfer.device), "cpu")) {
+        load_pips_nvjpeg();
+    }
     tw_status opened = tw_loader_open(given->words[0], &options, &loader, &error);
     tw_source_close(options.source);
     if (opened != TW_OK) {

@@ -3,6 +3,8 @@
 #include "base/io.h"
 #include "base/text.h"
 
+#include <dlfcn.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -19,25 +21,28 @@ void find_python(char path[PATH_MAX])
     }
 }
 
-static int start(char *python, char *request, int output, pid_t *child)
+static int start(char *python, char *request, int output, bool quiet, pid_t *child)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    if (quiet) {
+        posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    }
     char *words[] = {python, "-m", "tensorwell._feed", request, NULL};
     int code = posix_spawnp(child, python, &actions, NULL, words, environ);
     posix_spawn_file_actions_destroy(&actions);
     return code;
 }
 
-static json_t *run(char *python, char *request)
+static json_t *run(char *python, char *request, bool quiet)
 {
     int ends[2];
     pid_t child = 0;
     if (pipe2(ends, O_CLOEXEC) != 0) {
         return NULL;
     }
-    int code = start(python, request, ends[1], &child);
+    int code = start(python, request, ends[1], quiet, &child);
     io_close(&ends[1]);
     buffer printed = {0};
     for (ssize_t size = 1; code == 0 && (size > 0 || (size < 0 && errno == EINTR));) {
@@ -54,13 +59,24 @@ static json_t *run(char *python, char *request)
     return answer;
 }
 
+void load_pips_nvjpeg(void)
+{
+    char python[PATH_MAX];
+    find_python(python);
+    json_t *paths = run(python, "nvjpeg", true);
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        dlopen(json_string_value(json_array_get(paths, i)), RTLD_NOW);
+    }
+    json_decref(paths);
+}
+
 tw_status feed_in_python(json_t *request, json_t **answer, tw_error *error)
 {
     char python[PATH_MAX];
     find_python(python);
     char *text = json_dumps(request, 0);
     json_decref(request);
-    *answer = text ? run(python, text) : NULL;
+    *answer = text ? run(python, text, false) : NULL;
     free(text);
     if (!*answer) {
         return fail(error, TW_UNSUPPORTED,

@@ -75,9 +75,8 @@ static bool is_listed(const tw_loader_options *options, const char *name)
     return !names || *names;
 }
 
-/* The field for a decoder that names none: the only one that it could mean. */
-static tw_status choose_field(const tw_loader_options *options, const decoder_ops *ops,
-                              const char **chosen, tw_error *error)
+tw_status scanned_choose_field(const tw_loader_options *options, const decoder_ops *ops,
+                               const char **chosen, tw_error *error)
 {
     const tw_source *s = options->source;
     const char *const *given = options->fields;
@@ -123,7 +122,7 @@ static tw_status choose_fields(feed *f, const tw_loader_options *options,
     for (unsigned k = 0; k < f->decoding.count; k++) {
         const char *name = decoded[k];
         if (!name) {
-            TRY(choose_field(options, f->decoding.decoders[k].ops, &name, error));
+            TRY(scanned_choose_field(options, f->decoding.decoders[k].ops, &name, error));
         }
         TRY(projection_add(p, name, error));
     }

@@ -32,5 +32,9 @@ tw_status scanned_open(feed *f, const tw_loader_options *options, const char *co
                        tw_error *error);
 void scanned_close(scanned *s);
 
+/* The field for a decoder that names none: the only one that it could mean. */
+tw_status scanned_choose_field(const tw_loader_options *options, const decoder_ops *ops,
+                               const char **chosen, tw_error *error);
+
 /* The label for a value of the field `label`. */
 tw_status scanned_label(const scanned *s, slice value, int64_t *label, tw_error *error);

@@ -71,10 +71,17 @@ extern "C" __global__ void __launch_bounds__(RESAMPLE_BLOCK_THREADS)
         return;
     }
     const resample_job job = jobs[blockIdx.y];
-    int column = pixel % format.width;
-    resample_taps across =
-        resample_find_taps(&job.x, job.flip ? format.width - 1 - column : column);
-    resample_taps down = resample_find_taps(&job.y, pixel / format.width);
+    int column = job.flip ? format.width - 1 - pixel % format.width : pixel % format.width;
+    int line = pixel / format.width;
+    if (resample_is_padding(&job.x, column) || resample_is_padding(&job.y, line)) {
+        for (int c = 0; c < 3; c++) {
+            store(format, job.target, format.channels_last ? 3 * pixel + c : c * pixels + pixel,
+                  format.fill[c] * format.gain[c] + format.bias[c]);
+        }
+        return;
+    }
+    resample_taps across = resample_find_taps(&job.x, column, format.is_cubic);
+    resample_taps down = resample_find_taps(&job.y, line, format.is_cubic);
 
     float rgb[3] = {0, 0, 0};
     float sharp_luma = 0;

@@ -2,7 +2,8 @@
  * The kernel and the host's loop share this. It includes nothing, as NVRTC has no C library.
  *
  * The filter is Pillow's bilinear one: a triangle that is as wide as the step between two output
- * pixels, if that is wider than a source pixel. */
+ * pixels, if that is wider than a source pixel. Or it is Pillow's bicubic one, which is twice as
+ * wide. */
 #pragma once
 
 #ifdef __CUDACC__
@@ -21,6 +22,9 @@ typedef struct resample_axis {
     int blur_chroma;
     int before; /* the image's pixels on either side of the source, which only the blur reads */
     int after;
+
+    int length;  /* of the resized source; an output pixel outside it is padding */
+    float shift; /* where the resized source starts, in source pixels */
 } resample_axis;
 
 typedef struct resample_job {
@@ -46,6 +50,8 @@ typedef struct resample_format {
     int channels_last;
     float gain[3];
     float bias[3];
+    float fill[3]; /* the padding's levels, from 0 to 255 */
+    int is_cubic;
 } resample_format;
 
 #define RESAMPLE_BLOCK_THREADS 256
@@ -56,14 +62,22 @@ typedef struct resample_taps {
     int end;
     float centre;
     float slope;
+    int is_cubic;
 } resample_taps;
 
-RESAMPLE_SHARED resample_taps resample_find_taps(const resample_axis *axis, int output)
+RESAMPLE_SHARED int resample_is_padding(const resample_axis *axis, int output)
 {
-    float reach = axis->step > 1 ? axis->step : 1;
-    float centre = ((float)(axis->origin + output) + 0.5F) * axis->step;
+    return axis->origin + output < 0 || axis->origin + output >= axis->length;
+}
+
+RESAMPLE_SHARED resample_taps resample_find_taps(const resample_axis *axis, int output,
+                                                 int is_cubic)
+{
+    float unit = axis->step > 1 ? axis->step : 1;
+    float reach = is_cubic ? 2 * unit : unit;
+    float centre = ((float)(axis->origin + output) + 0.5F) * axis->step + axis->shift;
     resample_taps taps = {(int)(centre - reach + 0.5F), (int)(centre + reach + 0.5F), centre - 0.5F,
-                          1 / reach};
+                          1 / unit, is_cubic};
     taps.first = taps.first < 0 ? 0 : taps.first;
     taps.end = taps.end > axis->size ? axis->size : taps.end;
     return taps;
@@ -72,6 +86,12 @@ RESAMPLE_SHARED resample_taps resample_find_taps(const resample_axis *axis, int 
 RESAMPLE_SHARED float resample_weight(const resample_taps *taps, int at)
 {
     float distance = ((float)at - taps->centre) * taps->slope;
-    float weight = distance < 0 ? 1 + distance : 1 - distance;
-    return at >= taps->first && at < taps->end && weight > 0 ? weight : 0;
+    float d = distance < 0 ? -distance : distance;
+    if (at < taps->first || at >= taps->end || d >= (taps->is_cubic ? 2.0F : 1.0F)) {
+        return 0;
+    }
+    if (!taps->is_cubic) {
+        return 1 - d;
+    }
+    return d < 1 ? (1.5F * d - 2.5F) * d * d + 1 : ((2.5F - 0.5F * d) * d - 4) * d + 2;
 }

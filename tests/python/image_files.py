@@ -67,11 +67,11 @@ def corrupt_kinds():
         "head.jpg": (jpeg[:100], "JPEG does not decode"),
         "half.jpg": (jpeg[: len(jpeg) // 2], "Premature end"),
         "half-progressive.jpg": (progressive[: len(progressive) // 2], "Premature end"),
-        "marker.jpg": (jpeg[:3000] + b"\xff\xe1" + jpeg[3000:], "premature end"),
+        "half.webp": (encode(scene(1), "WEBP")[:999], "WebP does not decode"),
         "billion.jpg": (jpeg[:frame] + b"\x7f\xff" * 2 + jpeg[frame + 4 :], "32767 x 32767 pixels"),
         "billion.png": (huge_png, "40000 x 25000 pixels"),
         "half.png": (png[: len(png) // 2], "PNG does not decode"),
-        "bitmap.bmp": (encode(scene(1), "BMP"), "neither a JPEG nor a PNG"),
+        "half.bmp": (encode(scene(1), "BMP")[:9999], "truncated"),
     }
 
 

@@ -110,13 +110,16 @@ tw_status cpu_pool_decode(cpu_pool *pool, const decoder *d, decode_job *job, tw_
 {
     bool waits = samples_defer(d->samples, d->column) && d->samples->dataset->ops->is_remote;
     unsigned workers = thread_cores() * (waits ? REMOTE_WORKERS_PER_CORE : 1);
+    bool has_extra = schema_count(&d->extras) > 0;
+    uint64_t extra_bytes = has_extra ? array_bytes(&schema_field(&d->extras, 0)->type) : 0;
     pool_job p = {pool,
                   d,
                   job,
                   pthread_self(),
                   (unsigned)clamp(workers, 1, CPU_WORKERS_MAX),
-                  {d->output_bytes, array_bytes(&schema_field(&d->extras, 0)->type)}};
-    uint8_t *const targets[ARRAYS] = {decode_output(job), decode_extra(job, 0)};
+                  {d->output_bytes, extra_bytes}};
+    uint8_t *const targets[ARRAYS] = {decode_output(job),
+                                      has_extra ? decode_extra(job, 0) : decode_output(job)};
     for (size_t k = 0; k < ARRAYS; k++) {
         p.on_host[k] = d->gpu ? malloc(job->from->view.count * p.sample_bytes[k] + 1) : targets[k];
     }

@@ -1,4 +1,4 @@
-/* For decoders that make each sample by itself on the CPU, with one extra result.
+/* For decoders that make each sample by itself on the CPU, with one extra result or none.
  *
  * The samples of all batches share a few *workers*, each with state that the decoder keeps between
  * samples. So the number of samples that are being decoded, and their memory, are bounded. */

@@ -66,8 +66,9 @@ struct decoder {
     const gpu *gpu; /* of the delivered batches, or NULL */
     engine *engine; /* it has the memory budget, counts fallbacks, and says when to stop */
     const samples *samples;
-    const schema *fields; /* of the batches that it gets; empty until the samples are listed */
-    unsigned column;      /* its own among them */
+    const schema *fields;    /* of the batches that it gets; empty until the samples are listed */
+    unsigned column;         /* its own among them */
+    const decoder *previous; /* which is open before it, or NULL */
 
     /* `open` sets these. */
     array_type type;       /* of one decoded sample */

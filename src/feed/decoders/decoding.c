@@ -8,6 +8,7 @@ tw_status decoding_add(decoding *all, const decoder_ops *ops, tw_error *error)
         return fail(error, TW_INVALID, "a loader decodes at most %d fields", DECODERS_MAX);
     }
     all->decoders[all->count] = (decoder){ops, .fields = &all->input, .column = all->count};
+    all->decoders[all->count].previous = all->count > 0 ? &all->decoders[all->count - 1] : NULL;
     all->count++;
     all->reads_host_memory |= ops->reads_host_memory;
     all->is_slow |= ops->is_slow;
@@ -24,6 +25,14 @@ static tw_status describe_output(decoding *all, tw_error *error)
     }
     for (const decoder *d = all->decoders; d < all->decoders + all->count; d++) {
         for (unsigned i = 0; i < schema_count(&d->extras); i++, all->extras++) {
+            const char *name = schema_field(&d->extras, i)->name;
+            if (schema_find(&all->output, slice_of(name)) >= 0 ||
+                schema_find(&all->input, slice_of(name)) >= 0) {
+                return fail(error, TW_INVALID,
+                            "the decoder of %s makes a field \"%s\", and the batch has another of "
+                            "that name; leave that one out",
+                            d->ops->name, name);
+            }
             TRY(schema_add(&all->output, schema_field(&d->extras, i), error));
             all->output_bytes += array_bytes(&schema_field(&d->extras, i)->type);
         }

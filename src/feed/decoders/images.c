@@ -1,8 +1,8 @@
-/* The decoder for JPEGs and PNGs, which crops, resizes and normalises them into a model's input.
+/* The decoder for images, which crops, resizes and normalises them into a model's input.
  * Each batch borrows one of a few workspaces, and is decoded by images_cpu.c or images_gpu.c. */
 #include "base/clock.h"
+#include "base/options.h"
 #include "base/text.h"
-#include "feed/decoders/crop.h"
 #include "feed/decoders/workspace.h"
 
 #include <stdlib.h>
@@ -10,9 +10,25 @@
 #define KEPT_MIN_BYTES MIB
 #define KEPT_MAX_BYTES (32 * MIB)
 
+/* The release left these out, and a dataset must keep its samples. So they count only alone. */
+#define RARE_EXTENSIONS "gif;avif;apng;jp2;j2k;jpx;pbm;pnm;tga;pcx;dds;ico;qoi;mpo"
+
+extern const decoder_ops images_decoder;
+
+bool images_are_masks(const tw_images_options *given)
+{
+    tw_images_options o;
+    return options_read(&o, given, NULL) == TW_OK && o.is_mask;
+}
+
+const views *images_views(const decoder *d)
+{
+    return d->ops == &images_decoder ? &((const image_decoder *)d->state)->views : NULL;
+}
+
 static bool is_asked_for(const tw_loader_options *options)
 {
-    return options->images;
+    return options->images && !images_are_masks(options->images);
 }
 
 static tw_status choose_names(const tw_loader_options *options, name_filter *filter,
@@ -22,6 +38,7 @@ static tw_status choose_names(const tw_loader_options *options, name_filter *fil
         .drops_junk = true,
         .expects_labels = true,
         .extensions = IMAGE_EXTENSIONS,
+        .other_extensions = RARE_EXTENSIONS,
         .may_be_sample = name_is_no_sidecar,
         .advice = "none ends in .jpg, .jpeg or .png; a glob like \"*\" takes others",
     };
@@ -72,12 +89,7 @@ static tw_status open_images(decoder *d, const tw_loader_options *options, tw_er
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .freed = PTHREAD_COND_INITIALIZER,
     };
-    const tw_images_options *o = &shared->options;
-    TRY(crop_read_options(options->images, &shared->options, &shared->format, error));
-    d->type = (array_type){dtype_named(o->dtype), 3, {3, o->height, o->width}};
-    d->output_bytes = array_bytes(&d->type);
-    d->channels_last = o->channels_last;
-    d->skips_damaged = o->skip_corrupt;
+    TRY(views_open(&shared->views, d, options->images, error));
     return open_workspaces(d, shared, error);
 }
 
@@ -108,30 +120,39 @@ static void add_stats(const decoder *d, tw_loader_stats *stats)
     stats->cpu_seconds += (double)shared->helpers_cpu_ns / NS_PER_S;
 }
 
+/* Damaged images have left gaps. */
+static void close_gaps(const views *v, const decode_job *job)
+{
+    for (uint32_t i = 0, kept = 0; i < job->from->view.count; kept += !job->damage[i++]) {
+        for (unsigned set = 0; kept < i && !job->damage[i] && set < v->set_count; set++) {
+            memcpy(views_output(v, job, set, kept), views_output(v, job, set, i),
+                   v->sets[set].count * v->sets[set].view_bytes);
+        }
+    }
+}
+
 static tw_status decode_batch(const decoder *d, workspace *w, tw_error *error)
 {
     decode_job *job = w->job;
+    const views *v = &w->shared->views;
     uint32_t count = job->from->view.count;
-    if (d->engine->cancelled) {
-        return fail_cancelled(error);
-    }
     for (uint32_t i = 0; i < count; i++) {
-        image_facts *facts = &w->images[i].facts;
-        TRY(decode_note_damage(job, i, image_inspect(decode_input(job, i), facts, error), error));
+        if (d->engine->cancelled) {
+            return fail_cancelled(error);
+        }
+        image_facts *facts = &w->facts[i];
+        tw_status status = image_inspect(&v->sets->options, decode_input(job, i), facts, error);
+        TRY(decode_note_damage(job, i, status, error));
         facts->suits_gpu &= w->nvjpeg.library_handle != NULL;
+        w->images[i].region = image_whole(facts->width, facts->height);
     }
     if (d->gpu) {
-        return images_decode_on_gpu(w, error);
+        TRY(images_decode_on_gpu(w, error));
+    } else {
+        TRY(images_decode_on_cpu(w, 0, count, false, error));
+        close_gaps(v, job);
     }
-    TRY(images_decode_on_cpu(w, 0, count, false, error));
-    /* Damaged images have left gaps. */
-    uint8_t *data = decode_output(job);
-    for (uint32_t i = 0, kept = 0; i < count; kept += !job->damage[i++]) {
-        if (kept < i && !job->damage[i]) {
-            memcpy(data + kept * d->output_bytes, data + i * d->output_bytes, d->output_bytes);
-        }
-    }
-    return TW_OK;
+    return views_write_geometry(v, job, w->facts, w->stream, error);
 }
 
 static workspace *take_workspace(image_decoder *shared)
@@ -156,9 +177,11 @@ static tw_status decode(decoder *d, decode_job *job, tw_error *error)
     w->thread = pthread_self();
     w->job = job;
     w->images = calloc(job->from->view.count, sizeof *w->images);
-    tw_status status = w->images ? decode_batch(d, w, error) : fail_memory(error);
+    w->facts = calloc(job->from->view.count, sizeof *w->facts);
+    tw_status status = w->images && w->facts ? decode_batch(d, w, error) : fail_memory(error);
     status = decoder_finish(d, job, status, w->stream, error);
     free(w->images);
+    free(w->facts);
     /* A rare huge image must not leave the scratch area huge. */
     if (w->scratch.size > SCRATCH_BYTES) {
         device_free(d->gpu, &w->scratch);

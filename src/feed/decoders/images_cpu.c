@@ -1,34 +1,44 @@
 /* Decodes images on the CPU's cores. Each worker keeps a buffer for small images. Larger ones share
  * a part of the memory budget, and wait for their turn. */
 #include "base/clock.h"
-#include "feed/decoders/crop.h"
 #include "feed/decoders/resample.h"
 #include "feed/decoders/workspace.h"
 
-resample_job images_plan(const workspace *w, uint32_t i, uint64_t pixels, uint64_t position)
+resample_job images_plan(const workspace *w, uint32_t i, unsigned set, uint32_t view,
+                         uint64_t pixels, uint64_t position)
 {
-    const image *im = &w->images[i];
-    uint64_t key = decode_key(w->job, i);
-    resample_job job;
-    crop_plan(&w->shared->options, key, im->facts.width, im->facts.height, pixels, image_pitch(im),
-              &job);
-    job.target = (uintptr_t)decode_output(w->job) + position * w->shared->decoder->output_bytes;
+    const views *v = &w->shared->views;
+    crop c = views_crop(v, set, view, decode_key(w->job, i), &w->facts[i]);
+    resample_job job = crop_job(&c, &w->images[i].region, pixels, image_pitch(w, i));
+    job.target = (uintptr_t)views_output(v, w->job, set, position) + view * v->sets[set].view_bytes;
     return job;
+}
+
+static tw_status resample_views(workspace *w, unsigned worker, uint32_t i, tw_error *error)
+{
+    const views *v = &w->shared->views;
+    for (unsigned set = 0; set < v->set_count; set++) {
+        for (uint32_t view = 0; view < v->sets[set].count; view++) {
+            resample_job job = images_plan(w, i, set, view, (uintptr_t)w->pixels[worker].data, i);
+            if (!resample_on_host(&job, &v->sets[set].format, &w->weights[worker])) {
+                return fail_memory(error);
+            }
+        }
+    }
+    return TW_OK;
 }
 
 static tw_status deliver_pixels(workspace *w, unsigned worker, uint32_t i, tw_error *error)
 {
     const gpu *g = w->shared->decoder->gpu;
     const image *im = &w->images[i];
-    const char *pixels = w->pixels[worker].data;
     if (!g) {
-        resample_job job = images_plan(w, i, (uintptr_t)pixels, i);
-        bool done = resample_on_host(&job, &w->shared->format, &w->weights[worker]);
-        return done ? TW_OK : fail_memory(error);
+        return resample_views(w, worker, i, error);
     }
     gpu_enter(g);
-    tw_status status = gpu_copy_to_device(w->scratch.address + im->place, pixels,
-                                          image_pitch(im) * im->facts.height, w->stream, error);
+    tw_status status = gpu_copy_to_device(
+        w->scratch.address + im->place, w->pixels[worker].data,
+        image_pitch(w, i) * region_pixels(&im->region, im->region.y), w->stream, error);
     gpu_leave(g);
     return status;
 }
@@ -39,8 +49,11 @@ static tw_status decode_image(workspace *w, unsigned worker, uint32_t i, tw_erro
         return fail_cancelled(error);
     }
     int64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    w->images[i].facts.suits_gpu = false;
-    tw_status status = image_decode(decode_input(w->job, i), &w->pixels[worker], error);
+    const views *v = &w->shared->views;
+    w->facts[i].suits_gpu = false;
+    w->images[i].region = views_need(v, decode_key(w->job, i), &w->facts[i]);
+    tw_status status = image_decode(&v->sets->options, decode_input(w->job, i), &w->facts[i],
+                                    &w->images[i].region, &w->pixels[worker], error);
     if (status == TW_OK) {
         w->shared->decoded[BY_CPU]++;
         status = deliver_pixels(w, worker, i, error);
@@ -57,7 +70,7 @@ static tw_status decode_within_budget(void *context, unsigned worker, size_t num
     workspace *w = context;
     image_decoder *shared = w->shared;
     uint32_t i = BUFFER_ITEMS(w->on_cpu, uint32_t)[number];
-    const image_facts *facts = &w->images[i].facts;
+    const image_facts *facts = &w->facts[i];
     uint64_t bytes = 3 * (uint64_t)facts->width * facts->height + facts->working_bytes;
     if (bytes <= shared->kept_bytes) {
         return decode_image(w, worker, i, error);
@@ -70,8 +83,10 @@ static tw_status decode_within_budget(void *context, unsigned worker, size_t num
     pthread_mutex_unlock(&shared->mutex);
 
     tw_status status = decode_image(w, worker, i, error);
-    buffer_free(&w->pixels[worker]);
-    buffer_free(&w->weights[worker]);
+    if (w->pixels[worker].capacity + w->weights[worker].capacity > shared->kept_bytes) {
+        buffer_free(&w->pixels[worker]);
+        buffer_free(&w->weights[worker]);
+    }
 
     pthread_mutex_lock(&shared->mutex);
     shared->large_bytes -= bytes;
@@ -85,7 +100,7 @@ tw_status images_decode_on_cpu(workspace *w, uint32_t first, uint32_t end, bool 
 {
     buffer_clear(&w->on_cpu);
     for (uint32_t i = first; i < end; i++) {
-        if (!w->job->damage[i] && w->images[i].facts.suits_gpu == suiting) {
+        if (!w->job->damage[i] && w->facts[i].suits_gpu == suiting) {
             buffer_append(&w->on_cpu, &i, sizeof i);
         }
     }

@@ -1,9 +1,10 @@
 /* Decodes a batch of images for a GPU. nvJPEG decodes those that suit it, and the CPU the rest,
- * into one scratch area. One launch of a kernel then resamples all of them into the batch. If
- * nvJPEG fails, the CPU decodes its share again, and so finds out which image is damaged. */
+ * into one scratch area. For each view set, one launch of a kernel then resamples them into the
+ * batch. If nvJPEG fails, the CPU decodes its share again, and so finds out which image is damaged.
+ */
 #include "feed/decoders/workspace.h"
 
-#define LAUNCH_IMAGES 4096
+#define LAUNCH_VIEWS 4096
 #define IMAGE_ALIGN 256
 
 static tw_status decode_with_nvjpeg(workspace *w, uint32_t first, uint32_t end, tw_error *error)
@@ -11,9 +12,9 @@ static tw_status decode_with_nvjpeg(workspace *w, uint32_t first, uint32_t end, 
     buffer_clear(&w->gpu_jobs);
     for (uint32_t i = first; i < end; i++) {
         const image *im = &w->images[i];
-        if (!w->job->damage[i] && im->facts.suits_gpu) {
+        if (!w->job->damage[i] && w->facts[i].suits_gpu) {
             jpeg_job job = {decode_input(w->job, i), w->scratch.address + im->place,
-                            image_pitch(im)};
+                            image_pitch(w, i)};
             buffer_append(&w->gpu_jobs, &job, sizeof job);
         }
     }
@@ -32,19 +33,33 @@ static tw_status decode_with_nvjpeg(workspace *w, uint32_t first, uint32_t end, 
     return images_decode_on_cpu(w, first, end, true, error);
 }
 
+/* Returns the position of the sample after these. */
+static uint64_t plan_set(workspace *w, unsigned set, uint32_t first, uint32_t end,
+                         uint64_t position)
+{
+    for (uint32_t i = first; i < end; position += !w->job->damage[i++]) {
+        const image_facts *facts = &w->facts[i];
+        uint64_t pixels = w->scratch.address + w->images[i].place;
+        uint32_t count = w->job->damage[i] ? 0 : w->shared->views.sets[set].count;
+        for (uint32_t view = 0; view < count; view++) {
+            resample_job job = images_plan(w, i, set, view, pixels, position);
+            bool repeats = facts->suits_gpu && w->nvjpeg.on_hardware;
+            job.x.blur_chroma = repeats && facts->halves_x;
+            job.y.blur_chroma = repeats && facts->halves_y;
+            buffer_append(&w->gpu_jobs, &job, sizeof job);
+        }
+    }
+    return position;
+}
+
 static tw_status resample_on_gpu(workspace *w, uint32_t first, uint32_t end, uint64_t *position,
                                  tw_error *error)
 {
+    const views *v = &w->shared->views;
+    uint64_t start = *position;
     buffer_clear(&w->gpu_jobs);
-    for (uint32_t i = first; i < end; i++) {
-        const image *im = &w->images[i];
-        if (!w->job->damage[i]) {
-            resample_job job = images_plan(w, i, w->scratch.address + im->place, (*position)++);
-            bool repeats = im->facts.suits_gpu && w->nvjpeg.on_hardware;
-            job.x.blur_chroma = repeats && im->facts.halves_x;
-            job.y.blur_chroma = repeats && im->facts.halves_y;
-            buffer_append(&w->gpu_jobs, &job, sizeof job);
-        }
+    for (unsigned set = 0; set < v->set_count; set++) {
+        *position = plan_set(w, set, first, end, start);
     }
     if (w->gpu_jobs.failed) {
         return fail_memory(error);
@@ -52,11 +67,14 @@ static tw_status resample_on_gpu(workspace *w, uint32_t first, uint32_t end, uin
     if (w->gpu_jobs.size == 0) {
         return TW_OK;
     }
-    TRY(gpu_copy_to_device(w->scratch.address, w->gpu_jobs.data, w->gpu_jobs.size, w->stream,
-                           error));
-    return resample_launch(w->shared->decoder->gpu, w->scratch.address,
-                           (unsigned)BUFFER_COUNT(w->gpu_jobs, resample_job), &w->shared->format,
-                           w->stream, error);
+    uint64_t jobs = w->scratch.address;
+    TRY(gpu_copy_to_device(jobs, w->gpu_jobs.data, w->gpu_jobs.size, w->stream, error));
+    for (const view_set *s = v->sets; s < v->sets + v->set_count; s++) {
+        unsigned count = (unsigned)(*position - start) * s->count;
+        TRY(resample_launch(w->shared->decoder->gpu, jobs, count, &s->format, w->stream, error));
+        jobs += count * sizeof(resample_job);
+    }
+    return TW_OK;
 }
 
 /* The scratch area starts with the kernel's jobs. */
@@ -64,13 +82,15 @@ tw_status images_decode_on_gpu(workspace *w, tw_error *error)
 {
     const gpu *g = w->shared->decoder->gpu;
     uint32_t count = w->job->from->view.count;
+    uint32_t launch_images = LAUNCH_VIEWS / w->shared->views.total;
     uint64_t position = 0;
     for (uint32_t first = 0, end = 0; first < count; first = end) {
-        uint64_t used = align_up(LAUNCH_IMAGES * sizeof(resample_job), IMAGE_ALIGN);
-        for (; end < count && end - first < LAUNCH_IMAGES; end++) {
+        uint64_t used = align_up(LAUNCH_VIEWS * sizeof(resample_job), IMAGE_ALIGN);
+        for (; end < count && end - first < launch_images; end++) {
             image *im = &w->images[end];
-            uint64_t size =
-                w->job->damage[end] ? 0 : align_up(image_pitch(im) * im->facts.height, IMAGE_ALIGN);
+            uint64_t size = w->job->damage[end]
+                                ? 0
+                                : align_up(image_pitch(w, end) * w->facts[end].height, IMAGE_ALIGN);
             if (end > first && used + size > SCRATCH_BYTES) {
                 break;
             }

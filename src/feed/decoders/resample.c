@@ -50,10 +50,13 @@ static void store(resample_type type, void *target, size_t at, const float *valu
     }
 }
 
-/* Gives an output pixel's source pixels, and their weights, which sum to 1. */
-static column weigh(const resample_axis *axis, int output, float *weights)
+/* Gives an output pixel's source pixels, and their weights, which sum to 1. Padding has none. */
+static column weigh(const resample_axis *axis, int output, int is_cubic, float *weights)
 {
-    resample_taps taps = resample_find_taps(axis, output);
+    if (resample_is_padding(axis, output)) {
+        return (column){0};
+    }
+    resample_taps taps = resample_find_taps(axis, output, is_cubic);
     column c = {taps.first, taps.end - taps.first};
     float total = 0;
     for (int i = 0; i < c.count; i++) {
@@ -65,9 +68,29 @@ static column weigh(const resample_axis *axis, int output, float *weights)
     return c;
 }
 
-static size_t taps_max(const resample_axis *axis)
+static size_t taps_max(const resample_axis *axis, int is_cubic)
 {
-    return 2 * (size_t)axis->step + 6;
+    return (is_cubic ? 2U : 1U) * (2 * (size_t)axis->step + 6);
+}
+
+/* The bicubic filter overshoots at edges. */
+static quad clamped(quad pixel)
+{
+    for (size_t c = 0; c < 4; c++) {
+        pixel[c] = MIN(MAX(pixel[c], 0.0F), 255.0F);
+    }
+    return pixel;
+}
+
+/* Sums a column's pixels in a line of sums, which starts at the source's pixel `left`. */
+static quad sum_columns(const float *sums, int left, column c, const float *weights)
+{
+    const float *from = sums + 3 * (size_t)(c.first - left);
+    quad pixel = {0};
+    for (size_t i = 0; i < (size_t)c.count; i++) {
+        pixel += weights[i] * *(const quad *)(from + 3 * i);
+    }
+    return pixel;
 }
 
 static void sum_rows(const uint8_t *first, size_t pitch, const float *weights, int count,
@@ -85,10 +108,12 @@ static void sum_rows(const uint8_t *first, size_t pitch, const float *weights, i
 bool resample_on_host(const resample_job *job, const resample_format *format, buffer *scratch)
 {
     size_t width = (size_t)format->width;
-    size_t stride = taps_max(&job->x);
-    int left = resample_find_taps(&job->x, 0).first;
-    size_t span = 3 * (size_t)(resample_find_taps(&job->x, format->width - 1).end - left);
-    size_t floats = width * stride + taps_max(&job->y) + span + 1 + 3 * width;
+    int is_cubic = format->is_cubic;
+    size_t stride = taps_max(&job->x, is_cubic);
+    size_t rows_max = taps_max(&job->y, is_cubic);
+    int left = resample_find_taps(&job->x, 0, is_cubic).first;
+    size_t span = 3 * (size_t)(resample_find_taps(&job->x, format->width - 1, is_cubic).end - left);
+    size_t floats = width * stride + rows_max + span + 1 + 3 * width;
     buffer_clear(scratch);
     column *columns = buffer_extend(scratch, width * sizeof *columns + floats * sizeof(float));
     if (!columns) {
@@ -96,27 +121,26 @@ bool resample_on_host(const resample_job *job, const resample_format *format, bu
     }
     float *across = (float *)(columns + width);
     float *down = across + width * stride;
-    float *sums = down + taps_max(&job->y);
+    float *sums = down + rows_max;
     float *line = sums + span + 1;
     for (size_t x = 0; x < width; x++) {
-        columns[x] = weigh(&job->x, (int)(job->flip ? width - 1 - x : x), across + x * stride);
+        columns[x] =
+            weigh(&job->x, (int)(job->flip ? width - 1 - x : x), is_cubic, across + x * stride);
     }
     const quad gain = {format->gain[0], format->gain[1], format->gain[2]};
     const quad bias = {format->bias[0], format->bias[1], format->bias[2]};
+    const quad fill = {format->fill[0], format->fill[1], format->fill[2]};
     size_t pixel_step = format->channels_last ? 3 : 1;
     size_t channel_step = format->channels_last ? 1 : width;
     for (size_t y = 0; y < (size_t)format->height; y++) {
-        column rows = weigh(&job->y, (int)y, down);
+        column rows = weigh(&job->y, (int)y, is_cubic, down);
         sum_rows(
             pointer_to(job->source + (unsigned)rows.first * job->pitch + 3ULL * (unsigned)left),
             job->pitch, down, rows.count, sums, span);
         for (size_t x = 0; x < width; x++) {
-            const float *from = sums + 3 * (size_t)(columns[x].first - left);
-            quad pixel = {0};
-            for (size_t i = 0; i < (size_t)columns[x].count; i++) {
-                pixel += across[x * stride + i] * *(const quad *)(from + 3 * i);
-            }
-            pixel = pixel * gain + bias;
+            bool pads = rows.count == 0 || columns[x].count == 0;
+            quad pixel = pads ? fill : sum_columns(sums, left, columns[x], across + x * stride);
+            pixel = (is_cubic ? clamped(pixel) : pixel) * gain + bias;
             for (size_t c = 0; c < 3; c++) {
                 line[x * pixel_step + c * channel_step] = pixel[c];
             }

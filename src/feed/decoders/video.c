@@ -113,9 +113,9 @@ static tw_status take_frame(void *context, const clip_frame *frame, tw_error *er
 {
     const clip_job *c = context;
     const video_state *s = c->decoder->state;
-    resample_job job;
-    crop_plan(&s->images, c->key, frame->width, frame->height, (uintptr_t)frame->pixels,
-              frame->pitch, &job);
+    crop plan = crop_plan(&s->images, c->key, frame->width, frame->height);
+    image_region whole = image_whole(frame->width, frame->height);
+    resample_job job = crop_job(&plan, &whole, (uintptr_t)frame->pixels, frame->pitch);
     job.target =
         (uintptr_t)c->result + frame->number * (c->decoder->output_bytes / s->options.frames);
     c->times[frame->number] = frame->seconds;
@@ -157,8 +157,10 @@ static tw_status read_options(video_state *s, const tw_video_options *given, tw_
                     SPAN_MAX);
     }
     TRY(crop_read_options(o->images, &s->images, &s->format, error));
-    if (s->images.channels_last) {
-        return fail(error, TW_INVALID, "`channels_last` is not available for video");
+    const tw_images_options *im = &s->images;
+    if (im->channels_last || im->views || im->more_views || im->geometry || im->is_mask) {
+        return fail(error, TW_INVALID,
+                    "`channels_last`, views, `geometry` and masks are not available for video");
     }
     return TW_OK;
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/threads.h"
-#include "feed/decoders/decoder.h"
-#include "feed/decoders/image_file.h"
+#include "feed/decoders/views.h"
+#include "feed/media/image_file.h"
 #include "gpu/jpeg.h"
 
 /* Enough that one batch is always ready for the hardware decoder, which takes one at a time. */
@@ -21,8 +21,8 @@ typedef enum decode_method {
 } decode_method;
 
 typedef struct image {
-    image_facts facts;
-    uint64_t place; /* of its pixels in the scratch area */
+    image_region region; /* that is decoded */
+    uint64_t place;      /* of its pixels in the scratch area */
 } image;
 
 typedef struct image_decoder image_decoder;
@@ -40,6 +40,7 @@ typedef struct workspace {
     /* For the batch that it is decoding. */
     pthread_t thread;
     decode_job *job;
+    image_facts *facts;
     image *images;
     buffer on_cpu; /* numbers of images, a uint32_t each */
     buffer gpu_jobs;
@@ -47,8 +48,7 @@ typedef struct workspace {
 
 struct image_decoder {
     const decoder *decoder;
-    tw_images_options options;
-    resample_format format;
+    views views;
     uint64_t kept_bytes;      /* the size of the buffer that each CPU worker keeps */
     uint64_t large_bytes_max; /* for all larger images at once, unless there is only one */
     _Atomic uint64_t decoded[DECODE_METHODS];
@@ -62,13 +62,15 @@ struct image_decoder {
     workspace workspaces[WORKSPACES];
 };
 
-static inline uint64_t image_pitch(const image *im)
+static inline uint64_t image_pitch(const workspace *w, uint32_t i)
 {
-    return align_up(3 * (uint64_t)im->facts.width, im->facts.suits_gpu ? 16 : 1);
+    const image_region *region = &w->images[i].region;
+    return align_up(3 * region_pixels(region, region->x), w->facts[i].suits_gpu ? 16 : 1);
 }
 
-/* How image `i`, whose pixels are at `pixels`, becomes the batch's sample `position`. */
-resample_job images_plan(const workspace *w, uint32_t i, uint64_t pixels, uint64_t position);
+/* How image `i`, whose pixels are at `pixels`, becomes a view of the batch's sample `position`. */
+resample_job images_plan(const workspace *w, uint32_t i, unsigned set, uint32_t view,
+                         uint64_t pixels, uint64_t position);
 
 /* Decodes the undamaged images from `first` to before `end` that suit nvJPEG, or those that do not.
  * With a GPU the pixels go to the scratch area. Without, image i becomes sample i. */

@@ -27,8 +27,8 @@
 
 #define NAME_BYTES 96
 
-extern const preparer_ops tokens_preparer;
-static const preparer_ops *const preparers[] = {&tokens_preparer};
+extern const preparer_ops tokens_preparer, images_preparer;
+static const preparer_ops *const preparers[] = {&tokens_preparer, &images_preparer};
 
 typedef struct input_chunk {
     uint64_t first;
@@ -254,7 +254,11 @@ static tw_status plan_shards(prepare_job *j, tw_error *error)
         j->ops = preparers[i]->is_asked_for(p->options) ? preparers[i] : NULL;
     }
     if (!j->ops) {
-        return fail(error, TW_INVALID, "preparing needs a decoder, such as that of tokens");
+        return fail(error, TW_INVALID,
+                    "preparing needs a decoder, such as that of tokens or images");
+    }
+    if (p->options->tokens && p->options->decodings && *p->options->decodings) {
+        return fail(error, TW_INVALID, "tokens are prepared alone, without other decoders");
     }
     TRY(j->ops->open(p, error));
     uint64_t count = p->source->count;
