@@ -18,6 +18,12 @@
 
 #define IDENTIFY "SELECT version, encode(id, 'hex'), tensorwell.run() FROM tensorwell.store"
 
+/* The nonce's time only finds them quickly, since it is by a node's clock. */
+#define TIDY                                                                                       \
+    "DELETE FROM tensorwell.receipts WHERE ctid = ANY(ARRAY(SELECT ctid FROM tensorwell.receipts"  \
+    " WHERE nonce < substring(int8send(extract(epoch FROM now())::bigint - 86400) FROM 5)"         \
+    " AND at < now() - interval '1 day' LIMIT 50000)) RETURNING 1"
+
 /* ---- Beginning ---- */
 
 static tw_status check_identity(postgres *p, tw_error *error)
@@ -291,11 +297,7 @@ tw_status postgres_tidy(catalog *c, tw_error *error)
     TRY(reach(p, IDENTIFY, error));
     /* In pieces, so that no statement runs for long. */
     do {
-        TRY(pq_run_script(&p->link,
-                          "DELETE FROM tensorwell.receipts WHERE ctid = ANY(ARRAY(SELECT ctid FROM"
-                          " tensorwell.receipts WHERE at < now() - interval '1 day' LIMIT 50000))"
-                          " RETURNING 1",
-                          error));
+        TRY(pq_run_script(&p->link, TIDY, error));
     } while (pq_row_count(&p->link) > 0);
     return TW_OK;
 }

@@ -1,6 +1,8 @@
 #include "store/catalog/postgres_state.h"
 
 #define FETCHED_AT_ONCE 16384
+#define GUESS_MIN_ROWS 1024
+#define GUESS_SAMPLE_ROWS 128
 #define SCANNED_AT_ONCE 8192
 
 static slice with_data(slice bytes)
@@ -80,9 +82,36 @@ static tw_status fetch_some(postgres *p, work_row **wanted, size_t count, tw_err
     return check_memory(p, error);
 }
 
+/* The keys of a bulk job are mostly all new. If a sample of them is, the rest are not looked up. */
+static tw_status guess_all_absent(postgres *p, tw_error *error)
+{
+    work_row **all = BUFFER_ITEMS(p->expected, work_row *);
+    size_t count = BUFFER_COUNT(p->expected, work_row *);
+    work_row *sample[GUESS_SAMPLE_ROWS];
+    for (size_t i = 0; i < GUESS_SAMPLE_ROWS; i++) {
+        sample[i] = all[i * (count - 1) / (GUESS_SAMPLE_ROWS - 1)];
+    }
+    TRY(fetch_some(p, sample, GUESS_SAMPLE_ROWS, error));
+    for (size_t i = 0; i < GUESS_SAMPLE_ROWS; i++) {
+        if (sample[i]->seen.size > 0) {
+            return TW_OK;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        all[i]->seen = with_data(all[i]->seen);
+        all[i]->relied_on = true;
+    }
+    buffer_clear(&p->expected);
+    return TW_OK;
+}
+
 static tw_status fetch_expected(postgres *p, tw_error *error)
 {
     size_t count = BUFFER_COUNT(p->expected, work_row *);
+    if (count >= GUESS_MIN_ROWS && !p->is_rerun) {
+        TRY(guess_all_absent(p, error));
+        count = BUFFER_COUNT(p->expected, work_row *);
+    }
     for (size_t done = 0; done < count; done += FETCHED_AT_ONCE) {
         TRY(fetch_some(p, BUFFER_ITEMS(p->expected, work_row *) + done,
                        MIN(count - done, FETCHED_AT_ONCE), error));

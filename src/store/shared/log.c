@@ -9,7 +9,7 @@
  *     dump       A copy of a replica in S3 (dump.c). The entries before an old dump are deleted.
  *
  * To catch up, a node reads a batch of the entries after its position, and applies them. The first
- * missing entry marks the end. Each batch is half as long again as the one before.
+ * missing entry marks the end. Batches grow with what has been found.
  *
  * To commit, a node runs the transaction on its replica at position n, and records the changes. It
  * then creates entry n + 1 with a conditional write, which only one node can win. The winner
@@ -35,6 +35,7 @@
 #define ENTRY_MAGIC "TWLOG\r\n"
 #define ENTRY_MAX_BYTES GIB
 #define BATCH_MAX 64
+#define BATCH_DIVISOR_AFTER_LOSS 8 /* so that a crowd of losers asks for few missing entries */
 #define ROUNDING_S 2 /* dates are in whole seconds */
 #define CONFLICT_PAUSE_NS (20 * NS_PER_MS)
 
@@ -147,6 +148,8 @@ typedef struct batch {
     prefix_read entries[BATCH_MAX];
     size_t size;
     size_t found; /* from the first on */
+    size_t total; /* found by all batches so far */
+    bool after_loss;
 } batch;
 
 /* A log that has ended shows a state that is no longer the store's. */
@@ -237,13 +240,15 @@ static tw_status run_batch(tw_store *store, batch *b, bool *done, tw_error *erro
         sh->synced_generation = b->generation;
         note_head(sh, b->after.position + (int64_t)b->found, b->entries[b->found].date_s);
     }
-    b->size = MIN(b->size + MAX(b->size / 2, 1), BATCH_MAX);
+    b->total += b->found;
+    size_t step = b->after_loss ? b->total / BATCH_DIVISOR_AFTER_LOSS : b->total;
+    b->size = MIN(step + 1, BATCH_MAX);
     return TW_OK;
 }
 
 static tw_status catch_up(tw_store *store, size_t expected, tw_error *error)
 {
-    batch b = {.size = expected + 1};
+    batch b = {.size = expected + 1, .after_loss = expected > 0};
     tw_status status = TW_OK;
     for (bool done = false, forgiven = false; status == TW_OK && !done;) {
         status = run_batch(store, &b, &done, error);

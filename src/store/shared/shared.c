@@ -15,6 +15,7 @@
 /* A loser pauses for up to so many tries' time. A server's clients are waiting, and it carries many
  * writes in each commit, so it stays eager. */
 #define FIRST_WINDOW 8
+#define FIRST_WINDOW_OF_SAVES 32 /* which tend to come in crowds */
 #define WINDOW_GROWTH 4
 #define WINDOW_MAX 512
 #define SERVER_WINDOW 2
@@ -201,7 +202,7 @@ tw_status shared_back_off(const tw_store *store, attempts *tries, int64_t unit_n
         return fail(error, TW_IO, "%s: other nodes have won every commit for %.3g s; try again",
                     sh->s3.address, (double)tries->lost_ns / NS_PER_S);
     }
-    int64_t window = FIRST_WINDOW;
+    int64_t window = store->saves ? FIRST_WINDOW_OF_SAVES : FIRST_WINDOW;
     for (unsigned i = 0; i < tries->losses && window < WINDOW_MAX; i++) {
         window *= WINDOW_GROWTH;
     }

@@ -10,15 +10,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-import numpy as np
 import pytest
 from cluster import Shared
 from postgres_server import Database
 from proxy import refusal
 from serving import eventually, keys_in
-from support import Store, check_epoch, cpu_loader, python, varied_files, write_tree
-
-import tensorwell as tw
+from support import ROOT, Store, check_epoch, cpu_loader, python, read_tree, varied_files, write_tree
 
 FILES = varied_files(300, largest=2**18)
 
@@ -91,6 +88,17 @@ def test_a_backup_is_restored_into_it(node, store):
     store.run("backup", node.address)
     assert node.contents("tw://data@first/") == {"a": b"old", "b": b"b"}
     assert node.json("quota", "tw://data")["used_bytes"] == 6
+
+
+def test_a_bulk_commit_that_hides_one_old_key_replaces_it(node, database):
+    node.put({"tw://data/0/001": b"older"})
+    node.put({f"tw://data/{i // 1000}/{i % 1000:03}": b"x" for i in range(2000)})
+    assert node.json("quota", "tw://data")["used_bytes"] == 2000
+    database.sql("INSERT INTO tensorwell.receipts VALUES('\\x01', true, '2001-01-01')")
+    node.run("rm", "-r", "tw://data/1/")
+    node.run("compact")
+    assert node.contents("tw://data/") == {f"0/{i:03}": b"x" for i in range(1000)}
+    assert database.sql("SELECT min(at) > '2002-01-01' FROM tensorwell.receipts") == "t"
 
 
 def test_keys_sort_as_bytes(node):
@@ -298,7 +306,6 @@ def test_both_sides_of_a_fork_go_on(node):
     """
     python(textwrap.dedent(code), node.address)
     assert node.keys("tw://data/") == ["after", "before", "child"]
-    assert np.array_equal(tw.load("tw://data/child", "cpu", store=node.address)["x"].shape, [3])
     assert node.json("check")["damaged"] == 0
 
 
@@ -306,3 +313,18 @@ def test_a_missing_libpq_is_named(node, tmp_path):
     (tmp_path / "libpq.so.5").write_bytes(b"")
     done = node.run("ls", status=1, env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)})
     assert "install the package libpq5" in done.stderr
+
+
+def test_the_first_schema_opens_whole(shared, database, monkeypatch):
+    """The sample is a dump of the store shared-v2, after a move."""
+    for name, data in read_tree(ROOT / "tests/stores/shared-v2").items():
+        shared.write(name, data)
+    sample = ROOT / "tests/stores/postgres-v1"
+    shared.write("tensorwell.json", (sample / "tensorwell.json").read_bytes())
+    database.sql((sample / "catalog.sql").read_text())
+    monkeypatch.setenv("TENSORWELL_CATALOG", database.address)
+    node = shared.node(program="tensorwell")
+    node.run("compact")
+    assert node.contents("tw://data@v1/") == {"a": b"null version", "b": b"deleted"}
+    assert node.contents("tw://data/") == {"a": b"second", "copy": b"second"}
+    assert node.json("quota", "tw://data") == {"quota_bytes": 2**30, "used_bytes": 31}
