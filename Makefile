@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-shared bench-replay bench-history bench-fleet bench-gpu wheel install clean
+	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-shared bench-catalog bench-replay bench-history bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -71,7 +71,7 @@ test-outage: all
 test-cluster: all sanitized
 	@tools/setup.sh cluster
 	@cmake --build build/sanitized --target cli
-	$(IN_VENV) pytest -q --ceph tests/python/store/test_shared*.py
+	$(IN_VENV) pytest -q --ceph tests/python/store/test_shared*.py tests/python/store/test_postgres.py
 
 test-verbs: all
 	@tools/setup.sh test verbs
@@ -193,6 +193,15 @@ bench-shared: all
 	@tools/conda_programs.sh peers minio-server seaweedfs garage
 	@cmake --build build/release --target fill_store
 	$(IN_VENV) python bench/shared.py
+
+# Filling 50 million objects takes about ten minutes and 15 GB. MILLIONS="0.5 5" is quicker.
+bench-catalog: all
+	@tools/setup.sh bench
+	@tools/conda_programs.sh peers minio-server seaweedfs garage
+	@cmake --build build/release --target fill_store
+	$(IN_VENV) python bench/catalog.py writers
+	$(IN_VENV) tools/with_cpu_torch.sh bench/catalog.py ranks
+	$(IN_VENV) python bench/catalog.py sizes $(MILLIONS)
 
 bench-load: all
 	$(IN_VENV) python bench/load.py
