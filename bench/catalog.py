@@ -1,6 +1,6 @@
 """A catalog in PostgreSQL as it grows, and many writers on both kinds of shared catalog.
 
-usage: catalog.py writers | ranks | sizes [MILLIONS...]
+usage: catalog.py writers [COUNT] | ranks | sizes [MILLIONS...]
 
 `ranks` needs PyTorch. See docs/reference/benchmarks.md.
 """
@@ -193,7 +193,7 @@ def bench_sizes(postgres: Postgres, sizes: list[int], folder: Path) -> None:
         bench_node(store, count, folder / f"node-{count}")
 
 
-def main(part: str, *millions: str) -> None:
+def main(part: str, *numbers: str) -> None:
     settings = {"shared_buffers": "1GB", "max_wal_size": "4GB"}
     with harness.scratch() as name, Postgres(**settings) as postgres:
         folder = Path(name)
@@ -203,13 +203,14 @@ def main(part: str, *millions: str) -> None:
             os.environ.update(TENSORWELL_CACHE_DIR=str(folder / "cache"))
             if part == "sizes":
                 os.environ["TENSORWELL_CACHE_SIZE"] = "256MiB"
-                bench_sizes(postgres, [int(float(m) * 1e6) for m in millions or (5, 50)], folder)
+                bench_sizes(postgres, [int(float(m) * 1e6) for m in numbers or (5, 50)], folder)
             elif part == "ranks":
                 for catalog in None, postgres:
                     bench_ranks(Counting(engine), catalog)
             else:
                 for catalog, count in (None, 32), (None, 128), (postgres, 256):
-                    bench_writers(Counting(engine), catalog, count, folder)
+                    if not numbers or str(count) in numbers:
+                        bench_writers(Counting(engine), catalog, count, folder)
 
 
 if __name__ == "__main__":

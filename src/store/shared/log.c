@@ -36,7 +36,7 @@
 #define ENTRY_MAX_BYTES GIB
 #define BATCH_MAX 64
 #define BATCH_DIVISOR_AFTER_LOSS 8 /* so that a crowd of losers asks for few missing entries */
-#define ROUNDING_S 2 /* dates are in whole seconds */
+#define ROUNDING_S 2               /* dates are in whole seconds */
 #define CONFLICT_PAUSE_NS (20 * NS_PER_MS)
 
 typedef struct entry_header {

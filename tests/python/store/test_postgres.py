@@ -15,7 +15,16 @@ from cluster import Shared
 from postgres_server import Database
 from proxy import refusal
 from serving import eventually, keys_in
-from support import ROOT, Store, check_epoch, cpu_loader, python, read_tree, varied_files, write_tree
+from support import (
+    ROOT,
+    Store,
+    check_epoch,
+    cpu_loader,
+    python,
+    read_tree,
+    varied_files,
+    write_tree,
+)
 
 FILES = varied_files(300, largest=2**18)
 
