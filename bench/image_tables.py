@@ -1,5 +1,6 @@
 """JPEGs in Parquet and in tars, beside the same in the store. See docs/reference/benchmarks.md."""
 
+import importlib
 import io
 import multiprocessing
 import os
@@ -8,10 +9,8 @@ import time
 from pathlib import Path
 
 import harness
-import photos
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 from harness import URL, show
 
 import tensorwell as tw
@@ -23,6 +22,8 @@ GROUP_ROWS = 100  # as the Hub writes images
 
 def write_all(folder: Path) -> None:
     """Progressive JPEGs are left out, as the CPU's decoding of them would set the pace."""
+    import photos
+
     photos.originals()
     with multiprocessing.get_context("fork").Pool() as pool:
         images = pool.map(
@@ -42,15 +43,18 @@ def write_all(folder: Path) -> None:
                 member = tarfile.TarInfo(f"{number}.{ending}")
                 member.size = len(data)
                 archive.addfile(member, io.BytesIO(data))
-    for copy in range(COPIES):
-        harness.cli(folder / "store", "import", folder / "files", f"{URL}{copy}/")
-        if copy > 0:
-            (folder / f"parquet/{copy}.parquet").hardlink_to(folder / "parquet/0.parquet")
-            (folder / f"tars/{copy}.tar").hardlink_to(folder / "tars/0.tar")
+    harness.cli(folder / "store", "import", folder / "files", f"{URL}0/")
+    # In all three, the copies share their bytes on the disk.
+    for copy in range(1, COPIES):
+        harness.cli(folder / "store", "cp", "-r", f"{URL}0/", f"{URL}{copy}/")
+        (folder / f"parquet/{copy}.parquet").hardlink_to(folder / "parquet/0.parquet")
+        (folder / f"tars/{copy}.tar").hardlink_to(folder / "tars/0.tar")
 
 
 def rate(name: str, source: object, **options: object) -> float:
     """The first epoch does not count."""
+    import torch
+
     rates = []
     with tw.Loader(source, 256, decode=tw.Images(224), **options) as loader:
         for _ in range(4):
@@ -65,7 +69,12 @@ def main() -> None:
     with harness.scratch() as name:
         folder = Path(name)
         os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
-        write_all(folder)
+        # PyTorch and the GPU take about as long to start as the files take to write.
+        writer = multiprocessing.get_context("fork").Process(target=write_all, args=[folder])
+        writer.start()
+        importlib.import_module("torch").cuda.synchronize()
+        writer.join()
+        assert writer.exitcode == 0
         stored = rate("JPEGs from the store", URL, store=folder / "store")
         for kind in "parquet", "tars":
             own = rate(f"JPEGs in {kind}", tw.scan(folder / kind))

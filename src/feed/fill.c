@@ -202,20 +202,30 @@ static tw_status fill_undecoded(filler *f, const shuffle_buffer *b, uint64_t fir
     return f->ranges.size > 0 || f->ranges.failed ? filler_transfer(f, error) : TW_OK;
 }
 
+static tw_status release_on_failure(tw_status status, tw_batch **batches, size_t count)
+{
+    for (size_t i = 0; status != TW_OK && i < count; i++) {
+        tw_batch_release(batches[i]);
+    }
+    return status;
+}
+
 tw_status fill_batches(filler *f, const shuffle_buffer *b, uint64_t first, tw_batch **batches,
                        size_t *count, tw_error *error)
 {
-    feed *fd = f->feed;
     size_t taken = 0;
     tw_status status = fill_undecoded(f, b, first, batches, *count, &taken, error);
-    for (size_t i = 0; status == TW_OK && i < taken; i++) {
+    *count = taken;
+    return release_on_failure(status, batches, taken);
+}
+
+tw_status decode_batches(feed *fd, tw_batch **batches, size_t count, tw_error *error)
+{
+    tw_status status = TW_OK;
+    for (size_t i = 0; status == TW_OK && i < count; i++) {
         status = decoding_run(&fd->decoding, fd->order.seed, fd->pool, &batches[i], error);
     }
-    *count = taken;
-    while (status != TW_OK && taken > 0) {
-        tw_batch_release(batches[--taken]);
-    }
-    return status;
+    return release_on_failure(status, batches, count);
 }
 
 void filler_close(filler *f)

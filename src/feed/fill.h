@@ -127,6 +127,9 @@ struct buffer_ops {
  */
 tw_status fill_batches(filler *f, const shuffle_buffer *b, uint64_t first, tw_batch **batches,
                        size_t *count, tw_error *error);
+
+/* The step after that, which needs no shuffle buffer. If either fails, it releases the batches. */
+tw_status decode_batches(feed *fd, tw_batch **batches, size_t count, tw_error *error);
 void filler_close(filler *f);
 
 /* ---- For the kinds ---- */

@@ -130,12 +130,6 @@ static void finish_job(prefetcher *p, const job *j, const tw_error *outcome)
         for (size_t i = 0; i < j->count; i++) {
             p->queue[(j->first_batch + i) % p->depth].batch = j->batches[i];
         }
-        if (slot) {
-            const order *o = &p->feed->order;
-            slot->batches_done += j->count;
-            slot->taken = order_buffer_start(o, slot->number) + slot->batches_done <
-                          order_buffer_start(o, slot->number + 1);
-        }
     }
     pthread_cond_signal(&p->progress);
 }
@@ -174,12 +168,31 @@ static bool admit(void *context, uint64_t number, uint64_t bytes, bool wait)
     return take_room(p, bytes) || (wait && wait_for_room(p, number, bytes));
 }
 
+/* A shuffle buffer is free once its batches are gathered, and loads again while they decode. */
+static void leave_buffer(prefetcher *p, const job *j)
+{
+    const order *o = &p->feed->order;
+    buffer_slot *slot = j->slot;
+    pthread_mutex_lock(&p->mutex);
+    slot->batches_done += j->count;
+    if (order_buffer_start(o, slot->number) + slot->batches_done >=
+        order_buffer_start(o, slot->number + 1)) {
+        slot->taken = false;
+        pthread_cond_signal(&p->work);
+    }
+    pthread_mutex_unlock(&p->mutex);
+}
+
 /* Finishes all parts of the job but the last, which it leaves in `j`. */
 static tw_status run_batches(prefetcher *p, filler *f, job *j, tw_error *error)
 {
     const shuffle_buffer *b = j->slot ? &j->slot->buffer : NULL;
     for (uint64_t end = j->first_batch + j->count;;) {
         TRY(fill_batches(f, b, j->first_batch, j->batches, &j->count, error));
+        if (b) {
+            leave_buffer(p, j);
+        }
+        TRY(decode_batches(p->feed, j->batches, j->count, error));
         if (j->first_batch + j->count == end) {
             return TW_OK;
         }

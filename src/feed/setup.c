@@ -295,8 +295,14 @@ static void defer_columns(feed *f)
     }
 }
 
-static unsigned lanes_for(const char *address, const tw_source *source)
+static unsigned lanes_for(const feed *f, const char *address, const tw_loader_options *options)
 {
+    const tw_source *source = options->source;
+    /* Some must be left to load shuffle buffers while SLOW_DEPTH_MAX wait for the decoder. */
+    if (f->decoding.is_slow &&
+        (options->shuffle == TW_SHUFFLE_BLOCKS || f->buffers == &row_buffers)) {
+        return THREADS_MAX;
+    }
     if (!source) {
         return address_is_file_tree(address) ? FOLDER_LANES : STORE_LANES;
     }
@@ -323,7 +329,7 @@ tw_status feed_open(feed *f, prefetcher *p, const loader_request *request, tw_er
     if (on_host) {
         TRY(read_to_host(f, &transfer, error));
     }
-    TRY(engine_open(&f->engine, &transfer, lanes_for(address, options.source), error));
+    TRY(engine_open(&f->engine, &transfer, lanes_for(f, address, &options), error));
     f->gpu = on_host ? f->gpu : f->engine.gpu;
     f->engine.stages_for_gpu = f->gpu;
     gpu_enter(f->gpu);

@@ -27,6 +27,8 @@ _DATA_PER_FOOTER = 16
 _KEPT_FOOTER_BYTES = 16 * _MIB
 _KEPT_FOOTERS = 256
 _CHUNK_BYTES = _MIB
+_LARGE_CHUNK_BYTES = 4 * _MIB
+_CHUNK_ROWS_WISH = 32
 _CHUNK_ROWS_MAX = 16384
 _FETCHED_MAX_BYTES = 32 * _MIB
 _STREAM_BUFFER_BYTES = 4 * _MIB
@@ -163,6 +165,12 @@ def index(file: File) -> tuple[pa.Schema, list[int], list[tuple[int, int, int, i
     return footer.schema, fields, groups
 
 
+def _chunk_rows(row_bytes: int, bytes_max: int) -> int:
+    """Each chunk takes a turn at the interpreter's lock, so large rows get larger chunks."""
+    least = min(_CHUNK_ROWS_WISH, min(_LARGE_CHUNK_BYTES, bytes_max // 64) // row_bytes)
+    return min(max(_CHUNK_BYTES // row_bytes, least, 1), _CHUNK_ROWS_MAX)
+
+
 def _read_own_group(
     file: File, footer: _Footer, number: int, names: Sequence[str], bytes_max: int
 ) -> Iterator[pa.RecordBatch]:
@@ -180,18 +188,19 @@ def _read_own_group(
     kinds = [(name, footer.schema.field(name).type) for name in names]
     flat = [name for name, kind in kinds if kind.num_fields == 0 or is_media(kind)]
     buffer_bytes = max(min(_STREAM_BUFFER_BYTES, bytes_max // 64) // max(len(leaves), 1), 64 * _KIB)
+    coded = [leaf for name in flat for leaf in footer.leaves[name] if columns[leaf].may_expand()]
     reader = pq.ParquetReader()
     reader.open(
         file,
         metadata=footer.metadata,
-        read_dictionary=[
-            leaf for name in flat for leaf in footer.leaves[name] if columns[leaf].may_expand()
-        ],
+        read_dictionary=coded,
         buffer_size=buffer_bytes if streams else 0,
         pre_buffer=False,
         page_checksum_verification=True,
     )
-    rows = min(max(_CHUNK_BYTES // (row_bytes + 1), 1), _CHUNK_ROWS_MAX)
+    # Each chunk gets a copy of a whole dictionary, however few rows it has.
+    row_bytes -= sum(columns[leaf].decoded_bytes() // columns[leaf].rows for leaf in coded)
+    rows = _chunk_rows(row_bytes + 1, bytes_max)
     yield from reader.iter_batches(rows, [number], leaves, use_threads=False)
 
 

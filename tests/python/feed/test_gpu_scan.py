@@ -12,8 +12,9 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-def compare(source, **options):
-    gpu, cpu = (tw.Loader(source, 16, device=device, **options) for device in ("cuda", "cpu"))
+def compare(source, path="auto", **options):
+    gpu = tw.Loader(source, 16, device="cuda", path=path, **options)
+    cpu = tw.Loader(source, 16, device="cpu", **options)
     for ours, theirs in zip(gpu, cpu, strict=True):
         assert (ours.keys, ours.skipped) == (theirs.keys, theirs.skipped)
         assert ours.index.is_cuda and ours.index.tolist() == theirs.index.tolist()
