@@ -4,6 +4,7 @@
 #include "feed/row_buffer.h"
 
 #include "base/interrupt.h"
+#include "base/memory.h"
 #include "feed/scan/row_cursor.h"
 #include "feed/scanned.h"
 
@@ -19,6 +20,9 @@
 
 /* An open row group holds about this much. */
 #define STRAND_BYTES (4 * MIB)
+
+/* A buffer is read long after it is written, so runs from this size on go past the cache. */
+#define FAR_RUN_BYTES (16 * KIB)
 
 typedef struct shared_cursor {
     row_cursor cursor;
@@ -243,6 +247,17 @@ static uint64_t row_at(const shuffle_buffer *b, uint32_t rank)
     return BUFFER_ITEMS(b->samples, uint64_t)[BUFFER_ITEMS(b->by_row, uint32_t)[rank]];
 }
 
+/* Values that lie back to back are copied as one. Returns where the next go. */
+static char *put_run(char *to, slice run)
+{
+    if (run.size >= FAR_RUN_BYTES) {
+        memory_copy_far(to, run.data, run.size);
+    } else {
+        memcpy(to, run.data, run.size);
+    }
+    return to + run.size;
+}
+
 /* Copies one column of the cursor's rows to the buffer's memory. */
 static tw_status pack_column(const feed *fd, shuffle_buffer *b, const row_cursor *c, uint32_t first,
                              rows *to, unsigned column, tw_error *error)
@@ -263,12 +278,16 @@ static tw_status pack_column(const feed *fd, shuffle_buffer *b, const row_cursor
     }
     char *memory = pointer_to(b->memory.address + start);
     to->columns[column].borrowed = memory;
+    slice run = slice_of("");
     for (uint32_t i = 0; i < to->count; i++) {
         slice value = rows_value(c->current, column, (uint32_t)(row_at(b, first + i) - c->first));
-        if (value.size > 0) {
-            memcpy(memory + spans[i].start, value.data, value.size);
+        if (value.size > 0 && value.data != run.data + run.size) {
+            memory = put_run(memory, run);
+            run = (slice){value.data, 0};
         }
+        run.size += value.size;
     }
+    put_run(memory, run);
     return TW_OK;
 }
 

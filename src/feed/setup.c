@@ -308,7 +308,9 @@ static unsigned lanes_for(const feed *f, const char *address, const tw_loader_op
     }
     const scan_table *t = source->table;
     bool waits = t->has_cells ? t->format->is_one_per_file : t->dataset->ops->is_remote;
-    return waits ? FOLDER_LANES : (unsigned)clamp(thread_cores() / 2, STORE_LANES, THREADS_MAX);
+    /* Decoding row groups is mostly work, and each thread that does it holds memory of its own. */
+    unsigned least = t->has_cells ? STORE_LANES : MIN(thread_cores() + 2, STORE_LANES);
+    return waits ? FOLDER_LANES : (unsigned)clamp(thread_cores() / 2, least, THREADS_MAX);
 }
 
 tw_status feed_open(feed *f, prefetcher *p, const loader_request *request, tw_error *error)
