@@ -1,37 +1,64 @@
 /* Tokens, mixes and tw.prepare. */
 #include "native.h"
 
-/* Gives one document to the library. Returns false after raising. */
+static tw_status fail_id(PyObject *id, tw_error *error)
+{
+    PyErr_Clear();
+    PyObject *shown = PyObject_Repr(id);
+    const char *text = shown ? PyUnicode_AsUTF8AndSize(shown, NULL) : NULL;
+    snprintf(error->message, sizeof error->message,
+             "the tokenizer gave %.80s; expected a flat list of ids from 0 to %u for a text",
+             text ? text : "?", UINT32_MAX);
+    Py_XDECREF(shown);
+    return error->status = TW_INVALID;
+}
+
+static tw_status copy_list(PyObject *list, size_t count, uint32_t *ids, tw_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        long long id = PyLong_AsLongLong(PyList_GetItem(list, (Py_ssize_t)i));
+        if (id < 0 || id > UINT32_MAX) {
+            return fail_id(PyList_GetItem(list, (Py_ssize_t)i), error);
+        }
+        ids[i] = (uint32_t)id;
+    }
+    return TW_OK;
+}
+
+/* `tokenizers` lends its ids as one row of int64, which spares making an object of each. */
+static const DLTensor *lent_ids(PyObject *capsule)
+{
+    const DLTensor *t = PyCapsule_GetPointer(capsule, "dltensor");
+    return t && t->ndim == 1 && t->dtype.bits == 64 && (!t->strides || t->strides[0] == 1) ? t
+                                                                                           : NULL;
+}
+
+/* Gives the library one document: its ids, its mask or None, and an id to add or -1. Returns false
+ * if it cannot take them. */
 static bool add_result(PyObject *result, tw_tokenized *out, tw_status *status, tw_error *error)
 {
-    PyObject *list = NULL;
+    PyObject *given = NULL;
     const char *mask = NULL;
     Py_ssize_t mask_size = 0;
-    if (!PyArg_ParseTuple(result, "O!z#", &PyList_Type, &list, &mask, &mask_size)) {
+    long long end = -1;
+    if (!PyArg_ParseTuple(result, "Oz#L", &given, &mask, &mask_size, &end)) {
         return false;
     }
-    Py_ssize_t count = PyList_Size(list);
-    uint32_t *ids = malloc(((size_t)count + 1) * sizeof *ids);
-    for (Py_ssize_t i = 0; ids && i < count && *status == TW_OK; i++) {
-        long long id = PyLong_AsLongLong(PyList_GetItem(list, i));
-        ids[i] = (uint32_t)id;
-        if (id < 0 || id > UINT32_MAX) {
-            PyObject *shown = (PyErr_Clear(), PyObject_Repr(PyList_GetItem(list, i)));
-            const char *text = shown ? PyUnicode_AsUTF8AndSize(shown, NULL) : NULL;
-            *status = error->status = TW_INVALID;
-            snprintf(
-                error->message, sizeof error->message,
-                "the tokenizer gave %.80s; expected a flat list of ids from 0 to %u for a text",
-                text ? text : "?", UINT32_MAX);
-            Py_XDECREF(shown);
-        }
+    const DLTensor *lent = PyList_Check(given) ? NULL : lent_ids(given);
+    Py_ssize_t size = lent ? lent->shape[0] : PyList_Size(given);
+    size_t count = (size_t)size;
+    bool is_sound = size >= 0 && (!mask || (mask_size == size && end < 0));
+    uint32_t *ids = is_sound ? malloc((count + 1) * sizeof *ids) : NULL;
+    if (!ids) {
+        return false;
     }
-    if (!ids || (mask && mask_size != count)) {
-        free(ids);
-        return PyErr_NoMemory();
+    for (size_t i = 0; lent && i < count; i++) {
+        ids[i] = (uint32_t)((const int64_t *)lent->data)[lent->byte_offset / sizeof(int64_t) + i];
     }
+    ids[count] = (uint32_t)end;
+    *status = lent ? TW_OK : copy_list(given, count, ids, error);
     if (*status == TW_OK) {
-        *status = tw_tokenized_add(out, ids, (const uint8_t *)mask, (size_t)count, error);
+        *status = tw_tokenized_add(out, ids, (const uint8_t *)mask, count + (end >= 0), error);
     }
     free(ids);
     return true;

@@ -99,12 +99,15 @@ class Tokenizer:
         copy.no_truncation()
         return copy
 
-    def _encode_batch(self, texts: list[str], add_special_tokens: bool = True) -> list[list[int]]:
+    def _encodings(self, texts: list[str], add_special_tokens: bool = True) -> Any:
         """Since version 1, `tokenizers` has compiled tokenizers, with settings in each call."""
         encode = getattr(self._backend, "encode_batch_fast", None) or functools.partial(
             self._backend.encode_batch, padding=None, truncation=None
         )
-        return [encoding.ids for encoding in encode(texts, add_special_tokens=add_special_tokens)]
+        return encode(texts, add_special_tokens=add_special_tokens)
+
+    def _encode_batch(self, texts: list[str], add_special_tokens: bool = True) -> list[list[int]]:
+        return [encoding.ids for encoding in self._encodings(texts, add_special_tokens)]
 
     @functools.cached_property
     def _settings(self) -> dict[str, Any]:
@@ -136,26 +139,28 @@ class Tokenizer:
         function: Callable[[str], Any] = self._given
         return [_as_ids(function(text)) for text in texts]
 
-    def _tokenize(self, is_json: bool, documents: list[bytes]) -> list[tuple[Any, bytes | None]]:
+    def _tokenize(self, is_json: bool, documents: list[bytes]) -> list[tuple[Any, ...]]:
         try:
             texts = [document.decode() for document in documents]
         except UnicodeDecodeError as cause:
             raise ValueError(f"its text is not valid UTF-8, at byte {cause.start}") from None
         if is_json or self._masks_turns:
-            return [self._chat.encode(text, self._masks_turns) for text in texts]
-        results = self._encode(texts)
-        for ids in results:
-            # Some tokenizers add it themselves.
-            if self.end_token is not None and not (self._adds_end and ids[-1:] == [self.end_token]):
-                ids.append(self.end_token)
-        return [(ids, None) for ids in results]
+            return [(*self._chat.encode(text, self._masks_turns), -1) for text in texts]
+        end = -1 if self.end_token is None else self.end_token
+        if hasattr(self._backend, "decode_stream") and not self._adds_end:
+            return [(one.ids_dlpack.__dlpack__(), None, end) for one in self._encodings(texts)]
+        # Some tokenizers add the end token themselves.
+        return [
+            (ids, None, -1 if self._adds_end and ids[-1:] == [end] else end)
+            for ids in self._encode(texts)
+        ]
 
     @functools.cached_property
     def _adds_end(self) -> bool:
         return bool(self._probe("")[-1:] == [self.end_token])
 
     def __call__(self, is_json: bool, documents: list[bytes]) -> Any:
-        """Returns each document's ids and mask, or else a tuple of a status and a message."""
+        """Returns each document's ids, mask and end token, or else a status and a message."""
         try:
             return self._tokenize(is_json, documents)
         except Error as cause:
