@@ -29,6 +29,7 @@ static const struct {
     {"megatron", fuzz_megatron},
     {"tokens", fuzz_tokens},
     {"prepared", fuzz_prepared},
+    {"image", fuzz_image},
     {"events", fuzz_events},
     {"records", fuzz_records},
     {"table", fuzz_table},

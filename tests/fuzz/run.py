@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests/python"))
 
 from dataset_files import llmc_of, megatron_of, tar_of, zip_of  # noqa: E402
+from image_files import encode, scene  # noqa: E402
 
 BUILD = ROOT / "build/fuzz"
 LOGS = runpy.run_path(ROOT / "tests/python/tool_logs.py")
@@ -52,6 +53,7 @@ LINES = (
 MEMBERS = {"cat/0.jpg": b"image", "cat/0.cls": b"1", "dog/" * 30 + "1.seg.png": b"x" * 99}
 LINK = tarfile.TarInfo("cat/2.jpg")
 LINK.type, LINK.linkname = tarfile.LNKTYPE, "cat/0.jpg"
+TURNED = b"Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6" + bytes(6)
 
 SEEDS = {
     "jsonl": [LINES, gzip.compress(LINES) * 2, LINES.decode().encode("utf-16"), b'[{"a":"]"},{}]'],
@@ -67,6 +69,10 @@ SEEDS = {
     "megatron": [megatron_of([[1, 2], [], [3]])[1] + b"\6"],
     "tokens": [llmc_of([1, 2]), npy(np.ones((3, 2), ">i4", "F"), 1), npy(np.ones(3, "u2"), 1)],
     "prepared": [path.read_bytes() for path in (ROOT / "tests/stores/prepared-v1").iterdir()],
+    "image": [
+        b"\3" + encode(scene(0, 70, 41).convert(mode), kind, exif=TURNED)
+        for kind, mode in [("JPEG", "RGB"), ("PNG", "RGBA"), ("PNG", "P"), ("WEBP", "RGB")]
+    ],
     "chunked": [
         b"\x025\r\nhello\r\n0\r\nx-amz-checksum-crc32c:mnG7TA==\r\n\r\n",
         b"\x035;chunk-signature=%s\r\nhello\r\n0;chunk-signature=%s\r\n" % (SIGNATURE, SIGNATURE)
