@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-shared bench-catalog bench-replay bench-history bench-fleet bench-gpu wheel install clean
+	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-images bench-shared bench-catalog bench-replay bench-history bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -176,6 +176,10 @@ bench-scan: all
 	@cmake --build build/release --target delay_proxy
 	$(IN_VENV) HF_HUB_OFFLINE=1 PYTHONPATH=python build/scan-peers/bin/python bench/shards.py
 	$(IN_VENV) HF_HUB_OFFLINE=1 PYTHONPATH=python build/scan-peers/bin/python bench/tables.py
+
+bench-images: all
+	@tools/setup.sh photos
+	$(IN_VENV) python bench/image_kinds.py
 
 bench-media: all
 	@tools/setup.sh speech

@@ -19,6 +19,8 @@ extern const decoder_ops images_decoder;
 typedef struct image_preparer {
     tw_images_options options[TW_FIELDS_MAX]; /* for each field; zeros for one that is copied */
     resample_format formats[TW_FIELDS_MAX];
+    const field *labels[TW_FIELDS_MAX]; /* the source's field, if it is a label; else NULL */
+    class_list classes[TW_FIELDS_MAX];
     unsigned fields;
     int sized_field; /* whose size becomes SIZE_FIELD, or -1 */
 } image_preparer;
@@ -34,6 +36,16 @@ static bool is_asked_for(const tw_prepare_options *options)
     return options->decodings && *options->decodings;
 }
 
+/* A loader takes a prepared file's labels only from its index, which holds int64. */
+static tw_status add_label(preparation *p, image_preparer *t, const field *f, tw_error *error)
+{
+    t->labels[t->fields] = f;
+    field label = {
+        f->name, TW_KIND_NUMBER, {dtype_named("int64")}, .is_inline = true, .classes = f->classes};
+    TRY(class_list_open(&t->classes[t->fields], f->classes, false, error));
+    return schema_add(&p->outputs, &label, error);
+}
+
 static tw_status copy_fields(preparation *p, image_preparer *t, tw_error *error)
 {
     const tw_source *s = p->source;
@@ -45,7 +57,12 @@ static tw_status copy_fields(preparation *p, image_preparer *t, tw_error *error)
         const field *f = BUFFER_ITEMS(s->fields, source_field)[t->fields].field;
         p->inputs[t->fields] = f->name;
         p->mean_bytes += f->bytes / MAX(s->table->rows, 1);
-        TRY(schema_add(&p->outputs, f, error));
+        bool has_names = f->kind == TW_KIND_TEXT && f->classes.size > 0;
+        if (field_is_label(f) && (field_is_integer(f) || has_names)) {
+            TRY(add_label(p, t, f, error));
+        } else {
+            TRY(schema_add(&p->outputs, f, error));
+        }
     }
     return TW_OK;
 }
@@ -110,7 +127,11 @@ static tw_status open_images(preparation *p, tw_error *error)
 
 static void close_images(preparation *p)
 {
-    free(p->state);
+    image_preparer *t = p->state;
+    for (size_t i = 0; i < TW_FIELDS_MAX; i++) {
+        class_list_free(&t->classes[i]);
+    }
+    free(t);
 }
 
 /* All of an image, at the size from which a loader with these options takes its output. */
@@ -162,15 +183,29 @@ static tw_status shrink(const image_preparer *t, unsigned number, slice data, sh
                        facts->orientation ? 0 : stated.orientation, file, error);
 }
 
+static tw_status copy_value(const image_preparer *t, unsigned number, slice value, rows *to,
+                            tw_error *error)
+{
+    const field *f = t->labels[number];
+    int64_t label = -1;
+    if (f && value.size > 0 && f->kind == TW_KIND_TEXT) {
+        TRY(class_list_find(&t->classes[number], value, &label, error));
+    } else if (f && value.size > 0) {
+        label = field_integer(f, value.data);
+    }
+    if (f || value.data) {
+        rows_set(to, number, f ? (slice){(const char *)&label, sizeof label} : value);
+    }
+    return TW_OK;
+}
+
 static tw_status convert_row(const image_preparer *t, const rows *from, uint32_t row, shrinker *s,
                              rows *to, tw_error *error)
 {
     for (unsigned number = 0; number < t->fields; number++) {
         slice value = rows_value(from, number, row);
         if (t->options[number].height == 0) {
-            if (value.data) {
-                rows_set(to, number, value);
-            }
+            TRY(copy_value(t, number, value, to, error));
             continue;
         }
         image_facts facts;

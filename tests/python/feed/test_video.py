@@ -172,3 +172,12 @@ def test_any_damage_is_survived(tmp_path, films):
             files[f"{i}{key}"] = data[:at] + chance.randbytes(4) + data[at + 4 :]
     (batch,) = cpu_loader(write_tree(tmp_path, files), 256, decode=tw.Video(8, 8, on_error="skip"))
     assert len(batch) + len(batch.skipped) == len(files) and len(batch) > 0 < len(batch.skipped)
+
+
+def test_frames_can_be_padded(tmp_path):
+    write_tree(tmp_path, {"a.mp4": video()})
+    padded = tw.Video(2, 96, train=False, fit="pad", fill=7, interpolation="bicubic", dtype="uint8")
+    ((_, pixels, _),) = clips(tmp_path, padded)
+    ((_, whole, _),) = clips(tmp_path, tw.Video(2, train=False, **WHOLE))
+    assert np.array_equal(pixels[:, :, 16:80], whole)
+    assert (pixels[:, :, :16] == 7).all() and (pixels[:, :, 80:] == 7).all()

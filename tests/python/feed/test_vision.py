@@ -4,6 +4,8 @@ import io
 import tarfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from image_files import distance, encode, scene
 from PIL import Image, ImageOps
@@ -200,3 +202,28 @@ def test_masks_follow_prepared_images(folder, tmp_path):
     ready = tw.prepare(shard, tmp_path / "out", decode=decode)
     before, after = (whole_batch(source, *decode.values()) for source in (folder, ready))
     assert np.mean(before["png"] == after["png"]) > 0.9
+
+
+def test_a_table_is_prepared_and_mixed(tmp_path):
+    images = [{"bytes": encode(image), "path": None} for image in IMAGES]
+    boxes = [[1.5] * i for i in range(6)]
+    table = pa.table({"image": images, "label": range(6), "text": list("abcdef"), "boxes": boxes})
+    pq.write_table(table, tmp_path / "a.parquet")
+    ready = tw.prepare(tmp_path / "a.parquet", tmp_path / "out", decode=tw.Images(14))
+    (batch,) = cpu_loader(ready, shuffle=False, decode=tw.Images(14))
+    assert (batch.labels.tolist(), batch["boxes"].tolist()) == (list(range(6)), boxes)
+    assert batch["text"].data.tobytes() == b"abcdef"
+    mixed = tw.mix({"a": ready, "b": ready})
+    batch = next(iter(cpu_loader(mixed, 5, decode=tw.Images(8, views=2, geometry=True))))
+    assert (batch.data.shape, batch["crop"].shape) == ((5, 2, 3, 8, 8), (5, 2, 4))
+    assert (batch["image_size"].min(1) == 16).all()
+
+
+def test_joined_names_stay_labels(folder, tmp_path):
+    rows = "".join(f"{i}.jpg,{('dog', 'cat')[i % 2]}\n" for i in range(6))
+    files = {path.name: path.read_bytes() for path in folder.glob("*.jpg")}
+    write_tree(tmp_path / "in", files | {"metadata.csv": f"file_name,label\n{rows}".encode()})
+    source = tw.scan(tmp_path / "in").join(tmp_path / "in/metadata.csv", on="file_name")
+    ready = tw.prepare(source, tmp_path / "out", decode=tw.Images(14))
+    loader = cpu_loader(ready, shuffle=False, decode=tw.Images(14))
+    assert (loader.classes, next(iter(loader)).labels.tolist()) == (["cat", "dog"], [1, 0] * 3)
