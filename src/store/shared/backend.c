@@ -221,7 +221,9 @@ static tw_status edit_fact(void *context, catalog *c, tw_error *error)
 
 static tw_status edit_keys(tw_store *store, keys_edit_fn *edit, void *context, tw_error *error)
 {
-    return store_change(store, edit_fact, &(keys_edit){edit, context}, error);
+    TRY(store_change(store, edit_fact, &(keys_edit){edit, context}, error));
+    /* A commit to the log has updated this node's keys already. */
+    return store->backend->catalog_is_remote ? store_sync(store, error) : TW_OK;
 }
 
 static uint64_t keys_stamp(const tw_store *store)

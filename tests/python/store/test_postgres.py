@@ -113,7 +113,7 @@ def test_a_bulk_commit_that_hides_one_old_key_replaces_it(node, database):
 def test_keys_sort_as_bytes(node):
     keys = ["a", "B", "a b", "a/b", "a-b", "é", "Z", "_", "\U0001f600", "\uffee", "a'\\%"]
     node.put({f"tw://data/{key}": b"" for key in keys})
-    with node.serve() as server:
+    with node.serve(key=None) as server:
         assert keys_in(server.client(), "data") == sorted(keys, key=str.encode)
 
 
