@@ -187,7 +187,8 @@ def bench_sizes(postgres: Postgres, sizes: list[int], folder: Path) -> None:
     for first, count in pairwise([0, *sizes]):
         seconds = timed(lambda a=first, b=count: fill(store, a, b))
         show(f"{count:,} objects: filling", [(count - first) / seconds], "objects/s")
-        database.sql("CHECKPOINT")
+        # Otherwise the database would do this work while it is measured.
+        database.sql("VACUUM ANALYZE; CHECKPOINT")
         size = int(database.sql("SELECT pg_total_relation_size('tensorwell.objects')"))
         show("  the database, for each object", [size / count], "bytes")
         bench_node(store, count, folder / f"node-{count}")
