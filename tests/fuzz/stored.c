@@ -70,7 +70,7 @@ void fuzz_log(slice input)
     REQUIRE(catalog_begin(c, true, NULL) == TW_OK);
     catalog_replay(c, slice_from(input, MIN(input.size, ENTRY_HEADER_BYTES)), &error);
     buffer found = {0};
-    rows objects = {0};
+    catalog_rows objects = {0};
     char end[KEY_MAX_BYTES + 2];
     catalog_buckets(c, &found, &error);
     for (size_t i = 0; i < BUFFER_COUNT(found, bucket_info); i++) {

@@ -21,7 +21,7 @@ typedef struct object_page {
     size_t last_size;
     buffer entries;
     buffer groups;
-    rows found;
+    catalog_rows found;
     int64_t time_s; /* of `time_text`: neighbours were mostly written in the same second */
     buffer time_text;
 } object_page;

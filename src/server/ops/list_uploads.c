@@ -19,7 +19,7 @@ typedef struct upload_page {
     listing listing;
     slice key_marker;
     slice id_marker;
-    rows found;
+    catalog_rows found;
     buffer entries; /* in order, and at most one more than the page takes */
 } upload_page;
 
@@ -161,7 +161,7 @@ s3_code list_uploads(request *r)
     return code;
 }
 
-static s3_code add_parts(request *r, const rows *found, uint64_t most, uint64_t *last)
+static s3_code add_parts(request *r, const catalog_rows *found, uint64_t most, uint64_t *last)
 {
     buffer *out = &r->reply.body;
     cursor c = {buffer_slice(&found->data), false};
@@ -205,7 +205,7 @@ s3_code list_parts(request *r)
 
     char prefix[SYSTEM_KEY_BYTES];
     char after[SYSTEM_KEY_BYTES];
-    rows found = {0};
+    catalog_rows found = {0};
     tw_status status =
         system_scan(c, part_key(prefix, id, 0), part_key(after, id, MIN(marker, PARTS_MAX)),
                     (int64_t)l.most + 1, &found, &r->error);

@@ -111,7 +111,7 @@ tw_status catalog_ensure_bucket(catalog *c, slice name, bucket_info *bucket, tw_
  * lifetime includes its epoch. No key has more than one of these. */
 
 static tw_status merge_shown(row_walk *current, row_walk *past, uint64_t epoch, int64_t limit,
-                             rows *found, tw_error *error)
+                             catalog_rows *found, tw_error *error)
 {
     TRY(walk_next(current, error));
     TRY(walk_next(past, error));
@@ -125,7 +125,8 @@ static tw_status merge_shown(row_walk *current, row_walk *past, uint64_t epoch, 
     return found->data.failed ? fail_memory(error) : TW_OK;
 }
 
-tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error)
+tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, catalog_rows *found,
+                       tw_error *error)
 {
     if (!id_is_snapshot(bucket)) {
         return tables_scan(c, bucket, range, found, error);
@@ -150,7 +151,7 @@ static tw_status find_past(catalog *c, int64_t bucket, slice key, found_row *row
     char end[ROW_KEY_MAX_BYTES + 1];
     key_range range = {retired_key(first, key, snapshot_epoch(bucket) + 1),
                        retired_key(end, key, UINT64_MAX), 1};
-    rows found = {row->data};
+    catalog_rows found = {row->data};
     tw_status status = tables_scan(c, area_id(bucket, AREA_PAST), range, &found, error);
     row->data = found.data;
     row->found = status == TW_OK && found.count > 0 && key.size <= KEY_MAX_BYTES;

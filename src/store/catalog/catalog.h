@@ -16,7 +16,8 @@ tw_status catalog_look_for_bucket(catalog *c, slice name, bucket_info *bucket, t
 tw_status catalog_ensure_bucket(catalog *c, slice name, bucket_info *bucket, tw_error *error);
 
 /* Replaces the contents of `found`. */
-tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error);
+tw_status catalog_scan(catalog *c, int64_t bucket, key_range range, catalog_rows *found,
+                       tw_error *error);
 
 /* The object holds until the next call of either of these. */
 tw_status catalog_find(catalog *c, int64_t bucket, slice key, object *o, bool *found,

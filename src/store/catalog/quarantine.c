@@ -241,7 +241,7 @@ tw_status quarantine_find(catalog *c, url name, object *row, bool *found, tw_err
 
 tw_status quarantine_has_objects(catalog *c, bool *any, tw_error *error)
 {
-    rows found = {0};
+    catalog_rows found = {0};
     tw_status status = system_scan(c, slice_of(QUARANTINE_OBJECTS), (slice){0}, 1, &found, error);
     *any = found.count > 0;
     buffer_free(&found.data);

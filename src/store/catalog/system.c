@@ -21,7 +21,7 @@ slice part_key(char key[SYSTEM_KEY_BYTES], slice id, uint64_t number)
     return slice_of(key);
 }
 
-tw_status system_scan(catalog *c, slice prefix, slice after, int64_t limit, rows *found,
+tw_status system_scan(catalog *c, slice prefix, slice after, int64_t limit, catalog_rows *found,
                       tw_error *error)
 {
     char first[KEY_MAX_BYTES + 2];
@@ -37,7 +37,7 @@ tw_status system_scan(catalog *c, slice prefix, slice after, int64_t limit, rows
 
 tw_status system_visit(catalog *c, slice prefix, object_fn *visit, void *context, tw_error *error)
 {
-    rows found = {0};
+    catalog_rows found = {0};
     tw_status status = system_scan(c, prefix, (slice){0}, INT64_MAX, &found, error);
     if (status == TW_OK) {
         status = rows_visit(&found, visit, context, error);

@@ -35,7 +35,7 @@ static inline slice upload_id_of(slice key)
 slice part_key(char key[SYSTEM_KEY_BYTES], slice id, uint64_t number);
 
 /* As catalog_scan, for the rows whose keys have a prefix and come after `after`. */
-tw_status system_scan(catalog *c, slice prefix, slice after, int64_t limit, rows *found,
+tw_status system_scan(catalog *c, slice prefix, slice after, int64_t limit, catalog_rows *found,
                       tw_error *error);
 
 /* Visits all the rows whose keys have a prefix. `visit` may change the catalog. */

@@ -87,12 +87,12 @@ key_range key_range_of(slice prefix, bool exact, int64_t limit, char *end)
 }
 
 typedef struct scan {
-    rows found;
+    catalog_rows found;
     int64_t limit;
     size_t key_max_bytes;
 } scan;
 
-void rows_add(rows *found, slice key, slice record)
+void rows_add(catalog_rows *found, slice key, slice record)
 {
     found->last_at = found->data.size;
     buffer_put_slice(&found->data, key);
@@ -109,7 +109,8 @@ static tw_status read_row(void *context, const result_row *row, bool *more, tw_e
     return s->found.data.failed ? fail_memory(error) : TW_OK;
 }
 
-tw_status tables_scan(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error)
+tw_status tables_scan(catalog *c, int64_t bucket, key_range range, catalog_rows *found,
+                      tw_error *error)
 {
     scan s = {{.data = found->data},
               range.limit,
@@ -137,7 +138,7 @@ tw_status rows_next(cursor *from, object *o, tw_error *error)
     return decode_row(key, cursor_slice(from), o, error);
 }
 
-tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_error *error)
+tw_status rows_visit(const catalog_rows *found, object_fn *visit, void *context, tw_error *error)
 {
     for (cursor c = {buffer_slice(&found->data), false}; c.rest.size > 0;) {
         object o;
@@ -147,7 +148,7 @@ tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_erro
     return TW_OK;
 }
 
-slice rows_last_key(const rows *found)
+slice rows_last_key(const catalog_rows *found)
 {
     return cursor_slice(&(cursor){slice_from(buffer_slice(&found->data), found->last_at), false});
 }

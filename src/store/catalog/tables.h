@@ -39,24 +39,25 @@ typedef struct key_range {
 key_range key_range_of(slice prefix, bool exact, int64_t limit, char *end);
 
 /* Rows copied out of the catalog, with their records still encoded. Starts as zeros. */
-typedef struct rows {
+typedef struct catalog_rows {
     buffer data;
     int64_t count;
     size_t last_at; /* where the last one starts */
-} rows;
+} catalog_rows;
 
 /* Replaces the contents of `found`. */
-tw_status tables_scan(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error);
+tw_status tables_scan(catalog *c, int64_t bucket, key_range range, catalog_rows *found,
+                      tw_error *error);
 
-void rows_add(rows *found, slice key, slice record);
+void rows_add(catalog_rows *found, slice key, slice record);
 
 /* Decodes and visits each. The objects point into `found`. */
-tw_status rows_visit(const rows *found, object_fn *visit, void *context, tw_error *error);
+tw_status rows_visit(const catalog_rows *found, object_fn *visit, void *context, tw_error *error);
 
 /* Decodes the next one, for a cursor over `data`. */
 tw_status rows_next(cursor *from, object *o, tw_error *error);
 
-slice rows_last_key(const rows *found);
+slice rows_last_key(const catalog_rows *found);
 
 /* One row that is copied out of the catalog. Start it as zeros, and free `data`. */
 typedef struct found_row {

@@ -23,7 +23,7 @@ void walk_start(row_walk *w, catalog *c, int64_t area_of_bucket, key_range range
     w->area = area_of_bucket;
     w->range = (key_range){copy_bound(range.first, w->first), copy_bound(range.end, w->end),
                            MAX(MIN(range.limit, MOST_ROWS - 1) + 1, 1)};
-    w->page = (rows){0};
+    w->page = (catalog_rows){0};
     w->rest = (cursor){0};
     w->is_last_page = false;
 }
@@ -85,7 +85,7 @@ tw_status walk_visit(catalog *c, int64_t area_of_bucket, slice prefix, bool exac
 
 tw_status walk_has_rows(catalog *c, int64_t area_of_bucket, bool *any, tw_error *error)
 {
-    rows found = {0};
+    catalog_rows found = {0};
     key_range all = key_range_of(slice_of(""), false, 1, &(char){0});
     tw_status status = tables_scan(c, area_of_bucket, all, &found, error);
     *any = found.count > 0;

@@ -8,13 +8,14 @@ typedef struct row_walk {
     const object *row; /* after walk_next, the row that it is at; NULL at the end */
 
     /* tables_scan, unless the caller sets catalog_scan here to walk a snapshot. */
-    tw_status (*scan)(catalog *c, int64_t bucket, key_range range, rows *found, tw_error *error);
+    tw_status (*scan)(catalog *c, int64_t bucket, key_range range, catalog_rows *found,
+                      tw_error *error);
     catalog *catalog;
     int64_t area;
     key_range range;
     char first[ROW_KEY_MAX_BYTES + 1];
     char end[ROW_KEY_MAX_BYTES + 1];
-    rows page;
+    catalog_rows page;
     cursor rest;
     bool is_last_page;
     object decoded;

@@ -233,7 +233,7 @@ static tw_status plan_changed(void *context, const object *row, tw_error *error)
 
 static tw_status keep_setting(void *context, const object *row, tw_error *error)
 {
-    rows *settings = context;
+    catalog_rows *settings = context;
     rows_add(settings, row->key, row->record);
     return settings->data.failed ? fail_memory(error) : TW_OK;
 }

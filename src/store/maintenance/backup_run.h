@@ -16,9 +16,9 @@ typedef struct backup {
     mirror mirror;
     bool incremental;
     backup_origin origin;
-    buffer ready;   /* of ready_bucket */
-    buffer buckets; /* of bucket_info: the source's, at the latest look */
-    rows settings;  /* the source's, in the last pass */
+    buffer ready;          /* of ready_bucket */
+    buffer buckets;        /* of bucket_info: the source's, at the latest look */
+    catalog_rows settings; /* the source's, in the last pass */
     uint64_t total_bytes;
     uint64_t changed_keys;
     int pin_fd;

@@ -16,7 +16,7 @@ typedef struct rescue {
     bucket_info bucket;
     bool is_whole;
     uint64_t counts[AREA_COUNT];
-    rows page;
+    catalog_rows page;
 } rescue;
 
 static tw_status copy_page(rescue *job, area which, tw_error *error)

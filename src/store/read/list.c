@@ -37,7 +37,7 @@ static void pager_pass(pager *p, slice key, bool exact)
     p->range.first = key_range_of(key, exact, 0, p->first).end;
 }
 
-static tw_status pager_fetch(pager *p, rows *found, tw_error *error)
+static tw_status pager_fetch(pager *p, catalog_rows *found, tw_error *error)
 {
     TRY(catalog_scan(p->catalog, p->bucket, p->range, found, error));
     if (found->count > 0) {
@@ -49,7 +49,7 @@ static tw_status pager_fetch(pager *p, rows *found, tw_error *error)
 /* SQLite's share of a long listing is about half, so a second thread fetches pages ahead. */
 typedef struct prefetcher {
     pager pager;
-    rows pages[PAGES_AHEAD];
+    catalog_rows pages[PAGES_AHEAD];
     sem_t vacant;
     sem_t fetched;
     atomic_bool abandoned;
@@ -61,7 +61,7 @@ static void *fetch_ahead(void *argument)
     prefetcher *p = argument;
     bool more = true;
     for (size_t i = 1; more && sem_wait(&p->vacant) == 0 && !p->abandoned; i++) {
-        rows *found = &p->pages[i % PAGES_AHEAD];
+        catalog_rows *found = &p->pages[i % PAGES_AHEAD];
         p->failure.status = pager_fetch(&p->pager, found, &p->failure);
         if (p->failure.status != TW_OK) {
             found->count = 0;
@@ -86,7 +86,7 @@ static tw_status visit_prefetched(prefetcher *p, object_fn *visit, void *context
     tw_status status = TW_OK;
     for (size_t i = 0; !p->abandoned; i++) {
         TEMP_FAILURE_RETRY(sem_wait(&p->fetched));
-        const rows *found = &p->pages[i % PAGES_AHEAD];
+        const catalog_rows *found = &p->pages[i % PAGES_AHEAD];
         status = rows_visit(found, visit, context, error);
         p->abandoned = status != TW_OK || found->count < PAGE_ROWS;
         sem_post(&p->vacant);
@@ -115,8 +115,8 @@ static tw_status collect_object(void *context, const object *o, tw_error *error)
     return objects->failed ? fail_memory(error) : TW_OK;
 }
 
-static tw_status read_page(pager *p, tw_store *store, rows *found, buffer *objects, page *result,
-                           tw_error *error)
+static tw_status read_page(pager *p, tw_store *store, catalog_rows *found, buffer *objects,
+                           page *result, tw_error *error)
 {
     TRY(pager_begin(p, store, result->bucket, error));
     TRY(store_end(store, p->catalog, pager_fetch(p, found, error), error));
@@ -132,7 +132,7 @@ static tw_status visit_pages(tw_store *store, url prefix, bool may_vanish, page_
 {
     pager p = {.may_vanish = may_vanish};
     p.range = key_range_of(prefix.key, false, PAGE_ROWS, p.end);
-    rows found = {0};
+    catalog_rows found = {0};
     buffer objects = {0};
     tw_status status = TW_OK;
     while (status == TW_OK) {

@@ -11,7 +11,7 @@ typedef struct copying {
     const object_copy *copies;
     size_t count;
     bool move;
-    rows sources;
+    catalog_rows sources;
     buffer metadata;
 } copying;
 

@@ -104,7 +104,7 @@ static tw_status add_system_rows(void *name, transaction *t, tw_error *error)
 static int64_t count_system_rows(void)
 {
     catalog *c = NULL;
-    rows found = {0};
+    catalog_rows found = {0};
     assert_ok(store_begin(fx.store, false, &c, &fx.error));
     tw_status status = system_scan(c, slice_of(""), (slice){0}, INT64_MAX, &found, &fx.error);
     assert_ok(store_end(fx.store, c, status, &fx.error));
