@@ -29,7 +29,7 @@ import tensorwell as tw
 
 FILES, FILE_ROWS, GROUP_ROWS = 8, 20_000, 1000
 DISTINCT_TEXTS = 20_000
-PEER_FILES = 2  # `datasets` would take half a minute over all
+PEER_FILES = 4  # for `datasets`, to keep the run short
 START_FILES, START_ROWS = 1000, 200
 
 
@@ -206,6 +206,8 @@ def main() -> None:
         "mixing": bench_mixing,
     }
     datasets.disable_progress_bars()
+    # It would sleep for 5 seconds after each epoch over Parquet, which is no part of reading.
+    datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0
     with harness.scratch() as name:
         folder = Path(name)
         (folder / "minio").mkdir()

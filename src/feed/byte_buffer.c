@@ -75,6 +75,7 @@ static void leave_out_largest(const feed *fd, shuffle_buffer *b)
 static uint64_t lay_out(const feed *fd, shuffle_buffer *b)
 {
     uint32_t count = (uint32_t)b->shuffle.size;
+    const uint64_t *numbers = BUFFER_ITEMS(b->samples, uint64_t);
     uint64_t end = 0;
     uint64_t load_end = 0;
     buffer_clear(&b->loads);
@@ -82,7 +83,10 @@ static uint64_t lay_out(const feed *fd, shuffle_buffer *b)
         if (is_left_out(b, i)) {
             continue;
         }
-        if (end >= load_end || i - load_first >= fd->load_samples) {
+        /* A load ends a little early at the edge of a block, which then takes one request. */
+        bool at_edge = i > 0 && numbers[i] != numbers[i - 1] + 1;
+        uint64_t early_bytes = at_edge ? fd->load_bytes / 8 : 0;
+        if (end + early_bytes >= load_end || i - load_first >= fd->load_samples) {
             buffer_append(&b->loads, &i, sizeof i);
             load_end = end + fd->load_bytes;
             load_first = i;

@@ -68,6 +68,16 @@ static size_t batches_available(const prefetcher *p)
     return p->next_to_fill + count <= p->next_to_deliver + p->depth ? count : 0;
 }
 
+/* Remote row groups load on more threads than there may be cores, and the consumer waits for the
+ * first shuffle buffer of an epoch. So the second does not compete with it. */
+static bool loads_alone(const prefetcher *p, const buffer_slot *slot)
+{
+    const order *o = &p->feed->order;
+    return o->by_groups && p->feed->samples.dataset->ops->is_remote &&
+           slot->number == order_buffer_of(o, o->now.batches_done) &&
+           slot->loads_done < slot->buffer.load_count;
+}
+
 static bool take_buffer_job(prefetcher *p, job *j)
 {
     const order *o = &p->feed->order;
@@ -93,6 +103,9 @@ static bool take_buffer_job(prefetcher *p, job *j)
             j->kind = JOB_LOAD_BUFFER;
             j->load = slot->loads_taken++;
             return true;
+        }
+        if (slot->planned && loads_alone(p, slot)) {
+            return false;
         }
     }
     return false;

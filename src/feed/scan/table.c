@@ -14,6 +14,9 @@
 /* A manifest up to this size is read and checked whole at the start. */
 #define SMALL_BYTES (4 * MIB)
 
+/* A saved one up to this size comes in one request, in place of three in a row. */
+#define ONE_REQUEST_BYTES MIB
+
 #define fail_damaged(error) fail(error, TW_CORRUPT, "the manifest is damaged")
 
 static bool is_interrupted(void *unused)
@@ -47,6 +50,14 @@ static tw_status fetch_saved(void *context, const tw_range *ranges, size_t count
         t->has_origin_reader = true;
     }
     return host_reader_read_many(&t->origin_reader, 0, ranges, count, error);
+}
+
+static tw_status fetch_held(void *whole, const tw_range *ranges, size_t count, tw_error *error)
+{
+    for (const tw_range *r = ranges; r < ranges + count; r++) {
+        memcpy(r->memory, (const char *)whole + r->offset, r->size);
+    }
+    return TW_OK;
 }
 
 static tw_status fetch_built(void *fd, const tw_range *ranges, size_t count, tw_error *error)
@@ -281,16 +292,14 @@ static tw_status open_cached(scan_table *t, const tw_source_options *options, tw
     return status;
 }
 
-static tw_status open_origin(scan_table *t, const tw_source_options *options, tw_error *error)
+/* `start` has the saved manifest's header at least, unless the file is shorter. */
+static tw_status open_copy(scan_table *t, const tw_source_options *options, buffer *start,
+                           tw_error *error)
 {
-    dataset_request request = {options->manifest, options->store, true, .stop = thread_stop};
-    TRY(dataset_open(&request, &t->origin, error));
+    manifest *m = &t->manifest;
     manifest_header h = {0};
     uint64_t size = t->origin->bytes;
-    if (size == 0) {
-        return fail_damaged(error);
-    }
-    TRY(fetch_saved(t, &(tw_range){0, MIN(sizeof h, size), &h}, 1, error));
+    memcpy(&h, start->data, MIN(sizeof h, size));
     TRY(dataset_blame(t->origin, 0, manifest_check_header(&h, size, error), error));
     manifest_cache cache;
     manifest_cache_open(&cache, options->cache_dir,
@@ -299,7 +308,32 @@ static tw_status open_origin(scan_table *t, const tw_source_options *options, tw
     tw_status status = fd >= 0 ? TW_OK : manifest_cache_new_file(&cache, &fd, error);
     manifest_cache_close(&cache);
     TRY(status);
-    return manifest_open_copy(&t->manifest, fd, &h, fetch_saved, t, error);
+    if (start->size < size) {
+        return manifest_open_copy(m, fd, &h, fetch_saved, t, error);
+    }
+    TRY(manifest_open_copy(m, fd, &h, fetch_held, start->data, error));
+    buffer missing = {0};
+    manifest_want(m, 0, h.body_bytes, &missing);
+    status = manifest_fill(m, &missing, fetch_held, start->data, error);
+    buffer_free(&missing);
+    return status;
+}
+
+static tw_status open_origin(scan_table *t, const tw_source_options *options, tw_error *error)
+{
+    dataset_request request = {options->manifest, options->store, true, .stop = thread_stop};
+    TRY(dataset_open(&request, &t->origin, error));
+    uint64_t size = t->origin->bytes;
+    if (size == 0) {
+        return fail_damaged(error);
+    }
+    buffer start = {0};
+    tw_range first = {0, size <= ONE_REQUEST_BYTES ? size : sizeof(manifest_header)};
+    first.memory = buffer_extend(&start, first.size);
+    tw_status status = first.memory ? fetch_saved(t, &first, 1, error) : fail_memory(error);
+    status = status == TW_OK ? open_copy(t, options, &start, error) : status;
+    buffer_free(&start);
+    return status;
 }
 
 static tw_status open_saved(scan_table *t, const tw_source_options *options, tw_error *error)

@@ -212,6 +212,17 @@ def test_an_arrow_stream_whose_dictionary_changes(tmp_path):
     assert [row["w"] for row in tw.scan(tmp_path / "a.arrow")] == list("aaabbb")
 
 
+def test_large_values_in_a_dictionary_beside_plain_columns(tmp_path):
+    """As the Hub's images are: older writers give no size for what a dictionary decodes to."""
+    blobs = [None if i == 7 else bytes([i % 40]) * 100_000 for i in range(90)]
+    columns = {"image": [{"bytes": blob, "path": None} for blob in blobs], "n": range(90)}
+    path = write_table(tmp_path / "a.parquet", columns, row_group_size=50, write_statistics=False)
+    found = {}
+    for batch in cpu_loader(tw.scan(path, on_error="skip"), 16):
+        found.update(zip(batch["n"].tolist(), batch["image"].tolist(), strict=True))
+    assert found == {n: blob for n, blob in enumerate(blobs) if blob}
+
+
 # ---- Bad input ----
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"
