@@ -13,8 +13,9 @@
 
 #define SHUFFLED_BYTES (128 * MIB)
 #define ORDERED_BYTES (32 * MIB)
-#define OVERSIZE_MAX_BYTES (16 * GIB) /* for rows far above the mean; only what they fill is used  \
-                                       */
+#define OVERSIZE_MAX_BYTES                                                                         \
+    (16 * GIB) /* for rows far above the mean; only what they fill is used                         \
+                */
 #define BUFFER_ROWS_MAX 131072
 #define BUFFER_GROUPS_MAX 256
 
