@@ -154,7 +154,7 @@ class Batch:
 
     @property
     def index(self) -> Any:
-        """Each sample's position in the source, or in the dataset sorted by key, as an int64 array."""
+        """Each sample's position in the source, or in the order of keys, as an int64 array."""
         return self._array(_INDEX)
 
     @property
@@ -169,9 +169,9 @@ class Batch:
     def labels(self) -> Any:
         """Each sample's label, as an int64 array.
 
-        The label is the sample's `cls` or `label` field if the loader reads one. Otherwise it is the position
-        of the sample's first folder in `Loader.classes`, or -1 for a sample in no folder. If the
-        dataset has no labels at all, this is None.
+        The label is the sample's `cls` or `label` field if the loader reads one. Otherwise it is
+        the position of the sample's first folder in `Loader.classes`, or -1 for a sample in no
+        folder. If the dataset has no labels at all, this is None.
         """
         return self._array_if_any(_LABELS)
 

@@ -45,7 +45,7 @@ static tw_status find_value(const projection *p, unsigned column, const row_plac
     }
     char key[TW_KEY_BYTES];
     TRY(pick_value(t, k, place, key, value, error));
-    value->data = k->home == IN_KEY ? "" : value->data;
+    value->data = value->data == key ? "" : value->data;
     return TW_OK;
 }
 

@@ -1,4 +1,5 @@
 import concurrent.futures
+import fcntl
 import os
 import signal
 import subprocess
@@ -186,6 +187,14 @@ def proxy(monkeypatch):
     yield start
     for server in started:
         server.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """With `pytest -n`, keeps the other workers waiting during a test that needs the whole GPU."""
+    with item.config.inipath.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if item.get_closest_marker("whole_gpu") else fcntl.LOCK_SH)
+        return (yield)
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,7 @@
 """Audio and video files as FFmpeg writes them, and FFmpeg's own view of their frames."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -87,7 +88,10 @@ def encode_video(kind, frames, size, times_ms, options, tags):
 
 def video(kind="h264", count=40, size=(96, 64), times_ms=None, options=None, frames=None, **tags):
     frames = frames or [scene(number, *size) for number in range(count)]
-    return encode_video(kind, frames, size, times_ms, options or {}, tags)
+    # As root, SVT-AV1 gives the calling thread real-time priority, which its children inherit.
+    with ThreadPoolExecutor(1) as thread:
+        work = thread.submit(encode_video, kind, frames, size, times_ms, options or {}, tags)
+        return work.result()
 
 
 def remux(path, *parts, container="mp4", rotation=0, options=None):

@@ -58,6 +58,9 @@ static int compare_labels(const void *a, const void *b, void *names)
 
 tw_status class_list_open(class_list *c, slice names, bool distinct, tw_error *error)
 {
+    if (!names.data) {
+        return TW_OK;
+    }
     buffer_add(&c->text, names);
     for (slice rest = buffer_slice(&c->text); rest.size > 0;) {
         slice name = text_cut(&rest, '\0');

@@ -14,6 +14,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #define STEP 4096
 #define TABLE_ROWS_MAX (UINT32_MAX / 4)
@@ -25,8 +26,9 @@ typedef struct joiner {
     const char *on;
     const tw_source_options *options;
     joined_table *joined;
+    const char *column; /* the table's name for `on` */
 
-    rows *names;     /* the table's field `on`, as text */
+    rows *names;     /* that column, as text */
     uint32_t *slots; /* a hash table of its rows, plus 1 */
     uint64_t slot_mask;
     buffer takers; /* for each of its rows, the source's row that matched by a last part, plus 1 */
@@ -126,7 +128,7 @@ static tw_status keep_row(joiner *j, uint64_t sample, const tw_value *values, tw
     for (unsigned i = 0, column = 0; i < j->table->shown.fields; i++) {
         const field *f = BUFFER_ITEMS(j->table->fields, source_field)[i].field;
         j->digest = mix64(j->digest + crc32c(values[i].data, values[i].size));
-        if (strcmp(f->name, j->on) == 0) {
+        if (strcmp(f->name, j->column) == 0) {
             name = as_name(f, values[i], text);
         } else if (column++, values[i].data) {
             rows_set(kept, column - 1, (slice){values[i].data, values[i].size});
@@ -140,7 +142,7 @@ static tw_status keep_row(joiner *j, uint64_t sample, const tw_value *values, tw
     }
     uint32_t *slot = name.size > 0 ? slot_of(j, name) : &(uint32_t){0};
     if (*slot) {
-        return fail(error, TW_INVALID, "an earlier row has the %s \"%.*s\" too", j->on,
+        return fail(error, TW_INVALID, "an earlier row has the %s \"%.*s\" too", j->column,
                     SLICE_ARG(name));
     }
     *slot = kept->count;
@@ -150,12 +152,12 @@ static tw_status keep_row(joiner *j, uint64_t sample, const tw_value *values, tw
 static tw_status read_table(joiner *j, tw_error *error)
 {
     tw_reader *probe = NULL;
-    TRY(tw_reader_open(j->table, (const char *const[]){j->on, NULL}, NULL, &probe, error));
+    TRY(tw_reader_open(j->table, (const char *const[]){j->column, NULL}, NULL, &probe, error));
     tw_reader_close(probe);
-    const source_field *on = source_find_field(j->table, slice_of(j->on));
+    const source_field *on = source_find_field(j->table, slice_of(j->column));
     if (!on || j->table->count > TABLE_ROWS_MAX) {
         return fail(error, TW_INVALID, "a joined table has up to %u rows, and a field \"%s\"",
-                    TABLE_ROWS_MAX, j->on);
+                    TABLE_ROWS_MAX, j->column);
     }
     TRY(check_joinable(on->field, error));
     j->slot_mask = UINT64_MAX >> __builtin_clzll(2 * j->table->count + 1);
@@ -174,7 +176,7 @@ static tw_status describe_fields(joiner *j, tw_error *error)
     schema *added = &j->joined->schema;
     for (unsigned i = 0; i < j->table->shown.fields; i++) {
         field f = *BUFFER_ITEMS(j->table->fields, source_field)[i].field;
-        if (strcmp(f.name, j->on) == 0) {
+        if (strcmp(f.name, j->column) == 0) {
             continue;
         }
         buffer names = {0};
@@ -226,7 +228,7 @@ static tw_status find_key(joiner *j, uint64_t row, slice key, uint32_t *match, t
         return fail(error, TW_INVALID,
                     "the table's %s \"%.*s\" fits this sample and an earlier one; the names must "
                     "tell the samples apart",
-                    j->on, SLICE_ARG(spellings[tried]));
+                    j->column, SLICE_ARG(spellings[tried]));
     }
     *taker = row + 1;
     return TW_OK;
@@ -272,7 +274,7 @@ static tw_status match_samples(joiner *j, tw_error *error)
     error_set(error, TW_INVALID,
               "no row of %s has this sample's %s as its \"%s\", and so it is with %" PRIu64
               " of the %" PRIu64 " samples; scan with on_error=\"skip\" to leave those out",
-              j->table->table->address, own ? j->on : "name", j->on, j->unmatched,
+              j->table->table->address, own ? j->on : "name", j->column, j->unmatched,
               j->source->count);
     return source_blame_sample(j->source, j->first_unmatched, TW_INVALID, error);
 }
@@ -284,6 +286,21 @@ static tw_status match(joiner *j, tw_error *error)
     return match_samples(j, error);
 }
 
+/* A spreadsheet's heading may be in another letter case, as long as only one fits. */
+static const char *find_column(const tw_source *table, const char *on)
+{
+    const char *found = on;
+    unsigned fits = 0;
+    for (uint32_t i = 0; i < table->shown.fields; i++) {
+        const char *name = tw_source_get_field(table, i)->name;
+        if (strcasecmp(name, on) == 0) {
+            found = name;
+            fits++;
+        }
+    }
+    return fits == 1 ? found : on;
+}
+
 tw_status tw_source_join(tw_source *s, tw_source *table, const char *on,
                          const tw_source_options *given, tw_source **result, tw_error *error)
 {
@@ -292,7 +309,7 @@ tw_status tw_source_join(tw_source *s, tw_source *table, const char *on,
     if (s->ops->is_last || table->ops->is_last) {
         return fail(error, TW_INVALID, "a weighted source cannot be joined; give the weights last");
     }
-    joiner j = {s, table, on, &options, calloc(1, sizeof(joined_table))};
+    joiner j = {s, table, on, &options, calloc(1, sizeof(joined_table)), find_column(table, on)};
     if (!j.joined) {
         return fail_memory(error);
     }

@@ -44,7 +44,8 @@ static uint64_t mask_of(const split *p, uint64_t run)
         uint64_t bit = 1ULL << ((state >> 32) * (last + 1) >> 32);
         mask |= mask & bit ? 1ULL << last : bit;
     }
-    return chooses_rest == p->is_rest ? mask : ~mask & UINT64_MAX >> (RUN - size);
+    uint64_t all = size < RUN ? (1ULL << size) - 1 : UINT64_MAX;
+    return chooses_rest == p->is_rest ? mask : ~mask & all;
 }
 
 static uint64_t to_parent(const tw_source *s, uint64_t seed, uint64_t draw)

@@ -45,7 +45,7 @@ static bool use_key(signer *s, slice key)
     if (key.size > sizeof block && !hash_of(key, block)) {
         return false;
     }
-    if (key.size > 0 && key.size <= sizeof block) {
+    if (key.data && key.size <= sizeof block) {
         memcpy(block, key.data, key.size);
     }
     return start_padded(&s->inner, block, 0x36) && start_padded(&s->outer, block, 0x5c);

@@ -79,7 +79,7 @@ def photos(tmp_path):
 )
 def test_files_join_a_table_by_their_names(photos, names):
     rows = [f"{name},{label},0.5" for name, label in zip(names.split(), "zyz", strict=True)]
-    (photos / "labels.csv").write_text("\n".join(["filename,label,score", *rows[::-1]]))
+    (photos / "labels.csv").write_text("\n".join(["FileName,label,score", *rows[::-1]]))
     source = tw.scan(photos).join(photos / "labels.csv", on="filename")
     assert source.fields == {"data": "bytes", "label": "text", "score": "float64"}
     loader = cpu_loader(source, shuffle=False, decode=tw.Images(8))

@@ -8,7 +8,10 @@ import subprocess
 import pytest
 from flip_bit import check_both_caught, flipping_environment
 
-pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no GPU")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no GPU"),
+    pytest.mark.whole_gpu,
+]
 
 QUICK = ["--size", "4096", "--copy-size", "64MiB", "--seconds", "0.02", "--repeats", "2"]
 
