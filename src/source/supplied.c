@@ -122,8 +122,9 @@ static tw_status open_place(remote_place *p, const dataset_request *request, tw_
     s->protocol = supplied_find(address);
     p->counts = &s->counts;
     p->key = slice_of(slash ? slash + 1 : rest);
-    buffer_append(&p->label, address, (size_t)(p->key.data - address));
-    buffer_add(&p->identity, buffer_slice(&p->label));
+    slice root = {address, (size_t)(p->key.data - address)};
+    buffer_add(&p->label, root);
+    buffer_add(&p->identity, root);
     return TW_OK;
 }
 

@@ -186,7 +186,7 @@ static void run_kernel(fake_stream *s)
 
 static uint64_t resolve_array(uint64_t address, uint64_t size, bool write)
 {
-    return address ? (uintptr_t)fake_resolve(address, size, write) : 0;
+    return (uintptr_t)fake_resolve(address, size, write);
 }
 
 /* What each of the kernel's threads does. */
@@ -194,11 +194,11 @@ static void run_expand(expand_job job, unsigned threads)
 {
     const expand_run *runs = fake_resolve(job.runs, (job.run_count + 1) * sizeof *runs, false);
     uint64_t bytes = job.total * sizeof(int64_t);
-    job.tokens = resolve_array(job.tokens, 1, false);
+    job.tokens = job.tokens ? resolve_array(job.tokens, 1, false) : 0;
     job.input_ids = resolve_array(job.input_ids, bytes, true);
     job.labels = resolve_array(job.labels, bytes, true);
     job.position_ids = resolve_array(job.position_ids, bytes, true);
-    job.attention_mask = resolve_array(job.attention_mask, bytes, true);
+    job.attention_mask = job.attention_mask ? resolve_array(job.attention_mask, bytes, true) : 0;
     job.complaint = resolve_array(job.complaint, sizeof(unsigned), true);
     for (unsigned at = 0; at < MIN(threads, job.total); at++) {
         expand_one(&job, runs[expand_find_run(runs, job.run_count, at)], at);

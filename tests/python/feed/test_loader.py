@@ -123,7 +123,7 @@ def test_statistics(corpus):
         ({"shuffle": "yes"}, "shuffle is 'yes'"),
         ({"rank": 2, "world_size": 2}, "the rank is 2"),
         ({"world_size": 2}, "no rank"),
-        ({"framework": "jax"}, "the framework is 'jax'"),
+        ({"framework": "mxnet"}, "the framework is 'mxnet'"),
         ({"device": "cuda"}, "NumPy has no arrays"),
         ({"device": "tpu", "framework": "dlpack"}, 'the device is "tpu"'),
         ({"path": "fast"}, 'the path is "fast"'),

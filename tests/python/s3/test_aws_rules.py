@@ -25,6 +25,7 @@ ROLE = f"[profile user]\n{KEYS}[default]\nrole_arn = any\nsource_profile = user\
 def as_aws(request, server):
     reply = request.forward(server.port)
     reply.headers["server"] = "AmazonS3"
+    reply.headers.pop("x-tensorwell-batch", None)
     return reply
 
 

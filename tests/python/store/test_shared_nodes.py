@@ -179,8 +179,15 @@ def test_the_checker_catches_a_node_that_is_allowed_to_be_stale(shared, nodes):
             found.append(Operation(start, end, "read", reply.body))
         return found
 
+    def is_idle(node):
+        """A node's first upkeep catches up with the log."""
+        before = node.metric("engine_requests_total")
+        time.sleep(0.5)
+        return node.metric("engine_requests_total") == before
+
     assert is_linearizable(history(nodes[1]))
     with shared.node().serve("--max-staleness", 600) as stale:
+        eventually(lambda: is_idle(stale))
         assert not is_linearizable(history(stale))
         asked = stale.metric("engine_requests_total")
         assert stale.ask("GET", "/data/key").body == b"second"
