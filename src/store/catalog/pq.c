@@ -18,10 +18,11 @@
 
 #define FUNCTIONS(X)                                                                               \
     X(PQclear)                                                                                     \
-    X(PQconnectPoll) X(PQconnectStartParams) X(PQconninfoFree) X(PQconninfoParse)                  \
-        X(PQconsumeInput) X(PQerrorMessage) X(PQfinish) X(PQflush) X(PQgetResult) X(PQgetlength)   \
-            X(PQgetvalue) X(PQisBusy) X(PQntuples) X(PQresultErrorField) X(PQresultStatus)         \
-                X(PQsendQuery) X(PQsendQueryParams) X(PQsetErrorVerbosity) X(PQsetNoticeProcessor) \
+    X(PQconnectPoll)                                                                               \
+    X(PQconnectStartParams) X(PQconninfoFree) X(PQconninfoParse) X(PQconsumeInput)                 \
+        X(PQerrorMessage) X(PQfinish) X(PQflush) X(PQgetResult) X(PQgetlength) X(PQgetvalue)       \
+            X(PQisBusy) X(PQntuples) X(PQresultErrorField) X(PQresultStatus) X(PQsendQuery)        \
+                X(PQsendQueryParams) X(PQsetErrorVerbosity) X(PQsetNoticeProcessor)                \
                     X(PQsetnonblocking) X(PQsocket) X(PQstatus) X(PQtransactionStatus)
 
 typedef struct libpq {
