@@ -16,14 +16,35 @@
 #define BYTEA_OID 17
 #define INT8_OID 20
 
-#define FUNCTIONS(X)                                                                               \
-    X(PQclear)                                                                                     \
+#define CONNECTION_FUNCTIONS(X)                                                                    \
     X(PQconnectPoll)                                                                               \
-    X(PQconnectStartParams) X(PQconninfoFree) X(PQconninfoParse) X(PQconsumeInput)                 \
-        X(PQerrorMessage) X(PQfinish) X(PQflush) X(PQgetResult) X(PQgetlength) X(PQgetvalue)       \
-            X(PQisBusy) X(PQntuples) X(PQresultErrorField) X(PQresultStatus) X(PQsendQuery)        \
-                X(PQsendQueryParams) X(PQsetErrorVerbosity) X(PQsetNoticeProcessor)                \
-                    X(PQsetnonblocking) X(PQsocket) X(PQstatus) X(PQtransactionStatus)
+    X(PQconnectStartParams)                                                                        \
+    X(PQconninfoFree)                                                                              \
+    X(PQconninfoParse)                                                                             \
+    X(PQerrorMessage)                                                                              \
+    X(PQfinish)                                                                                    \
+    X(PQsetErrorVerbosity)                                                                         \
+    X(PQsetNoticeProcessor)                                                                        \
+    X(PQsetnonblocking)                                                                            \
+    X(PQsocket)                                                                                    \
+    X(PQstatus)                                                                                    \
+    X(PQtransactionStatus)
+
+#define QUERY_FUNCTIONS(X)                                                                         \
+    X(PQclear)                                                                                     \
+    X(PQconsumeInput)                                                                              \
+    X(PQflush)                                                                                     \
+    X(PQgetResult)                                                                                 \
+    X(PQgetlength)                                                                                 \
+    X(PQgetvalue)                                                                                  \
+    X(PQisBusy)                                                                                    \
+    X(PQntuples)                                                                                   \
+    X(PQresultErrorField)                                                                          \
+    X(PQresultStatus)                                                                              \
+    X(PQsendQuery)                                                                                 \
+    X(PQsendQueryParams)
+
+#define FUNCTIONS(X) CONNECTION_FUNCTIONS(X) QUERY_FUNCTIONS(X)
 
 typedef struct libpq {
     FUNCTIONS(LIBRARY_FIELD)
