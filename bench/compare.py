@@ -58,13 +58,15 @@ def pairs(device: str, work: str, builds: list[Path], folder: Path) -> Iterator[
                 text=True,
             )
             workers.append(stack.enter_context(worker))
+        # The old build makes the data that both share, in a format that both can read.
+        step = 1
         while True:
-            # Going first can help or harm, so chance decides.
-            step = random.choice([1, -1])
             old, new = [measure(worker) for worker in workers[::step]][::step]
             if old is None:
                 return
             yield old[0], old[1], new[1]
+            # Going first can help or harm, so chance decides.
+            step = random.choice([1, -1])
 
 
 def report(name: str, measured: list[tuple[float, float]]) -> None:

@@ -66,7 +66,7 @@ def commands(common: Path, own: Path) -> Rates:
 def loading(common: Path, own: Path) -> Rates:
     """Both builds read one store, since how its pages lie in memory changes the rate."""
     files, store = files_in(common), common / "store"
-    for copy in range(4):
+    for copy in range(0 if store.exists() else 4):
         cli(store, "import", files, f"{URL}{copy}/")
     opening = lambda: open_loader(URL, store=store).close()  # noqa: E731
     yield from repeat("open a loader, objects/s", 4 * SAMPLES, opening, 30)
