@@ -85,7 +85,7 @@ def read_clip(path: Path) -> torch.Tensor:
     """It scales whole frames in one step and returns bytes, which is the quickest way."""
     with av.open(path) as file:
         stream, frames = file.streams.video[0], []
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         start = stream.duration * random.randrange(stream.frames - FRAMES) // stream.frames
         file.seek(start, stream=stream)
         scaler = av.video.reformatter.VideoReformatter()
