@@ -225,9 +225,13 @@ static tw_status prove_dead(sweep *job, url name, const extent *e, slice directo
                             tw_error *error)
 {
     const segment_row *s = SEGMENT_FIND(job->segments, segment_row, e->segment);
-    if (s) {
-        TRY(prove_alone(job, s, e, directory, dead, error));
+    tw_status status = s ? prove_alone(job, s, e, directory, dead, error) : TW_OK;
+    /* Another process may have removed the segment since the listing. That proves nothing. */
+    if (status == TW_CORRUPT) {
+        *dead = false;
+        return TW_OK;
     }
+    TRY(status);
     if (!*dead) {
         return TW_OK;
     }
