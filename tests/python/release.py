@@ -111,9 +111,23 @@ def library_breaks(release, work, library=LIBRARY, headers=HEADERS):
     return f"status {done.returncode}\n{done.stdout}{done.stderr}" if done.returncode else ""
 
 
+def header_text(headers=HEADERS):
+    """tensorwell.h as one text, with the headers that it includes in their places."""
+    seen = set()
+
+    def expanded(name):
+        if name in seen:
+            return ""
+        seen.add(name)
+        text = (headers / name).read_text()
+        return re.sub(r'#include "(.+)"', lambda found: expanded(found[1]), text)
+
+    return expanded("tensorwell.h")
+
+
 def header_facts(headers=HEADERS):
     """What source code depends on, and abidiff cannot see or calls harmless."""
-    text = re.sub(r"/\*.*?\*/", "", (headers / "tensorwell.h").read_text(), flags=re.DOTALL)
+    text = re.sub(r"/\*.*?\*/", "", header_text(headers), flags=re.DOTALL)
     facts = {f"{name} is {n}" for name, n in re.findall(r"#define (TW_\w+) (\d+)", text)}
     facts |= {f"{name} exists" for name in re.findall(r"\b(?:tw|TW)_\w+", text)}
     for name, body in re.findall(r"struct (\w+) {(.*?)}", text, re.DOTALL):

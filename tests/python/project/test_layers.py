@@ -12,6 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+from release import header_text
 from support import ROOT
 
 SOURCE = ROOT / "src"
@@ -128,7 +129,7 @@ def test_the_python_binding_calls_only_public_functions_and_exports_them_all():
         return set(subprocess.check_output(["nm", "-gj", option, *files], text=True).split())
 
     build = ROOT / "build/release"
-    header = (ROOT / "include/tensorwell/tensorwell.h").read_text()
+    header = header_text()
     public = set(re.findall(r"^TW_API [^(]*\b(tw_\w+)\(", header, re.MULTILINE))
     binding = [
         build / f"CMakeFiles/native.dir/python/native/{path.name}.o"

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import safetensors.numpy
+from release import header_text
 from support import ROOT, varied_files, write_tree
 
 
@@ -34,6 +35,6 @@ def test_a_c_program_builds_against_the_installed_library(tmp_path):
     saved = safetensors.numpy.load_file(tmp_path / "out")
     assert {name: list(array) for name, array in saved.items()} == {"a": [0, 1, 2, 3, 4], "b": []}
 
-    header = (ROOT / "include/tensorwell/tensorwell.h").read_text()
+    header = header_text()
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True)
     assert set(symbols.split()) == set(re.findall(r"^TW_API .*?(\w+)\(", header, re.MULTILINE))

@@ -71,7 +71,7 @@ def test_the_json_fields(release, tmp_path):
 )
 def test_a_change_to_the_header(tmp_path, old, new, complaint):
     """This library has empty functions, in another file, and other things behind its handles."""
-    header = (guard.HEADERS / "tensorwell.h").read_text()
+    header = guard.header_text()
     assert old in header
     header = header.replace(old, new)
     write_tree(tmp_path, {"include/tensorwell.h": header.encode()})
