@@ -71,8 +71,8 @@ static const char head[] =
 
 static const char method[] =
     "<h2>Method</h2>\n<p>A GPU's figure is the median of its runs, and percentiles are over GPUs. "
-    "Their 95% intervals assume no distribution, but take the GPUs as independent; \"?\" is an end "
-    "that needs more GPUs. A range is (max − min) / mean, and grows with the size of its sample. "
+    "Their 95% intervals assume no distribution, and count a host's GPUs as one; \"?\" is an end "
+    "that needs more hosts. A range is (max − min) / mean, and grows with the size of its sample. "
     "Variances are by restricted maximum likelihood, with GPUs nested in providers. Clusters are "
     "by Hartigan's dip test. Different GPU models, form factors, MIG slices and settings are never "
     "pooled. The report says what was measured, and not why.</p>\n";

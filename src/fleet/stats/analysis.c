@@ -49,7 +49,7 @@ static void add_group(analysis *a, const series *s)
     population p;
     if (population_open(&p, f, s, &a->pool)) {
         group g = {f, population_name(&p), is_headline(f, fleet_setup(f, s->setup), metric)};
-        g.figures = distribution_of(p.sorted, p.count, p.runs);
+        g.figures = distribution_of(p.sorted, p.count, p.hosts, p.runs);
         g.providers = population_providers(&p);
         population_layers(&p, g.layers);
         g.variance = population_variance(&p);

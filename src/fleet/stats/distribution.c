@@ -13,7 +13,7 @@ const level_name level_names[LEVEL_COUNT] = {
     [LEVEL_PROVIDER] = {"Between providers", "provider"},
 };
 
-distribution distribution_of(const double *sorted, size_t count, size_t runs)
+distribution distribution_of(const double *sorted, size_t count, size_t hosts, size_t runs)
 {
     static const double shares[PERCENTILE_COUNT] = {0.05, 0.5, 0.95};
     distribution d = {count, runs, .min = sorted[0], sorted[count - 1],
@@ -21,7 +21,7 @@ distribution distribution_of(const double *sorted, size_t count, size_t runs)
     for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
         /* One GPU has a figure, but says nothing of a tail. */
         d.at[i] = count > 1 || i == P50 ? quantile_of(sorted, count, shares[i]) : NAN;
-        d.intervals[i] = quantile_interval(sorted, count, shares[i]);
+        d.intervals[i] = quantile_interval(sorted, count, hosts, shares[i]);
     }
     return d;
 }
@@ -84,7 +84,7 @@ buffer population_providers(const population *p)
     buffer list = {0};
     for (const provider_gpus *h = p->providers; h < p->providers + p->provider_count; h++) {
         provider_figures one = {h->provider, population_provider(p, h->provider),
-                                distribution_of(h->medians, h->count, h->runs),
+                                distribution_of(h->medians, h->count, h->hosts, h->runs),
                                 rerun_layer(p, h->gpus, h->count)};
         LIST_ADD(list, one);
     }

@@ -64,7 +64,7 @@ typedef struct outliers {
     buffer listed; /* the furthest first */
 } outliers;
 
-distribution distribution_of(const double *sorted, size_t count, size_t runs);
+distribution distribution_of(const double *sorted, size_t count, size_t hosts, size_t runs);
 
 /* A list of provider_figures, the best first. */
 buffer population_providers(const population *p);

@@ -61,7 +61,7 @@ static trend same_gpus(const population *p)
     }
     sort_numbers(slopes, count);
     return trend_of(p, count, quantile_of(slopes, count, 0.5),
-                    quantile_interval(slopes, count, 0.5));
+                    quantile_interval(slopes, count, population_hosts(p, count), 0.5));
 }
 
 /* One point for each allocation, from its GPUs' first runs. */

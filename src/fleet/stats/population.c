@@ -30,6 +30,28 @@ static gpu_runs sum_up(const fleet *f, const reading *first, size_t runs)
     return c;
 }
 
+static size_t count_hosts(const population *p, const gpu_runs *gpus, size_t count)
+{
+    double *hosts = p->scratch;
+    for (size_t i = 0; i < count; i++) {
+        hosts[i] = BUFFER_ITEMS(p->fleet->owners, gpu_owner)[gpus[i].name - 1].machine;
+    }
+    sort_numbers(hosts, count);
+    size_t squares = 0;
+    for (size_t first = 0, end = 1; end <= count; end++) {
+        if (end == count || hosts[end] > hosts[first] || hosts[first] == 0) {
+            squares += (end - first) * (end - first);
+            first = end;
+        }
+    }
+    return squares > 0 ? count * count / squares : 0;
+}
+
+size_t population_hosts(const population *p, size_t gpus)
+{
+    return divide_up(gpus * p->hosts, p->count);
+}
+
 static void group_by_provider(population *p)
 {
     double *medians = p->sorted + p->count;
@@ -42,6 +64,10 @@ static void group_by_provider(population *p)
         p->providers[p->provider_count - 1].count++;
         p->providers[p->provider_count - 1].runs += c->runs;
     }
+    for (provider_gpus *h = p->providers; h < p->providers + p->provider_count; h++) {
+        h->hosts = count_hosts(p, h->gpus, h->count);
+    }
+    p->hosts = count_hosts(p, p->gpus, p->count);
 }
 
 bool population_open(population *p, const fleet *f, const series *s, pool *memory)

@@ -1,4 +1,7 @@
-/* One series, GPU by GPU. A GPU's figure is the median of its runs. */
+/* One series, GPU by GPU. A GPU's figure is the median of its runs.
+ *
+ * The GPUs of a host share its cooling and its power, so intervals count hosts. Hosts of unequal
+ * size count as fewer, by Kish's effective sample size. A GPU with no named host is one itself. */
 #pragma once
 
 #include "fleet/fleet.h"
@@ -39,6 +42,7 @@ typedef struct provider_gpus {
     double *medians;
     size_t count;
     size_t runs;
+    size_t hosts;
 } provider_gpus;
 
 typedef struct population {
@@ -48,6 +52,7 @@ typedef struct population {
     size_t runs;
     gpu_runs *gpus; /* provider after provider */
     size_t count;
+    size_t hosts;
     double *sorted; /* all GPUs' medians */
     double median;
     provider_gpus *providers;
@@ -59,6 +64,9 @@ typedef struct population {
 /* False if memory runs out, which the pool then knows. Free it in any case. */
 bool population_open(population *p, const fleet *f, const series *s, pool *memory);
 void population_free(population *p);
+
+/* How many hosts so many of its GPUs count as. */
+size_t population_hosts(const population *p, size_t gpus);
 
 /* A provider's name, for a result. */
 const char *population_provider(const population *p, string_id provider);

@@ -61,7 +61,9 @@ static void try_predictor(target *t, const series *s, buffer *list)
     moments pairs = pair_up(t, series_sign(s));
     if (pairs.count >= PAIRS_MIN && pairs.xx > 0 && pairs.yy > 0) {
         double r = fmax(-1, fmin(1, pairs.xy / sqrt(pairs.xx * pairs.yy)));
-        double margin = student_975(INFINITY) / sqrt(pairs.count - 3); /* of Fisher's z */
+        size_t hosts = population_hosts(&t->servers, (size_t)pairs.count);
+        /* Of Fisher's z. */
+        double margin = hosts >= PAIRS_MIN ? student_975(INFINITY) / sqrt((double)hosts - 3) : NAN;
         interval bounds = {tanh(atanh(r) - margin), tanh(atanh(r) + margin)};
         predictor one = {population_name(&p), (size_t)pairs.count, r, bounds, r * r};
         LIST_ADD(*list, one);

@@ -60,12 +60,12 @@ size_t rare_counts(tail_fn *tail, size_t n, double chance, double risk)
     return low;
 }
 
-interval quantile_interval(const double *sorted, size_t count, double share)
+interval quantile_interval(const double *sorted, size_t count, size_t units, double share)
 {
-    size_t from_below = binomial_rare_counts(count, share, (1 - CONFIDENCE) / 2);
-    size_t from_above = binomial_rare_counts(count, 1 - share, (1 - CONFIDENCE) / 2);
-    return (interval){from_below ? sorted[from_below - 1] : NAN,
-                      from_above ? sorted[count - from_above] : NAN};
+    size_t from_below = binomial_rare_counts(units, share, (1 - CONFIDENCE) / 2);
+    size_t from_above = binomial_rare_counts(units, 1 - share, (1 - CONFIDENCE) / 2);
+    return (interval){from_below ? sorted[(from_below - 1) * count / units] : NAN,
+                      from_above ? sorted[count - 1 - (from_above - 1) * count / units] : NAN};
 }
 
 double normalised_range(double min, double max, double mean, size_t count)

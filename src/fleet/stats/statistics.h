@@ -12,8 +12,9 @@ typedef struct interval {
 } interval;
 
 /* Two of the values that hold the true quantile between them at CONFIDENCE, whatever the
- * distribution. An end is NAN where there are too few values for it. */
-interval quantile_interval(const double *sorted, size_t count, double share);
+ * distribution. The values count as `units` independent ones, from 1 to `count`. An end is NAN
+ * where those are too few for it. */
+interval quantile_interval(const double *sorted, size_t count, size_t units, double share);
 
 /* (max - min) / mean. NAN for fewer than two values, or a mean that is not above 0. */
 double normalised_range(double min, double max, double mean, size_t count);

@@ -140,6 +140,23 @@ def test_percentiles_are_over_cards_with_exact_intervals():
         assert group["intervals"][name] == approx([rank(share), 101 - rank(1 - share)])
 
 
+def test_intervals_count_hosts_and_not_their_gpus():
+    levels = np.random.default_rng(0).normal(700, 10, 100)
+    (alone,) = groups("uuid,value", enumerate(levels))
+    rows = [(f"n{host}", n, level) for host, level in enumerate(levels) for n in range(8)]
+    (together,) = groups("host,gpu,value", rows)
+    assert (alone["gpus"], together["gpus"]) == (100, 800)
+    assert together["intervals"] == alone["intervals"]
+
+
+def test_one_host_against_another_gives_no_interval():
+    rows = [
+        (p, f"{p}-node", n, level + n) for p, level in (("a", 700), ("b", 650)) for n in range(8)
+    ]
+    (group,) = groups("provider,host,gpu,value", rows)
+    assert [one["intervals"]["p50"] for one in group["providers"]] == [[None, None]] * 2
+
+
 @pytest.mark.parametrize(
     ("rows", "known"),
     [
