@@ -63,6 +63,10 @@ typedef struct dataset_ops {
     tw_status (*fill)(const dataset *d, uint32_t file, int fd, const file_span *ranges,
                       size_t count, tw_error *error);
 
+    /* Optional, before `fill`: fetches for many files side by side. It may change the reads. */
+    tw_status (*prefill)(const dataset *d, object_read *reads, size_t count, uint64_t memory_bytes,
+                         tw_error *error);
+
     /* If it is checksummed: replaces `sums` with the checksum of each block of a location. */
     tw_status (*block_sums)(const dataset *d, const location *l, buffer *sums, tw_error *error);
 

@@ -113,6 +113,16 @@ static tw_status fill(const dataset *d, uint32_t file, int fd, const file_span *
                                            FETCH_EXACT, error);
 }
 
+static tw_status prefill(const dataset *d, object_read *reads, size_t count, uint64_t memory_bytes,
+                         tw_error *error)
+{
+    const tw_store *store = ((const stored *)d->state)->store;
+    for (size_t i = 0; i < count; i++) {
+        reads[i].object = segment_of(d, reads[i].object);
+    }
+    return store->backend->segments->prefetch(store, reads, count, memory_bytes, error);
+}
+
 static remote_info remote_of(const dataset *d)
 {
     const tw_store *store = ((const stored *)d->state)->store;
@@ -187,7 +197,8 @@ static tw_status after_fork(dataset *d, tw_error *error)
     .name_key = name_key, .close = close_stored, .add_stats = add_stats, .after_fork = after_fork, \
     .share_with_children = share_with_children
 
-static const dataset_ops cached_ops = {SHARED_OPS, .files_are_cache = true, .fill = fill};
+static const dataset_ops cached_ops = {SHARED_OPS, .files_are_cache = true, .fill = fill,
+                                       .prefill = prefill};
 
 /* A dataset that the cache cannot hold would only push itself out of it, so it passes it by. */
 static const dataset_ops streamed_ops = {SHARED_OPS, .is_remote = true};

@@ -8,6 +8,7 @@
  * exist only with a capability, as marked. open.c has the list of back ends. */
 #pragma once
 
+#include "base/object_read.h"
 #include "store/catalog/catalog.h"
 #include "store/format/segment.h"
 
@@ -86,6 +87,9 @@ typedef struct segment_ops {
     /* Makes the file hold the ranges, which ascend. TW_NO_SPACE if the disk cannot take them. */
     tw_status (*fetch)(const tw_store *store, uint32_t id, int fd, const file_span *ranges,
                        size_t count, fetch_mode mode, tw_error *error);
+    /* Saves later fetches their round trips; see cached_prefetch. */
+    tw_status (*prefetch)(const tw_store *store, const object_read *reads, size_t count,
+                          uint64_t memory_bytes, tw_error *error);
     /* Downloads a range into memory, and caches nothing. `data` ends where the segment does. */
     tw_status (*download)(const tw_store *store, uint32_t id, file_span range, buffer *data,
                           tw_error *error);

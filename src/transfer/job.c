@@ -233,12 +233,34 @@ static int compare_parts(const void *a, const void *b)
     return (left->offset > right->offset) - (left->offset < right->offset);
 }
 
+/* A shuffle buffer's blocks lie in many files. One file after another, each would wait for the
+ * network. A failure that concerns one file or the cache's disk comes again in that file's turn. */
+static tw_status prefill_files(const lane *l, const part *parts, size_t count, tw_error *error)
+{
+    const dataset *d = l->route->dataset;
+    buffer reads = {0};
+    for (const part *p = parts; p < parts + count; p++) {
+        object_read *read = BUFFER_PUSH(&reads, object_read);
+        if (read) {
+            *read = (object_read){p->offset, NULL, p->size, p->file};
+        }
+    }
+    tw_status status = reads.failed ? fail_memory(error)
+                                    : d->ops->prefill(d, BUFFER_ITEMS(reads, object_read), count,
+                                                      l->engine->lane_bytes, error);
+    buffer_free(&reads);
+    return status == TW_CORRUPT || status == TW_NO_SPACE ? TW_OK : status;
+}
+
 static tw_status fetch_parts(lane *l, tw_error *error)
 {
     part *parts = BUFFER_ITEMS(l->parts, part);
     size_t count = BUFFER_COUNT(l->parts, part);
     if (count > 1) {
         qsort(parts, count, sizeof *parts, compare_parts);
+    }
+    if (l->route->pattern == ACCESS_STREAMED && l->route->dataset->ops->prefill && count > 0) {
+        TRY(prefill_files(l, parts, count, error));
     }
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && parts[end].file == parts[first].file) {

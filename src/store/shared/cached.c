@@ -14,7 +14,8 @@
 #include <unistd.h>
 
 #define RUN_PIECES 32
-#define RUNS_AT_ONCE 4
+#define RUNS_AT_ONCE 16
+#define PIECES_AT_ONCE 128
 
 /* After a write has failed, the disk is left alone for this long. */
 #define PAUSE_NS (30 * NS_PER_S)
@@ -86,15 +87,25 @@ void cached_adopt(const tw_store *store, int fd, uint64_t size)
 
 /* ---- Filling ---- */
 
+/* What one call wants of one segment. */
 typedef struct filling {
-    const tw_store *store;
     uint32_t id;
-    int fd;
+    int fd; /* for writing. It holds the locks of the pieces that this call fetches */
     char present[PIECES_MAX];
     char wanted[PIECES_MAX];
-    prefix_read runs[RUNS_AT_ONCE];
-    size_t run_count;
 } filling;
+
+/* Runs of pieces, of any segments, that are fetched side by side. */
+typedef struct downloads {
+    const tw_store *store;
+    size_t pieces_max;
+    size_t pieces;
+    size_t count;
+    prefix_read runs[RUNS_AT_ONCE];
+    uint32_t ids[RUNS_AT_ONCE];
+    int fds[RUNS_AT_ONCE];
+    bool owns_fd[RUNS_AT_ONCE]; /* the last run of a segment closes it */
+} downloads;
 
 static void read_map(filling *f, int fd)
 {
@@ -135,58 +146,117 @@ tw_status cached_read_past(const tw_store *store, uint32_t id, file_span range, 
     return status == TW_OK ? note_arrival(store, id, &r, error) : status;
 }
 
-static tw_status keep_run(const filling *f, const prefix_read *r, tw_error *error)
+static tw_status keep_run(const downloads *d, size_t run, tw_error *error)
 {
-    TRY(note_arrival(f->store, f->id, r, error));
-    int code = io_write(f->fd, r->data.data, r->data.size, r->first);
+    const prefix_read *r = &d->runs[run];
+    TRY(note_arrival(d->store, d->ids[run], r, error));
+    int code = io_write(d->fds[run], r->data.data, r->data.size, r->first);
     if (cache_disk_is_full(code)) {
-        cached_trim(f->store, *shared_of(f->store)->cached_bytes / 2);
-        code = io_write(f->fd, r->data.data, r->data.size, r->first);
+        cached_trim(d->store, *shared_of(d->store)->cached_bytes / 2);
+        code = io_write(d->fds[run], r->data.data, r->data.size, r->first);
     }
-    code = code ? code : pieces_mark(f->fd, pieces_of(r->first, r->size), true);
-    count_bytes(f->store, r->data.size + 2 * DIRECT_ALIGN);
-    return code ? fail_to_write(f->store, code, error) : TW_OK;
+    code = code ? code : pieces_mark(d->fds[run], pieces_of(r->first, r->size), true);
+    count_bytes(d->store, r->data.size + 2 * DIRECT_ALIGN);
+    return code ? fail_to_write(d->store, code, error) : TW_OK;
 }
 
-static tw_status fetch_runs(filling *f, tw_error *error)
+/* Fetches the queued runs unless `status` is a failure, and forgets them. */
+static tw_status fetch_runs(downloads *d, tw_status status, tw_error *error)
 {
-    size_t count = f->run_count;
-    f->run_count = 0;
-    if (count > 0) {
-        TRY(prefix_get(&shared_of(f->store)->s3, f->runs, count, error));
+    if (status == TW_OK && d->count > 0) {
+        status = prefix_get(&shared_of(d->store)->s3, d->runs, d->count, error);
     }
-    for (size_t i = 0; i < count; i++) {
-        TRY(keep_run(f, &f->runs[i], error));
+    for (size_t i = 0; i < d->count; i++) {
+        status = status == TW_OK ? keep_run(d, i, error) : status;
+        if (d->owns_fd[i]) {
+            io_close(&d->fds[i]);
+        }
+    }
+    d->count = d->pieces = 0;
+    return status;
+}
+
+static tw_status finish_downloads(downloads *d, tw_status status, tw_error *error)
+{
+    status = fetch_runs(d, status, error);
+    for (size_t i = 0; i < RUNS_AT_ONCE; i++) {
+        buffer_free(&d->runs[i].data);
+    }
+    return status;
+}
+
+/* Queues what is still missing now that it is locked. The last run takes the descriptor over. */
+static tw_status queue_runs(downloads *d, filling *f, tw_error *error)
+{
+    bool is_queued = false;
+    read_map(f, f->fd);
+    for (size_t piece = 0, length = 0; piece < PIECES_MAX; piece += MAX(length, 1)) {
+        length = run_at(f, piece);
+        if (length == 0) {
+            continue;
+        }
+        if (d->count == RUNS_AT_ONCE || d->pieces + length > d->pieces_max) {
+            TRY(fetch_runs(d, TW_OK, error));
+        }
+        prefix_read *r = &d->runs[d->count];
+        segment_path(f->id, r->name);
+        r->first = piece * PIECE_BYTES;
+        r->size = length * PIECE_BYTES;
+        d->ids[d->count] = f->id;
+        d->fds[d->count] = f->fd;
+        d->owns_fd[d->count++] = false;
+        d->pieces += length;
+        is_queued = true;
+    }
+    if (is_queued) {
+        d->owns_fd[d->count - 1] = true;
+        f->fd = -1;
     }
     return TW_OK;
 }
 
-static tw_status fetch_missing(filling *f, tw_error *error)
+/* Without `waits`, it leaves out the pieces that someone else is fetching. */
+static tw_status lock_missing(filling *f, bool waits, tw_error *error)
 {
     /* In ascending order, so that two who wait for each other cannot both hold something. */
     int64_t deadline_ns = monotonic_ns() + LOCK_WAIT_NS;
     for (size_t piece = 0; piece < PIECES_MAX; piece++) {
         bool taken = false;
         while (f->wanted[piece] && !f->present[piece] &&
-               lock_try_exclusive(f->fd, piece, &taken, NULL) == TW_OK && !taken &&
+               lock_try_exclusive(f->fd, piece, &taken, NULL) == TW_OK && !taken && waits &&
                monotonic_ns() < deadline_ns) {
             TRY(interrupt_pause(NS_PER_MS, error));
         }
-    }
-    read_map(f, f->fd);
-    for (size_t piece = 0, length = 0; piece < PIECES_MAX; piece += MAX(length, 1)) {
-        length = run_at(f, piece);
-        if (length > 0) {
-            prefix_read *r = &f->runs[f->run_count++];
-            segment_path(f->id, r->name);
-            r->first = piece * PIECE_BYTES;
-            r->size = length * PIECE_BYTES;
-        }
-        if (f->run_count == RUNS_AT_ONCE) {
-            TRY(fetch_runs(f, error));
+        if (!waits && !taken) {
+            f->wanted[piece] = 0;
         }
     }
-    return fetch_runs(f, error);
+    return TW_OK;
+}
+
+static tw_status queue_missing(downloads *d, filling *f, int fd, bool waits, tw_error *error)
+{
+    if (monotonic_ns() < shared_of(d->store)->paused_until_ns) {
+        return fail_paused(d->store, error);
+    }
+    int code = pieces_reopen(fd, &f->fd);
+    tw_status status =
+        code ? fail_errno(error, code, "cannot write to the cache in %s", d->store->folder)
+             : lock_missing(f, waits, error);
+    status = status == TW_OK ? queue_runs(d, f, error) : status;
+    io_close(&f->fd);
+    return status;
+}
+
+/* Returns whether the cache lacks any of the run. */
+static bool want(filling *f, piece_run run)
+{
+    bool lacks = false;
+    for (size_t piece = run.first; piece < run.end; piece++) {
+        f->wanted[piece] = 1;
+        lacks |= !f->present[piece];
+    }
+    return lacks;
 }
 
 tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_span *ranges,
@@ -195,23 +265,17 @@ tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_spa
     if (count == 1 && pieces_are_present(fd, pieces_of(ranges->offset, ranges->size), false)) {
         return TW_OK;
     }
-    filling f = {store, id, -1};
+    filling f = {id, -1};
     read_map(&f, fd);
     bool lacks = false;
     size_t end = 0;
     for (const file_span *r = ranges; r < ranges + count; r++) {
         piece_run run = pieces_of(r->offset, r->size);
         end = run.end;
-        for (size_t piece = run.first; piece < end; piece++) {
-            f.wanted[piece] = 1;
-            lacks |= !f.present[piece];
-        }
+        lacks |= want(&f, run);
     }
     if (!lacks) {
         return TW_OK;
-    }
-    if (monotonic_ns() < shared_of(store)->paused_until_ns) {
-        return fail_paused(store, error);
     }
     /* As much again as lies before it without a gap, so a reader in order doubles its requests. */
     for (size_t i = 1; ahead && i < RUN_PIECES && i < end && end + i <= PIECES_MAX &&
@@ -219,15 +283,38 @@ tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_spa
          i++) {
         f.wanted[end - 1 + i] = 1;
     }
-    int code = pieces_reopen(fd, &f.fd);
-    tw_status status =
-        code ? fail_errno(error, code, "cannot write to the cache in %s", store->folder)
-             : fetch_missing(&f, error);
-    io_close(&f.fd);
-    for (size_t i = 0; i < RUNS_AT_ONCE; i++) {
-        buffer_free(&f.runs[i].data);
+    downloads d = {store, PIECES_AT_ONCE};
+    return finish_downloads(&d, queue_missing(&d, &f, fd, true, error), error);
+}
+
+static tw_status prefetch_segment(downloads *d, const object_read *reads, size_t count,
+                                  tw_error *error)
+{
+    int fd = -1;
+    TRY(cached_open(d->store, reads->object, &fd, error));
+    filling f = {reads->object, -1};
+    read_map(&f, fd);
+    bool lacks = false;
+    for (const object_read *r = reads; r < reads + count; r++) {
+        lacks |= want(&f, pieces_of(r->offset, r->size));
     }
+    tw_status status = lacks ? queue_missing(d, &f, fd, false, error) : TW_OK;
+    io_close(&fd);
     return status;
+}
+
+tw_status cached_prefetch(const tw_store *store, const object_read *reads, size_t count,
+                          uint64_t memory_bytes, tw_error *error)
+{
+    downloads d = {store, MIN(memory_bytes / PIECE_BYTES, PIECES_AT_ONCE)};
+    tw_status status = TW_OK;
+    for (size_t first = 0, end = 0; status == TW_OK && first < count; first = end) {
+        while (end < count && reads[end].object == reads[first].object) {
+            end++;
+        }
+        status = prefetch_segment(&d, reads + first, end - first, error);
+    }
+    return finish_downloads(&d, status, error);
 }
 
 /* ---- Trimming ---- */

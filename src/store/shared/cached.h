@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/object_read.h"
 #include "store/format/segment.h"
 
 /* Past its limit, the cache is trimmed to this share of it. */
@@ -18,6 +19,11 @@ tw_status cached_open(const tw_store *store, uint32_t id, int *fd, tw_error *err
  * other. A segment that the S3 back end lacks is TW_CORRUPT. */
 tw_status cached_fill(const tw_store *store, uint32_t id, int fd, const file_span *ranges,
                       size_t count, bool ahead, tw_error *error);
+
+/* The same for many segments side by side, about `memory_bytes` at a time. Each read's `object` is
+ * a segment's id. It leaves out what others are fetching, so cached_fill must follow. */
+tw_status cached_prefetch(const tw_store *store, const object_read *reads, size_t count,
+                          uint64_t memory_bytes, tw_error *error);
 
 /* Fetches a range into memory, and keeps nothing. `data` ends where the segment does. */
 tw_status cached_read_past(const tw_store *store, uint32_t id, file_span range, buffer *data,

@@ -116,6 +116,7 @@ const segment_ops s3_segments = {
     .upload = upload,
     .remove = collect_segment,
     .fetch = fetch,
+    .prefetch = cached_prefetch,
     .download = cached_read_past,
     .touch = cache_touch,
     .invalidate = invalidate,
