@@ -159,8 +159,9 @@ def minio(folder: Path) -> Iterator[Server]:
         "MINIO_BROWSER": "off",
         "MINIO_SCANNER_SPEED": "slowest",
     }
+    has_bucket = (folder / "data" / BUCKET).exists()
     with running("MinIO", port, folder, command, **settings) as server:
-        until_it_works(lambda: server.ask("PUT"))
+        until_it_works(lambda: server.ask("HEAD" if has_bucket else "PUT"))
         yield server
 
 

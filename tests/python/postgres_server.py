@@ -30,9 +30,12 @@ def program(name):
 class Postgres:
     password = "never-in-a-message"
 
-    def __init__(self, parent=None, **settings):
+    def __init__(self, parent=None, kept=None, **settings):
+        """`kept` is a folder that outlives the server, and may hold an earlier one's databases."""
+        self.is_kept = kept is not None
         # Not in pytest's folder, which only its own user may enter.
-        self.folder = Path(tempfile.mkdtemp(prefix="tensorwell-postgres-", dir=parent))
+        self.folder = kept or Path(tempfile.mkdtemp(prefix="tensorwell-postgres-", dir=parent))
+        self.folder.mkdir(exist_ok=True)
         if UNPRIVILEGED:
             os.chown(self.folder, UNPRIVILEGED["user"], UNPRIVILEGED["group"])
         self.data, self.log, self.port = self.folder / "data", self.folder / "log", free_port()
@@ -42,7 +45,7 @@ class Postgres:
         # A collation that does not sort as bytes do.
         options = "--no-sync -A md5 -E UTF8 --locale=C --locale-provider=icu --icu-locale=en"
         command = [program("initdb"), *options.split(), "-U", USER, "--pwfile=password", self.data]
-        assert self.spawn(command).wait() == 0, self.log.read_text()
+        assert self.data.exists() or self.spawn(command).wait() == 0, self.log.read_text()
         self.start()
 
     def spawn(self, command):
@@ -83,7 +86,7 @@ class Postgres:
         self.start()
 
     def stop(self):
-        self.process.send_signal(signal.SIGQUIT)
+        self.process.send_signal(signal.SIGINT if self.is_kept else signal.SIGQUIT)
         self.process.wait()
 
     def __enter__(self):
@@ -91,7 +94,8 @@ class Postgres:
 
     def __exit__(self, *details):
         self.stop()
-        shutil.rmtree(self.folder)
+        if not self.is_kept:
+            shutil.rmtree(self.folder)
 
     def create(self):
         made = Database(self, f"store_{uuid.uuid4().hex}")
