@@ -151,6 +151,7 @@ tw_status catalog_begin(catalog *c, bool write, tw_error *error)
     if (write) {
         c->ledger = (ledger){0};
     }
+    c->stamps = (stamp_notes){0};
     buffer_clear(&c->recorded);
     /* A newer program may have migrated the store since this one opened it. */
     int64_t found = 0;
@@ -172,6 +173,7 @@ tw_status catalog_end(catalog *c, tw_status status, tw_error *error)
     c->ledger.unsaved = false;
     c->writing = false;
     c->latest[0].id = c->latest[1].id = 0;
+    c->stamps = (stamp_notes){0};
     if (status == TW_OK) {
         status = sql_run(c, COMMIT, (arguments){0}, NULL, NULL, error);
     }

@@ -2,6 +2,7 @@
 
 #include "base/invariant.h"
 #include "base/text.h"
+#include "store/catalog/stamps.h"
 #include "store/catalog/system.h"
 #include "store/catalog/walk.h"
 
@@ -72,7 +73,8 @@ tw_status ledger_open(catalog *c, const bucket_info *bucket, ledger **opened, tw
     TRY(find_or_count(c, bucket, &l->totals, &found, error));
     l->bucket = *bucket;
     l->unsaved = !found && l->totals.objects + l->totals.versions > 0;
-    return TW_OK;
+    /* A bucket from before totals is from before stamps too. */
+    return l->unsaved ? stamps_note(c, bucket->id, slice_of(""), error) : TW_OK;
 }
 
 tw_status ledger_save_rules(catalog *c, tw_error *error)

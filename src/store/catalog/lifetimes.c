@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "store/catalog/replica.h"
+#include "store/catalog/stamps.h"
 #include "store/catalog/system.h"
 #include "store/catalog/walk.h"
 
@@ -54,7 +55,7 @@ static tw_status end_current(catalog *c, ledger *l, slice key, bool *had_row, tw
 }
 
 /* Most keys are new, and those cost one statement. */
-static tw_status put_record(catalog *c, ledger *l, slice key, slice record, tw_error *error)
+static tw_status put_row(catalog *c, ledger *l, slice key, slice record, tw_error *error)
 {
     bool added = false;
     TRY(catalog_insert(c, l->bucket.id, key, record, &added, error));
@@ -63,6 +64,27 @@ static tw_status put_record(catalog *c, ledger *l, slice key, slice record, tw_e
         TRY(catalog_put(c, l->bucket.id, key, record, error));
     }
     return ledger_note_changed(c, key, error);
+}
+
+static tw_status delete_current(catalog *c, ledger *l, slice key, tw_error *error)
+{
+    bool had_row = false;
+    TRY(end_current(c, l, key, &had_row, error));
+    if (!had_row) {
+        return TW_OK;
+    }
+    TRY(catalog_delete(c, l->bucket.id, key, (slice){0}, error));
+    return ledger_note_changed(c, key, error);
+}
+
+/* An empty record deletes. Snapshots show the same rows afterwards, with their bytes in place. */
+static tw_status put_record(catalog *c, ledger *l, slice key, slice record, tw_error *error)
+{
+    stamps_notes(c)->keeps_history = true;
+    tw_status status =
+        record.size > 0 ? put_row(c, l, key, record, error) : delete_current(c, l, key, error);
+    stamps_notes(c)->keeps_history = false;
+    return status;
 }
 
 tw_status current_put(catalog *c, const bucket_info *bucket, const object *o, tw_error *error)
@@ -91,14 +113,8 @@ tw_status current_put(catalog *c, const bucket_info *bucket, const object *o, tw
 tw_status current_delete(catalog *c, const bucket_info *bucket, slice key, tw_error *error)
 {
     ledger *l = NULL;
-    bool had_row = false;
     TRY(ledger_open(c, bucket, &l, error));
-    TRY(end_current(c, l, key, &had_row, error));
-    if (!had_row) {
-        return TW_OK;
-    }
-    TRY(catalog_delete(c, bucket->id, key, (slice){0}, error));
-    return ledger_note_changed(c, key, error);
+    return put_record(c, l, key, (slice){0}, error);
 }
 
 /* ---- Snapshots ---- */

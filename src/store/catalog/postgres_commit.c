@@ -146,6 +146,7 @@ enum {
     SCAN_FIRSTS,
     SCAN_ENDS,
     SCAN_COUNTS,
+    STAMPS, /* is tallied beside it, in the same statement */
     ARRAY_COUNT,
 };
 
@@ -191,6 +192,9 @@ tw_status postgres_apply(postgres *p, slice nonce, bool with_writes, tw_error *e
         pq_add_bytes(&arrays[SCAN_ENDS], range->end);
         pq_add_number(&arrays[SCAN_COUNTS], range->count);
     }
+    for (size_t i = 0; with_writes && i < BUFFER_COUNT(p->touched, int64_t); i++) {
+        pq_add_number(&arrays[STAMPS], BUFFER_ITEMS(p->touched, int64_t)[i]);
+    }
     slice parameters[2 + ARRAY_COUNT] = {buffer_slice(&p->run), nonce};
     for (size_t i = 0; i < ARRAY_COUNT; i++) {
         parameters[2 + i] = (holds_bytes[i] ? pq_bytes_array : pq_number_array)(&arrays[i]);
@@ -200,7 +204,9 @@ tw_status postgres_apply(postgres *p, slice nonce, bool with_writes, tw_error *e
     }
     tw_status status = postgres_ask(p,
                                     "SELECT tensorwell.apply($1, $2, $3, $4, $5, $6, $7, $8, $9,"
-                                    " $10, $11, $12, $13, $14, $15, $16)",
+                                    " $10, $11, $12, $13, $14, $15, $16),"
+                                    " (SELECT count(tensorwell.tally(s, 0, 0))"
+                                    " FROM (SELECT DISTINCT unnest($17::bigint[])) d(s))",
                                     parameters, COUNT_OF(parameters), error);
     for (size_t i = 0; i < ARRAY_COUNT; i++) {
         buffer_free(&arrays[i]);

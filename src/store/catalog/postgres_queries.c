@@ -7,6 +7,7 @@
 #include "store/catalog/ledger.h"
 #include "store/catalog/postgres_state.h"
 #include "store/catalog/replica.h"
+#include "store/catalog/stamps.h"
 
 #include <endian.h>
 #include <stdio.h>
@@ -120,7 +121,8 @@ static tw_status put(call *q, tw_error *error)
 {
     const arguments *a = &q->given;
     /* A backup or a move brings such rows. They would go stale here, beside the tallies. */
-    if (a->number == SYSTEM_ID && ledger_is_totals_key(a->strings[0])) {
+    if (a->number == SYSTEM_ID &&
+        (ledger_is_totals_key(a->strings[0]) || stamps_is_key(a->strings[0]))) {
         return TW_OK;
     }
     return change(q, a->number, a->strings[0], a->strings[1], error);
@@ -213,11 +215,23 @@ static tw_status give_totals(call *q, tw_error *error)
 static tw_status give_stamp(call *q, tw_error *error)
 {
     postgres *p = q->postgres;
-    TRY(postgres_ask(p, "SELECT sum(commits)::bigint FROM tensorwell.tallies WHERE bucket = $1",
-                     &PQ_NUMBER(q->given.number), 1, error));
-    uint64_t history = mix64((uint64_t)q->given.number) ^ crc32c(p->run.data, p->run.size);
-    uint64_t stamp = mix64(history) + (uint64_t)pq_number(&p->link, 0, 0);
+    slice range[] = {PQ_NUMBER(q->given.number), PQ_NUMBER(q->given.value)};
+    TRY(postgres_ask(p,
+                     "SELECT coalesce(sum(commits), 0)::bigint FROM tensorwell.tallies"
+                     " WHERE bucket >= $1 AND bucket < $2",
+                     range, COUNT_OF(range), error));
+    uint64_t stamp = (uint64_t)pq_number(&p->link, 0, 0);
+    for (size_t i = 0; i < p->run.size; i++) {
+        stamp = mix64(stamp) + (uint8_t)p->run.data[i];
+    }
     return give(q, (result_row){.numbers = {(int64_t)stamp}, 1}, error);
+}
+
+static tw_status touch(call *q, tw_error *error)
+{
+    buffer *touched = &q->postgres->touched;
+    buffer_append(touched, &q->given.number, sizeof q->given.number);
+    return touched->failed ? fail_memory(error) : TW_OK;
 }
 
 /* ---- Buckets ---- */
@@ -368,6 +382,7 @@ static tw_status (*const answers[QUERY_COUNT])(call *q, tw_error *error) = {
     [DELETE] = replace,
     [TOTALS] = give_totals,
     [STAMP] = give_stamp,
+    [TOUCH] = touch,
     [FIND_BUCKET] = find_bucket,
     [ADD_BUCKET] = add_bucket,
     [DROP_BUCKET] = drop_bucket,

@@ -48,6 +48,7 @@ void postgres_forget_rows(postgres *p)
     buffer_free(&p->expected);
     buffer_free(&p->ranges);
     buffer_free(&p->totals);
+    buffer_free(&p->touched);
 }
 
 /* ---- Single rows ---- */

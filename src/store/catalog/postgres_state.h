@@ -48,6 +48,7 @@ typedef struct postgres {
     buffer expected; /* of work_row *: those that the next fetch brings along */
     buffer ranges;   /* of seen_range */
     buffer totals;   /* of known_totals */
+    buffer touched;  /* the numbers of the stamps that it changes, an int64_t each */
 } postgres;
 
 static inline postgres *postgres_of(const catalog *c)

@@ -119,3 +119,20 @@ typedef struct ledger {
     bool unsaved;                     /* the totals */
     uint32_t shared[LEDGER_SEGMENTS]; /* some of the segments that it has noted as shared */
 } ledger;
+
+#define STAMP_SLOTS 64
+
+/* Stamps' numbers depend on these, and are stored. */
+typedef enum stamp_kind {
+    STAMP_CURRENT,
+    STAMP_HISTORY,
+    STAMP_KINDS,
+} stamp_kind;
+
+/* What a transaction has done to the stamps; see stamps.h. */
+typedef struct stamp_notes {
+    int64_t system; /* the id of the system bucket, once it is known */
+    int64_t bucket;
+    uint64_t changed[STAMP_KINDS]; /* a bit for each of that bucket's slots */
+    bool keeps_history;            /* lifetimes.c sets it during a change that no snapshot shows */
+} stamp_notes;

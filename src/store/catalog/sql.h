@@ -47,6 +47,7 @@ typedef enum query {
     HOLD,
     TOTALS,
     STAMP,
+    TOUCH,
     RUN_SECONDS,
     QUERY_COUNT,
 } query;
@@ -62,6 +63,7 @@ struct catalog {
     bool writing;          /* in a transaction that may take more changes */
     int version;           /* of the format, in this transaction */
     ledger ledger;
+    stamp_notes stamps;
     int timeout_ms;
     int64_t waiting_ns; /* since when it waits for a lock */
     int checkpoint_at;  /* the length of the WAL, in pages */

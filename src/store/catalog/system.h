@@ -1,4 +1,5 @@
-/* The rows of the system bucket that belong to other buckets. quarantine.h has its other rows.
+/* The rows of the system bucket that belong to other buckets. quarantine.h and stamps.h have its
+ * other rows.
  *
  *     bucket/NAME/CREATED/      a bucket's settings, as metadata
  *     bucket/NAME/CREATED/...   its rules and totals (ledger.h), its snapshots, and more settings

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/invariant.h"
 #include "store/catalog/sql.h"
+#include "store/catalog/stamps.h"
 
 #include <stdio.h>
 
@@ -29,7 +30,7 @@ tw_status catalog_add_bucket(catalog *c, slice name, int64_t created_ns, tw_erro
 
 tw_status catalog_drop_bucket_if_empty(catalog *c, slice name, tw_error *error)
 {
-    c->latest[0].id = c->latest[1].id = 0;
+    c->latest[0].id = c->latest[1].id = c->stamps.system = c->stamps.bucket = 0;
     return sql_change(c, DROP_BUCKET, (arguments){0, {name}}, error);
 }
 
@@ -51,9 +52,22 @@ tw_status catalog_buckets(catalog *c, buffer *buckets, tw_error *error)
     return sql_run(c, BUCKETS, (arguments){0}, read_bucket, buckets, error);
 }
 
+/* Every change to a row ends here, so none can pass the stamps by. */
+static tw_status note_change(catalog *c, query q, arguments given, tw_error *error)
+{
+    sql_record(c, q, given);
+    return c->changed ? stamps_note(c, given.number, given.strings[0], error) : TW_OK;
+}
+
+static tw_status change_row(catalog *c, query q, arguments given, tw_error *error)
+{
+    TRY(sql_run(c, q, given, NULL, NULL, error));
+    return note_change(c, q, given, error);
+}
+
 tw_status catalog_put(catalog *c, int64_t bucket, slice key, slice record, tw_error *error)
 {
-    return sql_change(c, PUT, (arguments){bucket, {key, record}}, error);
+    return change_row(c, PUT, (arguments){bucket, {key, record}}, error);
 }
 
 tw_status catalog_insert(catalog *c, int64_t bucket, slice key, slice record, bool *added,
@@ -62,19 +76,18 @@ tw_status catalog_insert(catalog *c, int64_t bucket, slice key, slice record, bo
     arguments given = {bucket, {key, record}};
     TRY(sql_run(c, INSERT, given, NULL, NULL, error));
     *added = c->changed;
-    sql_record(c, PUT, given);
-    return TW_OK;
+    return note_change(c, PUT, given, error);
 }
 
 tw_status catalog_replace(catalog *c, int64_t bucket, slice key, slice record, slice expected,
                           tw_error *error)
 {
-    return sql_change(c, REPLACE, (arguments){bucket, {key, expected, record}}, error);
+    return change_row(c, REPLACE, (arguments){bucket, {key, expected, record}}, error);
 }
 
 tw_status catalog_delete(catalog *c, int64_t bucket, slice key, slice expected, tw_error *error)
 {
-    return sql_change(c, DELETE, (arguments){bucket, {key, expected}}, error);
+    return change_row(c, DELETE, (arguments){bucket, {key, expected}}, error);
 }
 
 key_range key_range_of(slice prefix, bool exact, int64_t limit, char *end)
@@ -209,12 +222,6 @@ tw_status tables_totals(catalog *c, int64_t bucket, bool update, bucket_totals *
     *kept = false;
     arguments given = {bucket, {{(const char *)totals, update ? sizeof *totals : 0}}};
     return sql_run(c, TOTALS, given, read_tally, &(tally){totals, kept}, error);
-}
-
-tw_status tables_stamp(catalog *c, int64_t bucket, uint64_t *stamp, tw_error *error)
-{
-    *stamp = 0;
-    return sql_run(c, STAMP, (arguments){.number = bucket}, sql_read_numbers, stamp, error);
 }
 
 buffer *tables_scratch(catalog *c)

@@ -84,10 +84,6 @@ tw_status tables_hold(catalog *c, int64_t bucket, tw_error *error);
 tw_status tables_totals(catalog *c, int64_t bucket, bool update, bucket_totals *totals, bool *kept,
                         tw_error *error);
 
-/* A number that differs after any change to the rows of this bucket or area, compaction's too, and
- * after a restart of the database. It costs one lookup. 0 if the catalog has no such number. */
-tw_status tables_stamp(catalog *c, int64_t bucket, uint64_t *stamp, tw_error *error);
-
 /* A buffer that lives as long as the connection, for catalog_find. */
 buffer *tables_scratch(catalog *c);
 

@@ -1,6 +1,9 @@
 #include "store/read/list.h"
 
 #include "base/threads.h"
+#include "store/catalog/ledger.h"
+#include "store/catalog/stamps.h"
+#include "store/catalog/system.h"
 #include "store/format/etag.h"
 
 #include <errno.h>
@@ -106,6 +109,44 @@ tw_status list_at_once(tw_store *store, url prefix, bool exact, object_fn *visit
         buffer_free(&p.pages[i].data);
     }
     return store_end(store, p.pager.catalog, status, error);
+}
+
+static tw_status read_stamp(catalog *c, url folder, uint64_t *stamp, tw_error *error)
+{
+    bucket_info bucket;
+    snapshot_facts snapshot = {0};
+    TRY(catalog_bucket(c, folder.bucket, &bucket, error));
+    if (id_is_snapshot(bucket.id)) {
+        char text[SYSTEM_KEY_BYTES];
+        slice key = snapshot_key(text, &bucket, snapshot_of_bucket(folder.bucket));
+        TRY(system_get_numbers(c, key, &snapshot, sizeof snapshot, NULL, error));
+    }
+    TRY(stamps_read(c, bucket.id, folder.key, stamp, error));
+    const uint64_t parts[] = {(uint64_t)bucket.id, (uint64_t)bucket.created_ns,
+                              snapshot.created_ns};
+    for (size_t i = 0; *stamp != 0 && i < COUNT_OF(parts); i++) {
+        *stamp = mix64(mix64(*stamp) + parts[i]);
+    }
+    return TW_OK;
+}
+
+tw_status list_stamp(tw_store *store, url folder, uint64_t *stamp, tw_error *error)
+{
+    catalog *c = NULL;
+    TRY(store_begin(store, false, &c, error));
+    return store_end(store, c, read_stamp(c, folder, stamp, error), error);
+}
+
+tw_status list_count(tw_store *store, url prefix, int64_t most, int64_t *count, tw_error *error)
+{
+    pager p = {0};
+    catalog_rows found = {0};
+    p.range = key_range_of(prefix.key, false, most, p.end);
+    TRY(pager_begin(&p, store, prefix.bucket, error));
+    tw_status status = pager_fetch(&p, &found, error);
+    *count = found.count;
+    buffer_free(&found.data);
+    return store_end(store, p.catalog, status, error);
 }
 
 static tw_status collect_object(void *context, const object *o, tw_error *error)
