@@ -32,12 +32,17 @@
 /* Blocks are large enough for a disk to read at full speed, and a shuffle buffer mixes many. */
 #define BLOCK_MIN_BYTES (128 * KIB)
 #define BLOCK_MAX_BYTES MIB
-#define BUFFER_BLOCKS 128
+#define FIRST_BUFFER_BLOCKS 128
 
 /* Where each costs a request, they are longer, and fewer make a shuffle buffer and a dataset. */
 #define LONG_BLOCK_BYTES (4 * MIB)
-#define BUFFER_LONG_BLOCKS 32
+#define FIRST_BUFFER_LONG_BLOCKS 32
 #define DATASET_LONG_BLOCKS 64
+
+/* Those sizes are the first order's, and now the most. A shuffle buffer has this many blocks,
+ * unless the budget is so small that they would be too short to read well. */
+#define BUFFER_BLOCKS 512
+#define BUFFER_LONG_BLOCKS 320
 
 /* A job's lists stay small enough for the cache, and on the host its bytes too. On a GPU, or from
  * S3, it may fill a slot. */
@@ -68,17 +73,26 @@ static bool wants_long_runs(const samples *s)
  * So a shuffle buffer holds only an eighth of a dataset. */
 static uint64_t buffer_wish(const samples *s)
 {
-    uint64_t least = wants_long_runs(s) ? BUFFER_LONG_BLOCKS * LONG_BLOCK_BYTES : BUFFER_MIN_BYTES;
+    uint64_t least =
+        wants_long_runs(s) ? FIRST_BUFFER_LONG_BLOCKS * LONG_BLOCK_BYTES : BUFFER_MIN_BYTES;
     return clamp(s->bytes / 8, least, BUFFER_MAX_BYTES);
 }
 
 static uint64_t block_bytes(const samples *s, uint64_t buffer_bytes)
 {
     if (wants_long_runs(s)) {
-        return clamp(MIN(buffer_bytes / BUFFER_LONG_BLOCKS, s->bytes / DATASET_LONG_BLOCKS),
+        return clamp(MIN(buffer_bytes / FIRST_BUFFER_LONG_BLOCKS, s->bytes / DATASET_LONG_BLOCKS),
                      BLOCK_MIN_BYTES, LONG_BLOCK_BYTES);
     }
-    return clamp(buffer_bytes / BUFFER_BLOCKS, BLOCK_MIN_BYTES, BLOCK_MAX_BYTES);
+    return clamp(buffer_bytes / FIRST_BUFFER_BLOCKS, BLOCK_MIN_BYTES, BLOCK_MAX_BYTES);
+}
+
+static uint32_t buffer_blocks(const samples *s, uint64_t buffer_bytes)
+{
+    if (wants_long_runs(s)) {
+        return (uint32_t)clamp(buffer_bytes / BLOCK_MIN_BYTES, 1, BUFFER_LONG_BLOCKS);
+    }
+    return (uint32_t)clamp(buffer_bytes / (BLOCK_MIN_BYTES / 2), 1, BUFFER_BLOCKS);
 }
 
 static tw_status start_threads(feed *f, prefetcher *p, uint64_t batch_bytes,
@@ -150,8 +164,9 @@ static tw_status start_feed(feed *f, prefetcher *p, const tw_loader_options *opt
     }
     /* The order must be the same on all hosts, however many ranks each has. */
     uint64_t buffer_bytes = blocks ? MIN(e->host_budget_bytes / 16 * 5, buffer_wish(s)) : 0;
-    order_init(&f->order, options, s->count, mean_bytes, buffer_bytes,
-               block_bytes(s, buffer_bytes));
+    order_init(&f->order, options, s->count,
+               (block_wishes){mean_bytes, buffer_bytes, block_bytes(s, buffer_bytes),
+                              buffer_blocks(s, buffer_bytes)});
     /* With a margin, so that samples of about the mean size are not left out of their shuffle
      * buffer. */
     uint64_t buffer_share =

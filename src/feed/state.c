@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define VERSION 1
+/* Only a state that has strata needs the second version. */
+#define VERSION 2
 #define PARTITIONS_MAX 1000
 #define WORLD_SIZE_MAX (1 << 20)
 #define DIGEST_TEXT_BYTES 17
@@ -44,12 +45,16 @@ json_t *state_make(const samples *s, const order *o, uint64_t done, uint32_t sam
     failed |= add_partition(partitions, &o->now, done, samples_after);
     char names[DIGEST_TEXT_BYTES];
     char versions[DIGEST_TEXT_BYTES];
-    json_t *state = json_pack(
-        "{si sI sI ss sI ss ss ss sI so}", "version", VERSION, "epoch", (json_int_t)o->epoch,
-        "seed", (json_int_t)o->options.seed, "shuffle", shuffles[o->options.shuffle], "samples",
-        (json_int_t)s->count, "names", digest_text(state_names_digest(s), names), "source",
-        s->dataset->ops->name, "contents", digest_text(s->dataset->versions_digest, versions),
-        "block_samples", (json_int_t)o->block_samples, "progress", partitions);
+    json_t *state =
+        json_pack("{si sI sI ss sI ss ss ss sI so}", "version", o->strata > 0 ? VERSION : 1,
+                  "epoch", (json_int_t)o->epoch, "seed", (json_int_t)o->options.seed, "shuffle",
+                  shuffles[o->options.shuffle], "samples", (json_int_t)s->count, "names",
+                  digest_text(state_names_digest(s), names), "source", s->dataset->ops->name,
+                  "contents", digest_text(s->dataset->versions_digest, versions), "block_samples",
+                  (json_int_t)o->block_samples, "progress", partitions);
+    if (o->strata > 0) {
+        failed |= json_object_set_new(state, "strata", json_integer(o->strata));
+    }
     if (s->dataset->pinned) {
         failed |= json_object_set_new(state, "pinned", json_string(s->dataset->pinned));
     }
@@ -182,12 +187,16 @@ static tw_status resume(const samples *s, order *o, json_t *state, tw_error *err
     if (!partitions) {
         return fail_memory(error);
     }
-    bool sound = json_is_array(v.progress) && v.block_samples >= 0 && v.block_samples <= INT32_MAX;
+    json_int_t strata = json_integer_value(json_object_get(state, "strata"));
+    bool has_strata = json_integer_value(json_object_get(state, "version")) == VERSION;
+    bool sound = json_is_array(v.progress) && v.block_samples >= 0 &&
+                 v.block_samples <= INT32_MAX &&
+                 (has_strata ? strata > 0 && strata <= STRATA_MAX : strata == 0);
+    blocking blocks = {(uint64_t)v.block_samples, (uint32_t)strata};
     for (size_t i = 0; i < count; i++) {
         sound &= read_partition(json_array_get(v.progress, i), &partitions[i]);
     }
-    tw_status status = sound ? order_resume(o, (uint64_t)v.epoch, (uint64_t)v.block_samples,
-                                            partitions, count, error)
+    tw_status status = sound ? order_resume(o, (uint64_t)v.epoch, blocks, partitions, count, error)
                              : fail(error, TW_INVALID, "the state is damaged");
     free(partitions);
     return status;

@@ -5,6 +5,10 @@
 static const uint64_t first_cuts[] = {0, 1, 4};
 #define EXTRA_BUFFERS (COUNT_OF(first_cuts) - 1)
 
+/* A sweep through a shuffle buffer is as long as a usual batch. It has fewer steps than the buffer
+ * has blocks, so it seldom meets a block twice. */
+#define BUFFER_STRATA 256
+
 static bool has_blocks(const order *o)
 {
     return o->options.shuffle == TW_SHUFFLE_BLOCKS && !o->by_groups;
@@ -15,8 +19,19 @@ static bool starts_small(const order *o, const partition *d)
     return o->by_groups && d->buffer_batches >= 8 && d->buffer_batches < d->batches;
 }
 
+/* In the first order, the last shuffle buffer has what is left over, and may be poorly mixed. Now
+ * the first few have one batch more than the others. */
+static bool has_even_buffers(const order *o, const partition *d)
+{
+    return o->strata > 0 && d->buffer_batches > 0;
+}
+
 static uint64_t buffer_start(const order *o, const partition *d, uint64_t number)
 {
+    if (has_even_buffers(o, d)) {
+        uint64_t count = divide_up(d->batches, d->buffer_batches);
+        return MIN(number * (d->batches / count) + MIN(number, d->batches % count), d->batches);
+    }
     if (starts_small(o, d) && number <= EXTRA_BUFFERS) {
         return d->buffer_batches * first_cuts[number] / 8;
     }
@@ -25,6 +40,11 @@ static uint64_t buffer_start(const order *o, const partition *d, uint64_t number
 
 static uint64_t buffer_of(const order *o, const partition *d, uint64_t batch)
 {
+    if (has_even_buffers(o, d)) {
+        uint64_t count = divide_up(d->batches, d->buffer_batches);
+        uint64_t each = d->batches / count;
+        return MAX(batch / (each + 1), (batch - MIN(batch, d->batches % count)) / each);
+    }
     uint64_t number = batch / MAX(d->buffer_batches, 1) + (starts_small(o, d) ? EXTRA_BUFFERS : 0);
     while (buffer_start(o, d, number) > batch) {
         number--;
@@ -61,13 +81,14 @@ static partition own_partition(const order *o, uint64_t places)
     return d;
 }
 
-void order_init(order *o, const tw_loader_options *options, uint64_t samples, uint64_t mean_bytes,
-                uint64_t buffer_bytes, uint64_t block_bytes)
+void order_init(order *o, const tw_loader_options *options, uint64_t samples, block_wishes wishes)
 {
     *o = (order){.options = *options, .dataset_samples = samples};
     if (options->shuffle == TW_SHUFFLE_BLOCKS) {
-        o->usual_block_samples = MAX(block_bytes / mean_bytes, 1);
-        o->buffer_batches_max = MAX(buffer_bytes / mean_bytes / options->batch_size, 1);
+        o->block_samples_max = MAX(wishes.block_bytes / wishes.mean_bytes, 1);
+        o->buffer_blocks = wishes.buffer_blocks;
+        o->buffer_batches_max =
+            MAX(wishes.buffer_bytes / wishes.mean_bytes / options->batch_size, 1);
     }
     order_set_ranks(o, options->rank, options->world_size);
 }
@@ -78,7 +99,7 @@ void order_init_groups(order *o, const tw_loader_options *options, uint64_t samp
     *o = (order){.options = *options,
                  .dataset_samples = samples,
                  .by_groups = true,
-                 .usual_block_samples = strands,
+                 .block_samples_max = strands,
                  .buffer_batches_max = MAX(buffer_samples / options->batch_size, 1)};
     order_set_ranks(o, options->rank, options->world_size);
 }
@@ -97,13 +118,31 @@ void order_free(order *o)
     buffer_free(&o->holes);
 }
 
-static void begin_epoch(order *o, uint64_t epoch, uint64_t block_samples)
+/* Blocks follow the size of a shuffle buffer, which is small if a rank's share is. */
+static blocking own_blocking(const order *o)
+{
+    if (!has_blocks(o) || o->in_first_order) {
+        return (blocking){o->block_samples_max};
+    }
+    partition d = own_partition(o, o->dataset_samples);
+    uint64_t held = MIN(d.buffer_batches * d.batch_size, d.samples);
+    if (d.world_size == 1 && d.buffer_batches == d.batches) {
+        return (blocking){o->block_samples_max, 1}; /* the second level shuffles everything */
+    }
+    uint64_t samples = clamp(held / o->buffer_blocks, 1, o->block_samples_max);
+    /* With one sample in a block, a plain permutation is an exact shuffle. */
+    return (blocking){samples, samples == 1 ? 1 : (uint32_t)MIN(held / samples, STRATA_MAX)};
+}
+
+static void begin_epoch(order *o, uint64_t epoch, blocking blocks)
 {
     o->epoch = epoch;
     o->seed = mix64(mix64(o->options.seed + 1) + epoch);
-    o->block_samples = block_samples;
+    o->block_samples = blocks.samples;
+    o->strata = blocks.strata;
     o->rotation = mix64(o->seed + 1) % o->dataset_samples;
-    permutation_init(&o->permutation, o->dataset_samples / MAX(block_samples, 1), o->seed);
+    permutation_init_stratified(&o->permutation, o->dataset_samples / MAX(blocks.samples, 1),
+                                o->seed, blocks.strata, false);
     o->now = own_partition(o, o->dataset_samples);
     buffer_clear(&o->past);
     buffer_clear(&o->holes);
@@ -111,7 +150,7 @@ static void begin_epoch(order *o, uint64_t epoch, uint64_t block_samples)
 
 void order_set_epoch(order *o, uint64_t epoch)
 {
-    begin_epoch(o, epoch, o->usual_block_samples);
+    begin_epoch(o, epoch, own_blocking(o));
 }
 
 /* ---- What a past partition has left ---- */
@@ -132,7 +171,8 @@ static uint64_t permute_buffer(const order *o, const partition *d, uint64_t dept
     if (o->options.shuffle == TW_SHUFFLE_NONE) {
         *p = permutation_identity(end - first);
     } else {
-        permutation_init(p, end - first, mix64(o->seed + 2 + buffer_number + (depth << 40)) + rank);
+        uint64_t seed = mix64(o->seed + 2 + buffer_number + (depth << 40)) + rank;
+        permutation_init_stratified(p, end - first, seed, o->strata > 1 ? BUFFER_STRATA : 1, true);
     }
     return first;
 }
@@ -148,8 +188,8 @@ uint64_t order_permute_past_buffer(const order *o, size_t depth, uint64_t rank, 
 static uint64_t place_in_stretch(const order *o, const partition *d, uint64_t depth, uint64_t rank,
                                  uint64_t position)
 {
-    uint64_t buffer_number = d->batches_done / d->buffer_batches;
-    if (position >= d->samples || position / d->batch_size / d->buffer_batches != buffer_number) {
+    uint64_t buffer_number = buffer_of(o, d, d->batches_done);
+    if (position >= d->samples || buffer_of(o, d, position / d->batch_size) != buffer_number) {
         return position;
     }
     permutation p;
@@ -165,12 +205,11 @@ static uint64_t close_partition(order *o, partition *d)
     if (has_blocks(o) && d->buffer_batches > 0) {
         uint64_t depth = BUFFER_COUNT(o->past, partition);
         uint64_t left = d->rank_stride - done;
-        uint64_t buffer_samples = d->buffer_batches * d->batch_size;
         size_t holes = BUFFER_COUNT(o->holes, uint64_t);
         for (uint64_t rank = d->places / d->rank_stride; rank < d->world_size; rank++) {
             uint64_t real = d->places - MIN(rank * d->rank_stride, d->places);
-            for (uint64_t at = MAX(done, align_down(real, buffer_samples)); at < d->rank_stride;
-                 at++) {
+            uint64_t first = buffer_start(o, d, buffer_of(o, d, real / d->batch_size));
+            for (uint64_t at = MAX(done, first * d->batch_size); at < d->rank_stride; at++) {
                 if (place_in_stretch(o, d, depth, rank, at) >= real) {
                     buffer_append(&o->holes, &(uint64_t){rank * left + at - done},
                                   sizeof(uint64_t));
@@ -205,12 +244,14 @@ static uint64_t place_before(const order *o, size_t depth, uint64_t place)
     return rank * d->rank_stride + place_in_stretch(o, d, depth, rank, done + place % left);
 }
 
-tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples,
-                       const partition *partitions, size_t count, tw_error *error)
+tw_status order_resume(order *o, uint64_t epoch, blocking saved, const partition *partitions,
+                       size_t count, tw_error *error)
 {
     bool blocks = o->buffer_batches_max > 0;
-    bool sound = blocks == (block_samples > 0) && (!o->by_groups || block_samples <= STRANDS_MAX);
-    begin_epoch(o, epoch, count > 0 && sound ? block_samples : o->usual_block_samples);
+    bool sound = blocks == (saved.samples > 0) && (!o->by_groups || saved.samples <= STRANDS_MAX) &&
+                 saved.strata <= (has_blocks(o) ? STRATA_MAX : 0);
+    o->in_first_order = saved.strata == 0;
+    begin_epoch(o, epoch, count > 0 && sound ? saved : own_blocking(o));
     for (size_t i = 0; sound && i < count; i++) {
         partition d = partitions[i];
         count_batches(&d, o->now.places);

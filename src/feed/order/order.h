@@ -10,6 +10,11 @@
  * stretch is cut into *shuffle buffers*, which are read whole into the device's memory and shuffled
  * there. order_samples gives the first level.
  *
+ * Both levels are stratified (permutation.h). A shuffle buffer gets one block from each part of the
+ * dataset, and a batch gets its samples evenly from all parts of the shuffle buffer. A few hundred
+ * blocks then mix a batch as thousands of random ones would. The *first order* is that of
+ * Tensorwell 0.1.0, with plain permutations and fewer blocks. A run that began in it stays in it.
+ *
  * Row groups have shuffle buffers too, even in key order, but their first level is in stretch.h.
  *
  * An epoch that goes on with other ranks or another batch size gets a new partition. Its sequence
@@ -21,6 +26,21 @@
 #include "feed/order/permutation.h"
 
 #define STRANDS_MAX 16
+#define STRATA_MAX 65536
+
+/* How an epoch is cut. A saved state holds both. */
+typedef struct blocking {
+    uint64_t samples; /* in a block; for row groups, the count of strands */
+    uint32_t strata;  /* of the first level; 0 in the first order, and without blocks */
+} blocking;
+
+/* What block shuffle aims at. Bytes count by the mean size of a sample. */
+typedef struct block_wishes {
+    uint64_t mean_bytes;
+    uint64_t buffer_bytes; /* a shuffle buffer has one batch at least */
+    uint64_t block_bytes;  /* the most, and what the first order has */
+    uint32_t buffer_blocks;
+} block_wishes;
 
 typedef struct partition {
     /* What a saved state holds. */
@@ -43,7 +63,9 @@ typedef struct order {
     tw_loader_options options;
     uint64_t dataset_samples;
     bool by_groups; /* then `block_samples` is the count of strands */
-    uint64_t usual_block_samples;
+    bool in_first_order;
+    uint64_t block_samples_max;
+    uint32_t buffer_blocks;
     uint64_t buffer_batches_max;
     uint64_t epoch_batches; /* of a whole epoch */
 
@@ -51,6 +73,7 @@ typedef struct order {
     uint64_t epoch;
     uint64_t seed;
     uint64_t block_samples;
+    uint32_t strata;
     uint64_t rotation; /* moves the blocks' edges */
     permutation permutation;
     partition now;
@@ -58,10 +81,7 @@ typedef struct order {
     buffer holes; /* where padding lies among what each left, in order: a uint64_t each */
 } order;
 
-/* A shuffle buffer holds about `buffer_bytes` and a block `block_bytes`, going by the mean size of
- * a sample; a shuffle buffer has one batch at least. */
-void order_init(order *o, const tw_loader_options *options, uint64_t samples, uint64_t mean_bytes,
-                uint64_t buffer_bytes, uint64_t block_bytes);
+void order_init(order *o, const tw_loader_options *options, uint64_t samples, block_wishes wishes);
 
 /* The same for row groups. A shuffle buffer holds about `buffer_samples`. */
 void order_init_groups(order *o, const tw_loader_options *options, uint64_t samples,
@@ -74,9 +94,10 @@ void order_set_ranks(order *o, uint32_t rank, uint32_t world_size);
 void order_set_epoch(order *o, uint64_t epoch);
 
 /* Goes on with an epoch after some partitions: with the last one itself, if it is the one that our
- * options give. TW_INVALID if no run can have made them. */
-tw_status order_resume(order *o, uint64_t epoch, uint64_t block_samples,
-                       const partition *partitions, size_t count, tw_error *error);
+ * options give. TW_INVALID if no run can have made them. Without strata, this epoch and all later
+ * ones are in the first order. */
+tw_status order_resume(order *o, uint64_t epoch, blocking saved, const partition *partitions,
+                       size_t count, tw_error *error);
 
 /* Gives the samples at `count` positions in a row. */
 void order_samples(const order *o, uint64_t position, size_t count, uint64_t *samples);

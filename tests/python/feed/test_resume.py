@@ -125,7 +125,10 @@ def test_a_changed_dataset_is_refused(store, tmp_path):
     [
         ({"seed": 1}, "for the seed 1 "),
         ({"shuffle": "none"}, 'the shuffle "none"'),
-        ({"version": 2}, "a newer Tensorwell"),
+        ({"version": 3}, "a newer Tensorwell"),
+        ({"version": 2}, "damaged"),
+        ({"version": 2, "strata": 5}, "damaged"),
+        ({"strata": 5}, "damaged"),
         ({"epoch": "one"}, "not a loader's state"),
         ({"progress": [[1, 10, False, 0, 6]]}, "damaged"),
         ({"progress": [[0, 10, False, 0, 1]]}, "damaged"),
