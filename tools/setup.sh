@@ -13,7 +13,8 @@ for group in "$@"; do
             liburing-dev libisal-dev libssl-dev libjansson-dev libdlpack-dev libexpat1-dev
             libmicrohttpd-dev libarchive-dev libcurl4-openssl-dev libinih-dev libjpeg-dev
             libspng-dev libwebp-dev zlib1g-dev libcsv-dev libhwloc-dev libjsmn-dev libucx-dev libzstd-dev
-            libgnutls28-dev libpq-dev libavformat-dev libswresample-dev libswscale-dev)
+            libgnutls28-dev libpq-dev libavformat-dev libswresample-dev libswscale-dev
+            libffmpeg-nvenc-dev)
         mapfile -t -O "${#python[@]}" python < <(grep -o 'nvidia-[^"]*==[^"]*' pyproject.toml)
         python+=(numpy)
         ;;

@@ -136,6 +136,11 @@ typedef struct tw_loader_stats {
     uint64_t tokens;
     uint64_t pad_tokens;
     uint64_t truncated_tokens;
+
+    /* The clips that each decoder took, and the frames that NVDEC decoded, prefetch included. */
+    uint64_t hardware_clips;
+    uint64_t cpu_clips;
+    uint64_t hardware_frames;
 } tw_loader_stats;
 
 /* Of one source of a mix. */

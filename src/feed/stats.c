@@ -15,6 +15,10 @@ static json_t *both_as_json(const tw_loader_stats *s, const tw_transfer_stats *t
     json_object_update_new(stats, json_pack("{sI sI sI}", COUNT_FIELD("tokens", s->tokens),
                                             COUNT_FIELD("pad_tokens", s->pad_tokens),
                                             COUNT_FIELD("truncated_tokens", s->truncated_tokens)));
+    json_object_set_new(stats, "video",
+                        json_pack("{sI sI sI}", COUNT_FIELD("hardware_clips", s->hardware_clips),
+                                  COUNT_FIELD("cpu_clips", s->cpu_clips),
+                                  COUNT_FIELD("hardware_frames", s->hardware_frames)));
     json_object_update_new(stats, transfer_stats_as_json(t));
     return stats;
 }
