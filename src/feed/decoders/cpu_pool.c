@@ -21,7 +21,8 @@ typedef struct pool_job {
     pthread_t thread;
     unsigned workers;
     uint64_t sample_bytes[ARRAYS];
-    uint8_t *on_host[ARRAYS];
+    uint8_t *written[ARRAYS]; /* by the workers */
+    bool is_staged[ARRAYS];   /* that is host memory, and the batch is on a GPU */
 } pool_job;
 
 tw_status cpu_pool_open(cpu_pool *pool, const decoder *d, sample_fn *decode, tw_error *error)
@@ -65,9 +66,11 @@ static tw_status decode_sample(void *context, unsigned thread, size_t i, tw_erro
     }
     unsigned worker = take_worker(pool, p->workers);
     int64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    gpu_enter(p->decoder->gpu);
     tw_status status = pool->decode(p->decoder, p->job, (uint32_t)i, worker,
-                                    p->on_host[RESULT] + i * p->sample_bytes[RESULT],
-                                    p->on_host[EXTRA] + i * p->sample_bytes[EXTRA], error);
+                                    p->written[RESULT] + i * p->sample_bytes[RESULT],
+                                    p->written[EXTRA] + i * p->sample_bytes[EXTRA], error);
+    gpu_leave(p->decoder->gpu);
     if (!pthread_equal(pthread_self(), p->thread)) {
         pool->helpers_cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
     }
@@ -78,55 +81,70 @@ static tw_status decode_sample(void *context, unsigned thread, size_t i, tw_erro
     return decode_note_damage(p->job, (uint32_t)i, status, error);
 }
 
-/* Damaged samples have left gaps. Returns the bytes that remain. */
-static size_t close_gaps(const decode_job *job, uint8_t *data, size_t sample_bytes)
+/* Moves the results of sound samples together, and into the batch. */
+static tw_status deliver(const pool_job *p, size_t array, uint8_t *target, tw_error *error)
 {
+    const decode_job *job = p->job;
+    uint64_t size = p->sample_bytes[array];
+    bool is_on_gpu = p->decoder->gpu && !p->is_staged[array];
     size_t kept = 0;
     for (uint32_t i = 0; i < job->from->view.count; kept += !job->damage[i++]) {
-        if (kept < i && !job->damage[i]) {
-            memcpy(data + kept * sample_bytes, data + i * sample_bytes, sample_bytes);
+        uint8_t *to = p->written[array] + kept * size;
+        const uint8_t *from = p->written[array] + i * size;
+        if (kept == i || job->damage[i]) {
+            continue;
+        }
+        if (is_on_gpu) {
+            TRY(gpu_queue_copy((uintptr_t)to, (uintptr_t)from, size, p->pool->stream, error));
+        } else {
+            memcpy(to, from, size);
         }
     }
-    return kept * sample_bytes;
+    if (!p->is_staged[array] || kept * size == 0) {
+        return TW_OK;
+    }
+    return batch_copy_in(job->to, p->written[array], target, kept * size, p->pool->stream, error);
 }
 
 static tw_status decode_batch(pool_job *p, uint8_t *const *targets, tw_error *error)
 {
-    if (!p->on_host[RESULT] || !p->on_host[EXTRA]) {
+    if (!p->written[RESULT] || !p->written[EXTRA]) {
         return fail_memory(error);
     }
     TRY(parallel_for(p->job->from->view.count, MIN(p->workers, THREADS_MAX), decode_sample, p,
                      error));
-    for (size_t k = 0; k < ARRAYS; k++) {
-        size_t size = close_gaps(p->job, p->on_host[k], p->sample_bytes[k]);
-        if (p->decoder->gpu && size > 0) {
-            TRY(batch_copy_in(p->job->to, p->on_host[k], targets[k], size, p->pool->stream, error));
-        }
-    }
-    return TW_OK;
+    TRY(deliver(p, RESULT, targets[RESULT], error));
+    return deliver(p, EXTRA, targets[EXTRA], error);
+}
+
+unsigned cpu_pool_workers(const cpu_pool *pool, const decoder *d)
+{
+    bool waits = samples_defer(d->samples, d->column) && d->samples->dataset->ops->is_remote;
+    unsigned workers = MAX(thread_cores(), pool->workers_min);
+    return (unsigned)clamp(workers * (waits ? REMOTE_WORKERS_PER_CORE : 1UL), 1, CPU_WORKERS_MAX);
 }
 
 tw_status cpu_pool_decode(cpu_pool *pool, const decoder *d, decode_job *job, tw_error *error)
 {
-    bool waits = samples_defer(d->samples, d->column) && d->samples->dataset->ops->is_remote;
-    unsigned workers = thread_cores() * (waits ? REMOTE_WORKERS_PER_CORE : 1);
     bool has_extra = schema_count(&d->extras) > 0;
     uint64_t extra_bytes = has_extra ? array_bytes(&schema_field(&d->extras, 0)->type) : 0;
     pool_job p = {pool,
                   d,
                   job,
                   pthread_self(),
-                  (unsigned)clamp(workers, 1, CPU_WORKERS_MAX),
-                  {d->output_bytes, extra_bytes}};
+                  cpu_pool_workers(pool, d),
+                  {d->output_bytes, extra_bytes},
+                  .is_staged = {d->gpu && !pool->writes_to_gpu, d->gpu}};
     uint8_t *const targets[ARRAYS] = {decode_output(job),
                                       has_extra ? decode_extra(job, 0) : decode_output(job)};
     for (size_t k = 0; k < ARRAYS; k++) {
-        p.on_host[k] = d->gpu ? malloc(job->from->view.count * p.sample_bytes[k] + 1) : targets[k];
+        size_t size = job->from->view.count * p.sample_bytes[k];
+        p.written[k] = p.is_staged[k] ? malloc(size + 1) : targets[k];
     }
     tw_status status =
         decoder_finish(d, job, decode_batch(&p, targets, error), pool->stream, error);
-    for (size_t k = 0; d->gpu && k < ARRAYS; k++) {
-        free(p.on_host[k]);
+    for (size_t k = 0; k < ARRAYS; k++) {
+        free(p.is_staged[k] ? p.written[k] : NULL);
     }
     return status;
 }

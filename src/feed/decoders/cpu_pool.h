@@ -10,13 +10,19 @@
 
 #define CPU_WORKERS_MAX 64
 
-/* Writes the job's sample `i` and its extra result to host memory. TW_CORRUPT is damage. */
+/* Writes the job's sample `i` and its extra result to host memory. TW_CORRUPT is damage. The
+ * thread has entered the GPU, if there is one. */
 typedef tw_status sample_fn(const decoder *d, const decode_job *job, uint32_t i, unsigned worker,
                             void *result, void *extra, tw_error *error);
 
 typedef struct cpu_pool {
     sample_fn *decode;
     void *stream;
+
+    /* The decoder may set these after opening. */
+    bool writes_to_gpu; /* the sample, but not its extra result; it also waits for that */
+    unsigned workers_min;
+
     _Atomic int64_t helpers_cpu_ns; /* of the threads that are not the loader's */
 
     pthread_mutex_t mutex;
@@ -27,6 +33,9 @@ typedef struct cpu_pool {
 /* Zeros may be closed too. */
 tw_status cpu_pool_open(cpu_pool *pool, const decoder *d, sample_fn *decode, tw_error *error);
 void cpu_pool_close(cpu_pool *pool);
+
+/* How many samples it decodes at once. The loader's samples must have been listed. */
+unsigned cpu_pool_workers(const cpu_pool *pool, const decoder *d);
 
 /* All of a decoder's `decode`. */
 tw_status cpu_pool_decode(cpu_pool *pool, const decoder *d, decode_job *job, tw_error *error);
