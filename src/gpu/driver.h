@@ -3,6 +3,7 @@
 
 #include "base/base.h"
 #include "base/library.h"
+#include "gpu/numa.h"
 
 #include <cuda.h>
 
@@ -31,6 +32,7 @@
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
     X(cuMemHostGetDevicePointer)                                                                   \
+    X(cuMemcpyAsync)                                                                               \
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyDtoDAsync)                                                                           \
@@ -55,6 +57,7 @@ struct gpu {
     int ordinal;
     char name[128];
     CUuuid uuid;
+    numa_node node;
     CUcontext context;
     CUmodule module;
     CUfunction gather;

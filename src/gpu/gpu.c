@@ -98,6 +98,9 @@ static tw_status start_gpu(gpu *g, tw_error *error)
         return fail(error, TW_GPU, "%s is too old; Tensorwell needs an Ampere GPU or a newer one",
                     g->name);
     }
+    char pci_bus[32] = "";
+    driver.cuDeviceGetPCIBusId(pci_bus, sizeof pci_bus, device);
+    g->node = numa_node_of(PCI_DEVICES, pci_bus);
     if (!g->context) {
         TRY(driver_check(driver.cuDevicePrimaryCtxRetain(&g->context, device), "open the GPU",
                          error));
@@ -139,6 +142,16 @@ tw_status gpu_open(const char *device, const gpu **opened, tw_error *error)
 int gpu_ordinal(const gpu *g)
 {
     return g ? g->ordinal : -1;
+}
+
+void gpu_move_near(const gpu *g)
+{
+    static _Thread_local bool has_moved;
+    if (g && !has_moved) {
+        /* Remote memory slows a thread less than sharing a core does. */
+        numa_move_to(&g->node, MIN(thread_cores(), THREADS_MAX) / 2);
+        has_moved = true;
+    }
 }
 
 void gpu_enter(const gpu *g)
@@ -230,10 +243,12 @@ void gpu_unpin(void *memory)
     driver.cuMemHostUnregister(memory);
 }
 
-/* Pinning would fault the pages in by itself, on one core. */
+/* Pinning would fault the pages in by itself, for one thread at a time. */
 static tw_status touch_pages(void *context, unsigned worker, size_t item, tw_error *error)
 {
-    madvise((char *)context + item * TOUCH_BYTES, TOUCH_BYTES, MADV_POPULATE_WRITE);
+    const shared_memory *memory = context;
+    size_t at = item * TOUCH_BYTES;
+    madvise(memory->host + at, MIN(memory->size - at, TOUCH_BYTES), MADV_POPULATE_WRITE);
     return TW_OK;
 }
 
@@ -243,7 +258,11 @@ tw_status shared_allocate(const gpu *g, size_t size, shared_memory *memory, tw_e
     if (!host) {
         return fail_memory(error);
     }
-    parallel_for(g ? size / TOUCH_BYTES : 0, thread_cores(), touch_pages, host, NULL);
+    if (g) {
+        numa_prefer(&g->node, host, size);
+        parallel_for(divide_up(size, TOUCH_BYTES), thread_cores(), touch_pages,
+                     &(shared_memory){host, 0, size}, NULL);
+    }
     /* Copy-on-write after a fork would part us from the pages that the hardware uses. */
     madvise(host, size, MADV_DONTFORK);
     uint64_t address = (uintptr_t)host;

@@ -17,6 +17,10 @@ tw_status gpu_open(const char *device, const gpu **opened, tw_error *error);
 
 int gpu_ordinal(const gpu *g);
 
+/* Moves a thread of the library's own, for good, to the cores of the GPU's NUMA node. It accepts
+ * NULL. */
+void gpu_move_near(const gpu *g);
+
 /* What follows needs the calling thread to be between these two. Both accept NULL. */
 void gpu_enter(const gpu *g);
 void gpu_leave(const gpu *g);

@@ -9,15 +9,13 @@
 
 #include "base/fork.h"
 #include "base/options.h"
-#include "base/threads.h"
 #include "tensors/budget.h"
+#include "tensors/copies.h"
 #include "tensors/save.h"
 #include "transfer/transfer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-#define COPY_BYTES (8 * MIB)
 
 typedef struct area {
     const gpu *gpu;
@@ -81,6 +79,7 @@ static area *take_idle(const gpu *g, uint64_t size)
 
 void tw_snapshot_free_idle(void)
 {
+    copies_free_idle();
     pthread_mutex_lock(&idle_mutex);
     area *rest = idle;
     idle = NULL;
@@ -144,64 +143,6 @@ static tw_status reserve(tw_snapshot *s, const tw_save_options *options, device_
     return TW_OK;
 }
 
-typedef struct host_copy {
-    char *to;
-    const char *from;
-    size_t size;
-} host_copy;
-
-static tw_status copy_on_host(void *copies, unsigned worker, size_t item, tw_error *error)
-{
-    const host_copy *c = (const host_copy *)copies + item;
-    memcpy(c->to, c->from, c->size);
-    return TW_OK;
-}
-
-/* Lays the copies out in the file's order, and points the file's tensors at them. */
-static tw_status queue_copies(tw_snapshot *s, uint64_t gpu_place, void *stream, buffer *copies,
-                              tw_error *error)
-{
-    char *host_place = s->view.host_memory;
-    for (size_t i = 0; i < s->file.count; i++) {
-        tw_tensor *t = &s->file.tensors[s->file.order[i]];
-        const char *from = t->memory;
-        if (t->size == 0) {
-            continue;
-        }
-        if (t->on_host) {
-            for (uint64_t at = 0; at < t->size; at += COPY_BYTES) {
-                host_copy c = {host_place + at, from + at, MIN(t->size - at, COPY_BYTES)};
-                buffer_append(copies, &c, sizeof c);
-            }
-        } else if (gpu_place) {
-            TRY(gpu_queue_copy(gpu_place, (uintptr_t)from, t->size, stream, error));
-            t->memory = pointer_to(gpu_place);
-            gpu_place += t->size;
-            continue;
-        } else {
-            TRY(gpu_queue_copy_to_host(host_place, (uintptr_t)from, t->size, stream, error));
-        }
-        t->memory = host_place;
-        t->on_host = true;
-        host_place += t->size;
-    }
-    return copies->failed ? fail_memory(error) : TW_OK;
-}
-
-static tw_status copy(tw_snapshot *s, uint64_t gpu_place, void *stream, tw_error *error)
-{
-    buffer copies = {0};
-    tw_status status = queue_copies(s, gpu_place, stream, &copies, error);
-    if (status == TW_OK) {
-        unsigned workers = (unsigned)clamp(s->file.host_bytes / COPY_BYTES, 1, thread_cores());
-        parallel_for(BUFFER_COUNT(copies, host_copy), workers, copy_on_host, copies.data, NULL);
-    }
-    /* Queueing alone would guard the tensors only against later work on this one stream. */
-    tw_status waited = file_wait(&s->file, s->gpu, stream, status == TW_OK ? error : NULL);
-    buffer_free(&copies);
-    return status == TW_OK ? waited : status;
-}
-
 tw_status snapshot_take(const gpu *g, const tw_tensor *tensors, size_t count,
                         const tw_save_options *options, device_memory *gpu_area,
                         tw_snapshot **snapshot, tw_error *error)
@@ -221,7 +162,8 @@ tw_status snapshot_take(const gpu *g, const tw_tensor *tensors, size_t count,
         status = reserve(s, &given, gpu_area ? gpu_area : &s->gpu_area, &gpu_place, error);
     }
     if (status == TW_OK) {
-        status = copy(s, gpu_place, given.stream, error);
+        shared_memory host = s->host_area ? s->host_area->memory : (shared_memory){0};
+        status = copies_make(&s->file, g, host, gpu_place, given.stream, error);
     }
     gpu_leave(g);
     if (status != TW_OK) {

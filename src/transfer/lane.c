@@ -71,11 +71,16 @@ tw_status lane_open(lane *l, engine *e, tw_error *error)
     return TW_OK;
 }
 
+static void close_slot(lane *l)
+{
+    engine_count_pinned(l->engine, l->engine->gpu ? -(int64_t)l->slot.size : 0);
+    shared_free(l->engine->gpu, &l->slot);
+}
+
 void lane_close(lane *l)
 {
-    engine *e = l->engine;
-    engine_count_pinned(e, e->gpu ? -(int64_t)l->slot.size : 0);
-    shared_free(e->gpu, &l->slot);
+    const engine *e = l->engine;
+    close_slot(l);
     for (const path_ops *const *p = e->paths; *p && l->states[(*p)->id]; p++) {
         (*p)->close(l->states[(*p)->id]);
         free(l->states[(*p)->id]);
@@ -89,8 +94,14 @@ void lane_close(lane *l)
 
 tw_status lane_open_slot(lane *l, tw_error *error)
 {
-    if (!l->slot.host) {
-        TRY(shared_allocate(l->engine->gpu, l->engine->slot_bytes, &l->slot, error));
+    return lane_grow_slot(l, l->engine->slot_bytes, error);
+}
+
+tw_status lane_grow_slot(lane *l, uint64_t size, tw_error *error)
+{
+    if (l->slot.size < size) {
+        close_slot(l);
+        TRY(shared_allocate(l->engine->gpu, size, &l->slot, error));
         engine_count_pinned(l->engine, l->engine->gpu ? (int64_t)l->slot.size : 0);
     }
     return TW_OK;
@@ -113,7 +124,7 @@ tw_status lane_send(lane *l, tw_error *error)
     }
     TRY(lane_finish_reads(l, error));
     TRY(lane_wait(l, error));
-    const piece *pieces = BUFFER_ITEMS(l->pieces, piece);
+    piece *pieces = BUFFER_ITEMS(l->pieces, piece);
     size_t count = BUFFER_COUNT(l->pieces, piece);
     uint32_t *totals = BUFFER_ITEMS(l->totals, uint32_t);
     if (l->engine->gpu) {

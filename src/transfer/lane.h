@@ -34,6 +34,9 @@ void lane_close(lane *l);
 
 tw_status lane_open_slot(lane *l, tw_error *error);
 
+/* Between jobs, makes it this large at least. */
+tw_status lane_grow_slot(lane *l, uint64_t size, tw_error *error);
+
 /* Has every path finish what was submitted to it. */
 tw_status lane_finish_reads(lane *l, tw_error *error);
 

@@ -4,6 +4,7 @@
 #include "base/threads.h"
 #include "source/source.h"
 #include "store/format/object.h"
+#include "transfer/lane.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,6 +12,21 @@
 /* Bounds the memory that a read of many tiny parts takes. */
 #define QUEUED_RANGES_MAX ((size_t)1 << 19)
 #define JOB_RANGES_MAX 8192
+
+/* Below this size the copy engine's set-up costs more than its speed saves. */
+#define RUN_MIN_BYTES (256 * KIB)
+
+/* A short read to a GPU ends before a sleeping thread would wake. A few lanes share it. */
+#define SHORT_READ_BYTES (8 * MIB)
+#define SHORT_READ_LANES 4
+#define SHORT_JOB_MIN_BYTES (256 * KIB)
+
+/* Jobs shrink to this size towards the end of a long read. */
+#define LAST_JOB_BYTES (8 * MIB)
+
+/* A lane fetches one slot in each round trip to a server. So a large model gets large slots. */
+#define REMOTE_SLOT_BYTES (32 * MIB)
+#define REMOTE_LARGE_BYTES GIB
 
 static tw_status open_objects(tw_object *o, const dataset_request *request, tw_error *error)
 {
@@ -72,23 +88,55 @@ void tw_object_close(tw_object *o)
     }
 }
 
-/* Cuts the ranges into jobs that each fit a lane, and are enough to keep all lanes busy. */
-static void cut_jobs(tw_object *o)
+/* The size at which the next job ends, with `left` of the read's `total` bytes to go. */
+static uint64_t job_bytes(const tw_object *o, uint64_t total, uint64_t left)
 {
     const engine *e = o->engine;
-    size_t count = BUFFER_COUNT(o->ranges, range);
-    uint64_t job_bytes = clamp(count * BLOCK_BYTES / e->lane_count, e->slot_bytes, e->lane_bytes);
-    uint64_t bytes = 0;
-    for (size_t first = 0, end = 1; end <= count; end++) {
-        const range *r = &BUFFER_ITEMS(o->ranges, range)[end - 1];
-        bytes += r->size;
-        bool full = bytes + 2 * BLOCK_BYTES > job_bytes || end - first >= JOB_RANGES_MAX;
-        if ((full && r->check != CHECK_WITH_NEXT) || end == count) {
-            first = end;
-            buffer_append(&o->jobs, &end, sizeof end);
-            bytes = 0;
-        }
+    /* What is cut at this size still fits a slot or a lane. */
+    uint64_t margin = 2 * BLOCK_BYTES;
+    if (!e->gpu || o->dataset->ops->is_remote) {
+        uint64_t most = o->slot_bytes ? o->slot_bytes : e->lane_bytes;
+        return clamp(total / e->lane_count, e->slot_bytes, most) - margin;
     }
+    uint64_t least = total <= SHORT_READ_BYTES ? MAX(total / SHORT_READ_LANES, SHORT_JOB_MIN_BYTES)
+                                               : LAST_JOB_BYTES;
+    return MIN(MAX(left / e->lane_count / 2, least), e->lane_bytes - margin);
+}
+
+/* Cuts the ranges into jobs that keep all lanes busy to the end. */
+static void cut_jobs(tw_object *o, uint64_t total)
+{
+    const range *ranges = BUFFER_ITEMS(o->ranges, range);
+    size_t count = BUFFER_COUNT(o->ranges, range);
+    buffer_clear(&o->jobs);
+    for (uint64_t end = 0, left = total; end < count;) {
+        uint64_t most = job_bytes(o, total, left);
+        uint64_t bytes = 0;
+        for (size_t first = end; end < count;) {
+            const range *r = &ranges[end++];
+            bytes += r->size;
+            if ((bytes >= most || end - first >= JOB_RANGES_MAX) && r->check != CHECK_WITH_NEXT) {
+                break;
+            }
+        }
+        buffer_append(&o->jobs, &(size_t){end}, sizeof(size_t));
+        left -= bytes;
+    }
+}
+
+static void plan_read(tw_object *o)
+{
+    const engine *e = o->engine;
+    const dataset *d = o->dataset;
+    uint64_t total = 0;
+    for (size_t i = 0; i < BUFFER_COUNT(o->ranges, range); i++) {
+        total += BUFFER_ITEMS(o->ranges, range)[i].size;
+    }
+    bool is_far = e->gpu && d->ops->is_remote && !o->route.server.path &&
+                  d->bytes >= REMOTE_LARGE_BYTES && total > e->lane_count * e->slot_bytes;
+    o->slot_bytes = is_far ? MIN(e->lane_bytes, REMOTE_SLOT_BYTES) : 0;
+    o->manner = (gather_manner){RUN_MIN_BYTES, .spins = total <= SHORT_READ_BYTES};
+    cut_jobs(o, total);
 }
 
 static tw_status run_job(void *context, unsigned worker, size_t job, tw_error *error)
@@ -96,23 +144,25 @@ static tw_status run_job(void *context, unsigned worker, size_t job, tw_error *e
     tw_object *o = context;
     const size_t *ends = BUFFER_ITEMS(o->jobs, size_t);
     size_t first = job > 0 ? ends[job - 1] : 0;
-    gpu_enter(o->engine->gpu);
+    lane *l = &o->engine->lanes[worker];
+    TRY(lane_grow_slot(l, o->slot_bytes, error));
+    l->gatherer.manner = o->manner;
     tw_status status =
         engine_read(o->engine, worker, &o->route, BUFFER_ITEMS(o->ranges, range) + first,
                     ends[job] - first, error);
-    gpu_leave(o->engine->gpu);
+    l->gatherer.manner = (gather_manner){0};
     return status;
 }
 
 static tw_status run_queued(tw_object *o, tw_error *error)
 {
-    buffer_clear(&o->jobs);
-    cut_jobs(o);
-    interrupter outer = transfer_watch(o->engine);
-    tw_status status = o->ranges.failed || o->jobs.failed
-                           ? fail_memory(error)
-                           : worker_pool_run(&o->engine->workers, BUFFER_COUNT(o->jobs, size_t),
-                                             o->engine->lane_count, run_job, o, error);
+    engine *e = o->engine;
+    interrupter outer = transfer_watch(e);
+    plan_read(o);
+    tw_status status =
+        o->ranges.failed || o->jobs.failed
+            ? fail_memory(error)
+            : transfer_run(e, BUFFER_COUNT(o->jobs, size_t), e->lane_count, run_job, o, error);
     interrupt_watch(outer);
     buffer_clear(&o->ranges);
     return status;

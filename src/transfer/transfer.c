@@ -20,6 +20,32 @@ interrupter transfer_watch(engine *e)
     return outer;
 }
 
+typedef struct lane_work {
+    const gpu *gpu;
+    pthread_t caller;
+    parallel_fn *work;
+    void *context;
+} lane_work;
+
+static tw_status work_at_gpu(void *context, unsigned worker, size_t item, tw_error *error)
+{
+    const lane_work *w = context;
+    if (!pthread_equal(w->caller, pthread_self())) {
+        gpu_move_near(w->gpu);
+    }
+    gpu_enter(w->gpu);
+    tw_status status = w->work(w->context, worker, item, error);
+    gpu_leave(w->gpu);
+    return status;
+}
+
+tw_status transfer_run(engine *e, size_t count, unsigned lanes, parallel_fn *work, void *context,
+                       tw_error *error)
+{
+    lane_work w = {e->gpu, pthread_self(), work, context};
+    return worker_pool_run(&e->workers, count, lanes, work_at_gpu, &w, error);
+}
+
 /* Lets go of the store that is open. NULL names the default one. */
 static tw_status use_store(tw_transfer *t, const char *folder, tw_error *error)
 {

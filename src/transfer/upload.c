@@ -79,23 +79,20 @@ static tw_status send_part(void *context, unsigned worker, size_t number, tw_err
     TRY(open_session(u, worker, error));
     uint64_t start = number * u->part_bytes;
     portion whole = {e, worker, u->from, start, MIN(u->from->size - start, u->part_bytes)};
-    gpu_enter(e->gpu);
-    tw_status status = send_portion(u, whole, number, error);
-    gpu_leave(e->gpu);
-    return status;
+    return send_portion(u, whole, number, error);
 }
 
 /* The server's first reply says whether it offers RDMA, so `auto` sends a single part by HTTP. */
 static tw_status send_parts(uploader *u, tw_error *error)
 {
-    const engine *e = u->engine;
+    engine *e = u->engine;
     size_t count = u->upload.part_count;
     TRY(open_session(u, 0, error));
     tw_status status = count > 1 ? upload_begin(u->sessions[0], &u->upload, error) : TW_OK;
     status = status ? status : server_plan_make(&u->server, e, u->client, u->from->size, error);
     uint64_t windows = u->server.path ? engine_spare_bytes(e) / window_bytes(u) : e->lane_count;
     unsigned lanes = (unsigned)clamp(windows, 1, e->lane_count);
-    status = status ? status : parallel_for(MAX(count, 1), lanes, send_part, u, error);
+    status = status ? status : transfer_run(e, MAX(count, 1), lanes, send_part, u, error);
     return count > 1 ? upload_end(u->sessions[0], &u->upload, status, error) : status;
 }
 

@@ -27,10 +27,13 @@ static tw_status write_slot(void *context, unsigned worker, size_t item, tw_erro
     portion p = {e, worker, w->from, w->run.start + first, MIN(w->run.size - first, e->slot_bytes)};
     p.sums = w->run.sums ? w->run.sums + first / BLOCK_BYTES : NULL;
     void *state = e->lanes[worker].states[w->path->id];
-    gpu_enter(e->gpu);
-    tw_status status = w->path->write(state, &p, &w->file, w->run.offset + first, error);
-    gpu_leave(e->gpu);
-    return status;
+    return w->path->write(state, &p, &w->file, w->run.offset + first, error);
+}
+
+static tw_status write_rest(void *context, unsigned worker, size_t item, tw_error *error)
+{
+    const writing *w = context;
+    return write_slot(context, worker, w->run.size / w->engine->slot_bytes, error);
 }
 
 /* Whole slots go around the page cache, in parallel. The rest, which has any size, goes last. */
@@ -39,9 +42,9 @@ static tw_status write_slots(writing *w, tw_error *error)
     engine *e = w->engine;
     size_t whole = w->run.size / e->slot_bytes; // NOLINT(clang-analyzer-core.DivideZero)
     io_set_direct(w->run.fd, true);
-    TRY(worker_pool_run(&e->workers, whole, e->lane_count, write_slot, w, error));
+    TRY(transfer_run(e, whole, e->lane_count, write_slot, w, error));
     io_set_direct(w->run.fd, w->path->registers_files);
-    return whole * e->slot_bytes < w->run.size ? write_slot(w, 0, whole, error) : TW_OK;
+    return transfer_run(e, whole * e->slot_bytes < w->run.size, 1, write_rest, w, error);
 }
 
 static tw_status write_by(writing *w, const path_ops *path, tw_error *error)

@@ -3,9 +3,9 @@
 
 #include "base/clock.h"
 #include "base/threads.h"
+#include "gpu/numa.h"
 #include "measure/deadline.h"
 #include "measure/gpus.h"
-#include "measure/mark/numa.h"
 #include "measure/mark/report.h"
 
 #include <math.h>
@@ -165,7 +165,8 @@ static void read_gpu(mark_job *m, gpu_reading *reading)
 static void *measure(void *context)
 {
     mark_job *m = context;
-    publish(m, &m->results.numa_node, &(int){numa_move_near(m->identity.pci_bus)}, sizeof(int));
+    numa_node node = numa_node_of(PCI_DEVICES, m->identity.pci_bus);
+    publish(m, &m->results.numa_node, &(int){numa_move_to(&node, 1)}, sizeof(int));
     read_gpu(m, &m->results.before);
     const gpu *g = NULL;
     tw_error error;

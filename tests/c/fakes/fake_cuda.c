@@ -72,7 +72,7 @@ static CUresult remove_region(void *start)
     return in_context(-1);
 }
 
-void *fake_resolve(uint64_t address, uint64_t size, bool write)
+static bool is_in_one_region(uint64_t address, uint64_t size, bool write)
 {
     address ^= FAKE_ADDRESS_BIT;
     bool found = size == 0;
@@ -81,8 +81,14 @@ void *fake_resolve(uint64_t address, uint64_t size, bool write)
         found = address >= r->start && address + size <= r->start + r->size && r->writable >= write;
     }
     pthread_rwlock_unlock(&regions_lock);
-    require(found, "the GPU may use only memory that is allocated or pinned");
-    return pointer_to(address);
+    return found;
+}
+
+void *fake_resolve(uint64_t address, uint64_t size, bool write)
+{
+    require(is_in_one_region(address, size, write),
+            "the GPU may use only memory that is allocated or pinned");
+    return pointer_to(address ^ FAKE_ADDRESS_BIT);
 }
 
 /* Calls whose only effect is to store a value. */
@@ -290,6 +296,17 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
     return in_context(0);
 }
 
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
+{
+    if (fake.refuses_runs || !is_in_one_region(dst, ByteCount, true) ||
+        !is_in_one_region(src, ByteCount, false)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    run_kernel((fake_stream *)hStream);
+    fake.run_bytes += ByteCount;
+    return cuMemcpyDtoH(fake_resolve(dst, ByteCount, true), src, ByteCount);
+}
+
 CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
 {
     memcpy(dstHost, fake_resolve(srcDevice, ByteCount, false), ByteCount);
@@ -335,6 +352,7 @@ CUresult cuCtxSynchronize(void)
 
 CUresult cuStreamSynchronize(CUstream hStream)
 {
+    run_kernel((fake_stream *)hStream);
     if (hStream) {
         ((fake_stream *)hStream)->busy = false;
     }

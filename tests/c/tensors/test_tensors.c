@@ -2,10 +2,12 @@
 #include "support.h"
 
 #include "base/memory.h"
+#include "gpu/numa.h"
 #include "tensors/budget.h"
 #include "transfer/transfer.h"
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -112,6 +114,76 @@ static void host_and_gpu_tensors_come_back_cold_and_warm(void **state)
         read_into_cache(i ? path_of_segment(extent_of("tw://b/m").segment) : address_number(i));
         assert_saved(address_number(i), 1);
     }
+}
+
+static void long_runs_take_the_copy_engine_and_are_still_verified(void **state)
+{
+    assert_ok(save("tw://b/m"));
+    assert_saved("tw://b/m", 1);
+    assert_in_range(fake.run_bytes, MATRIX_BYTES, ALL_BYTES);
+    fake.refuses_runs = true;
+    assert_saved("tw://b/m", 1);
+    fake.refuses_runs = false;
+    extent first = extent_of("tw://b/m");
+    flip_bit(path_of_segment(first.segment), first.offset + MIB + MIB / 2);
+    assert_fails(read_all("tw://b/m"), TW_CORRUPT, "tw://b/m");
+}
+
+static void a_snapshot_gathers_many_small_tensors(void **state)
+{
+    enum {
+        COUNT = 100
+    };
+    char names[COUNT][8];
+    int64_t sizes[COUNT];
+    tw_tensor small[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        snprintf(names[i], sizeof names[i], "%zu", i);
+        sizes[i] = (int64_t)(i == 7 ? 9 * MIB : i * i * 61);
+        small[i] = (tw_tensor){names[i],           "uint8",
+                               &sizes[i],          1,
+                               (uint64_t)sizes[i], pointer_to(memory.address + 1001 * i)};
+    }
+    for (size_t on_gpu = 0; on_gpu < 2; on_gpu++) {
+        fake_stream stream = {.busy = true};
+        tw_save_options how = {sizeof how, .stream = &stream, .snapshot_on_gpu = on_gpu};
+        tw_snapshot *snapshot = NULL;
+        assert_ok(tw_snapshot_take("cuda", small, COUNT, &how, &snapshot, &fx.error));
+        assert_false(stream.busy);
+        for (size_t i = 1; i < COUNT; i++) {
+            const void *copy = tw_snapshot_get(snapshot)->copies[i].memory;
+            copy = on_gpu ? fake_resolve((uintptr_t)copy, small[i].size, false) : copy;
+            assert_true(memcmp(copy, bytes + 1001 * i, small[i].size) == 0);
+        }
+        tw_snapshot_close(snapshot);
+    }
+    tw_snapshot_free_idle();
+}
+
+static void write_fact(const char *name, const char *fact)
+{
+    FILE *file = fopen(text("%s/0000:0a:00.0/%s", fx.root, name), "we");
+    assert_true(fputs(fact, file) >= 0 && fclose(file) == 0);
+}
+
+static void threads_move_to_the_cores_next_to_the_gpu(void **state)
+{
+    cpu_set_t before;
+    sched_getaffinity(0, sizeof before, &before);
+    int core = sched_getcpu();
+    assert_int_equal(mkdir(text("%s/0000:0a:00.0", fx.root), 0700), 0);
+    write_fact("local_cpulist", text("%d,1020-1023\n", core));
+    write_fact("numa_node", "-1\n");
+    numa_node node = numa_node_of(fx.root, "0000:0A:00.0");
+    assert_int_equal(numa_move_to(&node, 1), -1);
+    write_fact("numa_node", "3\n");
+    node = numa_node_of(fx.root, "0000:0A:00.0");
+    assert_int_equal(CPU_COUNT(&node.cores), 5);
+    assert_int_equal(numa_move_to(&node, 2), -1);
+    assert_int_equal(thread_cores(), CPU_COUNT(&before));
+    assert_int_equal(numa_move_to(&node, 1), 3);
+    assert_true(thread_cores() == 1 && sched_getcpu() == core);
+    sched_setaffinity(0, sizeof before, &before);
 }
 
 static void a_box_is_read_exactly(void **state)
@@ -354,6 +426,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MODEL_TEST(host_and_gpu_tensors_come_back_cold_and_warm),
+        MODEL_TEST(long_runs_take_the_copy_engine_and_are_still_verified),
+        MODEL_TEST(a_snapshot_gathers_many_small_tensors),
+        STORE_TEST(threads_move_to_the_cores_next_to_the_gpu),
         MODEL_TEST(a_box_is_read_exactly),
         MODEL_TEST(chosen_files_give_their_metadata_and_statistics),
         MODEL_TEST(a_saver_writes_its_snapshot_and_not_later_changes),
