@@ -1,4 +1,4 @@
-/* Memory for a tensor that no framework allocates. */
+/* Memory for a tensor that no framework allocates, and blocks that many tensors share. */
 #include "native.h"
 
 typedef struct memory_object {
@@ -100,6 +100,50 @@ static PyType_Slot memory_slots[] = {
     {Py_tp_methods, memory_methods},
     {0},
 };
+
+/* The last tensor may end on any thread, or after the interpreter. */
+static void release_owner(void *owner)
+{
+    if (Py_IsInitialized() && !gate_is_closed()) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        Py_DECREF((PyObject *)owner);
+        PyGILState_Release(state);
+    }
+}
+
+PyObject *memory_divide(PyObject *module, PyObject *arguments)
+{
+    PyObject *owner = NULL;
+    PyObject *addresses = NULL;
+    int gpu = 0;
+    const char *name = NULL;
+    PyObject *given = NULL;
+    int64_t shape[TW_TENSOR_RANK_MAX];
+    int64_t strides[TW_TENSOR_RANK_MAX];
+    int rank =
+        PyArg_ParseTuple(arguments, "OO!isO", &owner, &PyList_Type, &addresses, &gpu, &name, &given)
+            ? take_shape(given, shape)
+            : -1;
+    shared_handle *block = rank < 0 ? NULL : shared_handle_new(Py_NewRef(owner), release_owner);
+    if (!block) {
+        return NULL;
+    }
+    for (int i = rank; i-- > 0;) {
+        strides[i] = i + 1 < rank ? strides[i + 1] * shape[i + 1] : 1;
+    }
+    DLTensor tensor = {NULL, dlpack_device(gpu), rank, dlpack_type(name), shape, strides};
+    PyObject *capsules = PyList_New(PyList_Size(addresses));
+    for (Py_ssize_t i = 0; capsules && i < PyList_Size(addresses); i++) {
+        tensor.data = PyLong_AsVoidPtr(PyList_GetItem(addresses, i));
+        block->references++;
+        PyObject *capsule = dlpack_export(&tensor, shared_handle_release, block);
+        if (!capsule || PyList_SetItem(capsules, i, capsule) != 0) {
+            Py_CLEAR(capsules);
+        }
+    }
+    shared_handle_release(block);
+    return capsules;
+}
 
 PyType_Spec memory_spec = {"tensorwell._native.Memory", sizeof(memory_object), 0,
                            Py_TPFLAGS_DEFAULT, memory_slots};

@@ -80,6 +80,7 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyMethodDef functions[] = {
         {"describe_capsule", dlpack_describe, METH_O, NULL},
+        {"divide_block", memory_divide, METH_VARARGS, NULL},
         {"answer_request", protocol_answer_next, METH_O, NULL},
         {"read_file", formats_read_file, METH_VARARGS, NULL},
         {"read_footer", formats_read_footer, METH_VARARGS, NULL},

@@ -70,6 +70,9 @@ DLDevice dlpack_device(int gpu);
 PyObject *dlpack_export(const DLTensor *tensor, void (*release)(void *owner), void *owner);
 PyObject *dlpack_describe(PyObject *module, PyObject *capsule);
 
+/* memory.c. Capsules for tensors at some addresses, which together keep an object alive. */
+PyObject *memory_divide(PyObject *module, PyObject *arguments);
+
 /* protocol.c */
 bool protocol_register(void);
 PyObject *protocol_answer_next(PyObject *module, PyObject *handler);

@@ -1,43 +1,65 @@
 /* Tensors that are to be saved, and snapshots of them. */
 #include "native.h"
 
-static bool take_tensors(PyObject *rows, tensor_list *list)
+/* Lists of the same length, as _outgoing.py describes them. */
+enum {
+    NAMES,
+    DTYPES,
+    SHAPES,
+    SIZES,
+    ADDRESSES,
+    ON_HOST,
+    COLUMNS
+};
+
+static bool take_tensor(PyObject *const *columns, Py_ssize_t i, tw_tensor *t, int64_t *shape)
 {
-    list->count = (size_t)PyList_Size(rows);
+    PyObject *row[COLUMNS];
+    for (size_t column = 0; column < COLUMNS; column++) {
+        if (!(row[column] = PyList_GetItem(columns[column], i))) {
+            return false;
+        }
+    }
+    int rank = take_shape(row[SHAPES], shape);
+    if (rank < 0 || !(t->name = PyBytes_AsString(row[NAMES])) ||
+        !(t->dtype = PyUnicode_AsUTF8AndSize(row[DTYPES], NULL))) {
+        return false;
+    }
+    t->shape = shape;
+    t->rank = (uint32_t)rank;
+    t->size = PyLong_AsUnsignedLongLong(row[SIZES]);
+    t->memory = PyLong_AsVoidPtr(row[ADDRESSES]);
+    t->on_host = row[ON_HOST] == Py_True;
+    return !PyErr_Occurred();
+}
+
+static bool take_tensors(PyObject *const *columns, tensor_list *list)
+{
+    list->count = (size_t)MAX(PyList_Size(columns[NAMES]), 0);
     list->tensors = calloc(list->count + 1, sizeof *list->tensors);
     list->shapes = malloc((list->count + 1) * TW_TENSOR_RANK_MAX * sizeof *list->shapes);
     if (!list->tensors || !list->shapes) {
         return PyErr_NoMemory();
     }
     int64_t *shape = list->shapes;
-    for (size_t i = 0; i < list->count; i++) {
-        tw_tensor *t = &list->tensors[i];
-        PyObject *given = NULL;
-        int on_host = 0;
-        int rank = PyArg_ParseTuple(PyList_GetItem(rows, (Py_ssize_t)i), "ysOKO&p", &t->name,
-                                    &t->dtype, &given, &t->size, take_pointer, &t->memory, &on_host)
-                       ? take_shape(given, shape)
-                       : -1;
-        if (rank < 0) {
+    for (size_t i = 0; i < list->count; shape += list->tensors[i++].rank) {
+        if (!take_tensor(columns, (Py_ssize_t)i, &list->tensors[i], shape)) {
             return false;
         }
-        t->shape = shape;
-        t->rank = (uint32_t)rank;
-        t->on_host = on_host;
-        shape += rank;
     }
-    return true;
+    return !PyErr_Occurred();
 }
 
 int tensor_list_take(PyObject *given, tensor_list *list)
 {
-    PyObject *rows = NULL;
+    PyObject *c[COLUMNS] = {0};
     PyObject *pairs = NULL;
     const char **metadata = NULL;
     int keeps_ties = 0;
-    bool sound = PyArg_ParseTuple(given, "O!OO&p", &PyList_Type, &rows, &pairs, take_pointer,
+    bool sound = PyArg_ParseTuple(given, "(OOOOOO)OO&p", &c[NAMES], &c[DTYPES], &c[SHAPES],
+                                  &c[SIZES], &c[ADDRESSES], &c[ON_HOST], &pairs, take_pointer,
                                   &list->options.stream, &keeps_ties) &&
-                 take_tensors(rows, list) && take_strings(pairs, &metadata);
+                 take_tensors(c, list) && take_strings(pairs, &metadata);
     list->options.struct_size = sizeof list->options;
     list->options.metadata = metadata;
     list->options.keep_ties = keeps_ties;

@@ -180,6 +180,37 @@ static PyObject *transfer_read(transfer_object *self, PyObject *list)
     return none_if(sound);
 }
 
+/* The rows are those of `open`. This spares Python a tuple for each. */
+static PyObject *transfer_read_whole(transfer_object *self, PyObject *arguments)
+{
+    PyObject *rows = NULL;
+    PyObject *addresses = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &rows, &PyList_Type, &addresses)) {
+        return NULL;
+    }
+    Py_ssize_t count = PyList_Size(rows);
+    tw_tensor_part *parts = calloc((size_t)count + 1, sizeof *parts);
+    if (!parts) {
+        return PyErr_NoMemory();
+    }
+    bool sound = true;
+    for (Py_ssize_t i = 0; sound && i < count; i++) {
+        PyObject *name = PyTuple_GetItem(PyList_GetItem(rows, i), 0);
+        PyObject *size = name ? PyTuple_GetItem(PyList_GetItem(rows, i), 3) : NULL;
+        PyObject *address = size ? PyList_GetItem(addresses, i) : NULL;
+        if (address) {
+            parts[i] = (tw_tensor_part){.name = PyUnicode_AsUTF8AndSize(name, NULL),
+                                        .memory = PyLong_AsVoidPtr(address),
+                                        .size = PyLong_AsUnsignedLongLong(size)};
+        }
+        sound = !PyErr_Occurred();
+    }
+    sound =
+        sound && WORKS(self, tw_tensors_read(self->tensors, parts, (size_t)count, &self->error));
+    free(parts);
+    return none_if(sound);
+}
+
 static PyObject *transfer_save(transfer_object *self, PyObject *arguments)
 {
     const char *address = NULL;
@@ -206,6 +237,7 @@ static PyMethodDef transfer_methods[] = {
     {"open", (PyCFunction)transfer_open, METH_VARARGS, NULL},
     {"ties", (PyCFunction)transfer_ties, METH_NOARGS, NULL},
     {"read", (PyCFunction)transfer_read, METH_O, NULL},
+    {"read_whole", (PyCFunction)transfer_read_whole, METH_VARARGS, NULL},
     {"save", (PyCFunction)transfer_save, METH_VARARGS, NULL},
     {"save_snapshot", (PyCFunction)transfer_save_snapshot, METH_VARARGS, NULL},
     {"put", (PyCFunction)transfer_put, METH_VARARGS, NULL},

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from tensorwell import _native
+from tensorwell import _blocks, _native
 from tensorwell._errors import InvalidError, MissingPackageError
 
 # DLPack's numbers for devices, and for streams that have no handle.
@@ -147,6 +147,12 @@ class Framework:
             addresses.append(address)
         return addresses
 
+    def read_new(self, rows: list[Row], made: list[Any], read: Callable[[list[int]], None]) -> None:
+        """As `empty_all`, and has `read` fill the tensors at their addresses."""
+        addresses = self.empty_all(rows, made)
+        self.settle()
+        read(addresses)
+
     def float_name(self, dtype: Any) -> str:
         """The name of a floating type that tensors can be converted to."""
         raise InvalidError('`dtype` needs a framework that converts, such as "torch" or "numpy"')
@@ -245,6 +251,8 @@ class _Torch(Framework):
 
     def empty_all(self, rows: list[Row], made: list[Any]) -> list[int]:
         """A model of experts has thousands of tensors of few shapes, and `empty_like` is quick."""
+        if self._gpu is not None:
+            _blocks.reserve(self._torch, self._gpu, rows)
         first_of: dict[tuple[Any, ...], Any] = {}
         empty_like = self._torch.empty_like
         try:
@@ -259,6 +267,15 @@ class _Torch(Framework):
                 raise
             raise MemoryError(str(cause)) from None
         return list(map(self._torch.Tensor.data_ptr, made))
+
+    def read_new(self, rows: list[Row], made: list[Any], read: Callable[[list[int]], None]) -> None:
+        blocks = None if self._gpu is None else _blocks.allocate(self._torch, self._gpu, rows)
+        if not blocks:
+            super().read_new(rows, made, read)
+            return
+        addresses = self.empty_all(blocks.other_rows(), made)
+        self.settle()
+        made[:] = blocks.fill(made, addresses, read)
 
     def float_name(self, dtype: Any) -> str:
         known = getattr(self._torch, dtype, None) if isinstance(dtype, str) else dtype

@@ -1,8 +1,9 @@
 """Loads safetensors files."""
 
-import itertools
+import functools
 import json
 import math
+import operator
 import os
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
@@ -175,12 +176,9 @@ def _allocating(url: str, device: str, rows: list[Row]) -> Iterator[list[Any]]:
 def read_whole(
     url: str, transfer: _native.Transfer, target: _frameworks.Framework, rows: list[Row]
 ) -> dict[str, Any]:
-    names, sizes = [row[0] for row in rows], [row[3] for row in rows]
     with _allocating(url, target.device, rows) as made:
-        addresses, none = target.empty_all(rows, made), itertools.repeat(None)
-        target.settle()
-        transfer.read(list(zip(names, addresses, sizes, none, none, strict=False)))
-    return dict(zip(names, made, strict=True))
+        target.read_new(rows, made, functools.partial(transfer.read_whole, rows))
+    return dict(zip(map(operator.itemgetter(0), rows), made, strict=True))
 
 
 def _read_parts(

@@ -23,11 +23,21 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+class Columns(NamedTuple):
+    """An object for each tensor would wake Python's garbage collector, while training waits."""
+
+    names: list[bytes]
+    dtypes: list[str]
+    shapes: list[tuple[int, ...]]
+    sizes: list[int]
+    addresses: list[int]
+    on_host: list[bool]
+
+
 class TensorList(NamedTuple):
     """As native/save.c takes it."""
 
-    # Each tensor's name, dtype, shape, size and address, and whether it is on the host.
-    rows: list[tuple[Any, ...]]
+    columns: Columns
     metadata: tuple[bytes, ...] | None
     stream: int
     keeps_ties: bool
@@ -50,30 +60,35 @@ class Outgoing:
         try:
             if not isinstance(tensors, Mapping) or not isinstance(metadata, Mapping | None):
                 raise InvalidError("expected a dict of tensors, and as metadata one of strings")
-            plain = self._plain_rows(tensors)
+            plain = self._plain_columns(tensors)
             self.gpu = self._choose_gpu(tensors) if plain is None else plain[0]
             self.device = "cpu" if self.gpu == _HOST else f"cuda:{self.gpu}"
             self.stream = 0
             if self.gpu != _HOST and self._torch and self._torch.cuda.is_initialized():
                 self.stream = self._torch._C._cuda_getCurrentRawStream(self.gpu)
             if plain is None:
-                rows = [(text("a name", name), *self._row(name, t)) for name, t in tensors.items()]
+                rows: list[Any] = [
+                    (text("a name", name), *self._row(name, t)) for name, t in tensors.items()
+                ]
+                columns = Columns(*([row[i] for row in rows] for i in range(len(Columns._fields))))
             else:
-                rows = plain[1]
+                columns = plain[1]
             if raw:
-                rows = [(name, "uint8", (size,), size, *rest) for name, _, _, size, *rest in rows]
+                shapes: list[Any] = list(map(functools.cache(lambda size: (size,)), columns.sizes))
+                columns = columns._replace(dtypes=["uint8"] * len(shapes), shapes=shapes)
             pairs = [text("metadata", part) for pair in (metadata or {}).items() for part in pair]
             self.tensors = TensorList(
-                rows, None if metadata is None else tuple(pairs), self.stream, keeps_ties
+                columns, None if metadata is None else tuple(pairs), self.stream, keeps_ties
             )
         except InvalidError as cause:
             raise InvalidError(f"{url}: {cause}") from None
 
     def gpu_size(self) -> int:
-        return sum(size for _, _, _, size, _, on_host in self.tensors.rows if not on_host)
+        columns = self.tensors.columns
+        return sum(itertools.compress(columns.sizes, map(operator.not_, columns.on_host)))
 
-    def _plain_rows(self, tensors: Mapping[str, Any]) -> tuple[int, list[tuple[Any, ...]]] | None:
-        """The GPU and the rows, if all are PyTorch's and can be saved as they lie.
+    def _plain_columns(self, tensors: Mapping[str, Any]) -> tuple[int, Columns] | None:
+        """The GPU and the columns, if all are PyTorch's and can be saved as they lie.
 
         Training pauses for this, and a model of experts has tens of thousands of tensors. So each
         question is put to all of them at once, which runs no Python for each.
@@ -103,14 +118,19 @@ class Outgoing:
                 return None
             if any(dtype.is_complex for dtype in named) and any(call("is_conj")):
                 return None
-            on_host = ask("is_cpu") if len(devices) > 1 else itertools.repeat(not gpus)
-            columns = map(named.get, dtypes), ask("shape"), ask("nbytes"), call("data_ptr"), on_host
-            rows = list(zip(names, *columns, strict=False))
+            columns = Columns(
+                names,
+                list(map(named.__getitem__, dtypes)),
+                list(map(functools.cache(tuple), call("size"))),
+                list(ask("nbytes")),
+                list(call("data_ptr")),
+                list(ask("is_cpu")) if len(devices) > 1 else [not gpus] * len(held),
+            )
         except (RuntimeError, AttributeError):
             # A sparse tensor has no address, and a nested one no shape.
             return None
         self._held = held
-        return gpus[0] if gpus else _HOST, rows
+        return gpus[0] if gpus else _HOST, columns
 
     def _is_torch(self, tensor: Any) -> bool:
         return bool(self._torch and isinstance(tensor, self._torch.Tensor))
@@ -167,7 +187,7 @@ class Outgoing:
         if size and not address:
             raise InvalidError(
                 f'"{name}" is a {type(tensor).__name__}, with no memory of its own; '
-                "tensorwell.checkpoint saves distributed tensors"
+                "tensorwell.checkpoint saves distributed and quantised tensors"
             )
         self._held.append(tensor)
         return dtype_name(tensor.dtype), tensor.shape, size, address, tensor.is_cpu

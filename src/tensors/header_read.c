@@ -211,6 +211,9 @@ static tw_status check_entries(file_header *h, tensor_span *spans, uint64_t data
                                tw_error *error)
 {
     size_t count = BUFFER_COUNT(h->entries, header_entry);
+    if (!name_table_reserve(&h->numbers, count)) {
+        return fail_memory(error);
+    }
     for (size_t i = 0; i < count; i++) {
         header_entry *e = &BUFFER_ITEMS(h->entries, header_entry)[i];
         const char *name = header_name(h, e);

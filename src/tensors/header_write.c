@@ -167,7 +167,7 @@ static tw_status end_header(buffer *out, tw_error *error)
 tw_status header_check(const tw_tensor *tensors, size_t count, tw_error *error)
 {
     name_table seen = {0};
-    tw_status status = TW_OK;
+    tw_status status = name_table_reserve(&seen, count) ? TW_OK : fail_memory(error);
     for (const tw_tensor *t = tensors; status == TW_OK && t < tensors + count; t++) {
         status = check_tensor(t, error);
         if (status == TW_OK && name_table_find(&seen, t->name) != NAME_ABSENT) {

@@ -16,12 +16,16 @@ typedef struct name_slot {
 static uint64_t hash_of(const name_table *t, const char *name)
 {
     uint64_t hash = t->seed;
-    for (size_t size = strlen(name), at = 0; at < size; at += sizeof hash) {
-        uint64_t word = 0;
-        memcpy(&word, name + at, MIN(size - at, sizeof word));
+    uint64_t word = 0;
+    size_t size = strlen(name);
+    for (; size >= sizeof word; size -= sizeof word, name += sizeof word) {
+        memcpy(&word, name, sizeof word);
         hash = mix64(hash ^ word);
     }
-    return hash;
+    for (word = 0; size > 0; size--) {
+        word = word << 8 | (uint8_t)name[size - 1];
+    }
+    return mix64(hash ^ word);
 }
 
 /* The name's slot, or the free one that it would take. */
@@ -41,10 +45,17 @@ size_t name_table_find(const name_table *t, const char *name)
     return slot && slot->name ? slot->number : NAME_ABSENT;
 }
 
-static bool grow(name_table *t)
+bool name_table_reserve(name_table *t, size_t count)
 {
-    name_table grown = {NULL, MAX(4 * t->capacity, FIRST_CAPACITY), t->count,
+    size_t needed = (t->count + count) * 3 / 2 + 1;
+    if (needed <= t->capacity) {
+        return true;
+    }
+    name_table grown = {NULL, FIRST_CAPACITY, t->count,
                         t->capacity > 0 ? t->seed : mix64((uint64_t)monotonic_ns())};
+    while (grown.capacity < needed) {
+        grown.capacity *= 2;
+    }
     grown.slots = calloc(grown.capacity, sizeof *grown.slots);
     if (!grown.slots) {
         return false;
@@ -61,7 +72,7 @@ static bool grow(name_table *t)
 
 bool name_table_add(name_table *t, const char *name, size_t number)
 {
-    if (2 * t->count >= t->capacity && !grow(t)) {
+    if (!name_table_reserve(t, 1)) {
         return false;
     }
     uint64_t hash = hash_of(t, name);

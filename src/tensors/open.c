@@ -76,6 +76,9 @@ static tw_status add_tensors(tw_tensors *t, const shard *s, tw_error *error)
 {
     const file_header *h = &s->header;
     header_entry *entries = BUFFER_ITEMS(h->entries, header_entry);
+    if (!name_table_reserve(&t->numbers, BUFFER_COUNT(h->entries, header_entry))) {
+        return fail_memory(error);
+    }
     json_object_update_missing(t->metadata, h->metadata);
     for (size_t i = 0; i < BUFFER_COUNT(h->entries, header_entry); i++) {
         TRY(add_tensor(t, s, header_name(h, &entries[i]), &entries[i], error));

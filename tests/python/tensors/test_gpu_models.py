@@ -3,7 +3,7 @@
 import pytest
 
 import tensorwell as tw
-from tensorwell import _filling, _models
+from tensorwell import _blocks, _filling, _models
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -24,6 +24,34 @@ def test_dtype_converts_on_the_gpu_with_no_second_copy(tmp_path, monkeypatch):
     assert all(torch.equal(loaded[name], t.bfloat16()) for name, t in tensors.items())
     assert loaded["tied"] is loaded["w0"] and loaded["ids"].dtype == torch.int64
     assert peak < 12 * 2**20
+
+
+def test_small_experts_share_blocks_that_outlive_work_on_other_streams(tmp_path):
+    tensors = {f"e{n}": torch.full((33, 7), n + 1.0) for n in range(_blocks.CROWD_MIN_TENSORS)}
+    tw.save(tensors | {"norm": torch.ones(3)}, tmp_path / "m")
+    before, loaded = torch.cuda.memory_allocated(), tw.load(tmp_path / "m")
+    assert torch.equal(torch.stack([*loaded.values()][:-1]).cpu(), torch.stack([*tensors.values()]))
+    assert loaded["e1"].is_cuda and loaded["e1"].untyped_storage().nbytes() == 33 * 7 * 4
+    total, size = torch.zeros(33, 7, device="cuda"), 1024 * len(tensors)
+    total += total
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        total += loaded["e1"]
+        loaded["e1"].record_stream(torch.cuda.current_stream())
+    del loaded
+    assert torch.cuda.memory_allocated() - before <= 1024
+    torch.zeros(size, dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    assert total.mean() == 2
+
+
+def test_large_tensors_take_few_allocations_and_are_freed_one_by_one(tmp_path):
+    tw.save({f"w{n}": torch.ones(3 * 2**20 + n) for n in range(16)}, tmp_path / "m")
+    torch.cuda.empty_cache()
+    before, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
+    kept = tw.load(tmp_path / "m")["w3"]
+    assert torch.cuda.memory_allocated() - before < 13 * 2**20 and kept.min() == 1
+    assert torch.cuda.memory_reserved() - reserved < 220 * 2**20
 
 
 def test_a_module_on_the_gpu_and_the_host_is_filled_after_its_pending_work(tmp_path):

@@ -121,6 +121,19 @@ def test_the_values_are_those_at_the_call(place, snapshot):
     assert facts(tw.load(url)) == expected
 
 
+@pytest.mark.parametrize("snapshot", ["pinned", "gpu"])
+def test_a_snapshot_of_many_small_tensors_holds_the_values_at_the_call(tmp_path, snapshot):
+    values = torch.randint(255, (2**24,), dtype=torch.uint8, device="cuda")
+    tensors = {str(n): values[n * 1001 :][: n * n * 7] for n in range(300)} | {"all": values}
+    expected = facts({name: tensor + 1 for name, tensor in tensors.items()})
+    torch.cuda._sleep(100_000_000)
+    values += 1
+    future = tw.async_save(tensors, tmp_path / "m", snapshot=snapshot)
+    values.zero_()
+    future.result()
+    assert facts(tw.load(tmp_path / "m")) == expected
+
+
 def test_dlpack_without_pytorchs_allocator(tmp_path):
     tensors = model()
     tw.save(tensors, tmp_path / "first")
