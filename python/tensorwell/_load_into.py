@@ -16,6 +16,7 @@ from tensorwell._outgoing import dtype_name
 from tensorwell._slices import Shape
 
 _NAMES_SHOWN = 5
+_RENAMING = "; tensorwell.huggingface.from_pretrained renames and merges as transformers does"
 
 
 class Unmatched(NamedTuple):
@@ -81,7 +82,8 @@ def load_into(
             with torch.no_grad():
                 fill_all(transfer, framework, fills)
         except InvalidError as cause:
-            raise InvalidError(f"{where}: {cause}") from None
+            advice = _RENAMING if hasattr(module, "base_model_prefix") else ""
+            raise InvalidError(f"{where}: {cause}{advice}") from None
         except MemoryError as cause:
             raise NoMemoryError(f"{where}: no memory to convert tensors in ({cause})") from None
     for device in sizes.keys() - {"cpu", framework.device}:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint as dcp
 
-from tensorwell import _transfers
+from tensorwell import _frameworks, _transfers
 from tensorwell._arguments import Address, whole
 from tensorwell._errors import InvalidError
 from tensorwell._outgoing import dtype_name
@@ -60,12 +60,27 @@ def _divide(tensors: dict[str, Any], shard_bytes: int) -> list[list[str]]:
 
 def _settings(config: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(config, Mapping) and not hasattr(config, "to_json_string"):
-        raise InvalidError(f"config is {config!r:.80}; expected a model's `config`, or a dict")
+        raise InvalidError(f"config is {config!r:.80}; expected a model, its `config`, or a dict")
     settings = dict(config if isinstance(config, Mapping) else json.loads(config.to_json_string()))
     # transformers loads the weights in the dtype that the configuration names.
     largest = max(tensors.values(), key=lambda t: (t.is_floating_point(), t.numel()))
     settings["dtype"] = settings["torch_dtype"] = dtype_name(largest.dtype)
     return settings
+
+
+def _small_files(config: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(config, torch.nn.Module):
+        return {} if config is None else {"config.json": _settings(config, tensors)}
+    model = config
+    while not hasattr(model, "config") and hasattr(model, "module"):
+        model = model.module
+    model = getattr(model, "_orig_mod", model)
+    # vLLM chooses its model by this. FSDP2 puts its own name before that of the class.
+    named = {"architectures": [type(model).__name__.removeprefix("FSDP")]}
+    files = {"config.json": _settings(getattr(model, "config", model), tensors) | named}
+    if generation := getattr(model, "generation_config", None):
+        files["generation_config.json"] = json.loads(generation.to_json_string())
+    return files
 
 
 def export(
@@ -85,10 +100,11 @@ def export(
     Args:
         url: The checkpoint, in Tensorwell's format or in DCP's own.
         destination: A folder, a `tw://` prefix or an `s3://` prefix that holds no model yet.
-        config: The model's `config`, or a dict, for `config.json`. With None there is no such file.
+        config: The model, its `config` or a dict, for `config.json`. With None there is no such
+            file. From a model come also the name of its class and its generation settings.
         key: Where the weights are in the saved state, such as "app.model". The default is the
             entry named "model", or the whole state if that is one dict of tensors.
-        dtype: A dtype of PyTorch's, to which floating-point weights are converted.
+        dtype: A floating type, such as "bfloat16", to which floating-point weights are converted.
         shard_bytes: The most bytes in one file, unless a single tensor is larger.
         store: The store that `tw://` addresses refer to, as a folder or an `s3://` prefix.
             The default is `TENSORWELL_STORE`, or else the command line's default store.
@@ -97,6 +113,8 @@ def export(
         FileNotFoundError: There is no complete checkpoint at `url`.
         ValueError: The weights cannot be found in the state, or the destination has a model.
     """
+    if dtype is not None:
+        dtype = getattr(torch, _frameworks.choose("torch", "cpu").float_name(dtype))
     reader, folder = Reader(url, store=store), _folder.address_of(destination)
     metadata = reader.read_metadata()
     names = _weights(reader.checkpoint_id, metadata, key)
@@ -107,7 +125,7 @@ def export(
         wanted = dtype if dtype and stored.is_floating_point else stored
         planned[name] = torch.empty(item.size, dtype=wanted, device="meta")
     shards = _divide(planned, whole("shard_bytes", shard_bytes, 1, 63))
-    files = {} if config is None else {"config.json": _settings(config, planned)}
+    files = _small_files(config, planned)
     with _transfers.borrow(store) as transfer:
         transfer.make_folders(os.fsencode(folder))
         if {_WEIGHTS, _INDEX} & set(_folder.entries(transfer, folder)):

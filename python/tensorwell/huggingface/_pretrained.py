@@ -6,13 +6,21 @@ indexing it.
 """
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from tensorwell import _frameworks, _models
 from tensorwell._arguments import Address, is_path
-from tensorwell._errors import InvalidError, MissingPackageError, NoMemoryError, NotFoundError
+from tensorwell._errors import (
+    InvalidError,
+    MissingPackageError,
+    NoMemoryError,
+    NotFoundError,
+    StorageError,
+)
 from tensorwell._load_into import listed
 from tensorwell._models import CONFIG
 
@@ -75,7 +83,13 @@ def from_pretrained(
     if int(transformers.__version__.split(".")[0]) < 5:
         raise MissingPackageError(f"transformers is {transformers.__version__}; this needs 5")
     for name in options.keys() & _REFUSED:
-        raise InvalidError(f"`{name}` has no meaning here; see help(from_pretrained)")
+        advice = "the model goes to `device`" if name == "device_map" else "see the docstring"
+        raise InvalidError(f"`{name}` has no meaning here; {advice}")
+    if not hasattr(model_class, "config_class") and not hasattr(model_class, "_model_mapping"):
+        raise InvalidError(
+            f"expected a class of transformers' models and then an address, not {model_class!r:.80}"
+            "; tw.load_into fills any other module, such as one of diffusers"
+        )
     device = f"cuda:{device}" if type(device) is int else str(device)
     device = _frameworks.choose("torch", device).device
     address = _locate(url, store, options.pop("revision", None), options.pop("subfolder", None))
@@ -117,6 +131,8 @@ def _locate(
         if not plain.startswith("hf://") or plain.count("/") != 3 or "@" in plain:
             raise InvalidError(f"{url}: `revision` is for an address like hf://OWNER/NAME")
         url = f"{plain}@{quote(revision, safe='')}"
+    if is_path(url) and Path(url).expanduser().is_file():
+        raise InvalidError(f"{url}: this is a file; name the model's folder")
     if is_path(url) and not Path(url).expanduser().exists():
         hint = f"; a model on the Hub is hf://{url}" if str(url).count("/") == 1 else ""
         raise NotFoundError(f"{url}: no such folder{hint}")
@@ -135,7 +151,7 @@ def _configure(
     trusts = options.pop("trust_remote_code", False)
     is_auto = not hasattr(model_class, "config_class")
     usual = _GENERATION, *(() if options.get("config") else (CONFIG,))
-    with tempfile.TemporaryDirectory() as folder:
+    with _stand_in(address) as folder:
         copied = _models.copy_small_files(
             address,
             store,
@@ -154,13 +170,34 @@ def _configure(
             )
             options = options | own | {"config": config}
             options.pop("name_or_path", None)
-        if _GENERATION in copied and not options.get("generation_config"):
-            options["generation_config"] = transformers.GenerationConfig.from_pretrained(folder)
         if is_auto:
             model_class, options["config"] = _resolve(
                 model_class, options["config"], trusts, folder
             )
+        if model_class.can_generate() and not options.get("generation_config"):
+            options["generation_config"] = _generation_config(transformers, folder, copied)
     return model_class, options
+
+
+@contextmanager
+def _stand_in(address: str) -> Iterator[str]:
+    """A folder for copies of the model's small files. transformers' errors then name the model."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            yield folder
+        except (OSError, ValueError) as cause:
+            if folder not in str(cause):
+                raise
+            kind = StorageError if isinstance(cause, OSError) else InvalidError
+            raise kind(str(cause).replace(folder, address.rstrip("/"))) from None
+
+
+def _generation_config(transformers: Any, folder: str, copied: list[str]) -> Any:
+    """Older models, such as BART, keep these settings in their main configuration."""
+    read = transformers.GenerationConfig.from_pretrained
+    if _GENERATION in copied:
+        return read(folder)
+    return read(folder, CONFIG, _from_model_config=True) if CONFIG in copied else None
 
 
 def _resolve(auto: Any, config: Any, trusts: bool, folder: str) -> tuple[Any, Any]:

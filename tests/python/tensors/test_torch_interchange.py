@@ -151,6 +151,13 @@ def test_an_export_is_a_model_that_transformers_loads(tmp_path, shard_bytes):
     with pytest.raises(ValueError, match="has a model already"):
         export(tmp_path / "step-5", tmp_path / "model")
     shutil.rmtree(tmp_path / "model")
+    model.generation_config.max_new_tokens = 3
+    export(tmp_path / "step-5", tmp_path / "served", model, dtype="float16")
+    ours = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "served")
+    assert (ours.config.architectures, ours.dtype) == (["LlamaForCausalLM"], torch.float16)
+    assert ours.generation_config.max_new_tokens == 3
+    with pytest.raises(ValueError, match="expected a floating type"):
+        export(tmp_path / "step-5", tmp_path / "other", dtype=torch.int8)
     export(tmp_path / "step-5", tmp_path / "model", key="app.optimiser")
     assert list(tw.load(tmp_path / "model", "cpu")) == ["m"]
     with pytest.raises(ValueError, match='no tensors under the key "net"'):

@@ -160,6 +160,26 @@ def test_a_model_that_does_not_fit_its_configuration_is_an_error(folder, tmp_pat
         from_pretrained(AUTO, tmp_path, "cpu")
 
 
+def test_an_older_model_keeps_the_generation_settings_of_its_configuration(folder, tmp_path):
+    files = {name: data for name, data in read_tree(folder).items() if "generation" not in name}
+    config = json.loads(files["config.json"]) | {"num_beams": 4}
+    write_tree(tmp_path, files | {"config.json": json.dumps(config).encode()})
+    assert from_pretrained(AUTO, tmp_path, "cpu").generation_config.num_beams == 4
+
+
+def test_a_wrong_call_is_told_what_to_do(folder, tmp_path):
+    (tmp_path / "config.json").write_text("{")
+    with pytest.raises(OSError, match=f"{tmp_path}/config.json.* not a valid JSON"):
+        from_pretrained(AUTO, tmp_path, "cpu")
+    with pytest.raises(ValueError, match="this is a file"):
+        from_pretrained(AUTO, folder / "config.json", "cpu")
+    for arguments in (folder, AUTO), (nn.Linear, folder):
+        with pytest.raises(ValueError, match="expected a class of transformers"):
+            from_pretrained(*arguments, "cpu")
+    with pytest.raises(ValueError, match="from_pretrained renames and merges"):
+        tw.load_into(AUTO.from_pretrained(folder), folder)
+
+
 def test_a_models_own_code_runs_only_if_it_is_trusted(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "hf"))
     files = read_tree(folder) | {"own.py": b"import transformers as t\n"}
