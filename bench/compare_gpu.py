@@ -12,7 +12,7 @@ import llama
 import photos
 import servers
 import torch.distributed.checkpoint as dcp
-import weights
+import weights_files
 from compare_cpu import Rates, files_in, repeat
 from harness import BATCH_SIZE, URL, cli, epoch_rate
 
@@ -32,7 +32,7 @@ def loading(common: Path, own: Path) -> Rates:
             harness.evict(harness.segments(store))
             rate = epoch_rate(loader)
         yield "cold epoch, blocks, samples/s", rate
-    weights.read_into_cache(harness.segments(store))
+    weights_files.read_into_cache(harness.segments(store))
     harness.confine(set(sorted(os.sched_getaffinity(0))[:2]))
     for _ in range(12):
         with tw.Loader(URL, BATCH_SIZE, store=store) as loader:
@@ -56,14 +56,10 @@ def decoding(common: Path, own: Path) -> Rates:
 
 
 def models(common: Path, own: Path) -> Rates:
-    model, store = common / "model", common / "store"
-    if not model.exists():
-        model.mkdir()
-        weights.write_model(model)
-        cli(store, "import", model, f"{URL}model/")
-        weights.read_into_cache([*model.iterdir(), *harness.segments(store)])
+    files = weights_files.Files(common, tiny=False)
+    model, store = files.dense(), files.store()
     size = llama.size_of(tw.load(model)) / 1e9
-    with servers.tensorwell(common, one_core=False) as started:
+    with servers.tensorwell(store.parent, one_core=False) as started:
         os.environ |= started.variables()
         for name, load in {
             "files": partial(tw.load, model),

@@ -13,8 +13,7 @@ DEADLINE_S = 150
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 
-def weights(width: int, inner: int, layers: int, head: bool) -> dict[str, torch.Tensor]:
-    """Seeded, in bfloat16, on the GPU."""
+def shapes_of(width: int, inner: int, layers: int, head: bool) -> dict[str, tuple[int, ...]]:
     shapes = {"model.embed_tokens": (128_256, width), "model.norm": (width,)}
     for layer in range(layers):
         own = {
@@ -31,10 +30,15 @@ def weights(width: int, inner: int, layers: int, head: bool) -> dict[str, torch.
         shapes |= {f"model.layers.{layer}.{name}": shape for name, shape in own.items()}
     if head:
         shapes["lm_head"] = (128_256, width)
+    return {f"{name}.weight": shape for name, shape in shapes.items()}
+
+
+def weights(width: int, inner: int, layers: int, head: bool) -> dict[str, torch.Tensor]:
+    """Seeded, in bfloat16, on the GPU."""
     torch.manual_seed(0)
     return {
-        f"{name}.weight": torch.randn(shape, dtype=torch.bfloat16, device="cuda")
-        for name, shape in shapes.items()
+        name: torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+        for name, shape in shapes_of(width, inner, layers, head).items()
     }
 
 
