@@ -12,8 +12,6 @@
 /* Over four hours at 16 kHz. */
 #define SAMPLES_MAX (1U << 28)
 
-#define AUDIO_EXTENSIONS "wav;wave;flac;mp3;opus;ogg;oga;m4a;aac;aif;aiff;au;caf;sph;w64;weba"
-
 typedef struct audio_state {
     ffmpeg av;
     uint32_t rate;

@@ -4,7 +4,9 @@
 #include "source/dataset.h"
 
 #define IMAGE_EXTENSIONS "jpg;jpeg;png;jpe;jfif;bmp;ppm;pgm;tif;tiff;webp"
+#define AUDIO_EXTENSIONS "wav;wave;flac;mp3;opus;ogg;oga;m4a;aac;aif;aiff;au;caf;sph;w64;weba"
 #define VIDEO_EXTENSIONS "mp4;m4v;mov;webm;mkv;avi"
+#define MEDIA_EXTENSIONS IMAGE_EXTENSIONS ";gif;avif;jp2;" AUDIO_EXTENSIONS ";" VIDEO_EXTENSIONS
 #define ARRAY_EXTENSIONS "npz;bin;pt;pth;safetensors;h5;hdf5"
 
 /* An object's name is its key from the dataset's folder on. It points into `key`. */

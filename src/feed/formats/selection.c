@@ -78,7 +78,7 @@ static void add_folder(folder_list *list, slice folder)
 static void note_hidden(selector *c, slice name)
 {
     bool takes_any = c->takes_any_extension && c->samples->fields.count == 0;
-    slice usual = slice_of(IMAGE_EXTENSIONS ";npy;wav;flac;" ARRAY_EXTENSIONS);
+    slice usual = slice_of(MEDIA_EXTENSIONS ";npy;" ARRAY_EXTENSIONS);
     if (!name_is_from_tool(name) &&
         (takes_any ? name_is_among(name_extension(name), usual) : has_wanted_ending(c, name))) {
         note_add(&c->samples->notes.of[NOTE_HIDDEN], 1, name);

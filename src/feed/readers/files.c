@@ -2,8 +2,6 @@
 #include "feed/formats/names.h"
 #include "feed/readers/reader.h"
 
-#define MEDIA_EXTENSIONS                                                                           \
-    IMAGE_EXTENSIONS ";gif;avif;jp2;wav;flac;mp3;ogg;opus;m4a;aac;mp4;webm;mkv;mov;avi"
 #define SIDE_EXTENSIONS "csv;tsv;md;yaml;yml"
 
 static file_role role_of(const reader_ops *format, slice name)

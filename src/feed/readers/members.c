@@ -16,7 +16,6 @@
 /* More endings than this show that the dots are part of the stems, as in "cat.0.jpg". */
 #define ENDINGS_USUAL_MAX 256
 
-#define MEDIA_ENDINGS IMAGE_EXTENSIONS ";gif;avif;wav;flac;mp3;ogg;opus;m4a;mp4;webm;mkv;mov;avi"
 #define DOCUMENT_ENDINGS "md;txt;pdf;html;csv;tsv;xlsx;json;jsonl;yaml;yml;xml;py;ipynb"
 #define DOCUMENTS_MAX 8
 #define NOTE_NAMES "README;README.md;README.txt;LICENSE;LICENSE.md;LICENSE.txt"
@@ -107,8 +106,9 @@ tw_status members_add(member_list *list, slice name, archive_member m, tw_error 
     slice last = name_last_part(name);
     bool is_junk = name_is_junk(name);
     bool is_note = is_metadata(name) || name_is_among(last, slice_of(NOTE_NAMES));
-    bool has_ending = name_extension(name).size > 0;
-    if (is_junk && name_is_among(name_extension(name), slice_of(MEDIA_ENDINGS ";npy;txt;cls"))) {
+    slice ending = name_extension(name);
+    bool has_ending = ending.size > 0;
+    if (is_junk && name_is_among(ending, slice_of(MEDIA_EXTENSIONS ";npy;txt;cls"))) {
         members_leave_out(list, name, "which is hidden");
     } else if (!is_junk && !is_note && !has_ending) {
         members_leave_out(list, name, "whose name has no ending to name a field");
@@ -268,7 +268,7 @@ static tw_status form_samples(member_list *list, field_use *uses, tw_error *erro
 
 static bool is_media(const field_use *use)
 {
-    return name_is_among(slice_of(use->name), slice_of(MEDIA_ENDINGS));
+    return name_is_among(slice_of(use->name), slice_of(MEDIA_EXTENSIONS));
 }
 
 /* A few notes and tables among images or recordings are no samples. */

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from dataset_files import tar_of
 from media_files import AUDIO_KINDS, Pipe, any_ffmpeg, sound, tone, video  # noqa: F401
 from support import cpu_loader, write_tree
 
@@ -73,6 +74,17 @@ def test_audio_in_parquet_as_the_hub_keeps_it(tmp_path):
     (batch,) = cpu_loader(tw.scan(tmp_path), shuffle=False, decode={"audio": SPEECH})
     assert batch["audio"].shape == (3, 32_000) and batch["id"].tolist() == [7, 8, 9]
     assert batch["lengths"].tolist() == [4000, 8000, 12_000]
+
+
+@pytest.mark.filterwarnings("ignore:.*notes.csv")
+@pytest.mark.parametrize("ending", ["aiff", "sph", "m4v"])
+def test_a_scan_knows_the_endings_that_the_decoders_know(tmp_path, ending):
+    files = {f"{word}/0.{ending}": sound([tone(440, 8000)], 8000) for word in ("no", "yes")}
+    files["notes.csv"] = b"a,b\n1,2\n"
+    write_tree(tmp_path, {"all.tar": tar_of(files.items())})
+    for place in write_tree(tmp_path / "files", files), tmp_path / "all.tar":
+        (batch,) = cpu_loader(tw.scan(place), shuffle=False, decode=SPEECH)
+        assert batch["lengths"].tolist() == [16_000] * 2 and batch.labels.tolist() == [0, 1]
 
 
 def bad_files():
