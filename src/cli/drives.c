@@ -1,6 +1,8 @@
 /* The command for the drives of a local store. */
 #include "base/text.h"
 #include "cli/cli.h"
+#include "store/maintenance/drive_add.h"
+#include "store/maintenance/drive_list.h"
 #include "store/maintenance/rebalance.h"
 
 static bool lost;

@@ -9,6 +9,8 @@
 #include "store/format/lifecycle.h"
 #include "store/maintenance/backup.h"
 #include "store/maintenance/compact.h"
+#include "store/maintenance/drive_add.h"
+#include "store/maintenance/drive_list.h"
 #include "store/maintenance/expire.h"
 #include "store/maintenance/history.h"
 #include "store/maintenance/rebalance.h"

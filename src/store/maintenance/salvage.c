@@ -7,7 +7,7 @@
 #include "store/catalog/versions.h"
 #include "store/kept.h"
 #include "store/locks.h"
-#include "store/maintenance/rebalance.h"
+#include "store/maintenance/drive_tidy.h"
 #include "store/maintenance/rescue.h"
 #include "store/segments.h"
 
