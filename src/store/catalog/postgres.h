@@ -9,6 +9,7 @@
  * optimistic: it holds nothing in the database while its steps run, so a node that is slow or
  * paused delays no other. Its commit is one statement, which takes locks, checks that all that it
  * has read is unchanged, and applies its writes. If something has changed, the steps run again.
+ * If a bucket with a quota has grown, a second round trip checks its total, and commits.
  *
  *     pq.c                 the link to the server
  *     postgres_schema.c    the tables and functions, and making them

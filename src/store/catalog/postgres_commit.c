@@ -5,10 +5,12 @@
  * there is one already. Whichever receipt comes first decides for good. */
 #include "base/clock.h"
 #include "base/interrupt.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "store/catalog/postgres_state.h"
 #include "store/format/object.h"
 
+#include <stdlib.h>
 #include <sys/random.h>
 
 #define NONCE_BYTES 16
@@ -113,13 +115,19 @@ tw_status postgres_end(postgres *p, tw_error *error)
     return TW_OK;
 }
 
+/* Makes locks outlast a statement. The database frees those of a node that falls silent. */
+static tw_status begin_holding(postgres *p, tw_error *error)
+{
+    if (pq_in_transaction(&p->link)) {
+        return TW_OK;
+    }
+    return postgres_ask_script(p, "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '5s'",
+                               error);
+}
+
 tw_status postgres_hold(postgres *p, int64_t bucket, tw_error *error)
 {
-    if (!pq_in_transaction(&p->link)) {
-        TRY(postgres_ask(p, "BEGIN", NULL, 0, error));
-        TRY(postgres_ask(p, "SET LOCAL idle_in_transaction_session_timeout = '5s'", NULL, 0,
-                         error));
-    }
+    TRY(begin_holding(p, error));
     slice locks[] = {PQ_NUMBER(LOCK_OF_CATALOG), PQ_NUMBER(postgres_area_lock(bucket))};
     for (size_t i = 0; i < BUFFER_COUNT(p->totals, known_totals); i++) {
         BUFFER_ITEMS(p->totals, known_totals)[i].is_stale = true;
@@ -239,6 +247,52 @@ static bool has_changes(const postgres *p)
     return row != NULL;
 }
 
+static int by_bucket(const void *a, const void *b)
+{
+    return ORDER(((const known_totals *)a)->bucket, ((const known_totals *)b)->bucket);
+}
+
+/* Only a statement that starts once the lock is held sees all earlier commits. These go in one
+ * message with the COMMIT, so a node that is paused never holds that lock. */
+static void add_quota_checks(postgres *p, buffer *script)
+{
+    known_totals *all = BUFFER_ITEMS(p->totals, known_totals);
+    size_t count = BUFFER_COUNT(p->totals, known_totals);
+    if (count > 1) {
+        qsort(all, count, sizeof *all, by_bucket);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const known_totals *known = &all[i];
+        if (known->quota == 0) {
+            continue;
+        }
+        /* What the steps have allowed must pass if no other commit has come, or none ever would. */
+        uint64_t most = MAX(known->quota, known->now.bytes + known->now.version_bytes);
+        buffer_printf(script,
+                      "SELECT pg_advisory_xact_lock(%jd);"
+                      "SELECT tensorwell.require(coalesce(sum(bytes), 0) <= %ju)"
+                      " FROM tensorwell.tallies WHERE bucket IN (%jd, %jd);",
+                      (intmax_t)postgres_quota_lock(known->bucket), (uintmax_t)most,
+                      (intmax_t)known->bucket, (intmax_t)area_id(known->bucket, AREA_VERSIONS));
+    }
+}
+
+static tw_status send_changes(postgres *p, slice nonce, buffer *ending, tw_error *error)
+{
+    add_quota_checks(p, ending);
+    if (ending->size == 0 && !ending->failed && !pq_in_transaction(&p->link)) {
+        return postgres_apply(p, nonce, true, error);
+    }
+    buffer_add(ending, slice_of("COMMIT"));
+    const char *script = buffer_text(ending);
+    if (ending->failed) {
+        return fail_memory(error);
+    }
+    TRY(begin_holding(p, error));
+    TRY(postgres_apply(p, nonce, true, error));
+    return postgres_ask_script(p, script, error);
+}
+
 static tw_status commit_changes(postgres *p, bool *again, tw_error *error)
 {
     /* Nonces start with the time, so that their index grows at its end. */
@@ -249,11 +303,9 @@ static tw_status commit_changes(postgres *p, bool *again, tw_error *error)
         return fail(error, TW_IO, "the kernel gives no random bytes");
     }
     slice nonce = {(const char *)digits, sizeof digits};
-    bool holds = pq_in_transaction(&p->link);
-    tw_status status = postgres_apply(p, nonce, true, error);
-    if (status == TW_OK && holds) {
-        status = postgres_ask(p, "COMMIT", NULL, 0, error);
-    }
+    buffer ending = {0};
+    tw_status status = send_changes(p, nonce, &ending, error);
+    buffer_free(&ending);
     if (status == TW_OK || p->link.fault != PQ_LOST) {
         *again = status != TW_OK && p->link.fault == PQ_CONFLICT;
         return *again ? TW_OK : status;

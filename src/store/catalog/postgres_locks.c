@@ -12,7 +12,9 @@
  *
  * The server has room for only so many locks. A commit that needs too many on one level takes the
  * level above exclusively. Locks are taken in ascending order. Those of users' areas come first, so
- * a transaction that holds one of them already (postgres_hold) can take the rest. */
+ * a transaction that holds one of them already (postgres_hold) can take the rest.
+ *
+ * A bucket's quota has a lock of its own, which a commit takes after all others. */
 #include "base/crc32c.h"
 #include "base/numbers.h"
 #include "store/catalog/postgres_state.h"
@@ -23,6 +25,7 @@
 #define GROUPS_PER_AREA 24
 #define LOCKS_MAX 64
 #define OWN_AREA_LOCKS (INT64_C(1) << 36)
+#define QUOTA_LOCKS (INT64_C(1) << 40)
 #define GROUP_LOCKS (INT64_C(1) << 62)
 
 typedef struct lock {
@@ -34,6 +37,11 @@ typedef struct lock {
 int64_t postgres_area_lock(int64_t bucket)
 {
     return bucket > SYSTEM_ID ? bucket : OWN_AREA_LOCKS + bucket;
+}
+
+int64_t postgres_quota_lock(int64_t bucket)
+{
+    return QUOTA_LOCKS + bucket;
 }
 
 bool postgres_locks_rows(int64_t bucket)

@@ -211,6 +211,14 @@ static tw_status give_totals(call *q, tw_error *error)
     return give(q, (result_row){.strings = {BYTES_OF(known->now)}}, error);
 }
 
+static tw_status keep_quota(call *q, tw_error *error)
+{
+    known_totals *known = NULL;
+    TRY(find_totals(q->postgres, q->given.number, &known, error));
+    known->quota = (uint64_t)q->given.value;
+    return TW_OK;
+}
+
 /* After a restore the count of commits goes back, so the stamp includes the run. */
 static tw_status give_stamp(call *q, tw_error *error)
 {
@@ -381,6 +389,7 @@ static tw_status (*const answers[QUERY_COUNT])(call *q, tw_error *error) = {
     [REPLACE] = replace,
     [DELETE] = replace,
     [TOTALS] = give_totals,
+    [QUOTA] = keep_quota,
     [STAMP] = give_stamp,
     [TOUCH] = touch,
     [FIND_BUCKET] = find_bucket,

@@ -19,6 +19,14 @@ tw_status postgres_ask(postgres *p, const char *sql, const slice *parameters, si
     return p->failure.status == TW_OK ? TW_OK : error_copy(error, &p->failure);
 }
 
+tw_status postgres_ask_script(postgres *p, const char *script, tw_error *error)
+{
+    if (p->failure.status == TW_OK) {
+        p->failure.status = pq_run_script(&p->link, script, &p->failure);
+    }
+    return p->failure.status == TW_OK ? TW_OK : error_copy(error, &p->failure);
+}
+
 static tw_status check_memory(postgres *p, tw_error *error)
 {
     if (p->rows.failed || p->expected.failed || p->ranges.failed) {

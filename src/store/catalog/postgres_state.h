@@ -29,6 +29,7 @@ typedef struct known_totals {
     bucket_totals stored;
     bucket_totals now; /* with this transaction's changes */
     bool is_stale;
+    uint64_t quota; /* that the commit must keep, or 0 */
 } known_totals;
 
 typedef struct postgres {
@@ -65,6 +66,9 @@ static inline postgres *postgres_of(const catalog *c)
 /* As pq_run, within the open transaction. */
 tw_status postgres_ask(postgres *p, const char *sql, const slice *parameters, size_t count,
                        tw_error *error);
+
+/* The same for pq_run_script. */
+tw_status postgres_ask_script(postgres *p, const char *script, tw_error *error);
 
 /* The record is empty if there is no row. It holds until the next statement. Unless `rely`, the
  * commit does not check it. */
@@ -107,6 +111,7 @@ tw_status postgres_apply(postgres *p, slice nonce, bool with_writes, tw_error *e
 void postgres_list_locks(postgres *p, buffer *array);
 
 int64_t postgres_area_lock(int64_t bucket);
+int64_t postgres_quota_lock(int64_t bucket);
 
 /* Whether commits lock such rows themselves, rather than their group. */
 bool postgres_locks_rows(int64_t bucket);

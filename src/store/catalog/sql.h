@@ -46,6 +46,7 @@ typedef enum query {
     EXPECT,
     HOLD,
     TOTALS,
+    QUOTA,
     STAMP,
     TOUCH,
     RUN_SECONDS,

@@ -224,6 +224,12 @@ tw_status tables_totals(catalog *c, int64_t bucket, bool update, bucket_totals *
     return sql_run(c, TOTALS, given, read_tally, &(tally){totals, kept}, error);
 }
 
+tw_status tables_keep_quota(catalog *c, int64_t bucket, uint64_t quota, tw_error *error)
+{
+    arguments given = {bucket, .value = (int64_t)MIN(quota, INT64_MAX)};
+    return sql_run(c, QUOTA, given, NULL, NULL, error);
+}
+
 buffer *tables_scratch(catalog *c)
 {
     return &c->record;

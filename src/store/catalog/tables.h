@@ -84,6 +84,10 @@ tw_status tables_hold(catalog *c, int64_t bucket, tw_error *error);
 tw_status tables_totals(catalog *c, int64_t bucket, bool update, bucket_totals *totals, bool *kept,
                         tw_error *error);
 
+/* Makes the transaction run again if, with the commits that come before its own, the bucket would
+ * hold more than `quota` bytes. */
+tw_status tables_keep_quota(catalog *c, int64_t bucket, uint64_t quota, tw_error *error);
+
 /* A buffer that lives as long as the connection, for catalog_find. */
 buffer *tables_scratch(catalog *c);
 

@@ -244,21 +244,40 @@ tw_status versions_amend(catalog *c, const bucket_info *bucket, const object *o,
                                               : current_put(c, bucket, o, error);
 }
 
+/* The size of the object whose bytes a write of this key frees, or 0. */
+static tw_status find_replaced_size(catalog *c, const ledger *l, slice key, uint64_t *size,
+                                    tw_error *error)
+{
+    *size = 0;
+    if (l->rules.versioning == VERSIONING_ENABLED) {
+        return TW_OK;
+    }
+    found_row old = {0};
+    tw_status status = current_find(c, &l->bucket, key, &old, error);
+    if (status == TW_OK && old.found && !(old.object.facts.life.flags & LIFE_HAS_ID)) {
+        *size = old.object.size;
+    }
+    buffer_free(&old.data);
+    return status;
+}
+
 tw_status versions_fit_quota(catalog *c, const bucket_info *bucket, slice key, uint64_t size,
                              bool *fits, tw_error *error)
 {
     ledger *l = NULL;
     TRY(ledger_open(c, bucket, &l, error));
-    uint64_t after = l->totals.bytes + l->totals.version_bytes + size;
-    *fits = l->rules.quota == 0 || size == 0 || after <= l->rules.quota;
-    if (*fits || l->rules.versioning == VERSIONING_ENABLED) {
+    *fits = l->rules.quota == 0 || size == 0;
+    if (*fits) {
         return TW_OK;
     }
-    found_row old = {0};
-    tw_status status = current_find(c, bucket, key, &old, error);
-    if (status == TW_OK && old.found && !(old.object.facts.life.flags & LIFE_HAS_ID)) {
-        *fits = size <= old.object.size || after - old.object.size <= l->rules.quota;
+    uint64_t after = l->totals.bytes + l->totals.version_bytes + size;
+    uint64_t freed = 0;
+    if (after > l->rules.quota) {
+        TRY(find_replaced_size(c, l, key, &freed, error));
     }
-    buffer_free(&old.data);
-    return status;
+    *fits = size <= freed || after - freed <= l->rules.quota;
+    if (*fits && size > freed) {
+        TRY(tables_keep_quota(c, bucket->id, l->rules.quota, error));
+    }
+    return TW_OK;
 }

@@ -228,13 +228,15 @@ def test_work_resumes_after_each_fault(node, database):
         ]
 
 
+@pytest.mark.parametrize("quota", ["none", "1"])
 @pytest.mark.parametrize("arrives", [True, False])
-def test_a_commit_without_a_reply_counts_once(node, database, monkeypatch, arrives):
+def test_a_commit_without_a_reply_counts_once(node, database, monkeypatch, arrives, quota):
     node.put({"tw://data/other": b""})
-    commits = []
+    node.run("quota", "tw://data", quota)
+    commits, words = [], [b"tensorwell.apply", b"once"] if quota == "none" else [b";COMMIT"]
 
     def passes(data):
-        is_commit = b"tensorwell.apply" in data and b"once" in data
+        is_commit = all(word in data for word in words)
         commits.extend([data] * is_commit)
         return (arrives, False) if is_commit and len(commits) == 1 else (True, True)
 
@@ -276,6 +278,30 @@ def test_totals_and_snapshots_are_exact_beside_many_writers(node):
         list(writing)
     assert node.keys("tw://data@busy/") == shown and made["objects"] == len(shown)
     assert node.json("quota", "tw://data")["used_bytes"] == 26
+
+
+@pytest.mark.parametrize(("quota", "used"), [(15, 10), (20, 20)])
+def test_commits_that_race_keep_a_quota(node, database, tmp_path, monkeypatch, quota, used):
+    """Each has found room before the other arrives."""
+    node.put({"tw://data/empty": b""})
+    (tmp_path / "ten").write_bytes(bytes(10))
+    node.run("quota", "tw://data", str(quota))
+    both, held = threading.Barrier(2), []
+
+    def passes(data):
+        if b"tensorwell.apply" in data and b"racer" in data and len(held) < 2:
+            held.append(data)
+            both.wait(60)
+        return True, True
+
+    def copy(number):
+        return node.run("cp", tmp_path / "ten", f"tw://data/racer{number}", status=None).stderr
+
+    with relay(database.server.port, passes) as port, ThreadPoolExecutor(2) as pool:
+        monkeypatch.setenv("TENSORWELL_CATALOG", database.address_at(port))
+        refused = ["would pass its quota" in text for text in pool.map(copy, range(2))]
+        assert node.json("quota", "tw://data")["used_bytes"] == used
+        assert len(node.keys("tw://data/racer")) == refused.count(False) == used // 10
 
 
 def test_a_restored_catalog_keeps_newer_segments(shared, database, on_postgres, monkeypatch):
