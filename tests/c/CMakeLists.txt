@@ -21,7 +21,8 @@ add_library(support STATIC support.c faults.c)
 target_include_directories(support PUBLIC . fakes)
 target_link_libraries(support PUBLIC core PkgConfig::CMOCKA)
 target_link_options(
-  support INTERFACE -Wl,--wrap=pwrite,--wrap=fdatasync,--wrap=io_uring_queue_init -Wl,--no-as-needed)
+  support INTERFACE -Wl,--wrap=pread,--wrap=pwrite,--wrap=fdatasync,--wrap=io_uring_queue_init
+  -Wl,--no-as-needed)
 
 file(GLOB tests CONFIGURE_DEPENDS */test_*.c)
 foreach(source ${tests})

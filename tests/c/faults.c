@@ -7,6 +7,7 @@
 faults fault;
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap sets these names.
+__typeof__(pread) __real_pread, __wrap_pread;
 __typeof__(pwrite) __real_pwrite, __wrap_pwrite;
 __typeof__(fdatasync) __real_fdatasync, __wrap_fdatasync;
 __typeof__(io_uring_queue_init) __real_io_uring_queue_init, __wrap_io_uring_queue_init;
@@ -18,6 +19,14 @@ static bool strikes(void (*before)(void), atomic_int *left, int code)
     }
     errno = code;
     return *left > 0 && --*left == 0;
+}
+
+ssize_t __wrap_pread(int fd, void *data, size_t size, off_t offset)
+{
+    if (fault.before_read) {
+        fault.before_read();
+    }
+    return __real_pread(fd, data, size, offset);
 }
 
 ssize_t __wrap_pwrite(int fd, const void *data, size_t size, off_t offset)

@@ -10,7 +10,8 @@ typedef struct faults {
     atomic_int syncs_left;
     atomic_bool no_io_uring;
 
-    /* Called before each write or sync, if set. */
+    /* Called before each read, write or sync, if set. */
+    void (*before_read)(void);
     void (*before_write)(void);
     void (*before_sync)(void);
 } faults;

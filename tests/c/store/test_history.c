@@ -166,6 +166,27 @@ static void pruning_spares_what_a_snapshot_or_a_copy_shares(void **state)
     assert_seeded("tw://models/copy", 2, MIB);
 }
 
+static void sweep_meanwhile(void)
+{
+    fault.before_read = NULL;
+    assert_ok(store_sweep(fx.folder, &fx.error));
+    assert_true(segment_bytes_total(&(size_t){0}) < 2 * MIB);
+}
+
+/* The first sweep has listed both segments, and is about to read one of them. */
+static void a_sweep_passes_over_what_another_has_just_removed(void **state)
+{
+    write_alone("tw://data/first", 1);
+    write_alone("tw://data/second", 2);
+    write_alone("tw://data/kept", 3);
+    assert_ok(store_prune(fx.store, "tw://data/first", &fx.error));
+    assert_ok(store_prune(fx.store, "tw://data/second", &fx.error));
+    fault.before_read = sweep_meanwhile;
+    assert_ok(store_sweep(fx.folder, &fx.error));
+    assert_null(fault.before_read);
+    assert_seeded("tw://data/kept", 3, MIB);
+}
+
 static void a_removed_snapshot_frees_its_bytes(void **state)
 {
     commit_seeded("tw://data/k", 1, MIB);
@@ -222,6 +243,7 @@ int main(void)
         STORE_TEST(days_expire_objects_versions_markers_and_uploads),
         cmocka_unit_test(a_day_ends_at_midnight),
         STORE_TEST(pruning_spares_what_a_snapshot_or_a_copy_shares),
+        STORE_TEST(a_sweep_passes_over_what_another_has_just_removed),
         STORE_TEST(a_removed_snapshot_frees_its_bytes),
         STORE_TEST(compaction_keeps_an_object_that_moves_past_it),
     };
