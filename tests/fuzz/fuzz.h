@@ -16,7 +16,7 @@ fuzz_fn fuzz_chunked, fuzz_signature, fuzz_range, fuzz_lifecycle, fuzz_batch;
 fuzz_fn fuzz_form, fuzz_settings;
 
 /* stored.c */
-fuzz_fn fuzz_segment, fuzz_log, fuzz_safetensors, fuzz_npy;
+fuzz_fn fuzz_segment, fuzz_log, fuzz_handover, fuzz_safetensors, fuzz_npy;
 
 /* datasets.c */
 fuzz_fn fuzz_jsonl, fuzz_csv, fuzz_tar, fuzz_zip, fuzz_megatron, fuzz_prepared, fuzz_tokens;

@@ -18,6 +18,7 @@ static const struct {
     {"lifecycle", fuzz_lifecycle},
     {"segment", fuzz_segment},
     {"log", fuzz_log},
+    {"handover", fuzz_handover},
     {"npy", fuzz_npy},
     {"safetensors", fuzz_safetensors},
     {"parquet", fuzz_parquet},

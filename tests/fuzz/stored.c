@@ -1,4 +1,4 @@
-/* What a disk or a bucket can hold. */
+/* What a disk or a bucket can hold, and what ranks hand over to be stored. */
 #include "fuzz.h"
 
 #include "base/io.h"
@@ -8,6 +8,9 @@
 #include "store/format/etag.h"
 #include "store/read/reader.h"
 #include "store/segments.h"
+#include "store/write/changes.h"
+#include "store/write/handover.h"
+#include "store/write/writer.h"
 #include "tensors/header.h"
 
 #include <unistd.h>
@@ -86,6 +89,27 @@ void fuzz_log(slice input)
     catalog_end(c, TW_CANCELLED, NULL);
     buffer_free(&found);
     buffer_free(&objects.data);
+}
+
+static tw_status apply_and_cancel(void *changes, transaction *t, tw_error *error)
+{
+    staged_change c;
+    for (cursor from = {*(slice *)changes, false}; staged_next(&from, &c);) {
+        REQUIRE(transaction_put_record(t, c.name, c.record, c.expected, error) == TW_OK);
+    }
+    return fail_cancelled(error);
+}
+
+/* Whatever the parser takes, a commit can apply. */
+void fuzz_handover(slice input)
+{
+    fuzz_blinds_checksums = true;
+    handover h;
+    tw_error error;
+    if (handover_parse(input, &h, &error) == TW_OK) {
+        REQUIRE(transaction_run(fuzz_store(), apply_and_cancel, &h.changes, &error) ==
+                TW_CANCELLED);
+    }
 }
 
 /* The input is the header's text, a zero byte, and the data. */

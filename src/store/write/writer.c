@@ -1,10 +1,10 @@
 #include "store/write/writer.h"
 
 #include "base/clock.h"
-#include "base/crc32c.h"
 #include "base/io.h"
 #include "store/format/etag.h"
 #include "store/write/changes.h"
+#include "store/write/handover.h"
 
 #include <stdlib.h>
 
@@ -15,8 +15,6 @@
 /* Writers that start together would all wait for a shared store's S3 back end at once, and
  * then all leave it idle. So their first commits come at different fractions of the above. */
 #define STAGGER_STEPS 4
-
-#define HANDOVER_VERSION 1
 
 struct tw_writer {
     transaction transaction;
@@ -373,12 +371,9 @@ tw_status writer_commit_with(tw_writer *writer, staged_fn *apply, void *context,
     return TW_OK;
 }
 
-/* ---- Handing changes to another node ----
- *
- * A handover is a varint version, then the store's id, the uploaded segments and the staged changes
- * as bytes, and a checksum of all that. It is passed between processes, and never stored. */
+/* ---- Handing changes to another node ---- */
 
-tw_status writer_hand_over(tw_writer *writer, buffer *handover, tw_error *error)
+tw_status writer_hand_over(tw_writer *writer, buffer *bytes, tw_error *error)
 {
     transaction *t = &writer->transaction;
     if (!store_is_remote(t->store)) {
@@ -387,46 +382,30 @@ tw_status writer_hand_over(tw_writer *writer, buffer *handover, tw_error *error)
     TRY(writer_ready(writer, error));
     writer->failure.status = transaction_flush(t, &writer->failure);
     TRY(writer_guard(writer, writer->failure.status, error));
-    buffer_put_varint(handover, HANDOVER_VERSION);
-    buffer_put_slice(handover, t->store->backend->segments->describe(t->store).store_id);
-    buffer_put_slice(handover, buffer_slice(&t->uploads.arrived));
-    buffer_put_slice(handover, buffer_slice(&writer->changes));
-    uint32_t crc = crc32c(handover->data, handover->size);
-    buffer_append(handover, &crc, sizeof crc);
-    if (handover->failed) {
-        return fail_memory(error);
-    }
+    handover h = {t->store->backend->segments->describe(t->store).store_id,
+                  buffer_slice(&t->uploads.arrived), buffer_slice(&writer->changes)};
+    TRY(handover_encode(&h, bytes, error));
     /* They are no longer this writer's to withdraw. */
     buffer_clear(&t->uploads.arrived);
     buffer_clear(&writer->changes);
     return TW_OK;
 }
 
-tw_status writer_adopt(tw_writer *writer, slice handover, tw_error *error)
+tw_status writer_adopt(tw_writer *writer, slice bytes, tw_error *error)
 {
     const tw_store *store = writer->transaction.store;
     TRY(writer_ready(writer, error));
-    cursor from = {handover, false};
-    uint64_t version = cursor_varint(&from);
-    slice store_id = cursor_slice(&from);
-    slice segments = cursor_slice(&from);
-    slice changes = cursor_slice(&from);
-    uint32_t crc = 0;
-    cursor_copy(&from, &crc, sizeof crc);
-    if (from.failed || version != HANDOVER_VERSION || segments.size % sizeof(segment_row) != 0 ||
-        crc != crc32c(handover.data, handover.size - sizeof crc)) {
-        return fail(error, TW_INVALID,
-                    "a handover is damaged, or from another version of Tensorwell");
-    }
+    handover h;
+    TRY(handover_parse(bytes, &h, error));
     if (!store_is_remote(store) ||
-        !slice_equal(store_id, store->backend->segments->describe(store).store_id)) {
+        !slice_equal(h.store_id, store->backend->segments->describe(store).store_id)) {
         return fail(
             error, TW_NOT_FOUND,
             "%s: an object was uploaded to another store; all ranks must see the same store",
             store->name);
     }
-    buffer_add(&writer->adopted, segments);
-    buffer_add(&writer->changes, changes);
+    buffer_add(&writer->adopted, h.segments);
+    buffer_add(&writer->changes, h.changes);
     bool failed = writer->adopted.failed || writer->changes.failed;
     return writer_guard(writer, failed ? fail_memory(&writer->failure) : TW_OK, error);
 }

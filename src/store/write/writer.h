@@ -54,8 +54,8 @@ bool writer_is_due(const tw_writer *writer);
 /* In place of a commit: uploads what is staged, and describes it in an empty buffer, so that a
  * writer on another node can adopt and commit it. In a local store it commits, and describes
  * nothing. */
-tw_status writer_hand_over(tw_writer *writer, buffer *handover, tw_error *error);
-tw_status writer_adopt(tw_writer *writer, slice handover, tw_error *error);
+tw_status writer_hand_over(tw_writer *writer, buffer *bytes, tw_error *error);
+tw_status writer_adopt(tw_writer *writer, slice bytes, tw_error *error);
 
 /* ---- For a backup, which copies rows as they are and applies them itself ---- */
 

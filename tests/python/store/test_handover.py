@@ -1,6 +1,9 @@
 """Ranks upload, and one commit makes all their objects visible."""
 
+import struct
+
 import pytest
+from awscrt.checksums import crc32c
 from cluster import Shared
 
 from tensorwell import _transfers
@@ -58,6 +61,21 @@ def test_a_bad_handover_commits_nothing(shared, store, tmp_path):
     assert shared.objects("log/") == {}
     commit(shared.address, [good])
     assert shared.node().contents("tw://data/") == {"rank": b"rank", "index": b"index"}
+
+
+def test_a_handover_that_no_writer_can_have_made_is_refused(shared):
+    """Its checksum is right."""
+
+    def sealed(body):
+        return body + struct.pack("<I", crc32c(body))
+
+    good = upload(shared.address, "rank")
+    body = good[:-4]
+    assert sealed(body) == good
+    for old, new in (b"\4data", b"\4DATA"), (b"\4rank", b"\4ronk"), (b"\4rank", b"\x7frank"):
+        with pytest.raises(ValueError, match="damaged"):
+            commit(shared.address, [sealed(body.replace(old, new))])
+    assert shared.objects("log/") == {}
 
 
 def test_a_local_store_commits_at_once(store):
