@@ -10,7 +10,7 @@
 #include "store/segments.h"
 #include "store/write/changes.h"
 #include "store/write/handover.h"
-#include "store/write/writer.h"
+#include "store/write/staged.h"
 #include "tensors/header.h"
 
 #include <unistd.h>

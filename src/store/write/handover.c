@@ -2,7 +2,7 @@
 
 #include "base/crc32c.h"
 #include "store/write/changes.h"
-#include "store/write/writer.h"
+#include "store/write/staged.h"
 
 #define HANDOVER_VERSION 1
 

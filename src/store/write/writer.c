@@ -20,8 +20,7 @@ struct tw_writer {
     transaction transaction;
     tw_error failure; /* once set, the answer to every call */
 
-    /* Staged for the next commit: each change's bucket, key, record and expected record. */
-    buffer changes;
+    buffer changes; /* staged for the next commit */
     buffer adopted; /* of segment_row: what other nodes have uploaded for these changes */
     uint64_t staged_bytes;
     unsigned due_steps;
@@ -179,10 +178,7 @@ slice writer_block_sums(const tw_writer *writer)
 tw_status writer_stage(tw_writer *writer, url name, slice record, slice expected, tw_error *error)
 {
     TRY(writer_ready(writer, error));
-    buffer_put_slice(&writer->changes, name.bucket);
-    buffer_put_slice(&writer->changes, name.key);
-    buffer_put_slice(&writer->changes, record);
-    buffer_put_slice(&writer->changes, expected);
+    staged_add(&writer->changes, &(staged_change){name, record, expected});
     return writer_guard(writer, writer->changes.failed ? fail_memory(&writer->failure) : TW_OK,
                         error);
 }
@@ -287,16 +283,6 @@ bool writer_is_due(const tw_writer *writer)
 {
     return writer->changes.size >= DUE_CHANGE_BYTES / STAGGER_STEPS * writer->due_steps ||
            writer->staged_bytes >= DUE_DATA_BYTES / STAGGER_STEPS * writer->due_steps;
-}
-
-bool staged_next(cursor *staged, staged_change *change)
-{
-    bool more = staged->rest.size > 0;
-    change->name.bucket = cursor_slice(staged);
-    change->name.key = cursor_slice(staged);
-    change->record = cursor_slice(staged);
-    change->expected = cursor_slice(staged);
-    return more;
 }
 
 static tw_status announce_staged(catalog *to, slice staged, tw_error *error)

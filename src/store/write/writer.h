@@ -7,6 +7,7 @@
  * To abandon an object, begin the next. Compaction reclaims its bytes. */
 #pragma once
 
+#include "store/write/staged.h"
 #include "store/write/transaction.h"
 
 void writer_begin_object(tw_writer *writer);
@@ -66,14 +67,7 @@ tw_status writer_end_verbatim(tw_writer *writer, url name, const object_facts *f
 /* Of the object that was ended last. */
 slice writer_record(const tw_writer *writer);
 
-typedef struct staged_change {
-    url name;
-    slice record; /* empty for a delete */
-    slice expected;
-} staged_change;
-
 tw_status writer_stage(tw_writer *writer, url name, slice record, slice expected, tw_error *error);
-bool staged_next(cursor *staged, staged_change *change);
 
 /* Takes back what was staged after that size was given. False if the writer has stopped. */
 size_t writer_staged_size(const tw_writer *writer);
