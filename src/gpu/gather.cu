@@ -10,6 +10,7 @@
 #define POLYNOMIAL 0x82f63b78U
 #define POLYNOMIAL_ONE 0x80000000U
 #define ROWS_IN_FLIGHT 4
+#define PIECE_WORDS (sizeof(piece) / sizeof(unsigned))
 
 static __device__ unsigned multiply(unsigned a, unsigned b)
 {
@@ -128,19 +129,20 @@ static __device__ unsigned gather_piece(const gather_tables *tables, const piece
     return (p.flags & PIECE_SUM) && p.after ? shift(tables, state, p.after, lane) : state;
 }
 
-/* The list is in host memory too: eight lanes fetch a piece's words in one request. */
-static __device__ unsigned fetch_word(const piece *pieces, unsigned i, unsigned count,
-                                      unsigned lane)
+/* The list is in host memory too. A warp fetches a group of pieces in one request, a word a lane. */
+static __device__ unsigned fetch_word(const piece *pieces, unsigned first, unsigned group,
+                                      unsigned count, unsigned lane)
 {
-    return i < count && lane < 8 ? __ldcs((const unsigned *)(pieces + i) + lane) : 0;
+    bool wanted = lane < group * PIECE_WORDS && first + lane / PIECE_WORDS < count;
+    return wanted ? __ldcs((const unsigned *)(pieces + first) + lane) : 0;
 }
 
-static __device__ piece assemble(unsigned word)
+static __device__ piece assemble(unsigned word, unsigned which)
 {
     unsigned w[7];
 #pragma unroll
     for (int i = 0; i < 7; i++) {
-        w[i] = __shfl_sync(ALL_LANES, word, i);
+        w[i] = __shfl_sync(ALL_LANES, word, which * PIECE_WORDS + i);
     }
     return piece{w[0] | (unsigned long long)w[1] << 32,
                  w[2] | (unsigned long long)w[3] << 32,
@@ -156,20 +158,26 @@ extern "C" __global__ void __launch_bounds__(GATHER_BLOCK_THREADS)
     __shared__ gather_tables tables;
     unsigned lane = threadIdx.x % GATHER_WARP;
     unsigned warps = gridDim.x * blockDim.x / GATHER_WARP;
-    unsigned i = (blockIdx.x * blockDim.x + threadIdx.x) / GATHER_WARP;
-    unsigned word = fetch_word(pieces, i, count, lane);
+    /* Each request costs the link about 30 bytes, so a long list is read in whole lines. */
+    unsigned group = count >= 2 * warps * GATHER_WARP / PIECE_WORDS ? GATHER_WARP / PIECE_WORDS : 1;
+    unsigned first = (blockIdx.x * blockDim.x + threadIdx.x) / GATHER_WARP * group;
+    unsigned next = fetch_word(pieces, first, group, count, lane);
 
     for (unsigned at = threadIdx.x; at < sizeof tables / sizeof(unsigned); at += blockDim.x) {
         ((unsigned *)&tables)[at] = ((const unsigned *)global_tables)[at];
     }
     __syncthreads();
 
-    for (; i < count; i += warps) {
-        piece p = assemble(word);
-        word = fetch_word(pieces, i + warps, count, lane);
-        unsigned sum = gather_piece(&tables, p, lane);
-        if (lane == 0 && (p.flags & PIECE_SUM)) {
-            sums[i] = sum;
+    for (; first < count; first += warps * group) {
+        unsigned word = next;
+        next = fetch_word(pieces, first + warps * group, group, count, lane);
+        unsigned own_sum = 0;
+        for (unsigned which = 0; which < min(group, count - first); which++) {
+            unsigned sum = gather_piece(&tables, assemble(word, which), lane);
+            own_sum = lane == which ? sum : own_sum;
+        }
+        if (lane < group && first + lane < count) {
+            sums[first + lane] = own_sum;
         }
     }
 }
