@@ -285,12 +285,47 @@ static inline uint64_t kept_address(lane *l, uint32_t file, uint64_t offset, uns
     return base ? base - 1 + offset : 0;
 }
 
+/* Takes the ranges from `first` on, for as long as each is one whole piece of a kept chunk. That is
+ * nearly every small sample of a warm epoch, and the time for each limits the rate. Returns the
+ * first range that is left. */
+static uint32_t plan_small_ranges(lane *l, uint32_t first, uint64_t *kept_bytes)
+{
+    const chunk *chunks = l->route->chunks;
+    const size_t *first_chunk = l->route->first_chunk;
+    uint32_t count = l->range_count;
+    if (!chunks || !buffer_reserve(&l->pieces, (count - first) * sizeof(piece))) {
+        return first;
+    }
+    const range *ranges = l->ranges;
+    piece *next = BUFFER_ITEMS(l->pieces, piece) + BUFFER_COUNT(l->pieces, piece);
+    uint64_t bytes = 0;
+    uint32_t i = first;
+    for (; i < count; i++) {
+        range r = ranges[i];
+        if (r.file == RANGE_IN_MEMORY || (r.trim_front | r.trim_back) || r.size == 0 ||
+            r.size > GATHER_PIECE_BYTES || r.offset % CHUNK_BYTES + r.size > CHUNK_BYTES) {
+            break;
+        }
+        uint64_t base = chunks[first_chunk[r.file] + r.offset / CHUNK_BYTES].base;
+        if (!base) {
+            break;
+        }
+        unsigned flags = (r.check != CHECK_NONE ? PIECE_SUM : 0) | PIECE_FIRST;
+        *next++ = (piece){base - 1 + r.offset, r.target, r.size, 0, flags, i};
+        bytes += r.size;
+    }
+    l->pieces.size += (i - first) * sizeof(piece);
+    *kept_bytes += bytes;
+    return i;
+}
+
 /* Turns what lies in memory or in kept chunks into pieces, and the rest into parts. */
 static tw_status plan(lane *l, tw_error *error)
 {
     unsigned loads = CHUNK_LOADS_PER_JOB;
     uint64_t kept_bytes = 0;
-    for (uint32_t i = 0, count = l->range_count; i < count; i++) {
+    uint32_t count = l->range_count;
+    for (uint32_t i = 0; (i = plan_small_ranges(l, i, &kept_bytes)) < count; i++) {
         range *r = &l->ranges[i];
         if (r->file == RANGE_IN_MEMORY) {
             add_pieces(l, i, 0, r->size, r->offset);

@@ -45,17 +45,17 @@ static inline uint16_t add_hash(uint16_t value, uint16_t other, uint64_t key, ui
     return (uint16_t)(value + step - wrapped);
 }
 
-/* One pass through the network, for up to `width` indices side by side. Callers give a constant
- * width, so that the compiler turns the loops into vector instructions. */
+/* One pass through the network, for `width` indices side by side. Callers give a constant width,
+ * so that the compiler turns the loops into vector instructions. */
 static inline __attribute__((always_inline)) void scramble(const permutation *p, uint64_t *indices,
-                                                           size_t count, size_t width)
+                                                           size_t width)
 {
-    uint16_t rows[SIDE_BY_SIDE] = {0};
-    uint16_t columns[SIDE_BY_SIDE] = {0};
+    uint16_t rows[SIDE_BY_SIDE];
+    uint16_t columns[SIDE_BY_SIDE];
     uint16_t last_row = (uint16_t)(p->rows - 1);
     uint16_t last_column = (uint16_t)(p->columns - 1);
     int column_bits = __builtin_ctz(p->columns);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < width; i++) {
         rows[i] = (uint16_t)(indices[i] >> column_bits);
         columns[i] = (uint16_t)(indices[i] & last_column);
     }
@@ -65,7 +65,7 @@ static inline __attribute__((always_inline)) void scramble(const permutation *p,
             rows[i] = add_hash(rows[i], columns[i], p->keys[round + 1], last_row);
         }
     }
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < width; i++) {
         indices[i] = (uint64_t)rows[i] << column_bits | columns[i];
     }
 }
@@ -92,10 +92,15 @@ static uint64_t network_at(const permutation *p, uint64_t index)
         if (p->sweeps > UINT32_MAX) {
             index = scramble_wide(p, index);
         } else {
-            scramble(p, &index, 1, 1);
+            scramble(p, &index, 1);
         }
     } while (index >= p->sweeps);
     return index;
+}
+
+static void scramble_many(const permutation *p, uint64_t *indices)
+{
+    scramble(p, indices, SIDE_BY_SIDE);
 }
 
 static void network_apply(const permutation *p, uint64_t *indices, size_t count)
@@ -106,8 +111,15 @@ static void network_apply(const permutation *p, uint64_t *indices, size_t count)
         }
         return;
     }
-    for (size_t at = 0; at < count; at += SIDE_BY_SIDE) {
-        scramble(p, indices + at, MIN(count - at, SIDE_BY_SIDE), SIDE_BY_SIDE);
+    size_t whole = align_down(count, SIDE_BY_SIDE);
+    for (size_t at = 0; at < whole; at += SIDE_BY_SIDE) {
+        scramble_many(p, indices + at);
+    }
+    if (whole < count) {
+        uint64_t rest[SIDE_BY_SIDE] = {0};
+        memcpy(rest, indices + whole, (count - whole) * sizeof *rest);
+        scramble_many(p, rest);
+        memcpy(indices + whole, rest, (count - whole) * sizeof *rest);
     }
     for (size_t i = 0; i < count; i++) {
         indices[i] = indices[i] < p->sweeps ? indices[i] : network_at(p, indices[i]);
