@@ -71,6 +71,11 @@ typedef struct tw_format {
     tw_status (*read)(void *context, const tw_group_read *read, struct ArrowArrayStream *stream,
                       tw_error *error);
     void *context;
+
+    /* Optional: about the most memory that the stream for this read will hold, which a loader then
+     * keeps within its budget. The default is 4 MiB. */
+    tw_status (*measure)(void *context, const tw_group_read *read, uint64_t *bytes,
+                         tw_error *error);
 } tw_format;
 
 typedef struct tw_source_options {

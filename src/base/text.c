@@ -181,3 +181,18 @@ const char *text_variable(const char *name)
     const char *value = getenv(name);
     return value && value[0] ? value : NULL;
 }
+
+slice uri_decode(slice text, bool plus_is_space, char *out)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < text.size; i++, size++) {
+        char c = text.data[i];
+        if (c == '%' && i + 2 < text.size &&
+            hex_decode((slice){text.data + i + 1, 2}, &out[size], 1)) {
+            i += 2;
+        } else {
+            out[size] = (char)(c == '+' && plus_is_space ? ' ' : c);
+        }
+    }
+    return (slice){out, size};
+}

@@ -36,3 +36,6 @@ void hex_encode(const void *data, size_t size, char *digits);
 
 /* False unless there are exactly 2 * `size` digits. */
 bool hex_decode(slice digits, void *data, size_t size);
+
+/* Writes at most text.size bytes. A '%' that starts no escape stands for itself. */
+slice uri_decode(slice text, bool plus_is_space, char *out);

@@ -50,21 +50,6 @@ void uri_encode(buffer *out, slice text, bool keep_slashes)
     out->size = (size_t)(at - out->data);
 }
 
-slice uri_decode(slice text, bool plus_is_space, char *out)
-{
-    size_t size = 0;
-    for (size_t i = 0; i < text.size; i++, size++) {
-        char c = text.data[i];
-        if (c == '%' && i + 2 < text.size &&
-            hex_decode((slice){text.data + i + 1, 2}, &out[size], 1)) {
-            i += 2;
-        } else {
-            out[size] = (char)(c == '+' && plus_is_space ? ' ' : c);
-        }
-    }
-    return (slice){out, size};
-}
-
 void base64_encode(buffer *out, slice bytes)
 {
     if (buffer_reserve(out, divide_up(bytes.size, 3) * 4 + 1)) {

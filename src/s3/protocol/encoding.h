@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/text.h"
 #include "base/date.h"
 
 /* A header, a query parameter or a tag. */
@@ -26,9 +27,6 @@ bool is_header_value(slice text);
 
 /* Escapes all but letters, digits and "-._~", and with `keep_slashes` '/'. */
 void uri_encode(buffer *out, slice text, bool keep_slashes);
-
-/* Writes at most text.size bytes. A '%' that starts no escape stands for itself. */
-slice uri_decode(slice text, bool plus_is_space, char *out);
 
 void base64_encode(buffer *out, slice bytes);
 
