@@ -119,15 +119,44 @@ static bool find(thrift *t, member *m, int64_t id, unsigned type)
     return false;
 }
 
+static void count_pages(thrift *t, column_chunk *c)
+{
+    enum {
+        DICTIONARY_PAGE = 2,
+        PLAIN_DICTIONARY = 2,
+        RLE_DICTIONARY = 8,
+    };
+    unsigned type = 0;
+    for (uint64_t left = take_list(t, &type); left > 0 && !t->failed; left--) {
+        int64_t stats[4] = {0}; /* from 1 on: the pages' type, their encoding and their count */
+        for (member m = {0}; next_member(t, &m);) {
+            if (m.type == I32 && m.id >= 1 && m.id <= 3) {
+                stats[m.id] = (uint32_t)take_integer(t);
+            } else {
+                skip(t, m.type, false, 0);
+            }
+        }
+        bool is_coded = stats[2] == PLAIN_DICTIONARY || stats[2] == RLE_DICTIONARY;
+        *(is_coded ? &c->coded_pages : &c->plain_pages) +=
+            stats[1] == DICTIONARY_PAGE ? 0 : stats[3];
+    }
+}
+
 static void read_column(thrift *t, column_chunk *c)
 {
-    int64_t *numbers[] = {
-        [1] = &c->type,         [5] = &c->values,      [6] = &c->uncompressed_bytes,
-        [7] = &c->stored_bytes, [9] = &c->data_offset, [11] = &c->dictionary_offset};
+    int64_t *numbers[] = {[1] = &c->type,
+                          [4] = &c->codec,
+                          [5] = &c->values,
+                          [6] = &c->uncompressed_bytes,
+                          [7] = &c->stored_bytes,
+                          [9] = &c->data_offset,
+                          [11] = &c->dictionary_offset};
     for (member m = {0}; next_member(t, &m);) {
         if ((m.type == I32 || m.type == I64) && m.id >= 0 && m.id <= 11 && numbers[m.id]) {
             *numbers[m.id] = take_integer(t);
             t->failed |= *numbers[m.id] < 0 && m.id != 11;
+        } else if (m.id == 13 && m.type == LIST) {
+            count_pages(t, c);
         } else if (m.id == 16 && m.type == STRUCT) {
             for (member sizes = {0}; find(t, &sizes, 1, I64);) {
                 c->unencoded_bytes = take_integer(t);
@@ -179,4 +208,10 @@ bool footer_read(const void *footer, size_t size, size_t groups, size_t columns,
         read_group(&t, columns, chunks + i * columns);
     }
     return !t.failed;
+}
+
+uint32_t page_header_bytes(const void *header, size_t size)
+{
+    thrift t = {header, (const uint8_t *)header + size};
+    return find(&t, &(member){0}, 2, I32) ? (uint32_t)take_integer(&t) : 0;
 }

@@ -18,8 +18,14 @@ typedef struct column_chunk {
     int64_t data_offset;
     int64_t dictionary_offset;
     int64_t unencoded_bytes;
+    int64_t codec;
+    int64_t coded_pages; /* data pages that hold codes of the dictionary */
+    int64_t plain_pages; /* and the others */
 } column_chunk;
 
 /* Fills in the columns of each row group in turn. False unless there are exactly so many. */
 bool footer_read(const void *footer, size_t size, size_t groups, size_t columns,
                  column_chunk *chunks);
+
+/* The decompressed size of a page, from the first 16 bytes of its header. 0 if that is damaged. */
+uint32_t page_header_bytes(const void *header, size_t size);

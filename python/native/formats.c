@@ -225,12 +225,11 @@ typedef struct read_call {
     const char *name;
     const tw_group_read *read;
     python_stream *stream;
+    uint64_t bytes;
 } read_call;
 
-static bool read_in_python(void *argument)
+static PyObject *describe_read(const tw_group_read *r)
 {
-    read_call *c = argument;
-    const tw_group_read *r = c->read;
     PyObject *names = PyList_New(0);
     for (const char *const *name = r->fields; names && *name; name++) {
         PyObject *text = name_to_text(*name);
@@ -240,10 +239,32 @@ static bool read_in_python(void *argument)
         Py_XDECREF(text);
     }
     const tw_row_group *g = &r->group;
-    c->stream->batches =
-        call_format(c->name, "read",
-                    Py_BuildValue("N(KKKK)KNK", describe_file(r->file), g->rows, g->offset, g->size,
-                                  g->note, r->first, names, r->bytes_max));
+    return Py_BuildValue("N(KKKK)KNK", describe_file(r->file), g->rows, g->offset, g->size, g->note,
+                         r->first, names, r->bytes_max);
+}
+
+static bool measure_in_python(void *argument)
+{
+    read_call *c = argument;
+    PyObject *bytes = call_format(c->name, "measure", describe_read(c->read));
+    c->bytes = bytes ? PyLong_AsUnsignedLongLong(bytes) : 0;
+    Py_XDECREF(bytes);
+    return !PyErr_Occurred();
+}
+
+static tw_status measure_group(void *name, const tw_group_read *read, uint64_t *bytes,
+                               tw_error *error)
+{
+    read_call c = {name, read};
+    tw_status status = call_python(measure_in_python, &c, error);
+    *bytes = c.bytes;
+    return status;
+}
+
+static bool read_in_python(void *argument)
+{
+    read_call *c = argument;
+    c->stream->batches = call_format(c->name, "read", describe_read(c->read));
     return c->stream->batches;
 }
 
@@ -261,9 +282,9 @@ static tw_status read_group(void *name, const tw_group_read *read, struct ArrowA
 
 const tw_format *const python_formats[] = {
     &(tw_format){sizeof(tw_format), "parquet", "parquet;pq", FORMAT_VERSION, index_file, read_group,
-                 "parquet"},
+                 "parquet", measure_group},
     &(tw_format){sizeof(tw_format), "arrow", "arrow;arrows;feather;ipc", FORMAT_VERSION, index_file,
-                 read_group, "arrow"},
+                 read_group, "arrow", measure_group},
     NULL};
 
 /* Takes a file's handle, and the bytes of an array of tw_range. */
@@ -303,4 +324,13 @@ PyObject *formats_read_footer(PyObject *module, PyObject *arguments)
             : Py_NewRef(Py_None);
     free(chunks);
     return result;
+}
+
+PyObject *formats_read_page_bytes(PyObject *module, PyObject *arguments)
+{
+    const char *header = NULL;
+    Py_ssize_t size = 0;
+    return PyArg_ParseTuple(arguments, "y#", &header, &size)
+               ? PyLong_FromUnsignedLong(page_header_bytes(header, (size_t)size))
+               : NULL;
 }

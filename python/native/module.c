@@ -84,6 +84,7 @@ PyMODINIT_FUNC PyInit__native(void)
         {"answer_request", protocol_answer_next, METH_O, NULL},
         {"read_file", formats_read_file, METH_VARARGS, NULL},
         {"read_footer", formats_read_footer, METH_VARARGS, NULL},
+        {"read_page_bytes", formats_read_page_bytes, METH_VARARGS, NULL},
         {"prepare", prepare_source, METH_VARARGS, NULL},
         {"set_gate", gate_set, METH_O, NULL},
         {"set_exit_failure", exit_set_failure, METH_O, NULL},

@@ -84,6 +84,7 @@ tw_source *source_handle(PyObject *self);
 extern const tw_format *const python_formats[];
 PyObject *formats_read_file(PyObject *module, PyObject *arguments);
 PyObject *formats_read_footer(PyObject *module, PyObject *arguments);
+PyObject *formats_read_page_bytes(PyObject *module, PyObject *arguments);
 
 /* gate.c. Entering fails once the program is ending. Do not hold the interpreter's lock for it. */
 bool gate_enter(void);

@@ -58,13 +58,13 @@ static const char *run_inflate(decompressor *d, slice *input, char *to, size_t r
     struct inflate_state *z = d->state;
     if (!d->in_frame) {
         /* Tapes and some uploaders pad a gzip file with zeros. */
-        while (z->crc_flag == ISAL_GZIP && input->size > 0 && input->data[0] == 0) {
+        while (d->codec == &gzip_codec && input->size > 0 && input->data[0] == 0) {
             *input = slice_from(*input, 1);
         }
         if (input->size == 0) {
             return NULL;
         }
-        if (z->crc_flag == ISAL_GZIP && input->data[0] != '\x1f') {
+        if (d->codec == &gzip_codec && input->data[0] != '\x1f') {
             return "other bytes follow it";
         }
         reset_inflate(d);
@@ -83,8 +83,53 @@ static const char *run_inflate(decompressor *d, slice *input, char *to, size_t r
     return result == ISAL_DECOMP_OK ? NULL : "it does not decode";
 }
 
-static const codec gzip_codec = {"gzip", open_inflate, reset_inflate, close_inflate, run_inflate};
+const codec gzip_codec = {"gzip", open_inflate, reset_inflate, close_inflate, run_inflate};
 const codec deflate_codec = {"deflate", open_inflate, reset_inflate, close_inflate, run_inflate};
+
+bool decompressor_may_save(const decompressor *d)
+{
+    return d->codec == &gzip_codec;
+}
+
+/* A block depends only on the 32 KiB before it. The state is the member's checksum and size so far,
+ * the bits and then the bytes of the block's header that have been taken, and that history. */
+bool decompressor_save(const decompressor *d, buffer *state)
+{
+    const struct inflate_state *z = d->state;
+    if (!decompressor_may_save(d) || z->block_state != ISAL_BLOCK_HDR || z->read_in_length < 0 ||
+        z->read_in_length >= 64 || z->tmp_out_processed != z->tmp_out_valid) {
+        return false;
+    }
+    size_t history = MIN((size_t)z->tmp_out_valid, ISAL_DEF_HIST_SIZE);
+    buffer_put_varint(state, z->crc);
+    buffer_put_varint(state, z->total_out);
+    buffer_put_varint(state, (uint64_t)z->read_in_length);
+    buffer_put_varint(state, z->read_in & ~(UINT64_MAX << z->read_in_length));
+    buffer_put_slice(state, (slice){(const char *)z->tmp_in_buffer, (size_t)z->tmp_in_size});
+    buffer_append(state, z->tmp_out_buffer + z->tmp_out_valid - history, history);
+    return true;
+}
+
+tw_status decompressor_restore(decompressor *d, slice state, tw_error *error)
+{
+    struct inflate_state *z = d->state;
+    cursor c = {state};
+    isal_inflate_init(z);
+    z->crc_flag = ISAL_GZIP_NO_HDR_VER;
+    z->crc = (uint32_t)cursor_varint(&c);
+    z->total_out = (uint32_t)cursor_varint(&c);
+    z->read_in_length = (int32_t)(cursor_varint(&c) % 64);
+    z->read_in = cursor_varint(&c);
+    slice header = cursor_slice(&c);
+    d->in_frame = true;
+    size_t made = 0;
+    if (c.failed || c.rest.size > ISAL_DEF_HIST_SIZE ||
+        isal_inflate_set_dict(z, (uint8_t *)c.rest.data, (uint32_t)c.rest.size) != COMP_OK ||
+        run_inflate(d, &header, &(char){0}, 1, &made) || z->block_state != ISAL_BLOCK_HDR) {
+        return fail(error, TW_CORRUPT, "the saved state of a gzip stream is damaged");
+    }
+    return TW_OK;
+}
 
 /* ---- zstd ---- */
 
@@ -120,6 +165,27 @@ static const char *run_zstd(decompressor *d, slice *input, char *to, size_t room
 }
 
 static const codec zstd_codec = {"zstd", open_zstd, reset_zstd, close_zstd, run_zstd};
+
+/* By the frame header of RFC 8878. */
+uint64_t codec_window_bytes(slice start)
+{
+    const uint8_t single_segment = 0x20;
+    cursor c = {start};
+    uint32_t numbers[2];
+    cursor_copy(&c, numbers, sizeof numbers);
+    if (numbers[0] == ZSTD_MAGIC_SKIPPABLE_START) {
+        cursor_bytes(&c, numbers[1]);
+        start = c.rest;
+    }
+    if (c.failed || start.size < sizeof numbers || codec_of(start) != &zstd_codec) {
+        return 0;
+    }
+    /* A size that is not told is nearly UINT64_MAX. */
+    uint64_t content_bytes = ZSTD_getFrameContentSize(start.data, start.size);
+    uint8_t descriptor = (uint8_t)start.data[5];
+    uint64_t window_bytes = (KIB << (descriptor >> 3)) / 8 * (8 + descriptor % 8U);
+    return start.data[4] & single_segment ? content_bytes : MIN(content_bytes, window_bytes);
+}
 
 /* ---- UTF-16, which Windows PowerShell writes ---- */
 

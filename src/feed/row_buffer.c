@@ -1,11 +1,10 @@
 /* A *load* is a shuffle buffer's rows from one row group. If it ends within the group, its cursor
  * is *parked*, and the next buffer's plan gives it to the load that goes on from there. The two
- * buffers may load at once, so loads take turns at a cursor. */
+ * buffers may load at once, so loads take turns at a cursor, as cursor_pool.h describes. */
 #include "feed/row_buffer.h"
 
 #include "base/interrupt.h"
 #include "base/memory.h"
-#include "feed/scan/row_cursor.h"
 #include "feed/scanned.h"
 
 #include <inttypes.h>
@@ -13,26 +12,14 @@
 
 #define SHUFFLED_BYTES (128 * MIB)
 #define ORDERED_BYTES (32 * MIB)
-#define OVERSIZE_MAX_BYTES                                                                         \
-    (16 * GIB) /* for rows far above the mean; only what they fill is used                         \
-                */
 #define BUFFER_ROWS_MAX 131072
 #define BUFFER_GROUPS_MAX 256
 
-/* An open row group holds about this much. */
-#define STRAND_BYTES (4 * MIB)
+/* For rows far above the mean. Only what they fill is used. */
+#define OVERSIZE_MAX_BYTES (16 * GIB)
 
 /* A buffer is read long after it is written, so runs from this size on go past the cache. */
 #define FAR_RUN_BYTES (16 * KIB)
-
-typedef struct shared_cursor {
-    row_cursor cursor;
-    atomic_uint references;
-    uint64_t group; /* these three are the plans' own */
-    uint64_t last_row;
-    uint64_t tickets;
-    uint64_t turn; /* under the mutex */
-} shared_cursor;
 
 typedef struct row_load {
     uint32_t first; /* in the buffer's `by_row` */
@@ -42,48 +29,81 @@ typedef struct row_load {
     buffer chunks; /* that its places point into */
 } row_load;
 
-void row_buffers_choose_order(feed *f, const tw_loader_options *options)
+/* ---- The order. It must be the same on all hosts, however many ranks each has. ---- */
+
+static tw_status measure_group(const feed *f, const tw_loader_options *options, uint64_t group,
+                               uint64_t *bytes, tw_error *error)
+{
+    const scan_table *t = f->samples.source->table;
+    interrupter stop = {options->interrupted, options->interrupted_context};
+    interrupter outer = interrupt_watch(stop);
+    row_cursor c = {&f->scanned->projection, f->engine.host_budget_bytes / 2};
+    host_reader reader;
+    tw_status status = host_reader_open(&reader, t->dataset, stop, error);
+    if (status == TW_OK) {
+        status = row_cursor_measure(&c, t->group_starts[group], &reader, stop, bytes, error);
+    }
+    row_cursor_close(&c);
+    host_reader_close(&reader);
+    interrupt_watch(outer);
+    return status;
+}
+
+/* Each strand keeps a group open, and the one with the most rows stands for all. */
+static tw_status count_strands(const feed *f, const tw_loader_options *options,
+                               uint64_t buffer_rows, unsigned *strands, tw_error *error)
+{
+    const scan_table *t = f->samples.source->table;
+    uint64_t largest = 0;
+    uint64_t most = 0;
+    for (uint64_t i = 0; i < t->group_count; i++) {
+        if (t->group_starts[i + 1] - t->group_starts[i] > most) {
+            most = t->group_starts[i + 1] - t->group_starts[i];
+            largest = i;
+        }
+    }
+    /* Small groups mix by themselves, as a buffer takes many. */
+    if (most / divide_up(t->rows, f->samples.count) * STRANDS_MAX <= buffer_rows) {
+        return TW_OK;
+    }
+    uint64_t bytes = 0;
+    TRY(measure_group(f, options, largest, &bytes, error));
+    uint64_t budget = f->engine.host_budget_bytes;
+    uint64_t fitting = MIN(budget / 4 / MAX(bytes, 1), budget / 6 / GROUP_USUAL_BYTES);
+    *strands = (unsigned)clamp(fitting, 1, STRANDS_MAX);
+    return TW_OK;
+}
+
+tw_status row_buffers_choose_order(feed *f, const tw_loader_options *options, tw_error *error)
 {
     const samples *s = &f->samples;
     const scan_table *t = s->source->table;
     const projection *p = &f->scanned->projection;
     bool shuffles = options->shuffle != TW_SHUFFLE_NONE;
-    /* The order must be the same on all hosts, however many ranks each has. Rows may be twice as
-     * large as the manifest's estimate before a buffer is full. */
+    /* Rows may be twice as large as the manifest's estimate before a buffer is full. */
     uint64_t bytes =
         MIN(f->engine.host_budget_bytes / 6, shuffles ? SHUFFLED_BYTES : ORDERED_BYTES);
     uint64_t row_bytes = s->bytes / s->count + schema_count(&p->schema) * sizeof(value_span) +
                          sizeof(row_place) + 3 * sizeof(uint64_t);
     uint64_t group_rows = divide_up(s->count, t->group_count);
     uint64_t count = MIN(MIN(bytes / row_bytes, BUFFER_ROWS_MAX), BUFFER_GROUPS_MAX * group_rows);
-    /* Small groups mix by themselves, as a buffer takes many. */
-    uint64_t largest = 0;
-    for (uint64_t i = 0; shuffles && i < t->group_count; i++) {
-        largest = MAX(largest, t->group_starts[i + 1] - t->group_starts[i]);
+    unsigned strands = 1;
+    if (shuffles) {
+        TRY(count_strands(f, options, count, &strands, error));
     }
-    largest = largest / divide_up(t->rows, s->count);
-    uint64_t strands =
-        largest * STRANDS_MAX <= count ? 1 : clamp(bytes / STRAND_BYTES, 1, STRANDS_MAX);
-    order_init_groups(&f->order, options, s->count, count, (unsigned)strands);
+    order_init_groups(&f->order, options, s->count, count, strands);
     f->buffer_bytes_max = MAX(MIN(f->engine.budget_bytes / 8 * 3, OVERSIZE_MAX_BYTES),
                               2 * row_bytes * options->batch_size);
-    f->scanned->row_bytes_max = f->engine.budget_bytes / 2;
+    cursor_pool_init(&f->scanned->cursors, p, f->engine.budget_bytes);
+    return TW_OK;
 }
 
 /* ---- Planning ---- */
 
-static void release_cursor(shared_cursor *c)
-{
-    if (c && --c->references == 0) {
-        row_cursor_close(&c->cursor);
-        free(c);
-    }
-}
-
 static void release_parked(buffer *parked)
 {
     for (size_t i = 0; i < BUFFER_COUNT(*parked, shared_cursor *); i++) {
-        release_cursor(BUFFER_ITEMS(*parked, shared_cursor *)[i]);
+        shared_cursor_release(BUFFER_ITEMS(*parked, shared_cursor *)[i]);
     }
     buffer_free(parked);
 }
@@ -96,7 +116,7 @@ static void empty(shuffle_buffer *b)
             rows_release(BUFFER_ITEMS(l->chunks, rows *)[k]);
         }
         buffer_free(&l->chunks);
-        release_cursor(l->shared);
+        shared_cursor_release(l->shared);
     }
     buffer_clear(&b->loads);
     buffer_clear(&b->places);
@@ -148,17 +168,22 @@ static shared_cursor *take_cursor(scanned *s, uint64_t group, uint64_t row)
             return c;
         }
     }
-    shared_cursor *c = calloc(1, sizeof *c);
-    if (c) {
-        c->cursor.projection = &s->projection;
-        c->cursor.bytes_max = s->row_bytes_max;
-        c->references = 1;
-        c->group = group;
-    }
-    return c;
+    return shared_cursor_new(&s->cursors, group);
 }
 
-static tw_status cut_loads(const feed *fd, shuffle_buffer *b, buffer *parked, tw_error *error)
+/* Only the last group of a strand's slice can go on in the next buffer. */
+static bool ends_slice(const size_t slice_ends[STRANDS_MAX], uint32_t first, uint32_t end)
+{
+    for (unsigned k = 0; k < STRANDS_MAX; k++) {
+        if (first < slice_ends[k] && slice_ends[k] <= end) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static tw_status cut_loads(const feed *fd, shuffle_buffer *b, const size_t slice_ends[STRANDS_MAX],
+                           buffer *parked, tw_error *error)
 {
     const scan_table *t = fd->samples.source->table;
     const uint64_t *numbers = BUFFER_ITEMS(b->samples, uint64_t);
@@ -174,14 +199,12 @@ static tw_status cut_loads(const feed *fd, shuffle_buffer *b, buffer *parked, tw
         shared_cursor *c = take_cursor(fd->scanned, group, numbers[by_row[first]]);
         row_load *l = c ? BUFFER_PUSH(&b->loads, row_load) : NULL;
         if (!l) {
-            release_cursor(c);
+            shared_cursor_release(c);
             return fail_memory(error);
         }
         *l = (row_load){first, end, c, c->tickets++};
         c->last_row = numbers[by_row[end - 1]];
-        /* Only the last group of a strand can go on in the next buffer. */
-        bool may_go_on =
-            c->last_row + 1 < group_end && (end == count || fd->order.block_samples > 1);
+        bool may_go_on = c->last_row + 1 < group_end && ends_slice(slice_ends, first, end);
         shared_cursor **place = may_go_on ? BUFFER_PUSH(parked, shared_cursor *) : NULL;
         if (place) {
             c->references++;
@@ -200,7 +223,9 @@ static tw_status plan_buffer(filler *f, shuffle_buffer *b, uint64_t number, tw_e
     TRY(device_reserve(NULL, &b->memory, fd->buffer_bytes_max, error));
     TRY(find_stretch(fd, error));
     TRY(shuffle_buffer_begin(fd, b, number, error));
-    stretch_samples(&s->stretch, &fd->order, number, BUFFER_ITEMS(b->samples, uint64_t));
+    size_t slice_ends[STRANDS_MAX] = {0};
+    stretch_samples(&s->stretch, &fd->order, number, BUFFER_ITEMS(b->samples, uint64_t),
+                    slice_ends);
     TRY(shuffle_buffer_resolve(fd, b, error));
     size_t count = BUFFER_COUNT(b->samples, uint64_t);
     uint32_t *by_row = buffer_extend(&b->by_row, count * sizeof *by_row);
@@ -214,7 +239,7 @@ static tw_status plan_buffer(filler *f, shuffle_buffer *b, uint64_t number, tw_e
         qsort_r(by_row, count, sizeof *by_row, compare_positions, b->samples.data);
     }
     buffer parked = {0};
-    tw_status status = cut_loads(fd, b, &parked, error);
+    tw_status status = cut_loads(fd, b, slice_ends, &parked, error);
     release_parked(&s->parked);
     s->parked = parked;
     return status;
@@ -253,7 +278,7 @@ static char *put_run(char *to, slice run)
 {
     if (run.size >= FAR_RUN_BYTES) {
         memory_copy_far(to, run.data, run.size);
-    } else {
+    } else if (run.data) {
         memcpy(to, run.data, run.size);
     }
     return to + run.size;
@@ -326,10 +351,12 @@ static tw_status read_rows(filler *f, shuffle_buffer *b, row_load *l, tw_error *
     if (!f->has_reader) {
         host_reader_close(&f->reader); /* what a failed open has left */
         TRY(host_reader_open(&f->reader, t->dataset, stop, error));
+        /* Its slot stands in for that of the lane, which row groups do not use. */
+        f->reader.engine.slot_bytes = fd->engine.slot_bytes;
         f->has_reader = true;
     }
     for (uint32_t next = l->first; next < l->end;) {
-        TRY(row_cursor_seek(&l->shared->cursor, row_at(b, next), &f->reader, stop, error));
+        TRY(shared_cursor_seek(l->shared, row_at(b, next), &f->reader, stop, error));
         TRY(take_rows(fd, b, l, &next, error));
     }
     return TW_OK;
@@ -337,25 +364,13 @@ static tw_status read_rows(filler *f, shuffle_buffer *b, row_load *l, tw_error *
 
 static tw_status load_buffer(filler *f, shuffle_buffer *b, size_t number, tw_error *error)
 {
-    scanned *s = f->feed->scanned;
     row_load *l = &BUFFER_ITEMS(b->loads, row_load)[number];
-    shared_cursor *c = l->shared;
-    pthread_mutex_lock(&s->mutex);
-    while (c->turn != l->ticket) {
-        pthread_cond_wait(&s->turn, &s->mutex);
-    }
-    pthread_mutex_unlock(&s->mutex);
-
+    shared_cursor_begin_turn(l->shared, l->ticket);
     tw_status status = read_rows(f, b, l, error);
     f->feed->engine.moved_bytes[COUNT_HOST] +=
         atomic_exchange(&f->reader.engine.moved_bytes[COUNT_HOST], 0);
-
-    pthread_mutex_lock(&s->mutex);
-    c->turn++;
-    pthread_cond_broadcast(&s->turn);
-    pthread_mutex_unlock(&s->mutex);
+    shared_cursor_end_turn(l->shared);
     l->shared = NULL;
-    release_cursor(c);
     return status;
 }
 

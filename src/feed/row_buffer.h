@@ -6,4 +6,4 @@
 extern const buffer_ops row_buffers;
 
 /* Sizes the shuffle buffers by the engine's budget, and starts the order. */
-void row_buffers_choose_order(feed *f, const tw_loader_options *options);
+tw_status row_buffers_choose_order(feed *f, const tw_loader_options *options, tw_error *error);

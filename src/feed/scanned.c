@@ -273,9 +273,7 @@ tw_status scanned_open(feed *f, const tw_loader_options *options, const char *co
     if (!s) {
         return fail_memory(error);
     }
-    *s = (scanned){
-        {source_retain(source)},         -1, -1, &f->classes, .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .turn = PTHREAD_COND_INITIALIZER};
+    *s = (scanned){{source_retain(source)}, -1, -1, &f->classes};
     TRY(table_enter(t, error));
     TRY(table_use_cache(t, options->cache_dir, options->cache_bytes, error));
     dataset_add_stats(t->dataset, &s->counted);

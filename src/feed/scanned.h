@@ -1,6 +1,7 @@
 /* What a loader knows of a source: the fields that it reads, its labels, and its row groups. */
 #pragma once
 
+#include "feed/cursor_pool.h"
 #include "feed/fill.h"
 #include "feed/order/stretch.h"
 #include "feed/scan/projection.h"
@@ -16,14 +17,11 @@ typedef struct scanned {
     tw_transfer_stats counted; /* what the dataset had moved before the loader opened */
 
     /* Of row groups. Only the plan of a shuffle buffer changes these. */
-    uint64_t row_bytes_max;
     stretch stretch;
     uint64_t stretch_start; /* the feed's `starts`, when the stretch was found */
     buffer parked;          /* cursors that the latest plan leaves within their groups */
 
-    /* For the turns at a cursor. */
-    pthread_mutex_t mutex;
-    pthread_cond_t turn;
+    cursor_pool cursors;
 } scanned;
 
 /* Sets the feed's samples and the input of its decoding. `decoded` has the field of each decoder,

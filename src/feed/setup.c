@@ -159,7 +159,7 @@ static tw_status start_feed(feed *f, prefetcher *p, const tw_loader_options *opt
     uint64_t batch_bytes =
         (mean_bytes + f->decoding.output_bytes) * MIN(options->batch_size, s->count);
     if (f->buffers == &row_buffers) {
-        row_buffers_choose_order(f, options);
+        TRY(row_buffers_choose_order(f, options, error));
         return start_threads(f, p, batch_bytes, prefetch_bytes, error);
     }
     /* The order must be the same on all hosts, however many ranks each has. */

@@ -12,6 +12,7 @@ void fuzz_parquet(slice input)
     if (footer_read(input.data, input.size, 2, 2, chunks)) {
         REQUIRE(chunks[3].rows >= 0 && chunks[3].stored_bytes >= 0);
     }
+    page_header_bytes(input.data, input.size);
 }
 
 static void put(const char *path, slice data)

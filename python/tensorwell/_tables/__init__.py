@@ -27,6 +27,13 @@ def index(name: str, file: tuple[int, int, int]) -> tuple[object, bytes, bytes]:
     )
 
 
+def measure(name: str, request: tuple[Any, ...]) -> int:
+    """Returns about the most memory that `read` will hold."""
+    file, group, _, names, bytes_max = request
+    needed = _module(name).measure(_module("file").File(*file), group, names, bytes_max)
+    return min(int(needed), 1 << 62)
+
+
 def read(name: str, request: tuple[Any, ...]) -> Iterator[Any]:
     """Returns the record batches of a row group."""
     file, group, first, names, bytes_max = request

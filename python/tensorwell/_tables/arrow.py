@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tensorwell._errors import NoMemoryError, StorageError
-from tensorwell._tables.file import File
+from tensorwell._tables.file import File, make_room
 
 _MIB = 1 << 20
 _GROUP_BYTES = _MIB
@@ -168,13 +168,35 @@ def _fixed_bytes(kind: pa.DataType) -> int:
         return 0
 
 
+def _is_fetched_whole(size: int, bytes_max: int) -> bool:
+    return size <= min(32 * _MIB, bytes_max // 4)
+
+
+def measure(file: File, group: tuple[int, int, int, int], names: list[str], bytes_max: int) -> int:
+    """The dictionaries stay, and so does one record batch, both as stored and as decoded."""
+    _, start, size, note = group
+    if size <= 2 * _GROUP_BYTES:
+        return 4 * _GROUP_BYTES + 2 * (note >> 1)
+    is_whole = _is_fetched_whole(size, bytes_max)
+    largest = max(
+        (
+            (0 if is_whole else message.end - message.body)
+            + (_decoded_bytes(file, message) if message.compressed else 0)
+            for message in _messages(file, start, start + size, True)
+        ),
+        default=0,
+    )
+    return 2 * (note >> 1) + size * is_whole + largest
+
+
 def read(
     file: File, group: tuple[int, int, int, int], first: int, names: list[str], bytes_max: int
 ) -> Iterator[pa.RecordBatch]:
     _, start, size, note = group
     head_start = len(_FILE_MAGIC) * (note & 1)
     ranges = [(head_start, (note >> 1) - head_start), (start, size)]
-    file.fetch(ranges if size <= min(32 * _MIB, bytes_max // 2) else ranges[:1])
+    make_room(size, bytes_max)
+    file.fetch(ranges if _is_fetched_whole(size, bytes_max) else ranges[:1])
     for message in _messages(file, start, start + size, True):
         if (decoded := _decoded_bytes(file, message)) > bytes_max:
             raise NoMemoryError(

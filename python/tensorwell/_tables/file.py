@@ -9,6 +9,14 @@ import pyarrow as pa
 from tensorwell import _native
 from tensorwell._errors import StorageError
 
+_THREADS_MAX = 16
+
+
+def make_room(group_bytes: int, bytes_max: int) -> None:
+    """pyarrow's allocator keeps what each thread has freed, which a small budget cannot afford."""
+    if group_bytes * _THREADS_MAX > bytes_max:
+        pa.default_memory_pool().release_unused()
+
 
 class File:
     """It serves reads from what `fetch` has brought, or else from the dataset.

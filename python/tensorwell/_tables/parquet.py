@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from tensorwell import _native
 from tensorwell._errors import NoMemoryError, StorageError
-from tensorwell._tables.file import File
+from tensorwell._tables.file import File, make_room
 from tensorwell._tables.types import is_media
 
 _KIB, _MIB = 1 << 10, 1 << 20
@@ -32,9 +32,10 @@ _CHUNK_ROWS_WISH = 32
 _CHUNK_ROWS_MAX = 16384
 _FETCHED_MAX_BYTES = 32 * _MIB
 _STREAM_BUFFER_BYTES = 4 * _MIB
+_PAGE_HEADER_START_BYTES = 16
 _BYTE_ARRAY = 6
 _WIDTHS = {0: 1, 1: 4, 2: 8, 3: 8, 4: 4, 5: 8}  # by Parquet's physical type
-_COLUMN = struct.Struct("8q")
+_COLUMN = struct.Struct("11q")
 
 
 class _Column(NamedTuple):
@@ -48,6 +49,9 @@ class _Column(NamedTuple):
     data_offset: int
     dictionary_offset: int
     unencoded_bytes: int
+    codec: int
+    coded_pages: int
+    plain_pages: int
 
     def start(self) -> int:
         has_dictionary = 0 < self.dictionary_offset < self.data_offset
@@ -57,6 +61,16 @@ class _Column(NamedTuple):
         if self.type in _WIDTHS:
             return self.values * _WIDTHS[self.type]
         return max(self.unencoded_bytes, self.uncompressed_bytes)
+
+    def dictionary_bytes(self) -> int:
+        stored = self.data_offset - self.start()
+        return stored * self.uncompressed_bytes // max(self.stored_bytes, 1)
+
+    def page_bytes(self) -> int:
+        """Of the largest page, decompressed. The last page of a column may be a small one."""
+        pages = self.plain_pages or self.coded_pages
+        data_bytes = self.uncompressed_bytes - self.dictionary_bytes()
+        return max(self.dictionary_bytes(), data_bytes // max(pages - 1, 1))
 
     def may_expand(self) -> bool:
         """Whether it is strings that are mostly a dictionary's codes, and of no known size."""
@@ -168,49 +182,103 @@ def index(file: File) -> tuple[pa.Schema, list[int], list[tuple[int, int, int, i
 def _chunk_rows(row_bytes: int, bytes_max: int) -> int:
     """Each chunk takes a turn at the interpreter's lock, so large rows get larger chunks."""
     least = min(_CHUNK_ROWS_WISH, min(_LARGE_CHUNK_BYTES, bytes_max // 64) // row_bytes)
-    return min(max(_CHUNK_BYTES // row_bytes, least, 1), _CHUNK_ROWS_MAX)
+    usual = min(_CHUNK_BYTES, bytes_max // 16) // row_bytes
+    return min(max(usual, least, 1), _CHUNK_ROWS_MAX)
+
+
+class _Plan(NamedTuple):
+    """How one of the file's own row groups is read."""
+
+    columns: dict[int, _Column]
+    coded: list[int]  # those that come as a dictionary and codes
+    buffer_bytes: int  # for each column; 0 if they are fetched whole
+    chunk_rows: int
+    row_bytes: int
+
+
+def _plan(footer: _Footer, number: int, names: Sequence[str], bytes_max: int) -> _Plan:
+    columns = {leaf: footer.column(number, leaf) for name in names for leaf in footer.leaves[name]}
+    sizes = {leaf: c.decoded_bytes() // max(c.rows, 1) for leaf, c in columns.items()}
+    if (row_bytes := sum(sizes.values())) > bytes_max:
+        raise NoMemoryError(
+            f"a row here takes about {row_bytes // _MIB} MiB, which is too much for the memory "
+            "budget; raise it, or read fewer fields"
+        )
+    kinds = [(name, footer.schema.field(name).type) for name in names]
+    flat = [name for name, kind in kinds if kind.num_fields == 0 or is_media(kind)]
+    coded = [leaf for name in flat for leaf in footer.leaves[name] if columns[leaf].may_expand()]
+    buffer_bytes = 0
+    if sum(c.stored_bytes for c in columns.values()) > min(_FETCHED_MAX_BYTES, bytes_max // 8):
+        buffer_bytes = max(min(_STREAM_BUFFER_BYTES, bytes_max // 64) // len(columns), 64 * _KIB)
+    # Each chunk gets a copy of a whole dictionary, however few rows it has.
+    row_bytes -= sum(sizes[leaf] for leaf in coded)
+    return _Plan(columns, coded, buffer_bytes, _chunk_rows(row_bytes + 1, bytes_max), row_bytes)
+
+
+def _page_bytes(file: File, column: _Column) -> int:
+    """Where the footer does not count the pages, the header of the first one tells its size."""
+    most = column.page_bytes()
+    if column.plain_pages or column.coded_pages or most <= _LARGE_CHUNK_BYTES:
+        return most
+    header = file.read_at(column.data_offset, _PAGE_HEADER_START_BYTES).to_pybytes()
+    first = _native.read_page_bytes(header)
+    return min(most, max(column.dictionary_bytes(), 2 * first, 2 * _MIB))
+
+
+def _memory_bytes(file: File, plan: _Plan) -> int:
+    """pyarrow decodes whole pages. A dictionary is copied out of its page, and if it is delivered,
+    into a hash table and each chunk too. A streamed page is copied once as it is read."""
+    total = 0
+    for leaf, column in plan.columns.items():
+        page = _page_bytes(file, column)
+        stored_page = page * column.stored_bytes // max(column.uncompressed_bytes, 1)
+        if plan.buffer_bytes:
+            total += 2 * (stored_page + min(plan.buffer_bytes, column.stored_bytes))
+        else:
+            total += column.stored_bytes
+        total += page if column.codec else 0
+        total += column.dictionary_bytes() * (3 if leaf in plan.coded else 1)
+    rows = max((column.rows for column in plan.columns.values()), default=0)
+    return total + 2 * min(plan.chunk_rows, rows) * plan.row_bytes
+
+
+def _find_footer(file: File, size: int) -> _Footer:
+    found = _footers.find(file)
+    return found or _footers.keep(file, _parse(file.read_range(file.size - size, size)))
+
+
+def measure(file: File, group: tuple[int, int, int, int], names: list[str], bytes_max: int) -> int:
+    _, start, count, footer_bytes = group
+    footer = _find_footer(file, footer_bytes)
+    names = [name for name in names if name in footer.leaves]
+    plans = (_plan(footer, number, names, bytes_max) for number in range(start, start + count))
+    return max(_memory_bytes(file, plan) for plan in plans)
 
 
 def _read_own_group(
     file: File, footer: _Footer, number: int, names: Sequence[str], bytes_max: int
 ) -> Iterator[pa.RecordBatch]:
-    leaves = [leaf for name in names for leaf in footer.leaves[name]]
-    columns = {leaf: footer.column(number, leaf) for leaf in leaves}
-    row_bytes = sum(column.decoded_bytes() // column.rows for column in columns.values())
-    if row_bytes > bytes_max:
-        raise NoMemoryError(
-            f"a row here takes about {row_bytes // _MIB} MiB, which is too much for the memory "
-            "budget; raise it, or read fewer fields"
-        )
-    extents = [(column.start(), column.stored_bytes) for column in columns.values()]
-    streams = sum(size for _, size in extents) > min(_FETCHED_MAX_BYTES, bytes_max // 8)
-    file.fetch([] if streams else extents)
-    kinds = [(name, footer.schema.field(name).type) for name in names]
-    flat = [name for name, kind in kinds if kind.num_fields == 0 or is_media(kind)]
-    buffer_bytes = max(min(_STREAM_BUFFER_BYTES, bytes_max // 64) // max(len(leaves), 1), 64 * _KIB)
-    coded = [leaf for name in flat for leaf in footer.leaves[name] if columns[leaf].may_expand()]
+    plan = _plan(footer, number, names, bytes_max)
+    make_room(sum(column.uncompressed_bytes for column in plan.columns.values()), bytes_max)
+    extents = [(column.start(), column.stored_bytes) for column in plan.columns.values()]
+    file.fetch([] if plan.buffer_bytes else extents)
     reader = pq.ParquetReader()
     reader.open(
         file,
         metadata=footer.metadata,
-        read_dictionary=coded,
-        buffer_size=buffer_bytes if streams else 0,
+        read_dictionary=plan.coded,
+        buffer_size=plan.buffer_bytes,
         pre_buffer=False,
         page_checksum_verification=True,
     )
-    # Each chunk gets a copy of a whole dictionary, however few rows it has.
-    row_bytes -= sum(columns[leaf].decoded_bytes() // columns[leaf].rows for leaf in coded)
-    rows = _chunk_rows(row_bytes + 1, bytes_max)
-    yield from reader.iter_batches(rows, [number], leaves, use_threads=False)
+    yield from reader.iter_batches(plan.chunk_rows, [number], list(plan.columns), use_threads=False)
 
 
 def read(
     file: File, group: tuple[int, int, int, int], first: int, names: list[str], bytes_max: int
 ) -> Iterator[pa.RecordBatch]:
     _, start, count, footer_bytes = group
-    footer = _footers.find(file) or _footers.keep(
-        file, _parse(file.read_range(file.size - footer_bytes, footer_bytes))
-    )
+    footer = _find_footer(file, footer_bytes)
     names = [name for name in names if name in footer.leaves]
     for number in range(start, start + count):
         rows = footer.column(number, 0).rows

@@ -209,7 +209,8 @@ void stretch_free(stretch *s)
     *s = (stretch){0};
 }
 
-void stretch_samples(const stretch *s, const order *o, uint64_t buffer_number, uint64_t *numbers)
+void stretch_samples(const stretch *s, const order *o, uint64_t buffer_number, uint64_t *numbers,
+                     size_t slice_ends[STRANDS_MAX])
 {
     uint64_t first = order_batch_start(o, order_buffer_start(o, buffer_number));
     uint64_t end = order_batch_start(o, order_buffer_start(o, buffer_number + 1));
@@ -224,6 +225,7 @@ void stretch_samples(const stretch *s, const order *o, uint64_t buffer_number, u
             r += place == r->place + r->count;
             *numbers++ = r->first + (place - r->place);
         }
+        slice_ends[k] = (k > 0 ? slice_ends[k - 1] : 0) + ends[k] - starts[k];
     }
     if (real_end < end) {
         const sample_span *last = span_at(s, s->size - 1);

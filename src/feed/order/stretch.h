@@ -32,5 +32,7 @@ tw_status stretch_open(stretch *s, const order *o, const group_map *groups, tw_e
 void stretch_free(stretch *s);
 
 /* Gives a shuffle buffer's samples as they are best read, and any padding last.
- * order_permute_buffer shuffles those that are not padding. */
-void stretch_samples(const stretch *s, const order *o, uint64_t buffer_number, uint64_t *numbers);
+ * order_permute_buffer shuffles those that are not padding. `slice_ends` gets the count of samples
+ * up to the end of each strand's slice. */
+void stretch_samples(const stretch *s, const order *o, uint64_t buffer_number, uint64_t *numbers,
+                     size_t slice_ends[STRANDS_MAX]);

@@ -14,7 +14,6 @@ struct tw_index {
 typedef struct arrow_cursor {
     const group_request *request;
     tw_group_read read;
-    const char **names;
     struct ArrowArrayStream stream;
 } arrow_cursor;
 
@@ -61,18 +60,33 @@ static tw_status index_file(const index_request *request, file_index *x, tw_erro
 
 /* ---- Reading ---- */
 
+/* The caller frees the list of fields, even after a failure. */
+static tw_status describe_read(const group_request *request, tw_group_read *read, tw_error *error)
+{
+    const char **names = (const char **)calloc(request->field_count + 1, sizeof *names);
+    for (unsigned i = 0; names && i < request->field_count; i++) {
+        names[i] = request->fields[i].name;
+    }
+    *read =
+        (tw_group_read){request->file, request->group, request->first, names, request->bytes_max};
+    return names ? TW_OK : fail_memory(error);
+}
+
+static tw_status measure_group(const group_request *request, uint64_t *bytes, tw_error *error)
+{
+    const tw_format *f = format_of(request->format);
+    tw_group_read read;
+    TRY(describe_read(request, &read, error));
+    tw_status status = f->measure(f->context, &read, bytes, error);
+    free((void *)read.fields);
+    return status;
+}
+
 static tw_status open_group(const group_request *request, void **state, tw_error *error)
 {
     arrow_cursor *c = *state = calloc(1, sizeof *c);
-    if (!c || !(c->names = (const char **)calloc(request->field_count + 1, sizeof *c->names))) {
-        return fail_memory(error);
-    }
-    for (unsigned i = 0; i < request->field_count; i++) {
-        c->names[i] = request->fields[i].name;
-    }
+    TRY(c ? describe_read(request, &c->read, error) : fail_memory(error));
     c->request = request;
-    c->read = (tw_group_read){request->file, request->group, request->first, c->names,
-                              request->bytes_max};
     const tw_format *f = format_of(request->format);
     return f->read(f->context, &c->read, &c->stream, error);
 }
@@ -149,7 +163,7 @@ static void close_group(void *state)
     if (c->stream.release) {
         c->stream.release(&c->stream);
     }
-    free((void *)c->names);
+    free((void *)c->read.fields);
     free(c);
 }
 
@@ -165,7 +179,8 @@ tw_status arrow_reader_init(arrow_reader *a, const tw_format *format, tw_error *
                           .index = index_file,
                           .open = open_group,
                           .next = next_rows,
-                          .close = close_group};
+                          .close = close_group,
+                          .measure = a->format.measure ? measure_group : NULL};
     return TW_OK;
 }
 

@@ -5,9 +5,15 @@
 /* A local read should stay in the CPU's cache, and a remote one be worth its round trip. */
 #define LOCAL_READ_BYTES (256 * KIB)
 #define REMOTE_READ_BYTES (8 * MIB)
-#define REMOTE_PART_READ_BYTES (2 * MIB)
 #define OVERRUN_READ_BYTES (64 * KIB)
 #define DECOMPRESS_BYTES (256 * KIB)
+
+/* After this much of a file with no access point, the decompressor is fed in steps that are shorter
+ * than a block's header, until its state can be saved. Those steps end at the same offsets however
+ * the file is read, so every copy of it gets the same points. */
+#define POINT_SPACING_BYTES (16 * MIB)
+#define POINT_SEARCH_BYTES (256 * KIB)
+#define POINT_STEP_BYTES 32
 
 /* Text shrinks 3 to 20 times, and deflate can reach 1,032. */
 #define EXPANSION_FREE_BYTES (128 * MIB)
@@ -28,9 +34,11 @@ tw_status expansion_check(uint64_t compressed_bytes, uint64_t bytes, tw_error *e
 /* Appends the file's next bytes, if it has any. */
 static tw_status read_more(byte_stream *s, buffer *to, tw_error *error)
 {
-    uint64_t size = s->next_offset < s->likely_end
-                        ? MIN(s->read_bytes, s->likely_end - s->next_offset)
-                        : MIN(OVERRUN_READ_BYTES, s->file->size - s->next_offset);
+    uint64_t size = s->likely_end - s->next_offset;
+    if (s->next_offset >= s->likely_end) {
+        size = MAX(s->next_offset - s->likely_end, OVERRUN_READ_BYTES);
+    }
+    size = MIN(MIN(size, s->read_bytes), s->file->size - s->next_offset);
     if (!buffer_reserve(to, size + 1)) {
         return fail_memory(error);
     }
@@ -76,14 +84,19 @@ tw_status byte_stream_open(byte_stream *s, tw_file *file, tw_error *error)
     return start(s, error);
 }
 
-tw_status byte_stream_open_part(byte_stream *s, tw_file *file, uint64_t offset, uint64_t size,
+tw_status byte_stream_open_part(byte_stream *s, tw_file *file, const stream_part *where,
                                 tw_error *error)
 {
-    offset = MIN(offset, file->size);
-    *s = (byte_stream){.file = file, .first_offset = offset, .next_offset = offset};
-    s->likely_end = offset + MIN(size, file->size - offset);
-    s->read_bytes = byte_stream_is_remote(file) ? REMOTE_PART_READ_BYTES : LOCAL_READ_BYTES;
-    return start(s, error);
+    uint64_t offset = MIN(where->offset, file->size);
+    *s = (byte_stream){slice_of(""), .file = file, .first_offset = offset, .next_offset = offset};
+    s->likely_end = offset + MIN(where->size, file->size - offset);
+    s->read_bytes = byte_stream_is_remote(file) ? where->remote_read_bytes : LOCAL_READ_BYTES;
+    if (where->state.size == 0) {
+        return start(s, error);
+    }
+    s->codec = &gzip_codec;
+    TRY(decompressor_open(s->codec, &s->decompressor, error));
+    return decompressor_restore(s->decompressor, where->state, error);
 }
 
 void byte_stream_close(byte_stream *s)
@@ -91,31 +104,88 @@ void byte_stream_close(byte_stream *s)
     decompressor_close(s->decompressor);
     buffer_free(&s->memory);
     buffer_free(&s->compressed);
-    buffer_free(&s->frames);
+    buffer_free(&s->points);
+    buffer_free(&s->states);
     *s = (byte_stream){0};
 }
+
+/* ---- Access points ---- */
+
+static uint64_t offset_reached(const byte_stream *s)
+{
+    return s->next_offset - s->pending.size;
+}
+
+/* Whether the byte at this offset is fed in a small step. */
+static bool is_searched(const byte_stream *s, uint64_t offset)
+{
+    uint64_t since = offset - align_down(s->last_point_offset, POINT_STEP_BYTES);
+    return since >= POINT_SPACING_BYTES && since % POINT_SPACING_BYTES < POINT_SEARCH_BYTES;
+}
+
+static size_t step_bytes(const byte_stream *s)
+{
+    if (!s->notes_points || !decompressor_may_save(s->decompressor)) {
+        return s->pending.size;
+    }
+    uint64_t since = offset_reached(s) - align_down(s->last_point_offset, POINT_STEP_BYTES);
+    uint64_t unit = is_searched(s, offset_reached(s)) ? POINT_STEP_BYTES : POINT_SPACING_BYTES;
+    return MIN(s->pending.size, unit - since % unit);
+}
+
+static tw_status note_point(byte_stream *s, tw_error *error)
+{
+    access_point here = {offset_reached(s), s->position + s->memory.size, s->states.size};
+    if (decompressor_is_between_frames(s->decompressor)) {
+        if (here.position == 0 || codec_of(s->pending) != s->codec) {
+            return TW_OK;
+        }
+    } else if (here.offset % POINT_STEP_BYTES != 0 || !is_searched(s, here.offset - 1) ||
+               !decompressor_save(s->decompressor, &s->states)) {
+        return TW_OK;
+    }
+    here.state_size = s->states.size - here.state;
+    s->last_point_offset = here.offset;
+    buffer_append(&s->points, &here, sizeof here);
+    if (s->points.failed || s->states.failed) {
+        return fail_memory(error);
+    }
+    /* This stream goes on from the saved state too, so the member's checksum vouches for it. */
+    return here.state_size == 0
+               ? TW_OK
+               : decompressor_restore(s->decompressor,
+                                      slice_from(buffer_slice(&s->states), here.state), error);
+}
+
+/* ---- Reading ---- */
 
 /* Appends what one step of the decompressor gives, which may be nothing. */
 static tw_status decompress_some(byte_stream *s, tw_error *error)
 {
-    if (s->pending.size == 0) {
-        buffer_clear(&s->compressed);
+    /* Whether a frame is noted must not depend on where a read ends. */
+    bool needs_magic = s->notes_points && decompressor_is_between_frames(s->decompressor);
+    if (s->pending.size < (needs_magic ? CODEC_MAGIC_BYTES : 1)) {
+        if (s->pending.size > 0) {
+            memmove(s->compressed.data, s->pending.data, s->pending.size);
+        }
+        s->compressed.size = s->pending.size;
         TRY(read_more(s, &s->compressed, error));
         s->pending = buffer_slice(&s->compressed);
     }
     bool is_drained = s->pending.size == 0;
-    frame_start here = {s->next_offset - s->pending.size, s->position + s->memory.size};
-    TRY(expansion_check(here.offset - s->first_offset, here.position, error));
-    if (s->notes_frames && here.position > 0 && decompressor_is_between_frames(s->decompressor) &&
-        codec_of(s->pending) == s->codec) {
-        buffer_append(&s->frames, &here, sizeof here);
+    TRY(expansion_check(offset_reached(s) - s->first_offset, s->position + s->memory.size, error));
+    if (s->notes_points && offset_reached(s) > s->last_point_offset) {
+        TRY(note_point(s, error));
     }
-    if (s->frames.failed || !buffer_reserve(&s->memory, DECOMPRESS_BYTES)) {
+    if (!buffer_reserve(&s->memory, DECOMPRESS_BYTES)) {
         return fail_memory(error);
     }
     size_t made = 0;
-    TRY(decompressor_run(s->decompressor, &s->pending, s->memory.data + s->memory.size,
-                         DECOMPRESS_BYTES, &made, error));
+    size_t given = step_bytes(s);
+    slice input = {s->pending.data, given};
+    TRY(decompressor_run(s->decompressor, &input, s->memory.data + s->memory.size, DECOMPRESS_BYTES,
+                         &made, error));
+    s->pending = slice_from(s->pending, given - input.size);
     s->memory.size += made;
     s->has_ended = is_drained && made == 0;
     return s->has_ended ? decompressor_finish(s->decompressor, error) : TW_OK;

@@ -10,11 +10,14 @@
 /* A line or a row must fit in the window. */
 #define STREAM_RECORD_MAX_BYTES (128 * MIB)
 
-/* Where a frame starts, and so where another stream could be opened. */
-typedef struct frame_start {
+/* Where another stream could be opened: at the start of a frame, or within a gzip member with the
+ * decompressor's state. */
+typedef struct access_point {
     uint64_t offset;
     uint64_t position;
-} frame_start;
+    size_t state; /* where it starts in the stream's `states` */
+    size_t state_size;
+} access_point;
 
 /* Zeros may be closed too. */
 typedef struct byte_stream {
@@ -24,8 +27,12 @@ typedef struct byte_stream {
 
     /* The caller may set these. */
     size_t read_bytes;
-    bool notes_frames;
-    buffer frames; /* a frame_start for each but the first, with `notes_frames` */
+    bool notes_points;
+
+    /* With `notes_points`. */
+    buffer points; /* an access_point for each but the file's start */
+    buffer states;
+    uint64_t last_point_offset;
 
     tw_file *file;
     uint64_t first_offset;
@@ -42,9 +49,14 @@ typedef struct byte_stream {
 /* Opens a stream for one pass over a whole file. */
 tw_status byte_stream_open(byte_stream *s, tw_file *file, tw_error *error);
 
-/* Opens one for a row group, of which several are open at once. It can read past `size`, in small
- * steps. The bytes at `offset` say how it is compressed. */
-tw_status byte_stream_open_part(byte_stream *s, tw_file *file, uint64_t offset, uint64_t size,
+typedef struct stream_part {
+    uint64_t offset; /* of an access point */
+    uint64_t size;   /* it can be read past that, in small steps at first */
+    slice state;     /* without one, the bytes at `offset` say how the part is compressed */
+    size_t remote_read_bytes;
+} stream_part;
+
+tw_status byte_stream_open_part(byte_stream *s, tw_file *file, const stream_part *where,
                                 tw_error *error);
 void byte_stream_close(byte_stream *s);
 

@@ -7,12 +7,12 @@
 #include "feed/formats/names.h"
 #include "feed/readers/csv_rows.h"
 #include "feed/readers/inferred.h"
+#include "feed/readers/stream_groups.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#define GROUP_BYTES MIB
 #define NUMBER_MAX_BYTES 64
 #define HEADING_MAX_BYTES 256
 #define NULL_SPELLINGS "NA;N/A;#N/A;<NA>;NULL;\\N"
@@ -92,17 +92,18 @@ typedef struct indexer {
     value_tally *tallies;
     uint64_t *word_lines; /* for each column, the first line where it has a word; or 0 */
 
-    tw_row_group group;
+    group_cutter cutter;
+    uint64_t group_rows;
     buffer notes;
 } indexer;
 
 /* A group's notes: the bytes to pass over, the lines before, whether the last byte of those was a
  * carriage return, the dialect, the header as it is written, and the columns' names. */
-static void begin_group(indexer *n, uint64_t offset, uint64_t skipped_bytes)
+static void begin_group(indexer *n, uint64_t skipped_bytes)
 {
     const uint64_t facts[] = {skipped_bytes, n->rows.lines, n->rows.after_return,
                               (uint8_t)n->dialect.delimiter, n->dialect.trims};
-    n->group = (tw_row_group){.offset = offset};
+    n->group_rows = 0;
     buffer_clear(&n->notes);
     for (size_t i = 0; i < COUNT_OF(facts); i++) {
         buffer_put_varint(&n->notes, facts[i]);
@@ -111,13 +112,6 @@ static void begin_group(indexer *n, uint64_t offset, uint64_t skipped_bytes)
     for (unsigned i = 0; i < n->width; i++) {
         buffer_put_slice(&n->notes, slice_of(schema_field(&n->index->schema, i)->name));
     }
-}
-
-static tw_status end_group(indexer *n, uint64_t end_offset, tw_error *error)
-{
-    n->group.size = end_offset - n->group.offset;
-    return n->notes.failed ? fail_memory(error)
-                           : index_add_group(n->index, n->group, buffer_slice(&n->notes), error);
 }
 
 static tw_status read_header(indexer *n, tw_error *error)
@@ -180,8 +174,10 @@ static void choose_type(indexer *n, unsigned column)
 static tw_status index_rows(indexer *n, tw_error *error)
 {
     byte_stream *s = &n->stream;
+    s->notes_points = true;
+    n->cutter.stream = s;
     TRY(read_header(n, error));
-    begin_group(n, 0, s->position);
+    begin_group(n, s->position);
     for (;;) {
         TRY(csv_rows_next(&n->rows, s, error));
         if (n->rows.filled == 0) {
@@ -190,7 +186,7 @@ static tw_status index_rows(indexer *n, tw_error *error)
         if (is_header(&n->rows, buffer_slice(&n->header))) {
             continue;
         }
-        n->group.rows++;
+        n->group_rows++;
         bool is_sound = check_row(&n->rows, n->width, NULL) == TW_OK;
         for (size_t i = 0; is_sound && i < n->width; i++) {
             slice value = csv_rows_cell(&n->rows, i);
@@ -201,16 +197,18 @@ static tw_status index_rows(indexer *n, tw_error *error)
                 n->word_lines[i] = n->rows.line;
             }
         }
-        /* A group starts with the line end before its first row, which looks like no codec. */
-        if (!s->codec && s->position - n->group.offset >= GROUP_BYTES) {
-            TRY(end_group(n, s->position, error));
-            begin_group(n, s->position - 1, 1);
+        /* A plain group starts with the line end before its first row, which looks like no codec.
+         */
+        access_point at;
+        if (group_cutter_find(&n->cutter, s->position - 1, &at)) {
+            TRY(group_cutter_add(&n->cutter, n->index, n->group_rows, &n->notes, &at, error));
+            begin_group(n, s->position - at.position);
         }
     }
     for (unsigned i = 0; i < n->width; i++) {
         choose_type(n, i);
     }
-    return end_group(n, s->file->size, error);
+    return group_cutter_add(&n->cutter, n->index, n->group_rows, &n->notes, NULL, error);
 }
 
 static tw_status index_file(const index_request *request, file_index *x, tw_error *error)
@@ -266,7 +264,7 @@ static tw_status open_group(const group_request *request, void **state, tw_error
     if (!r) {
         return fail_memory(error);
     }
-    cursor notes = {request->notes};
+    cursor notes = {stream_group_notes(request)};
     uint64_t skipped_bytes = cursor_varint(&notes);
     uint64_t lines = cursor_varint(&notes);
     bool after_return = cursor_varint(&notes);
@@ -285,8 +283,7 @@ static tw_status open_group(const group_request *request, void **state, tw_error
     r->rows.after_return = after_return;
     r->request = request;
     r->rows_left = request->group.rows;
-    TRY(byte_stream_open_part(&r->stream, request->file, request->group.offset, request->group.size,
-                              error));
+    TRY(stream_group_open(&r->stream, request, error));
     TRY(byte_stream_seek(&r->stream, skipped_bytes, &(bool){0}, error));
     for (uint64_t i = 0; i < request->first; i++) {
         TRY(take_row(r, error));
@@ -339,12 +336,14 @@ static void close_group(void *state)
 
 const reader_ops csv_reader = {
     .name = "csv",
-    .version = 1,
+    .version = 2,
     .allows_empty = true,
+    .cuts_groups = true,
     .role_of = role_of,
     .index = index_file,
     .widen = widen,
     .open = open_group,
     .next = next_rows,
     .close = close_group,
+    .measure = stream_group_measure,
 };

@@ -1,7 +1,7 @@
 /* The format "jsonl": JSON Lines, or one array of objects; plain, gzip or zstd.
  *
  * Indexing parses every row, to count them and to find the fields' types. A plain file is cut into
- * row groups at the starts of rows. A compressed one can be cut only where a frame starts, which is
+ * row groups at the starts of rows. A compressed one can be cut only at an access point, which is
  * seldom at the start of a line, so such a group's notes say how many bytes to pass over first.
  *
  * A line that is no JSON object is a row all the same, a bad one, so that the rows' numbers do not
@@ -10,11 +10,10 @@
 #include "feed/formats/names.h"
 #include "feed/readers/inferred.h"
 #include "feed/readers/json_rows.h"
+#include "feed/readers/stream_groups.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-#define GROUP_BYTES MIB
 
 /* A file that starts with so many bad rows is something else. */
 #define LEADING_BAD_ROWS_MAX 1000
@@ -79,27 +78,24 @@ typedef struct indexer {
     buffer name;
     buffer tallies; /* a value_tally for each field */
 
-    tw_row_group group;
+    group_cutter cutter;
     group_start start;
-    uint64_t group_position;
-    size_t frames_passed;
+    uint64_t group_rows;
 
     uint64_t good_rows;
     uint64_t bad_rows;
     tw_error first_fault;
 } indexer;
 
-static tw_status end_group(indexer *n, uint64_t end_offset, tw_error *error)
+static tw_status end_group(indexer *n, const access_point *next, tw_error *error)
 {
     buffer notes = {0};
     buffer_put_varint(&notes, n->start.skipped_bytes);
     buffer_put_varint(&notes, n->start.lines_before);
     buffer_put_varint(&notes, n->start.is_array);
     buffer_put_varint(&notes, n->start.has_other_encoding);
-    n->group.size = end_offset - n->group.offset;
-    tw_status status = notes.failed
-                           ? fail_memory(error)
-                           : index_add_group(n->index, n->group, buffer_slice(&notes), error);
+    tw_status status = group_cutter_add(&n->cutter, n->index, n->group_rows, &notes, next, error);
+    n->group_rows = 0;
     buffer_free(&notes);
     return status;
 }
@@ -107,24 +103,12 @@ static tw_status end_group(indexer *n, uint64_t end_offset, tw_error *error)
 /* Starts a group with the latest row, if the last is large enough and reading can begin there. */
 static tw_status cut_group(indexer *n, tw_error *error)
 {
-    const byte_stream *s = &n->rows.stream;
     uint64_t position = n->rows.line_position;
-    frame_start at = {position, position};
-    if (s->codec) {
-        const frame_start *frames = BUFFER_ITEMS(s->frames, frame_start);
-        at = (frame_start){0};
-        while (n->frames_passed < BUFFER_COUNT(s->frames, frame_start) &&
-               frames[n->frames_passed].position <= position) {
-            at = frames[n->frames_passed++];
-        }
+    access_point at;
+    if (group_cutter_find(&n->cutter, position, &at)) {
+        TRY(end_group(n, &at, error));
+        n->start = (group_start){position - at.position, n->rows.line - 1, n->rows.is_array};
     }
-    if (at.position < n->group_position + GROUP_BYTES) {
-        return TW_OK;
-    }
-    TRY(end_group(n, at.offset, error));
-    n->group = (tw_row_group){.offset = at.offset};
-    n->start = (group_start){position - at.position, n->rows.line - 1, n->rows.is_array};
-    n->group_position = at.position;
     return TW_OK;
 }
 
@@ -162,14 +146,14 @@ static tw_status index_row(indexer *n, slice row, tw_error *error)
     if (status == TW_OK) {
         /* Only a good row starts a group, as a bad one may look like the start of a frame. */
         TRY(cut_group(n, error));
-        n->group.rows++;
+        n->group_rows++;
         n->good_rows++;
         return tally_members(n, error);
     }
     if (status != TW_CORRUPT) {
         return error_copy(error, &fault);
     }
-    n->group.rows++;
+    n->group_rows++;
     n->start.has_other_encoding |= !is_utf8;
     if (n->bad_rows++ == 0) {
         json_rows_blame(&n->rows, &fault);
@@ -180,7 +164,8 @@ static tw_status index_row(indexer *n, slice row, tw_error *error)
 
 static tw_status index_rows(indexer *n, tw_error *error)
 {
-    n->rows.stream.notes_frames = true;
+    n->rows.stream.notes_points = true;
+    n->cutter.stream = &n->rows.stream;
     TRY(json_rows_begin(&n->rows, error));
     n->start = (group_start){n->rows.stream.position, .is_array = n->rows.is_array};
     while (n->good_rows > 0 || n->bad_rows < LEADING_BAD_ROWS_MAX) {
@@ -204,7 +189,7 @@ static tw_status index_rows(indexer *n, tw_error *error)
         tally_choose_type(&BUFFER_ITEMS(n->tallies, value_tally)[i],
                           schema_field(&n->index->schema, i));
     }
-    return end_group(n, n->rows.stream.file->size, error);
+    return end_group(n, NULL, error);
 }
 
 static tw_status index_file(const index_request *request, file_index *x, tw_error *error)
@@ -244,15 +229,14 @@ static tw_status open_group(const group_request *request, void **state, tw_error
     if (!r) {
         return fail_memory(error);
     }
-    cursor notes = {request->notes};
+    cursor notes = {stream_group_notes(request)};
     uint64_t skipped_bytes = cursor_varint(&notes);
     r->rows.line = cursor_varint(&notes);
     r->rows.is_array = cursor_varint(&notes);
     r->checks_encoding = cursor_varint(&notes);
     r->request = request;
     r->rows_left = request->group.rows;
-    TRY(byte_stream_open_part(&r->rows.stream, request->file, request->group.offset,
-                              request->group.size, error));
+    TRY(stream_group_open(&r->rows.stream, request, error));
     TRY(byte_stream_seek(&r->rows.stream, skipped_bytes, &(bool){0}, error));
     for (uint64_t i = 0; i < request->first; i++) {
         TRY(take_row(r, &(slice){0}, error));
@@ -326,12 +310,14 @@ static void close_group(void *state)
 
 const reader_ops jsonl_reader = {
     .name = "jsonl",
-    .version = 1,
+    .version = 2,
     .allows_empty = true,
+    .cuts_groups = true,
     .role_of = role_of,
     .index = index_file,
     .widen = inferred_widen,
     .open = open_group,
     .next = next_rows,
     .close = close_group,
+    .measure = stream_group_measure,
 };

@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "feed/formats/zip.h"
-#include "feed/readers/byte_stream.h"
+#include "feed/readers/stream_groups.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -81,6 +81,7 @@ typedef struct group_writer {
     tw_row_group group;
     uint64_t bytes;
     uint64_t last_offset;
+    uint64_t start; /* what offsets count from */
 } group_writer;
 
 static void write_sample(const member_list *list, size_t sample, uint64_t later_offset,
@@ -109,38 +110,44 @@ static void write_sample(const member_list *list, size_t sample, uint64_t later_
                       first->packing != PACKING_STREAMED || later_offset >= w->last_offset);
     buffer_put_varint(&w->notes, members);
     for (const archive_member *m = first; m; m = members_next(list, m)) {
-        const uint64_t facts[] = {m->field,  m->packing, m->offset,      m->size,
-                                  m->method, m->crc,     m->packed_size, m->span};
+        const uint64_t facts[] = {m->field,  m->packing, m->offset - w->start, m->size,
+                                  m->method, m->crc,     m->packed_size,       m->span};
         for (size_t i = 0; i < (m->packing == PACKING_ZIP ? COUNT_OF(facts) : 4); i++) {
             buffer_put_varint(&w->notes, facts[i]);
         }
     }
 }
 
-static tw_status add_groups(member_list *list, tw_error *error)
+static tw_status add_groups(member_list *list, const byte_stream *stream, tw_error *error)
 {
     TRY(schema_add(&list->index->schema, &(field){KEY_FIELD, TW_KIND_TEXT}, error));
     bool is_streamed = members_first(list, 0)->packing == PACKING_STREAMED;
     uint64_t *later_offsets = find_later_offsets(list);
     tw_status status = later_offsets ? TW_OK : fail_memory(error);
     group_writer w = {0};
+    group_cutter cutter = {stream};
     for (size_t i = 0; status == TW_OK && i < sample_count(list); i++) {
         write_sample(list, i, later_offsets[i + 1], &w);
-        if (i + 1 < sample_count(list) && (is_streamed || w.bytes < GROUP_BYTES)) {
+        bool is_last = i + 1 == sample_count(list);
+        access_point next;
+        if (is_streamed && (is_last || group_cutter_find(&cutter, later_offsets[i + 1], &next))) {
+            status = group_cutter_add(&cutter, list->index, w.group.rows, &w.notes,
+                                      is_last ? NULL : &next, error);
+        } else if (!is_streamed && (is_last || w.bytes >= GROUP_BYTES)) {
+            status = w.notes.failed
+                         ? fail_memory(error)
+                         : index_add_group(list->index, w.group, buffer_slice(&w.notes), error);
+        } else {
             continue;
         }
-        w.group.size = is_streamed ? list->request->file->size : w.group.size;
-        status = w.notes.failed
-                     ? fail_memory(error)
-                     : index_add_group(list->index, w.group, buffer_slice(&w.notes), error);
-        w = (group_writer){{w.notes.data, 0, w.notes.capacity}};
+        w = (group_writer){{w.notes.data, 0, w.notes.capacity}, .start = cutter.start.position};
     }
     buffer_free(&w.notes);
     free(later_offsets);
     return status;
 }
 
-tw_status member_rows_index(member_list *list, tw_error *error)
+tw_status member_rows_index(member_list *list, const byte_stream *stream, tw_error *error)
 {
     TRY(members_group(list, error));
     if (sample_count(list) == 0) {
@@ -148,7 +155,7 @@ tw_status member_rows_index(member_list *list, tw_error *error)
     }
     bool has_cells =
         members_first(list, 0)->packing == PACKING_PLAIN && !list->request->wants_groups;
-    return has_cells ? add_cells(list, error) : add_groups(list, error);
+    return has_cells ? add_cells(list, error) : add_groups(list, stream, error);
 }
 
 /* ---- Reading ---- */
@@ -239,7 +246,7 @@ tw_status member_rows_open(const group_request *request, void **state, tw_error 
         return fail_memory(error);
     }
     r->request = request;
-    r->notes = (cursor){request->notes};
+    r->notes = (cursor){stream_group_notes(request)};
     r->key_column = column_of(request, slice_of(KEY_FIELD));
     r->label_column = column_of(request, slice_of("label"));
     for (uint64_t left = cursor_varint(&r->notes); left > 0 && !r->notes.failed; left--) {
@@ -292,7 +299,7 @@ static tw_status fetch_streamed(group_reader *r, wanted *members, size_t count, 
 {
     byte_stream *s = &r->stream;
     if (!s->file) {
-        TRY(byte_stream_open_part(s, r->request->file, 0, r->request->file->size, error));
+        TRY(stream_group_open(s, r->request, error));
     }
     for (wanted *w = members; w < members + count; w++) {
         bool reached = false;

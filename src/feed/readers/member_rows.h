@@ -8,13 +8,15 @@
  *     for each of those: its field, packing, offset and size; in a zip, the rest of its zip_entry
  *
  * A compressed tar is read only forwards, so a chunk may end only where all later members lie
- * further on. */
+ * further on. Its members' offsets count from the access point at which their group starts. */
 #pragma once
 
+#include "feed/readers/byte_stream.h"
 #include "feed/readers/members.h"
 
-/* Ends the indexing of an archive whose members have all been added. */
-tw_status member_rows_index(member_list *list, tw_error *error);
+/* Ends the indexing of an archive whose members have all been added. A tar gives the stream that
+ * it was read from. */
+tw_status member_rows_index(member_list *list, const byte_stream *stream, tw_error *error);
 
 /* These fit reader_ops. */
 tw_status member_rows_open(const group_request *request, void **state, tw_error *error);

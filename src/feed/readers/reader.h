@@ -15,6 +15,9 @@
 #include "feed/readers/index.h"
 #include "feed/readers/rows.h"
 
+/* An open row group holds about this much, unless its format measures it. */
+#define GROUP_USUAL_BYTES (4 * MIB)
+
 typedef enum file_role {
     ROLE_NONE, /* not this format's; it is left out, with a warning if it looks like data */
     ROLE_DATA, /* it is indexed */
@@ -57,6 +60,7 @@ struct reader_ops {
     bool prefers_blocks;  /* of cells: the default shuffle is by blocks */
     bool allows_empty;    /* a file of no bytes has no rows; else it is damaged */
     bool is_one_per_file; /* a row is a whole file, so `index` reads nothing and is not cached */
+    bool cuts_groups;     /* it chooses where row groups start, and a later release may differ */
 
     /* By the name alone. If the user names the format, and no file is ROLE_DATA, all files that
      * are not ROLE_SIDE are taken. */
@@ -74,4 +78,8 @@ struct reader_ops {
     tw_status (*open)(const group_request *request, void **state, tw_error *error);
     tw_status (*next)(void *state, rows *chunk, tw_error *error);
     void (*close)(void *state);
+
+    /* Optional: about the most memory that those will hold, with a chunk. `*bytes` starts as
+     * GROUP_USUAL_BYTES. It shapes the order, so it must not depend on where the file lies. */
+    tw_status (*measure)(const group_request *request, uint64_t *bytes, tw_error *error);
 };

@@ -6,8 +6,8 @@
  * header, and does not say where a member's bytes lie. */
 #include "base/scan.h"
 #include "feed/formats/names.h"
-#include "feed/readers/byte_stream.h"
 #include "feed/readers/member_rows.h"
+#include "feed/readers/stream_groups.h"
 
 #include <inttypes.h>
 
@@ -266,6 +266,7 @@ static tw_status walk(tar_walk *w, tw_error *error)
 {
     byte_stream *s = &w->stream;
     w->usual_read_bytes = s->read_bytes;
+    s->notes_points = true;
     for (bool is_marked = false;;) {
         TRY(byte_stream_need(s, TAR_BLOCK_BYTES, error));
         if (s->window.size < TAR_BLOCK_BYTES) {
@@ -290,8 +291,8 @@ static tw_status index_file(const index_request *request, file_index *x, tw_erro
     tar_walk w = {{request, x, .splits_at_first_dot = true}};
     tw_status status = byte_stream_open(&w.stream, request->file, error);
     status = status == TW_OK ? walk(&w, error) : status;
+    status = status == TW_OK ? member_rows_index(&w.list, &w.stream, error) : status;
     byte_stream_close(&w.stream);
-    status = status == TW_OK ? member_rows_index(&w.list, error) : status;
     members_free(&w.list);
     buffer_free(&w.name);
     buffer_free(&w.link);
@@ -302,9 +303,11 @@ const reader_ops webdataset_reader = {
     .name = "webdataset",
     .version = 1,
     .prefers_blocks = true,
+    .cuts_groups = true,
     .role_of = role_of,
     .index = index_file,
     .open = member_rows_open,
     .next = member_rows_next,
     .close = member_rows_close,
+    .measure = stream_group_measure,
 };

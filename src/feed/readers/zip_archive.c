@@ -54,7 +54,7 @@ static tw_status index_file(const index_request *request, file_index *x, tw_erro
     tw_status status = add_entries(&list, &z, &name, error);
     zip_directory_free(&z);
     buffer_free(&name);
-    status = status == TW_OK ? member_rows_index(&list, error) : status;
+    status = status == TW_OK ? member_rows_index(&list, NULL, error) : status;
     members_free(&list);
     return status;
 }

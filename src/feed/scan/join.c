@@ -37,17 +37,9 @@ typedef struct joiner {
     uint64_t digest;
 } joiner;
 
-static void free_joined(joined_table *j)
-{
-    schema_free(&j->schema);
-    rows_release(j->values);
-    free(j->matches);
-    free(j);
-}
-
 static void close_join(tw_source *s)
 {
-    free_joined(s->state);
+    joined_free(s->state);
 }
 
 static const view_ops join_ops = {.has_parents_numbers = true, .close = close_join};
@@ -170,25 +162,16 @@ static tw_status read_table(joiner *j, tw_error *error)
     return read_all(j, j->table, NULL, j->table->shown.fields, keep_row, error);
 }
 
-/* A label that is text gets the classes that the table has, in name order. */
 static tw_status describe_fields(joiner *j, tw_error *error)
 {
-    schema *added = &j->joined->schema;
     for (unsigned i = 0; i < j->table->shown.fields; i++) {
         field f = *BUFFER_ITEMS(j->table->fields, source_field)[i].field;
         if (strcmp(f.name, j->column) == 0) {
             continue;
         }
-        buffer names = {0};
-        if (f.kind == TW_KIND_TEXT && field_is_label(&f)) {
-            classes_collect(j->joined->values, schema_count(added), &names);
-            f.classes = buffer_slice(&names);
-        }
         f.is_inline = false;
         f.bytes = f.bytes / MAX(j->table->table->rows, 1) * j->source->table->rows;
-        tw_status status = names.failed ? fail_memory(error) : schema_add(added, &f, error);
-        buffer_free(&names);
-        TRY(status);
+        TRY(joined_add_field(j->joined, f, error));
     }
     return TW_OK;
 }
@@ -318,7 +301,7 @@ tw_status tw_source_join(tw_source *s, tw_source *table, const char *on,
     free(j.slots);
     buffer_free(&j.takers);
     if (status != TW_OK) {
-        free_joined(j.joined);
+        joined_free(j.joined);
         return status;
     }
     TRY(source_derive(s, &join_ops, j.joined, s->count, j.digest, result, error));

@@ -74,7 +74,9 @@ static inline tw_status pick_value(scan_table *t, const pick *k, const row_place
     } else if (k->home == IN_MANIFEST) {
         *value = (slice){(const char *)pick_cell(t, k, place), sizeof(int64_t)};
     } else if (k->home == IN_JOIN) {
-        uint32_t match = k->joined->matches[place->row];
+        uint32_t match = k->joined->matches
+                             ? k->joined->matches[place->row]
+                             : (uint32_t)(table_file(t, place->row, place->file) - t->files) + 1;
         *value = match ? rows_value(k->joined->values, k->numbers[0], match - 1) : (slice){0};
     } else {
         TRY(table_key(t, place->row, key, error));

@@ -5,6 +5,9 @@
 
 #define SKIPPED_CHUNK_ROWS 256
 
+/* A large row lies in memory as it is read, as it is unpacked, and in its chunk. */
+#define ROW_COPIES 3
+
 static void close_format(row_cursor *c)
 {
     if (c->state) {
@@ -39,7 +42,7 @@ static tw_status judge(row_cursor *c, tw_status status, tw_error *error)
     return table_blame(t, c->first, status, error);
 }
 
-static tw_status open_group(row_cursor *c, uint64_t row, tw_error *error)
+static tw_status make_request(row_cursor *c, uint64_t row, tw_error *error)
 {
     const projection *p = c->projection;
     scan_table *t = p->source->table;
@@ -54,8 +57,33 @@ static tw_status open_group(row_cursor *c, uint64_t row, tw_error *error)
                                  .field_count = (unsigned)BUFFER_COUNT(p->decoded, field),
                                  .bytes_max = c->bytes_max};
     TRY(table_describe_group(t, group, &c->request, error));
-    TRY(file_open(&c->file, t->dataset, table_file(t, row, NULL)->object, c->file.reader,
-                  c->file.stop, error));
+    return file_open(&c->file, t->dataset, table_file(t, row, NULL)->object, c->file.reader,
+                     c->file.stop, error);
+}
+
+tw_status row_cursor_measure(row_cursor *c, uint64_t row, host_reader *reader, interrupter stop,
+                             uint64_t *bytes, tw_error *error)
+{
+    const scan_table *t = c->projection->source->table;
+    c->file.reader = reader;
+    c->file.stop = stop;
+    TRY(make_request(c, row, error));
+    *bytes = GROUP_USUAL_BYTES;
+    if (t->format->measure && c->request.field_count > 0) {
+        TRY(judge(c, t->format->measure(&c->request, bytes, error), error));
+    }
+    uint64_t row_bytes = 0;
+    for (unsigned i = 0; i < c->request.field_count; i++) {
+        row_bytes += MIN(c->request.fields[i].bytes / t->rows, c->bytes_max);
+    }
+    *bytes = MAX(*bytes, MIN(ROW_COPIES * row_bytes, c->bytes_max));
+    return TW_OK;
+}
+
+static tw_status open_group(row_cursor *c, uint64_t row, tw_error *error)
+{
+    const scan_table *t = c->projection->source->table;
+    TRY(make_request(c, row, error));
     return c->request.field_count > 0
                ? judge(c, t->format->open(&c->request, &c->state, error), error)
                : TW_OK;

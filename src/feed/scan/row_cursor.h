@@ -28,5 +28,9 @@ static inline bool row_cursor_reaches(const row_cursor *c, uint64_t row)
 tw_status row_cursor_seek(row_cursor *c, uint64_t row, host_reader *reader, interrupter stop,
                           tw_error *error);
 
+/* Closes the cursor, and tells about how much memory it will hold from a seek to that row on. */
+tw_status row_cursor_measure(row_cursor *c, uint64_t row, host_reader *reader, interrupter stop,
+                             uint64_t *bytes, tw_error *error);
+
 /* It can be used again afterwards. */
 void row_cursor_close(row_cursor *c);

@@ -2,6 +2,7 @@
 
 #include "base/interrupt.h"
 #include "base/options.h"
+#include "feed/scan/hive.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@ static void close_table(tw_source *s)
 {
     scan_table_close(s->table);
     free(s->table);
+    joined_free(s->state);
 }
 
 static const view_ops table_ops = {.close = close_table};
@@ -72,13 +74,18 @@ static tw_status open_source(tw_source *s, const char *address, const tw_source_
     scan_table *t = s->table;
     TRY(scan_table_open(t, address, options, error));
     s->count = t->rows;
-    s->digest = mix64(t->dataset->names_digest + t->rows);
+    /* The order follows the row groups, so a saved state fits only the same cuts. */
+    uint64_t cuts = t->format->cuts_groups && !t->has_cells ? t->group_count - t->file_count : 0;
+    s->digest = mix64(t->dataset->names_digest + t->rows + (cuts << 40));
     s->shown = (tw_source_view){.samples = t->rows,
                                 .files = t->file_count,
                                 .format = t->format->name,
                                 .warning = t->warning.size > 0 ? buffer_text(&t->warning) : NULL,
                                 .digest = mix64(s->digest + t->listing.stamp)};
-    return source_add_fields(s, &t->schema, NULL, error);
+    TRY(source_add_fields(s, &t->schema, NULL, error));
+    joined_table *folders = s->state = calloc(1, sizeof *folders);
+    TRY(folders ? hive_find_fields(t, folders, error) : fail_memory(error));
+    return source_add_fields(s, &folders->schema, folders, error);
 }
 
 tw_status tw_source_open(const char *address, const tw_source_options *given, tw_source **opened,

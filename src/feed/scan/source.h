@@ -8,17 +8,10 @@
  */
 #pragma once
 
-#include "feed/readers/rows.h"
+#include "feed/scan/joined.h"
 #include "feed/scan/places.h"
 
 #define KEY_FIELD "__key__"
-
-/* One table's rows, as more fields of another's. */
-typedef struct joined_table {
-    schema schema;
-    rows *values;
-    uint32_t *matches; /* for each row of the other, its row in `values` plus 1; or 0 */
-} joined_table;
 
 /* An operation that is NULL gives its argument back. */
 typedef struct view_ops {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/text.h"
 #include "base/date.h"
+#include "base/text.h"
 
 /* A header, a query parameter or a tag. */
 typedef struct field {

@@ -2,11 +2,13 @@
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
 from support import Store, check_epoch, cpu_loader, plain_server, python, write_tree
+from table_files import write_table
 
 import tensorwell as tw
 
@@ -16,6 +18,10 @@ SHUFFLES = [True, False, "blocks"]
 # Prints the growth of the process's own memory in MiB, under a consumer that lets prefetch fill up.
 GROWTH = """
 import sys, threading, time, numpy, tensorwell as tw
+source, options = sys.argv[1], {"memory_budget": 32 << 20} | eval(sys.argv[2])
+if options.pop("scan", False):
+    import pyarrow.compute
+    source = tw.scan(source)
 def private():
     return next(int(l.split()[1]) >> 10 for l in open("/proc/self/status") if "RssAnon" in l)
 def watch():
@@ -25,8 +31,7 @@ def watch():
         time.sleep(0.002)
 before = peak = private()
 threading.Thread(target=watch, daemon=True).start()
-options = eval(sys.argv[2]) | {"device": "cpu", "framework": "numpy"}
-with tw.Loader(sys.argv[1], memory_budget=32 << 20, **options) as loader:
+with tw.Loader(source, device="cpu", framework="numpy", **options) as loader:
     for epoch in range(2):
         for step, batch in enumerate(loader):
             if step == 0:
@@ -98,6 +103,44 @@ def test_huge_images_are_decoded_in_turn(tmp_path):
     one_image = 36
     growth = int(python(GROWTH, tmp_path, "dict(batch_size=2, decode=tw.Images(8))"))
     assert growth < one_image + 24
+
+
+def write_images(folder, files, rows, **options):
+    """As the Hub has them. pyarrow puts up to 1,024 values in a page, however large they are."""
+    generator = random.Random(0)
+    images = [{"bytes": generator.randbytes(100_000), "path": None} for _ in range(rows)]
+    first = write_table(folder / "0.parquet", {"image": images}, **options)
+    for number in range(1, files):
+        os.link(first, folder / f"{number}.parquet")
+    return folder
+
+
+@pytest.mark.parametrize("options", [{}, {"use_dictionary": False, "compression": "zstd"}])
+def test_open_row_groups_keep_to_the_budget(tmp_path, own_manifests, options):
+    folder = write_images(tmp_path / "data", 16, 200, row_group_size=100, **options)
+    given = {"scan": True, "batch_size": 16, "memory_budget": 128 * MIB}
+    # The budget, four batches, and what the allocators keep.
+    assert int(python(GROWTH, folder, given)) < 128 + 4 * 2 + 16
+
+
+def test_a_row_group_that_cannot_keep_to_the_budget_is_refused(tmp_path, own_manifests):
+    source = tw.scan(write_images(tmp_path / "data", 1, 200))
+    with pytest.raises(MemoryError, match=r"0.parquet: row 0: .*raise that to (\d+) MiB") as caught:
+        list(cpu_loader(source, 4, memory_budget=32 * MIB))
+    advised = int(re.search(r"raise that to (\d+)", str(caught.value))[1])
+    assert sum(map(len, cpu_loader(source, 4, memory_budget=advised * MIB))) == 200
+
+
+def test_row_groups_that_outgrow_the_others_take_turns(tmp_path, own_manifests):
+    """The group with the most rows sets how many are open at once, and here it is the smallest."""
+    folder = write_images(tmp_path / "data", 6, 100)
+    write_table(folder / "6.parquet", {"image": [{"bytes": b"x", "path": None}] * 101})
+    source = tw.scan(folder)
+    seen = []
+    for batch in cpu_loader(source, 4, memory_budget=128 * MIB):
+        seen += batch.index.tolist()
+        assert batch["image"].tolist()[0] == source[int(batch.index[0])]["image"]
+    assert sorted(seen) == list(range(701))
 
 
 def test_the_hosts_ranks_share_the_memory_but_not_the_order(skewed, monkeypatch, tmp_path):

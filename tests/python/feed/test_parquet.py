@@ -8,6 +8,7 @@ import random
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
@@ -190,6 +191,32 @@ def test_a_folder_as_spark_and_the_hub_leave_it(tmp_path, monkeypatch):
         write_numbered(tmp_path / "splits" / split, [1])
     with pytest.warns(RuntimeWarning, match=r"both train/0000.parquet and test/0000.parquet"):
         tw.scan(tmp_path / "splits")
+
+
+def test_partition_folders_are_fields_as_in_pyarrow(tmp_path):
+    columns = {
+        "year": [2024, 2023, -1, 2024, 2024],
+        "label": ["a/b", "c=d é", "a/b", "100%", None],
+        "n": range(5),
+    }
+    pq.write_to_dataset(pa.table(columns), tmp_path / "data", partition_cols=["year", "label"])
+    expected = pyarrow.dataset.dataset(tmp_path / "data", partitioning="hive").to_table()
+    source = tw.scan(tmp_path / "data", on_error="skip")
+    assert source.fields == {"n": "int64", "year": "int32", "label": "text"}
+    assert sorted(source, key=lambda row: row["n"]) == expected.sort_by("n").to_pylist()
+    loader = cpu_loader(source.select([4, 3, 2, 1, 0]), classes=["a/b", "c=d é", "100%"])
+    (batch,) = loader
+    found = zip(batch["n"].tolist(), batch["year"].tolist(), batch.labels.tolist(), strict=True)
+    assert sorted(found) == [(0, 2024, 0), (1, 2023, 1), (2, -1, 0), (3, 2024, 2)]
+    assert len(batch.skipped) == 1
+    assert [row["year"] for row in tw.scan(tmp_path / "data/year=202*/*/*")] == [2023] + [2024] * 3
+    assert list(tw.scan(tmp_path / "data/year=2023").fields) == ["n", "label"]
+
+
+def test_a_files_own_field_comes_before_its_folders(tmp_path):
+    write_table(tmp_path / "data/year=1/part=1/a.parquet", {"year": [7]})
+    write_table(tmp_path / "data/year=2/part=x/a.parquet", {"year": [8]})
+    assert list(tw.scan(tmp_path / "data")) == [{"year": 7, "part": "1"}, {"year": 8, "part": "x"}]
 
 
 def test_large_footers_and_row_groups(tmp_path):

@@ -1,13 +1,15 @@
 """A loader's promises hold for scanned datasets, and for every view of them."""
 
+import base64
 import collections
+import gzip
 import itertools
 import json
 import random
 
 import pytest
-from dataset_files import values_of
-from support import ROOT, Store, cpu_loader, plain_server
+from dataset_files import tar_of, values_of
+from support import ROOT, Store, cpu_loader, plain_server, write_tree
 from table_files import (  # noqa: F401
     MIB,
     manifests,
@@ -165,3 +167,26 @@ def test_the_first_versions_manifest_and_state_still_serve(tmp_path):
         loader.load_state_dict(state)
         assert real_index(loader) == rest
         assert manifest.read_bytes() == (kept / manifest.name).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.csv.gz", "a.tar.gz"])
+def test_a_long_gzip_stream_is_entered_in_its_middle(tmp_path, store, monkeypatch, name):
+    generator = random.Random(0)
+    texts = [base64.b64encode(generator.randbytes(9000)) for _ in range(2100)]
+    forms = {
+        "a.jsonl.gz": lambda: b"".join(b'{"txt": "%s"}\n' % text for text in texts),
+        "a.csv.gz": lambda: b"txt\n" + b"\n".join(texts),
+        "a.tar.gz": lambda: tar_of({f"{i:04}.txt": text for i, text in enumerate(texts)}),
+    }
+    data = gzip.compress(forms[name](), 1)
+    local = tw.scan(write_tree(tmp_path / "data", {name: data}))
+    batches = list(cpu_loader(local))
+    assert values_of(batches, "txt") == [texts[i] for i in real_index(batches)]
+    assert sorted(real_index(batches)) == list(range(len(texts)))
+    store.run("import", tmp_path / "data", "tw://data/")
+    with plain_server(store, monkeypatch):
+        source = tw.scan("s3://data/")
+        assert real_index(cpu_loader(source)) == real_index(batches)
+        with cpu_loader(source, shuffle=False, rank=20, world_size=21) as last:
+            assert values_of(last, "txt") == texts[-100:]
+        assert last.stats()["s3"]["bytes"] < len(data) - 15 * MIB
