@@ -185,7 +185,18 @@ s3_code request_failed(request *r, tw_status status)
         return refuse(r, S3_InternalError,
                       "The stored data is damaged. Run `tensorwell check` on the server.");
     }
-    if (store_is_remote(r->service->store) && (status == TW_IO || status == TW_DENIED)) {
+    const tw_store *store = r->service->store;
+    if (store->backend->catalog_is_remote) {
+        if (status == TW_NO_SPACE) {
+            return refuse(r, S3_InsufficientStorage,
+                          "This store's database or the server's disk is full.");
+        }
+        if (status == TW_IO || status == TW_DENIED || status == TW_UNSUPPORTED) {
+            return refuse(r, S3_ServiceUnavailable,
+                          "This store's database or S3 back end cannot be used now. Try again.");
+        }
+    }
+    if (store_is_remote(store) && (status == TW_IO || status == TW_DENIED)) {
         return S3_ServiceUnavailable;
     }
     return status == TW_CHANGED     ? S3_MOVED

@@ -209,8 +209,17 @@ def test_work_resumes_after_each_fault(node, database):
         database.sql("""CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS
             $$ BEGIN RAISE disk_full; END $$;
             CREATE TRIGGER fill BEFORE INSERT ON tensorwell.objects EXECUTE FUNCTION fill()""")
-        assert server.ask("PUT", "/data/key", b"lost").status == 507
+        reply = server.ask("PUT", "/data/key", b"lost")
+        assert reply.status == 507 and b"database" in reply.body
         database.sql("DROP FUNCTION fill CASCADE")
+
+        undoing = {"version = 2": "version = 1", "id = id || 'x'": "id = substring(id FOR 16)"}
+        for wrong, right in undoing.items():
+            database.sql(f"UPDATE tensorwell.store SET {wrong}")
+            for reply in server.ask("GET", "/data/key"), server.ask("PUT", "/data/key", b"lost"):
+                assert reply.status == 503 and b"database" in reply.body
+            database.sql(f"UPDATE tensorwell.store SET {right}")
+            assert server.ask("GET", "/data/key").body == b"old"
 
         database.server.stop()
         try:
