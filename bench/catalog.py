@@ -2,7 +2,8 @@
 
 usage: catalog.py writers [COUNT] | ranks | sizes [MILLIONS...]
 
-`ranks` needs PyTorch. See docs/reference/benchmarks.md.
+`ranks` needs PyTorch. `sizes` can keep its stores, as filled_stores.py says.
+See docs/reference/benchmarks.md.
 """
 
 import asyncio
@@ -15,13 +16,14 @@ import threading
 import time
 import traceback
 from collections import Counter
-from contextlib import suppress
-from itertools import pairwise
+from contextlib import ExitStack, suppress
+from itertools import pairwise, product
 from pathlib import Path
 
 import harness
 import numpy as np
 import servers
+from filled_stores import FOLDER_OBJECTS, SETTINGS, filled, key_of
 from harness import show, timed
 from servers import BUCKET, Server
 
@@ -31,8 +33,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 from postgres_server import Postgres
 
 RANKS = 1024
-FILLERS = 2
-FOLDER_OBJECTS = 10_000  # as in fill_store.c
+RUNS = 9
 
 
 class Counting:
@@ -123,95 +124,99 @@ def bench_ranks(counting: Counting, postgres: Postgres | None) -> None:
     assert all(tensor[0] == int(name[1:]) for name, tensor in state.items())
 
 
-def key_of(number: int) -> str:
-    halves = (number * factor % 2**64 for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9))
-    return "class{:04}/{:016x}{:016x}.jpg".format(number // FOLDER_OBJECTS, *halves)
+class Node:
+    """A server that starts with an empty cache, on a store of `count` objects."""
+
+    def __init__(self, stack: ExitStack, count: int, cache: Path) -> None:
+        self.count, self.cache, self.dice = count, cache, random.Random()
+        environment = os.environ | stack.enter_context(filled(count))
+        environment["TENSORWELL_ACCESS_KEY"] = servers.ACCESS_KEY
+        environment["TENSORWELL_SECRET_KEY"] = servers.SECRET_KEY
+        port = servers.free_ports(1)[0]
+        command = ["tensorwell", "serve", "--cache-dir", cache, "--listen", f"127.0.0.1:{port}"]
+        start = time.perf_counter()
+        process = subprocess.Popen([*command, "--json"], env=environment, stdout=subprocess.PIPE)
+        stack.enter_context(process)
+        stack.callback(process.terminate)
+        process.stdout.readline()
+        self.server = Server("Tensorwell", port, process)
+        assert len(self.server.ask("GET", self.some_key())) == 16
+        show(f"{count:,} objects: a new node's first GET", [time.perf_counter() - start], "s")
+        self.connection = self.server.connect()
+        self.added: list[str] = []
+        stack.callback(lambda: [self.ask("DELETE", key) for key in self.added])
+
+    def some_key(self) -> str:
+        """Runs differ, so that none finds the rows of the one before in the database's buffers."""
+        return key_of(self.dice.randrange(self.count - 2 * FOLDER_OBJECTS))
+
+    def ask(self, method: str, key: str = "", body: bytes | None = None, **query: str) -> float:
+        target = self.server.target(method, key, **query)
+        start = time.perf_counter()
+        self.connection.request(method, target, body)
+        reply = self.connection.getresponse()
+        text = reply.read()
+        milliseconds = 1000 * (time.perf_counter() - start)
+        assert reply.status in (200, 204) and text.count(b"<Key>") == (1000 if query else 0)
+        return milliseconds
+
+    def look_up(self) -> float:
+        return self.ask("HEAD", self.some_key())
+
+    def list_page(self) -> float:
+        return self.ask("GET", list_type="2", start_after=self.some_key())
+
+    def commit(self) -> float:
+        self.added.append(self.some_key() + ".new")
+        return self.ask("PUT", self.added[-1], bytes(16))
+
+    def show_use(self) -> None:
+        status = Path(f"/proc/{self.server.process.pid}/status").read_text()
+        peak = int(status.split("VmHWM:")[1].split()[0]) / 1024
+        show(f"{self.count:,} objects: the node's peak memory", [peak], "MiB")
+        used = sum(path.stat().st_blocks * 512 for path in self.cache.rglob("*"))
+        show("  its disk", [used / 2**20], "MiB")
 
 
-def fill(store: str, first: int, end: int) -> None:
-    bounds = [first + (end - first) * part // FILLERS for part in range(FILLERS + 1)]
-    command = ["build/release/fill_store", store]
-    fillers = [subprocess.Popen([*command, str(b), str(a)]) for a, b in pairwise(bounds)]
-    assert [filler.wait() for filler in fillers] == [0] * FILLERS
+def bench_sizes(counts: list[int], folder: Path) -> None:
+    """The stores take turns, so that a change in the machine's speed affects all alike."""
+    kinds = [
+        ("A lookup (HEAD)", Node.look_up, 400),
+        ("A page of 1,000 keys", Node.list_page, 40),
+        ("A commit (PUT of 16 bytes)", Node.commit, 40),
+    ]
+    with ExitStack() as stack:
+        nodes = [Node(stack, count, folder / f"node-{count}") for count in counts]
+        for name, request, repeats in kinds:
+            runs: dict[Node, list[float]] = {node: [] for node in nodes}
+            for _, node in product(range(RUNS), nodes):
+                runs[node].append(statistics.median(request(node) for _ in range(repeats)))
+            times = [show(f"{name}, {node.count:,} objects", runs[node], "ms") for node in nodes]
+            show("  growth (target: under 30)", [100 * (times[-1] / times[0] - 1)], "%")
+        for node in nodes:
+            node.show_use()
 
 
-def bench_node(store: str, count: int, cache: Path) -> None:
-    port = servers.free_ports(1)[0]
-    command = ["tensorwell", "serve", "--store", store, "--cache-dir", cache, "--json"]
-    keys = {"TENSORWELL_ACCESS_KEY": servers.ACCESS_KEY}
-    keys["TENSORWELL_SECRET_KEY"] = servers.SECRET_KEY
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [*command, "--listen", f"127.0.0.1:{port}"], env=os.environ | keys, stdout=subprocess.PIPE
-    ) as process:
-        try:
-            process.stdout.readline()
-            node, dice = Server("Tensorwell", port, process), random.Random(count)
-            assert len(node.ask("GET", key_of(count // 2))) == 16
-            show("  a new node's first GET, from its start", [time.perf_counter() - start], "s")
-            connection = node.connect()
-
-            def median_ms(targets: list[str], method: str, body: bytes | None = None) -> float:
-                def ask(target: str) -> None:
-                    connection.request(method, target, body)
-                    reply = connection.getresponse()
-                    reply.read()
-                    assert reply.status == 200
-
-                return 1000 * statistics.median(timed(lambda t=t: ask(t)) for t in targets)
-
-            def some_key() -> str:
-                return key_of(dice.randrange(count - 2000))
-
-            heads = [node.target("HEAD", some_key()) for _ in range(2000)]
-            pages = [node.target("GET", list_type="2", start_after=some_key()) for _ in range(100)]
-            puts = [node.target("PUT", some_key() + ".new") for _ in range(200)]
-            show("  a lookup (HEAD)", [median_ms(heads, "HEAD")], "ms")
-            show("  a page of 1,000 keys", [median_ms(pages, "GET")], "ms")
-            show("  a commit (PUT of 16 bytes)", [median_ms(puts, "PUT", bytes(16))], "ms")
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            show(
-                "  the node's peak memory",
-                [int(status.split("VmHWM:")[1].split()[0]) / 1024],
-                "MiB",
-            )
-            used = sum(path.stat().st_blocks * 512 for path in cache.rglob("*"))
-            show("  the node's disk", [used / 2**20], "MiB")
-        finally:
-            process.terminate()
-
-
-def bench_sizes(postgres: Postgres, sizes: list[int], folder: Path) -> None:
-    database, store = postgres.create(), f"s3://{BUCKET}/sizes"
-    harness.cli(store, "init", "--catalog", database.address)
-    for first, count in pairwise([0, *sizes]):
-        seconds = timed(lambda a=first, b=count: fill(store, a, b))
-        show(f"{count:,} objects: filling", [(count - first) / seconds], "objects/s")
-        # Otherwise the database would do this work while it is measured.
-        database.sql("VACUUM ANALYZE; CHECKPOINT")
-        size = int(database.sql("SELECT pg_total_relation_size('tensorwell.objects')"))
-        show("  the database, for each object", [size / count], "bytes")
-        bench_node(store, count, folder / f"node-{count}")
+def bench_requests(part: str, numbers: tuple[str, ...], folder: Path) -> None:
+    (folder / "engine").mkdir()
+    with Postgres(**SETTINGS) as postgres, servers.minio(folder / "engine") as engine:
+        os.environ.update(engine.variables(), PGPASSWORD=postgres.password)
+        os.environ.update(TENSORWELL_CACHE_DIR=str(folder / "cache"))
+        if part == "ranks":
+            for catalog in None, postgres:
+                bench_ranks(Counting(engine), catalog)
+        else:
+            for catalog, count in (None, 32), (None, 128), (postgres, 256):
+                if not numbers or str(count) in numbers:
+                    bench_writers(Counting(engine), catalog, count, folder)
 
 
 def main(part: str, *numbers: str) -> None:
-    settings = {"shared_buffers": "1GB", "max_wal_size": "4GB"}
-    with harness.scratch() as name, Postgres(**settings) as postgres:
-        folder = Path(name)
-        (folder / "engine").mkdir()
-        with servers.minio(folder / "engine") as engine:
-            os.environ.update(engine.variables(), PGPASSWORD=postgres.password)
-            os.environ.update(TENSORWELL_CACHE_DIR=str(folder / "cache"))
-            if part == "sizes":
-                os.environ["TENSORWELL_CACHE_SIZE"] = "256MiB"
-                bench_sizes(postgres, [int(float(m) * 1e6) for m in numbers or (5, 50)], folder)
-            elif part == "ranks":
-                for catalog in None, postgres:
-                    bench_ranks(Counting(engine), catalog)
-            else:
-                for catalog, count in (None, 32), (None, 128), (postgres, 256):
-                    if not numbers or str(count) in numbers:
-                        bench_writers(Counting(engine), catalog, count, folder)
+    with harness.scratch() as name:
+        if part == "sizes":
+            bench_sizes([int(float(m) * 1e6) for m in numbers or (5, 50)], Path(name))
+        else:
+            bench_requests(part, numbers, Path(name))
 
 
 if __name__ == "__main__":
