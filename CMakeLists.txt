@@ -65,6 +65,7 @@ set_source_files_properties(src/store/catalog/pq.c PROPERTIES INCLUDE_DIRECTORIE
 # GCC vectorises loops of unknown length only at this level.
 set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c src/feed/tokens/stage.c
                             src/feed/media/waveform.c src/feed/media/png_rows.c PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(src/feed/media/polyphase.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 # Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.
 add_library(program OBJECT ${program_sources} ${CONSOLE})

@@ -4,10 +4,11 @@
 
 #define IO_BUFFER_BYTES 32768
 
-/* Playlists and the like are left out, since they name other files. */
+/* Playlists and the like are left out, since they name other files. FLAC is read in pieces that a
+ * parser joins, which by default are so small that handling them takes a tenth of the time. */
 #define CONTAINER_OPTIONS                                                                          \
     "format_whitelist=wav,w64,aiff,caf,au,nistsphere,flac,mp3,ogg,aac,mov,matroska,avi:"           \
-    "protocol_whitelist=none:max_probe_packets=1:max_size=1024"
+    "protocol_whitelist=none:max_probe_packets=1:max_size=1024:raw_packet_size=32768"
 
 /* FFmpeg searches the first packets of a WAV file for every other format that it knows, which can
  * take a hundred times as long as decoding. So it may search one small packet, and later ones grow.

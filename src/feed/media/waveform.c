@@ -1,10 +1,5 @@
 #include "feed/media/waveform.h"
 
-/* A longer and lower filter than FFmpeg's default, which lets tones just past the new rate's limit
- * through. */
-#define FILTER_TAPS 64
-#define FILTER_CUTOFF 0.94
-
 /* A stated duration may count the samples that an encoder adds at both ends. */
 #define ENCODER_PADDING_MAX 4096
 
@@ -58,8 +53,9 @@ typedef struct conversion {
     int file_rate; /* 0 before the first frame */
     int64_t decoded;
     float *samples;
-    int room;
-    int length;
+    size_t room;
+    size_t length;
+    bool is_polyphase;
 } conversion;
 
 static tw_status start_resampler(conversion *c, int file_rate, tw_error *error)
@@ -69,6 +65,11 @@ static tw_status start_resampler(conversion *c, int file_rate, tw_error *error)
                     AUDIO_RATE_MIN, AUDIO_RATE_MAX);
     }
     c->file_rate = file_rate;
+    c->is_polyphase =
+        file_rate != c->rate && polyphase_start(&c->reader->polyphase, file_rate, c->rate);
+    if (c->is_polyphase) {
+        return TW_OK;
+    }
     const ffmpeg *av = c->track.av;
     SwrContext **resampler = &c->reader->resampler;
     AVChannelLayout mono = AV_CHANNEL_LAYOUT_MONO;
@@ -83,11 +84,16 @@ static tw_status start_resampler(conversion *c, int file_rate, tw_error *error)
 /* With no input, it gives what the filter still holds. */
 static tw_status resample(conversion *c, const float *mono, int count, tw_error *error)
 {
+    size_t room = c->room - c->length;
+    if (c->is_polyphase) {
+        return polyphase_run(&c->reader->polyphase, mono, (size_t)count, c->samples + c->length,
+                             room, &c->length, error);
+    }
     uint8_t *to = (uint8_t *)(c->samples + c->length);
     const uint8_t *from = (const uint8_t *)mono;
-    int made = c->track.av->swr_convert(c->reader->resampler, &to, c->room - c->length,
-                                        mono ? &from : NULL, count);
-    c->length += MAX(made, 0);
+    int made =
+        c->track.av->swr_convert(c->reader->resampler, &to, (int)room, mono ? &from : NULL, count);
+    c->length += (size_t)MAX(made, 0);
     return made < 0 ? fail_memory(error) : TW_OK;
 }
 
@@ -150,7 +156,7 @@ tw_status waveform_read(waveform_reader *r, const ffmpeg *av, const media_input 
                         uint32_t rate, float *samples, uint32_t room, uint32_t *length,
                         tw_error *error)
 {
-    conversion c = {r, .rate = (int)rate, .room = (int)room};
+    conversion c = {r, .rate = (int)rate, .room = room};
     c.samples = samples;
     tw_status status = track_open(&c.track, av, input, AVMEDIA_TYPE_AUDIO, error);
     if (status == TW_OK) {
@@ -166,5 +172,6 @@ void waveform_reader_free(waveform_reader *r, const ffmpeg *av)
     if (r->resampler) {
         av->swr_free(&r->resampler);
     }
+    polyphase_free(&r->polyphase);
     buffer_free(&r->mono);
 }

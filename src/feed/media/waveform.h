@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "feed/media/polyphase.h"
 #include "feed/media/track.h"
 
 #define AUDIO_RATE_MIN 1000
@@ -9,7 +10,8 @@
 
 /* What one thread keeps between files. Starts as zeros. */
 typedef struct waveform_reader {
-    SwrContext *resampler; /* its filter is slow to make, and most datasets have one rate */
+    polyphase polyphase;
+    SwrContext *resampler; /* for other ratios; its filter is slow to make */
     buffer mono;
 } waveform_reader;
 

@@ -4,6 +4,7 @@ import io
 import random
 import struct
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -40,7 +41,7 @@ def test_every_kind_becomes_the_mean_of_its_channels_at_the_models_rate(tmp_path
         assert samples.shape == (32_000,) and not samples[length:].any(), key
 
 
-@pytest.mark.parametrize("rate", [8000, 11_025, 16_000, 22_050, 44_100, 96_000])
+@pytest.mark.parametrize("rate", [8000, 11_025, 16_000, 22_050, 44_100, 44_101, 96_000])
 def test_other_rates_and_more_channels(tmp_path, rate):
     files = {f"{count}.wav": sound([tone(440, rate)] * count, rate) for count in (1, 2, 6)}
     for samples, length in decoded(tmp_path, files).values():
@@ -58,6 +59,28 @@ def test_tones_above_the_new_rates_limit_do_not_fold_back(tmp_path):
     files = {f"{hertz}.wav": sound([tone(hertz, 44_100)], 44_100) for hertz in (6800, 8400)}
     peaks = {key: np.abs(s[500:15_000]).max() for key, (s, _) in decoded(tmp_path, files).items()}
     assert peaks["6800.wav"] > 0.49 and peaks["8400.wav"] < 0.001
+
+
+def test_samples_equal_those_of_ffmpegs_resampler_to_both_ends(tmp_path):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 30_011).astype("float32")
+    rates = 8000, 11_025, 22_050, 32_000, 44_100, 48_000
+    files = {f"{rate}.wav": sound([noise], rate, "float.WAV") for rate in rates}
+    ours = decoded(tmp_path, files, tw.Audio(seconds=4))
+    for rate in rates:
+        graph = av.filter.Graph()
+        graph.link_nodes(
+            graph.add_abuffer(sample_rate=rate, format="flt", layout="mono"),
+            graph.add("aresample", "16000:filter_size=64:cutoff=0.94"),
+            graph.add("abuffersink"),
+        ).configure()
+        # FFmpeg mirrors the sound at its ends, where we have silence.
+        frame = av.AudioFrame.from_ndarray(np.pad(noise, rate)[None], "flt", "mono")
+        frame.sample_rate = rate
+        graph.push(frame)
+        samples, length = ours[f"{rate}.wav"]
+        assert length == -(-len(noise) * 16_000 // rate)
+        wanted = graph.pull().to_ndarray()[0, 16_000:][:length]
+        assert np.abs(samples[:length] - wanted).max() < 1e-4, rate
 
 
 def test_a_file_does_not_depend_on_the_one_before_it(tmp_path):
