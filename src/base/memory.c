@@ -1,7 +1,7 @@
 #include "base/memory.h"
 
-#include <limits.h>
-#include <stdio.h>
+#include "base/cgroups.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,62 +15,10 @@ size_t memory_page_bytes(void)
     return (size_t)getpagesize();
 }
 
-static uint64_t read_limit(const char *root, const char *group, const char *name)
-{
-    char path[2 * PATH_MAX];
-    char text[32] = "";
-    snprintf(path, sizeof path, "%s%s/%s", root, group, name);
-    FILE *file = fopen(path, "re");
-    if (!file) {
-        return UINT64_MAX;
-    }
-    uint64_t limit = fgets(text, sizeof text, file) ? strtoull(text, NULL, 10) : 0;
-    fclose(file);
-    return limit ? limit : UINT64_MAX; /* the word "max" reads as 0 */
-}
-
-/* A container sees its own group at the root, whatever path the list gives; climbing to the root
- * covers that too. Slurm gives each task a group, below those that the host's tasks share. */
-static uint64_t lowest_share(const char *root, char *group, const char *name, local_ranks ranks)
-{
-    uint64_t lowest = UINT64_MAX;
-    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        uint64_t limit = read_limit(root, group, name);
-        uint64_t sharers = strstr(group, "/task_") ? ranks.in_slurm_task : ranks.on_host;
-        lowest = MIN(lowest, limit / sharers);
-    }
-    return lowest;
-}
-
-uint64_t memory_cgroup_share_bytes(const char *list_path, const char *root, local_ranks ranks)
-{
-    uint64_t lowest = UINT64_MAX;
-    FILE *list = fopen(list_path, "re");
-    if (!list) {
-        return lowest;
-    }
-    char version1_root[PATH_MAX];
-    snprintf(version1_root, sizeof version1_root, "%s/memory", root);
-    for (char line[PATH_MAX]; fgets(line, sizeof line, list);) {
-        line[strcspn(line, "\n")] = '\0';
-        char *version1 = strstr(line, ":memory:");
-        uint64_t limit = UINT64_MAX;
-        if (strncmp(line, "0::", 3) == 0) {
-            limit = lowest_share(root, line + 3, "memory.max", ranks);
-        } else if (version1) {
-            limit = lowest_share(version1_root, version1 + 8, "memory.limit_in_bytes", ranks);
-        }
-        lowest = MIN(lowest, limit);
-    }
-    fclose(list);
-    return lowest;
-}
-
 static uint64_t share_bytes(local_ranks ranks)
 {
     uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * memory_page_bytes();
-    uint64_t cgroup = memory_cgroup_share_bytes("/proc/self/cgroup", "/sys/fs/cgroup", ranks);
+    uint64_t cgroup = cgroup_share(CGROUP_MEMORY, "/proc/self/cgroup", "/sys/fs/cgroup", ranks);
     return MIN(machine / ranks.on_host, cgroup);
 }
 

@@ -13,10 +13,6 @@ uint64_t memory_limit_bytes(void);
 /* What a budget defaults to: half of this rank's share of that memory. */
 uint64_t memory_default_budget_bytes(void);
 
-/* A rank's share of the cgroups' limits, from a list like /proc/self/cgroup and a tree like
- * /sys/fs/cgroup. */
-uint64_t memory_cgroup_share_bytes(const char *list_path, const char *root, local_ranks ranks);
-
 /* Page-aligned memory, on huge pages where the kernel has them. NULL if there is none. */
 void *pages_allocate(size_t size);
 void *pages_grow(void *address, size_t size, size_t new_size);

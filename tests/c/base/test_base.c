@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include "base/cgroups.h"
 #include "base/crc32c.h"
 #include "base/io.h"
 #include "base/memory.h"
@@ -133,10 +134,20 @@ static void the_lowest_cgroup_limit_counts(void **state)
     write_text("memory/memory.limit_in_bytes", "7000\n");
     const local_ranks alone = {1, 1};
     write_text("v2", "0::/job/step\n");
-    write_text("v1", "5:cpu:/\n4:memory:/docker/abc\n0::/\n");
-    assert_int_equal(memory_cgroup_share_bytes(text("%s/v2", fx.root), fx.root, alone), 5000);
-    assert_int_equal(memory_cgroup_share_bytes(text("%s/v1", fx.root), fx.root, alone), 7000);
-    assert_int_equal(memory_cgroup_share_bytes("missing", fx.root, alone), UINT64_MAX);
+    write_text("v1", "5:cpu,cpuacct:/\n4:memory:/docker/abc\n0::/\n");
+    assert_int_equal(cgroup_share(CGROUP_MEMORY, text("%s/v2", fx.root), fx.root, alone), 5000);
+    assert_int_equal(cgroup_share(CGROUP_MEMORY, text("%s/v1", fx.root), fx.root, alone), 7000);
+    assert_int_equal(cgroup_share(CGROUP_MEMORY, "missing", fx.root, alone), UINT64_MAX);
+
+    assert_int_equal(io_make_folders(text("%s/cpu", fx.root)), 0);
+    write_text("job/cpu.max", "250000 100000\n");
+    write_text("job/step/cpu.max", "max 100000\n");
+    write_text("cpu/cpu.cfs_period_us", "50000\n");
+    write_text("cpu/cpu.cfs_quota_us", "-1\n");
+    assert_int_equal(cgroup_share(CGROUP_CPU, text("%s/v2", fx.root), fx.root, alone), 2500);
+    assert_int_equal(cgroup_share(CGROUP_CPU, text("%s/v1", fx.root), fx.root, alone), UINT64_MAX);
+    write_text("cpu/cpu.cfs_quota_us", "200000\n");
+    assert_int_equal(cgroup_share(CGROUP_CPU, text("%s/v1", fx.root), fx.root, alone), 4000);
 }
 
 static void ranks_share_the_groups_above_their_slurm_task(void **state)
@@ -148,7 +159,7 @@ static void ranks_share_the_groups_above_their_slurm_task(void **state)
     const local_ranks ranks[] = {{8, 1}, {16, 1}, {6, 3}};
     const uint64_t shares[] = {900, 500, 300};
     for (size_t i = 0; i < COUNT_OF(ranks); i++) {
-        assert_int_equal(memory_cgroup_share_bytes(text("%s/list", fx.root), fx.root, ranks[i]),
+        assert_int_equal(cgroup_share(CGROUP_MEMORY, text("%s/list", fx.root), fx.root, ranks[i]),
                          shares[i]);
     }
 }
