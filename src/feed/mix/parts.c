@@ -1,6 +1,7 @@
 #include "feed/mix/parts.h"
 
 #include "base/memory.h"
+#include "feed/open.h"
 #include "feed/scanned.h"
 
 #include <stdlib.h>
@@ -23,8 +24,9 @@ static bool is_in_all(const weights *w, const char *name)
 /* Whether some decoder names no field, and so finds one in each source. */
 static bool finds_field(const tw_loader_options *o)
 {
-    return o->images || o->arrays || o->audio || o->video ||
-           (o->decodings && *o->decodings && !(*o->decodings)->field);
+    const decoder_ops *chosen = NULL;
+    decoder_choose(o, &chosen, NULL); /* each source's loader reports a clash */
+    return chosen || (o->decodings && *o->decodings && !(*o->decodings)->field);
 }
 
 static void close_loaders(mix_parts *m)
