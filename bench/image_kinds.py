@@ -1,9 +1,6 @@
 """Each kind of image on one core, beside Pillow. See docs/reference/benchmarks.md."""
 
-import io
-import math
 import os
-import random
 import time
 from pathlib import Path
 
@@ -20,24 +17,12 @@ DISTINCT = 4
 
 # The sides, how many files, and how they are saved.
 KINDS = {
-    "JPEG, 500 x 375": ((500, 375), 200, {"format": "JPEG", "quality": 92}),
-    "JPEG, 12 megapixels": ((4000, 3000), 16, {"format": "JPEG", "quality": 92}),
-    "progressive JPEG": ((500, 375), 100, {"format": "JPEG", "quality": 92, "progressive": True}),
-    "PNG": ((500, 375), 100, {"format": "PNG"}),
-    "WebP": ((500, 375), 100, {"format": "WEBP", "quality": 85}),
+    "JPEG, 500 x 375": ((500, 375), 200, {"kind": "JPEG", "quality": 92}),
+    "JPEG, 12 megapixels": ((4000, 3000), 16, {"kind": "JPEG", "quality": 92}),
+    "progressive JPEG": ((500, 375), 100, {"kind": "JPEG", "quality": 92, "progressive": True}),
+    "PNG": ((500, 375), 100, {"kind": "PNG"}),
+    "WebP": ((500, 375), 100, {"kind": "WEBP", "quality": 85}),
 }
-
-
-def photo(number: int, size: tuple[int, int], options: dict) -> bytes:
-    """A mosaic of photos at their own sharpness, with grain."""
-    originals, choose = photos.originals(), random.Random(number)
-    image = Image.new("RGB", size)
-    for left, top in np.ndindex(math.ceil(size[0] / 400), math.ceil(size[1] / 300)):
-        image.paste(choose.choice(originals), (400 * left, 300 * top))
-    grain = np.random.default_rng(number).integers(-4, 5, (size[1], size[0], 1), np.int16)
-    file = io.BytesIO()
-    Image.fromarray((np.asarray(image) + grain).clip(0, 255).astype(np.uint8)).save(file, **options)
-    return file.getvalue()
 
 
 def per_cpu_second(count: int, work) -> list[float]:
@@ -83,7 +68,9 @@ def main() -> None:
     harness.confine({min(os.sched_getaffinity(0))})
     for name, (size, count, options) in KINDS.items():
         with harness.scratch() as folder:
-            files = [photo(number, size, options) for number in range(DISTINCT)]
+            files = [
+                photos.saved(photos.mosaic(number, size), **options) for number in range(DISTINCT)
+            ]
             for number in range(count):
                 Path(folder, f"{number}.jpg").write_bytes(files[number % DISTINCT])
             bench_kind(name, Path(folder), count)

@@ -1,5 +1,9 @@
-"""Images to a GPU, beside DataLoader and bare nvJPEG. See docs/reference/benchmarks.md."""
+"""Images to a GPU, beside DataLoader and bare nvJPEG. See docs/reference/benchmarks.md.
 
+usage: images.py [--write-only]   which fills BENCH_KEEP for a later run, and stops
+"""
+
+import itertools
 import os
 import statistics
 import sys
@@ -24,6 +28,10 @@ DISTINCT = 2048
 COPIES = 20
 COUNT = DISTINCT * COPIES
 WORKERS = 15
+SYNTHETIC_STEPS = 40
+
+# A DataLoader's workers deliver in rounds. It is timed over so many, after its first.
+ROUNDS = 3
 NORMALISE = transforms.Normalize(IMAGES.mean, IMAGES.std)
 CROP = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()]
 
@@ -39,7 +47,6 @@ class FromDataLoader:
             shuffle=True,
             num_workers=WORKERS,
             pin_memory=True,
-            persistent_workers=True,
         )
         self.mean, self.std = (
             255 * torch.tensor(values, device="cuda").view(3, 1, 1)
@@ -73,6 +80,13 @@ def epoch(batches: Iterable, step=lambda images, labels: None) -> tuple[float, f
     return count / seconds, waited / seconds, (time.process_time() - start_cpu) / seconds
 
 
+def steady(peer: FromDataLoader, *step) -> tuple[float, float, float]:
+    """As `epoch`, for a few rounds. The workers then end, so that they disturb nothing."""
+    batches = iter(peer)
+    epoch(itertools.islice(batches, WORKERS), *step)
+    return epoch(itertools.islice(batches, ROUNDS * WORKERS), *step)
+
+
 def loader_rate(name: str, store: Path, glob: str | None = None) -> float:
     with tw.Loader(URL, BATCH_SIZE, decode=tw.Images(224), glob=glob, store=store) as loader:
         first, *rates = (epoch(pairs(loader)) for _ in range(4))
@@ -82,7 +96,7 @@ def loader_rate(name: str, store: Path, glob: str | None = None) -> float:
 
 def bench_decoding(files: Path, store: Path, peers: dict) -> None:
     peer = max(
-        show(f"DataLoader with PIL, {name}", [epoch(loader)[0] for _ in range(2)][1:], "images/s")
+        show(f"DataLoader with PIL, {name}", [steady(loader)[0]], "images/s")
         for name, loader in peers.items()
     )
     plain = sorted(files.glob("*/*-0.jpg"), key=lambda path: path.name)
@@ -125,7 +139,7 @@ def bench_training(folder: Path, peers: dict) -> None:
     with servers.tensorwell(folder, one_core=False) as server:
         os.environ.update(server.variables())
         with tw.Loader(f"s3://{servers.BUCKET}/", BATCH_SIZE, decode=IMAGES) as loader:
-            synthetic = [tuple(part.clone() for part in next(pairs(loader)))] * len(loader)
+            synthetic = [tuple(part.clone() for part in next(pairs(loader)))] * SYNTHETIC_STEPS
             epoch(synthetic[:20], step)
             runs = []
             for _ in range(2):
@@ -136,22 +150,26 @@ def bench_training(folder: Path, peers: dict) -> None:
     alone, rates, asking, _, idle = zip(*runs, strict=True)
     ceiling = show("ResNet-50 on synthetic data", alone, "images/s")
     ours = show("ResNet-50 fed through the server", rates, "images/s")
-    show("  share of the synthetic rate (target: 95)", [100 * ours / ceiling], "%")
+    show("  share of the synthetic rate (target: 97)", [100 * ours / ceiling], "%")
     show("  waiting with an idle stream (target: 1)", [100 * share for share in idle], "%")
     show("  asking for a batch", [100 * share for share in asking], "%")
     for name, peer in peers.items():
-        rate, waited, _ = epoch(peer, step)
+        rate, waited, _ = steady(peer, step)
         show(f"ResNet-50 fed by the DataLoader, {name}", [rate], "images/s")
         show("  share of the synthetic rate", [100 * rate / ceiling], "%")
         show("  asking for a batch", [100 * waited], "%")
 
 
+def write_dataset(folder: Path) -> None:
+    photos.write_photos(folder / "files", DISTINCT, COPIES)
+    harness.cli(folder / "store", "import", folder / "files", URL)
+
+
 def main() -> None:
-    with harness.scratch() as name:
-        folder = Path(name)
+    with photos.dataset("images", write_dataset) as folder:
+        if sys.argv[1:] == ["--write-only"]:
+            return
         files, store = folder / "files", folder / "store"
-        photos.write_photos(files, DISTINCT, COPIES)
-        harness.cli(store, "import", files, URL)
         print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, {COUNT:,} images")
         peers = {"as usually written": FromDataLoader(files, False)}
         peers |= {"normalising on the GPU": FromDataLoader(files, True)}
