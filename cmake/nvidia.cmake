@@ -28,5 +28,5 @@ add_custom_command(
           ${PROJECT_SOURCE_DIR}/src/gpu/kernels.cu ${KERNELS}
   DEPENDS tools/compile_kernels.py src/gpu/kernels.cu src/gpu/gather.cu src/gpu/piece.h
           src/gpu/resample.cu src/gpu/resample.h src/gpu/expand.cu src/gpu/expand.h
-          src/gpu/screen.cu
+          src/gpu/screen.cu src/gpu/baseline.cu src/gpu/baseline.h src/gpu/huffman.h
   COMMENT "Compiling the kernels")

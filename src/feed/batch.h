@@ -25,6 +25,7 @@ struct tw_batch {
     device_memory memory;
     shared_memory pinned;   /* the same, in a pool that pins */
     uint64_t largest_bytes; /* that this memory was taken for */
+    uint64_t number;        /* within its epoch, until it is decoded */
     tw_field *columns;
     buffer named;   /* a tw_column each */
     buffer origins; /* each sample's object, or its row in a source's table: a uint64_t */

@@ -216,6 +216,9 @@ tw_status fill_batches(filler *f, const shuffle_buffer *b, uint64_t first, tw_ba
     size_t taken = 0;
     tw_status status = fill_undecoded(f, b, first, batches, *count, &taken, error);
     *count = taken;
+    for (size_t i = 0; status == TW_OK && i < taken; i++) {
+        batches[i]->number = first + i;
+    }
     return release_on_failure(status, batches, taken);
 }
 

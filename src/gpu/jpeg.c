@@ -8,6 +8,7 @@
 
 #define NVJPEG_FUNCTIONS(X)                                                                        \
     X(nvjpegCreateEx)                                                                              \
+    X(nvjpegGetHardwareDecoderInfo)                                                                \
     X(nvjpegDestroy)                                                                               \
     X(nvjpegSetDeviceMemoryPadding)                                                                \
     X(nvjpegSetPinnedMemoryPadding)                                                                \
@@ -18,6 +19,12 @@
 
 /* nvJPEG frees a buffer that must grow, and freeing waits for the whole GPU. */
 #define PADDING_BYTES (4 * MIB)
+
+/* Nearly all tiles agree after two. Only a long stretch of one flat colour can need more. */
+#define SYNCHRONISE_LAUNCHES 4
+
+/* For each thread that converts colours, in the largest image. */
+#define COLOUR_PIXELS 16
 
 typedef struct nvjpeg_functions {
     NVJPEG_FUNCTIONS(LIBRARY_FIELD)
@@ -50,7 +57,7 @@ static tw_status check(nvjpegStatus_t result, const char *action, tw_error *erro
                : fail(error, TW_GPU, "nvJPEG cannot %s (its status is %d)", action, (int)result);
 }
 
-tw_status jpeg_open(jpeg_decoder *d, bool allow_hardware, tw_error *error)
+tw_status jpeg_open(jpeg_decoder *d, unsigned *decoders, tw_error *error)
 {
     pthread_once(&load_once, load);
     if (load_outcome.status != TW_OK) {
@@ -59,14 +66,16 @@ tw_status jpeg_open(jpeg_decoder *d, bool allow_hardware, tw_error *error)
     nvjpegHandle_t handle = NULL;
     /* Interpolating would make the hardware decoder five times as slow. Its pipeline gains a tenth
      * on an idle GPU, but beside a training step it falls behind, and slows the step. */
-    d->on_hardware = allow_hardware && nvjpeg.nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, NULL, NULL,
-                                                             NVJPEG_FLAGS_HW_DECODE_NO_PIPELINE,
-                                                             &handle) == NVJPEG_STATUS_SUCCESS;
-    if (!d->on_hardware) {
-        TRY(check(nvjpeg.nvjpegCreateEx(NVJPEG_BACKEND_GPU_HYBRID, NULL, NULL,
-                                        NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION, &handle),
-                  "start", error));
+    *decoders = 0;
+    if (nvjpeg.nvjpegCreateEx(NVJPEG_BACKEND_HARDWARE, NULL, NULL,
+                              NVJPEG_FLAGS_HW_DECODE_NO_PIPELINE,
+                              &handle) != NVJPEG_STATUS_SUCCESS) {
+        return TW_OK;
     }
+    unsigned engines = 0;
+    unsigned cores = 0;
+    nvjpeg.nvjpegGetHardwareDecoderInfo(handle, &engines, &cores);
+    *decoders = MAX(engines * cores, 1);
     nvjpeg.nvjpegSetDeviceMemoryPadding(PADDING_BYTES, handle);
     nvjpeg.nvjpegSetPinnedMemoryPadding(PADDING_BYTES, handle);
     nvjpegJpegState_t state = NULL;
@@ -124,9 +133,7 @@ static tw_status submit(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *str
 
 tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *stream, tw_error *error)
 {
-    if (d->on_hardware) {
-        pthread_mutex_lock(&hardware_mutex);
-    }
+    pthread_mutex_lock(&hardware_mutex);
     tw_status status = submit(d, jobs, count, stream, error);
     /* A failure leaves work on a stream of nvJPEG's own, which would write over the images that
      * another decoder puts there. */
@@ -134,10 +141,55 @@ tw_status jpeg_decode(jpeg_decoder *d, jpeg_job *jobs, size_t count, void *strea
         driver.cuCtxSynchronize();
     }
     tw_status waited = gpu_stream_wait(stream, status == TW_OK ? error : NULL);
-    if (d->on_hardware) {
-        pthread_mutex_unlock(&hardware_mutex);
-    }
+    pthread_mutex_unlock(&hardware_mutex);
     return status == TW_OK ? waited : status;
+}
+
+static tw_status find_kernel(const gpu *g, const char *name, void **kernel, tw_error *error)
+{
+    CUfunction found = NULL;
+    CUresult result = driver.cuModuleGetFunction(&found, g->module, name);
+    *kernel = found;
+    return driver_check(result, "find a kernel", error);
+}
+
+tw_status baseline_open(baseline_kernels *k, const gpu *g, tw_error *error)
+{
+    CUdevice device = 0;
+    int multiprocessors = 0;
+    driver.cuDeviceGet(&device, g->ordinal);
+    driver.cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    k->multiprocessors = (unsigned)MAX(multiprocessors, 1);
+    TRY(find_kernel(g, "baseline_synchronise", &k->synchronise, error));
+    TRY(find_kernel(g, "baseline_transform", &k->transform, error));
+    return find_kernel(g, "baseline_colour", &k->colour, error);
+}
+
+static tw_status launch(void *kernel, uint64_t blocks, unsigned jobs, unsigned threads,
+                        void **arguments, void *stream, tw_error *error)
+{
+    return driver_check(driver.cuLaunchKernel(kernel, (unsigned)blocks, jobs, 1, threads, 1, 1, 0,
+                                              stream, arguments, NULL),
+                        "launch a kernel for images", error);
+}
+
+tw_status baseline_launch(const baseline_kernels *k, const baseline_job *jobs, uint64_t address,
+                          unsigned count, void *stream, tw_error *error)
+{
+    uint64_t tiles = 1;
+    uint64_t pixels = 1;
+    for (const baseline_job *job = jobs; job < jobs + count; job++) {
+        tiles = MAX(tiles, divide_up(job->scan_bits / 8, BASELINE_TILE_BYTES));
+        pixels = MAX(pixels, (uint64_t)job->x.pixel_count * (uint64_t)job->y.pixel_count);
+    }
+    int number = 0;
+    void *arguments[] = {&address, &number};
+    for (; (uint64_t)number < MIN(tiles, SYNCHRONISE_LAUNCHES); number++) {
+        TRY(launch(k->synchronise, tiles, count, BASELINE_TILE_PIECES, arguments, stream, error));
+    }
+    TRY(launch(k->transform, tiles, count, BASELINE_TILE_PIECES, arguments, stream, error));
+    return launch(k->colour, divide_up(pixels, COLOUR_PIXELS * BASELINE_COLOUR_THREADS), count,
+                  BASELINE_COLOUR_THREADS, arguments, stream, error);
 }
 
 tw_status resample_launch(const gpu *g, uint64_t jobs, unsigned count,
@@ -145,8 +197,6 @@ tw_status resample_launch(const gpu *g, uint64_t jobs, unsigned count,
 {
     void *arguments[] = {&jobs, (void *)format};
     uint64_t pixels = (uint64_t)format->width * (uint64_t)format->height;
-    return driver_check(
-        driver.cuLaunchKernel(g->resample, (unsigned)divide_up(pixels, RESAMPLE_BLOCK_THREADS),
-                              count, 1, RESAMPLE_BLOCK_THREADS, 1, 1, 0, stream, arguments, NULL),
-        "launch the resample kernel", error);
+    return launch(g->resample, divide_up(pixels, RESAMPLE_BLOCK_THREADS), count,
+                  RESAMPLE_BLOCK_THREADS, arguments, stream, error);
 }

@@ -1,4 +1,5 @@
 /* All the kernels, as one module. */
+#include "baseline.cu"
 #include "expand.cu"
 #include "gather.cu"
 #include "resample.cu"

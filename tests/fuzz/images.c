@@ -1,10 +1,27 @@
 #include "feed/decoders/crop.h"
 #include "feed/decoders/resample.h"
 #include "feed/media/image_file.h"
+#include "feed/media/jpeg_file.h"
 #include "fuzz.h"
+
+#include <stdlib.h>
 
 #define PIXELS_MAX (1U << 20)
 #define SIDE 5
+
+/* What the host does before the CUDA cores take a JPEG. */
+static void stage_scan(slice file)
+{
+    baseline_job job;
+    buffer interval_ends = {0};
+    uint8_t *scan = malloc(file.size);
+    if (jpeg_read_baseline(file, &job, scan, &interval_ends)) {
+        REQUIRE(job.scan_bits > 0 && job.scan_bits / 8 < file.size);
+        REQUIRE(job.components == 1 || job.components == 3);
+    }
+    buffer_free(&interval_ends);
+    free(scan);
+}
 
 /* The first byte chooses the options and the crop. */
 void fuzz_image(slice input)
@@ -17,7 +34,7 @@ void fuzz_image(slice input)
     tw_images_options given = {sizeof given, SIDE, .train = choice & 1, .dtype = "uint8"};
     given.interpolation = (tw_interpolation)(choice >> 1 & 1);
     given.fit = (tw_fit)(choice % 3);
-    given.exif_orientation = true;
+    given.exif_orientation = choice & 2;
     tw_images_options o;
     resample_format format;
     image_facts facts;
@@ -26,6 +43,9 @@ void fuzz_image(slice input)
     if (image_inspect(&o, file, &facts, &error) != TW_OK ||
         facts.width * facts.height > PIXELS_MAX) {
         return;
+    }
+    if (facts.suits_gpu) {
+        stage_scan(file);
     }
     crop c = crop_plan(&o, choice, facts.width, facts.height);
     image_region region = crop_needs(&o, &c);

@@ -72,6 +72,10 @@ SEEDS = {
     "image": [
         b"\3" + encode(scene(0, 70, 41).convert(mode), kind, exif=TURNED)
         for kind, mode in [("JPEG", "RGB"), ("PNG", "RGBA"), ("PNG", "P"), ("WEBP", "RGB")]
+    ]
+    + [
+        b"\1" + encode(scene(0, 70, 41), progressive=progressive, restart_marker_rows=rows)
+        for progressive, rows in [(True, 0), (True, 1), (False, 1)]
     ],
     "chunked": [
         b"\x025\r\nhello\r\n0\r\nx-amz-checksum-crc32c:mnG7TA==\r\n\r\n",

@@ -5,7 +5,10 @@ import struct
 import zlib
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
+
+# Pillow guesses too small a buffer for noise that it writes with optimised tables.
+ImageFile.MAXBLOCK = 2**22
 
 
 def scene(seed, width=200, height=150):
@@ -86,3 +89,41 @@ def evaluated(data, size, resize):
 
 def distance(a, b):
     return np.abs(np.asarray(a, np.float64) - np.asarray(b, np.float64)).mean()
+
+
+def jpeg_variants(size, **options):
+    """JPEGs of one size that differ in all that their scans can."""
+    image = scene(4, *size)
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8))
+    framed = Image.new("RGB", size, "white")
+    framed.paste(image.resize((size[0] // 2 + 1, size[1] // 3 + 1)), (size[0] // 4, size[1] // 2))
+    pictures = {"scene": image, "noise": noise, "framed": framed}
+    settings = {
+        "coarse": {"quality": 15},
+        "usual": {"quality": 90, "optimize": True},
+        "finest": {"quality": 100},
+        "restarts": {"restart_marker_blocks": 1},
+        "rows": {"restart_marker_rows": 1, "quality": 95},
+    }
+    return {
+        f"{picture}-{setting}-{chroma}.jpg": encode(pixels, **more, **sampling, **options)
+        for picture, colours in pictures.items()
+        for setting, more in settings.items()
+        for chroma, pixels, sampling in [
+            *((str(s), colours, {"subsampling": s}) for s in range(3)),
+            ("grey", colours.convert("L"), {}),
+        ]
+    }
+
+
+def whole(data):
+    """Pillow's pixels, as [3, height, width]."""
+    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB")).transpose(2, 0, 1)
+
+
+def damaged(data, seed):
+    """With a bit flipped or some bytes missing, somewhere in its scans."""
+    generator = np.random.default_rng(seed)
+    at = generator.integers(data.index(b"\xff\xda") + 14, len(data) - 2)
+    flipped = bytes([data[at] ^ 1 << generator.integers(8)])
+    return data[:at] + (flipped + data[at + 1 :] if seed % 3 else data[at + 20 : -2] + data[-2:])

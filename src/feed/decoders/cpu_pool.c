@@ -87,18 +87,10 @@ static tw_status deliver(const pool_job *p, size_t array, uint8_t *target, tw_er
     const decode_job *job = p->job;
     uint64_t size = p->sample_bytes[array];
     bool is_on_gpu = p->decoder->gpu && !p->is_staged[array];
+    TRY(decode_close_gaps(job, p->written[array], size, is_on_gpu ? p->pool->stream : NULL, error));
     size_t kept = 0;
-    for (uint32_t i = 0; i < job->from->view.count; kept += !job->damage[i++]) {
-        uint8_t *to = p->written[array] + kept * size;
-        const uint8_t *from = p->written[array] + i * size;
-        if (kept == i || job->damage[i]) {
-            continue;
-        }
-        if (is_on_gpu) {
-            TRY(gpu_queue_copy((uintptr_t)to, (uintptr_t)from, size, p->pool->stream, error));
-        } else {
-            memcpy(to, from, size);
-        }
+    for (uint32_t i = 0; i < job->from->view.count; i++) {
+        kept += !job->damage[i];
     }
     if (!p->is_staged[array] || kept * size == 0) {
         return TW_OK;

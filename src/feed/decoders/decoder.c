@@ -11,6 +11,24 @@ tw_status decode_note_damage(decode_job *job, uint32_t i, tw_status status, tw_e
     return job->damage[i] ? TW_OK : fail_memory(error);
 }
 
+tw_status decode_close_gaps(const decode_job *job, uint8_t *results, uint64_t sample_bytes,
+                            void *stream, tw_error *error)
+{
+    for (uint32_t i = 0, kept = 0; i < job->from->view.count; kept += !job->damage[i++]) {
+        uint8_t *to = results + kept * sample_bytes;
+        const uint8_t *from = results + i * sample_bytes;
+        if (kept == i || job->damage[i]) {
+            continue;
+        }
+        if (stream) {
+            TRY(gpu_queue_copy((uintptr_t)to, (uintptr_t)from, sample_bytes, stream, error));
+        } else {
+            memcpy(to, from, sample_bytes);
+        }
+    }
+    return TW_OK;
+}
+
 static tw_status count_damage(const decoder *d, decode_job *job, tw_error *error)
 {
     tw_batch *to = job->to;

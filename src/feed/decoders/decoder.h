@@ -125,6 +125,11 @@ static inline uint8_t *decode_extra(const decode_job *job, unsigned extra)
 /* Takes the status of decoding sample `i`. TW_CORRUPT is kept in the job, and becomes TW_OK. */
 tw_status decode_note_damage(decode_job *job, uint32_t i, tw_status status, tw_error *error);
 
+/* Moves results together that were written as if no sample were damaged. With a stream they are on
+ * the GPU, and it only queues the copies. */
+tw_status decode_close_gaps(const decode_job *job, uint8_t *results, uint64_t sample_bytes,
+                            void *stream, tw_error *error);
+
 /* The last step of `decode`, given its status so far.
  * On a GPU it waits for `stream`, even after a failure, as that may still use both
  * batches. */

@@ -1,14 +1,12 @@
 /* The decoder for images, which crops, resizes and normalises them into a model's input.
- * Each batch borrows one of a few workspaces, and is decoded by images_cpu.c or images_gpu.c. */
+ * Each batch borrows one of a few workspaces; see workspace.h. */
+#include "base/cgroups.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "feed/decoders/workspace.h"
 
 #include <stdlib.h>
-
-#define KEPT_MIN_BYTES MIB
-#define KEPT_MAX_BYTES (32 * MIB)
 
 /* The release left these out, and a dataset must keep its samples. So they count only alone. */
 #define RARE_EXTENSIONS "gif;avif;apng;jp2;j2k;jpx;pbm;pnm;tga;pcx;dds;ico;qoi;mpo"
@@ -24,6 +22,11 @@ bool images_are_masks(const tw_images_options *given)
 const views *images_views(const decoder *d)
 {
     return d->ops == &images_decoder ? &((const image_decoder *)d->state)->views : NULL;
+}
+
+image_memory *images_memory(const decoder *d)
+{
+    return &((image_decoder *)d->state)->memory;
 }
 
 static bool is_asked_for(const tw_loader_options *options)
@@ -45,31 +48,50 @@ static tw_status choose_names(const tw_loader_options *options, name_filter *fil
     return TW_OK;
 }
 
-static tw_status open_workspaces(const decoder *d, image_decoder *shared, tw_error *error)
+/* DECODE_METHODS if all share the work. */
+static tw_status read_wish(decode_method *only, tw_error *error)
 {
-    static const char *const names[] = {"hardware", "cuda", "cpu"};
     const char *wish = text_variable("TENSORWELL_JPEG_DECODER");
-    decode_method best = BY_HARDWARE;
-    while (wish && best < DECODE_METHODS && strcmp(wish, names[best]) != 0) {
-        best++;
+    for (*only = 0; *only < DECODE_METHODS; ++*only) {
+        if (wish && strcmp(wish, image_methods[*only]->name) == 0) {
+            return TW_OK;
+        }
     }
-    if (best == DECODE_METHODS) {
+    if (wish) {
         return fail(error, TW_INVALID,
                     "TENSORWELL_JPEG_DECODER is \"%s\"; expected hardware, cuda or cpu", wish);
     }
-    for (workspace *w = shared->workspaces; w < shared->workspaces + WORKSPACES; w++) {
-        w->shared = shared;
-        if (!d->gpu) {
-            continue;
-        }
-        TRY(gpu_stream_open(&w->stream, error));
-        tw_error cause;
-        if (best != BY_CPU && jpeg_open(&w->nvjpeg, best == BY_HARDWARE, &cause) != TW_OK) {
-            error_prefix(&cause, "the CPU decodes all images");
-            engine_note_fallback(d->engine, &cause);
-            best = BY_CPU;
-        }
+    return TW_OK;
+}
+
+/* Gives the number of hardware decoders, which may be 0. */
+static unsigned open_hardware(image_decoder *shared)
+{
+    unsigned decoders = 0;
+    tw_error cause;
+    if (jpeg_open(&shared->nvjpeg, &decoders, &cause) == TW_OK) {
+        return decoders;
     }
+    error_prefix(&cause, "JPEGs are decoded without the GPU's hardware decoder");
+    engine_note_fallback(shared->decoder->engine, &cause);
+    return 0;
+}
+
+static tw_status open_gpu(image_decoder *shared, decode_method only, tw_error *error)
+{
+    for (size_t i = 0; i < WORKSPACES; i++) {
+        TRY(gpu_stream_open(&shared->workspaces[i].stream, error));
+    }
+    if (only == BY_CPU) {
+        return TW_OK;
+    }
+    TRY(baseline_open(&shared->kernels, shared->decoder->gpu, error));
+    shares *s = &shared->shares;
+    s->hardware_decoders = only == BY_CUDA ? 0 : open_hardware(shared);
+    if (only != BY_HARDWARE || s->hardware_decoders == 0) {
+        s->multiprocessors = shared->kernels.multiprocessors;
+    }
+    s->cores = only == DECODE_METHODS ? shares_spare_cores(rank_cores()) : 0;
     return TW_OK;
 }
 
@@ -79,34 +101,39 @@ static tw_status open_images(decoder *d, const tw_loader_options *options, tw_er
     if (!shared) {
         return fail_memory(error);
     }
-    uint64_t workers = WORKSPACES * clamp(thread_cores(), 1, THREADS_MAX);
-    uint64_t budget_bytes = d->engine->budget_bytes;
     *shared = (image_decoder){
         .decoder = d,
-        .kept_bytes = clamp(budget_bytes / 8 / workers, KEPT_MIN_BYTES, KEPT_MAX_BYTES),
-        .large_bytes_max = budget_bytes / 4,
-        .room = PTHREAD_COND_INITIALIZER,
+        .shares = {.cores = 1},
+        .cores = MIN(thread_cores(), THREADS_MAX),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .freed = PTHREAD_COND_INITIALIZER,
+        .moved = {PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER},
     };
+    for (size_t i = 0; i < WORKSPACES; i++) {
+        shared->workspaces[i].shared = shared;
+    }
+    image_memory_open(&shared->memory, d->engine->budget_bytes, thread_cores());
+    decode_method only = DECODE_METHODS;
     TRY(views_open(&shared->views, d, options->images, error));
-    return open_workspaces(d, shared, error);
+    TRY(read_wish(&only, error));
+    return d->gpu ? open_gpu(shared, only, error) : TW_OK;
 }
 
 static void close_images(decoder *d)
 {
     image_decoder *shared = d->state;
-    for (size_t i = 0; i < WORKSPACES; i++) {
-        workspace *w = &shared->workspaces[i];
-        jpeg_close(&w->nvjpeg);
-        device_free(d->gpu, &w->scratch);
+    for (workspace *w = shared->workspaces; w < shared->workspaces + WORKSPACES; w++) {
+        worker_pool_close(&w->threads);
         gpu_stream_close(w->stream);
-        for (size_t worker = 0; worker < THREADS_MAX; worker++) {
-            buffer_free(&w->pixels[worker]);
-            buffer_free(&w->weights[worker]);
+        for (size_t method = 0; method < DECODE_METHODS; method++) {
+            buffer_free(&w->queues[method].images);
         }
-        buffer_free(&w->on_cpu);
-        buffer_free(&w->gpu_jobs);
+    }
+    jpeg_close(&shared->nvjpeg);
+    for (size_t method = 0; method < DECODE_METHODS; method++) {
+        for (size_t i = 0; i < THREADS_MAX; i++) {
+            worker_close(d->gpu, &shared->workers[method][i]);
+        }
     }
     free(shared);
 }
@@ -120,75 +147,102 @@ static void add_stats(const decoder *d, tw_loader_stats *stats)
     stats->cpu_seconds += (double)shared->helpers_cpu_ns / NS_PER_S;
 }
 
-/* Damaged images have left gaps. */
-static void close_gaps(const views *v, const decode_job *job)
+static tw_status plan_image(workspace *w, uint32_t i, tw_error *error)
 {
-    for (uint32_t i = 0, kept = 0; i < job->from->view.count; kept += !job->damage[i++]) {
-        for (unsigned set = 0; kept < i && !job->damage[i] && set < v->set_count; set++) {
-            memcpy(views_output(v, job, set, kept), views_output(v, job, set, i),
-                   v->sets[set].count * v->sets[set].view_bytes);
-        }
+    const image_decoder *shared = w->shared;
+    if (shared->decoder->engine->cancelled) {
+        return fail_cancelled(error);
     }
+    slice file = decode_input(w->job, i);
+    image_facts *facts = &w->facts[i];
+    TRY(image_inspect(&shared->views.sets->options, file, facts, error));
+    w->images[i] = (image){BY_CPU, .region = images_need(w, i)};
+    if (facts->suits_gpu && shared->decoder->gpu) {
+        w->images[i].method =
+            shares_choose(&shared->shares, &shared->views, decode_key(w->job, i), facts, file.size);
+    }
+    return TW_OK;
 }
 
-static tw_status decode_batch(const decoder *d, workspace *w, tw_error *error)
+static tw_status decode_batch(workspace *w, tw_error *error)
 {
     decode_job *job = w->job;
     const views *v = &w->shared->views;
     uint32_t count = job->from->view.count;
     for (uint32_t i = 0; i < count; i++) {
-        if (d->engine->cancelled) {
-            return fail_cancelled(error);
-        }
-        image_facts *facts = &w->facts[i];
-        tw_status status = image_inspect(&v->sets->options, decode_input(job, i), facts, error);
-        TRY(decode_note_damage(job, i, status, error));
-        facts->suits_gpu &= w->nvjpeg.library_handle != NULL;
-        w->images[i].region = image_whole(facts->width, facts->height);
+        TRY(decode_note_damage(job, i, plan_image(w, i, error), error));
     }
-    if (d->gpu) {
-        TRY(images_decode_on_gpu(w, error));
-    } else {
-        TRY(images_decode_on_cpu(w, 0, count, false, error));
-        close_gaps(v, job);
+    TRY(images_run_tasks(w, error));
+    /* The CPU has the last word on what the GPU's decoders have refused. */
+    for (uint32_t i = 0; i < count; i++) {
+        if (!job->damage[i] && !w->images[i].is_done) {
+            w->images[i] = (image){BY_CPU, .region = images_need(w, i)};
+        }
+    }
+    TRY(images_run_tasks(w, error));
+    for (uint32_t i = 0; i < count; i++) {
+        w->shared->decoded[w->images[i].method] += w->images[i].is_done;
+    }
+    for (unsigned set = 0; set < v->set_count; set++) {
+        TRY(decode_close_gaps(job, views_output(v, job, set, 0),
+                              v->sets[set].count * v->sets[set].view_bytes, w->stream, error));
     }
     return views_write_geometry(v, job, w->facts, w->stream, error);
 }
 
-static workspace *take_workspace(image_decoder *shared)
+typedef struct waiting_batch {
+    uint64_t number;
+    LIST_ENTRY(waiting_batch) link;
+} waiting_batch;
+
+/* NULL if none is free, or if an earlier batch waits too. The mutex is held. */
+static workspace *find_workspace(image_decoder *shared, uint64_t batch)
 {
-    pthread_mutex_lock(&shared->mutex);
-    size_t i = 0;
-    while (shared->workspaces[i].taken) {
-        if (++i == WORKSPACES) {
-            pthread_cond_wait(&shared->freed, &shared->mutex);
-            i = 0;
+    for (const waiting_batch *b = LIST_FIRST(&shared->waiting); b; b = LIST_NEXT(b, link)) {
+        if (b->number < batch) {
+            return NULL;
         }
     }
-    shared->workspaces[i].taken = true;
+    for (workspace *w = shared->workspaces; w < shared->workspaces + WORKSPACES; w++) {
+        if (!w->taken) {
+            return w;
+        }
+    }
+    return NULL;
+}
+
+static workspace *take_workspace(image_decoder *shared, uint64_t batch)
+{
+    waiting_batch own = {batch};
+    workspace *w = NULL;
+    pthread_mutex_lock(&shared->mutex);
+    LIST_INSERT_HEAD(&shared->waiting, &own, link);
+    while (!(w = find_workspace(shared, batch))) {
+        pthread_cond_wait(&shared->freed, &shared->mutex);
+    }
+    LIST_REMOVE(&own, link);
+    w->taken = true;
+    w->batch = batch;
+    pthread_cond_broadcast(&shared->freed); /* another may be free, for a later batch */
     pthread_mutex_unlock(&shared->mutex);
-    return &shared->workspaces[i];
+    return w;
 }
 
 static tw_status decode(decoder *d, decode_job *job, tw_error *error)
 {
     image_decoder *shared = d->state;
-    workspace *w = take_workspace(shared);
+    workspace *w = take_workspace(shared, job->from->number);
     w->thread = pthread_self();
     w->job = job;
     w->images = calloc(job->from->view.count, sizeof *w->images);
     w->facts = calloc(job->from->view.count, sizeof *w->facts);
-    tw_status status = w->images && w->facts ? decode_batch(d, w, error) : fail_memory(error);
+    tw_status status = w->images && w->facts ? decode_batch(w, error) : fail_memory(error);
     status = decoder_finish(d, job, status, w->stream, error);
     free(w->images);
     free(w->facts);
-    /* A rare huge image must not leave the scratch area huge. */
-    if (w->scratch.size > SCRATCH_BYTES) {
-        device_free(d->gpu, &w->scratch);
-    }
     pthread_mutex_lock(&shared->mutex);
     w->taken = false;
-    pthread_cond_signal(&shared->freed);
+    pthread_cond_broadcast(&shared->freed);
     pthread_mutex_unlock(&shared->mutex);
     return status;
 }

@@ -1,110 +1,94 @@
-/* Decodes a batch of images for a GPU. nvJPEG decodes those that suit it, and the CPU the rest,
- * into one scratch area. For each view set, one launch of a kernel then resamples them into the
- * batch. If nvJPEG fails, the CPU decodes its share again, and so finds out which image is damaged.
- */
+/* A worker's memory on the GPU, and the last step of every method there. For each view set, one
+ * launch of a kernel resamples a run's images into the batch. */
 #include "feed/decoders/workspace.h"
 
-#define LAUNCH_VIEWS 4096
-#define IMAGE_ALIGN 256
+#define JOBS_BYTES (LAUNCH_VIEWS * sizeof(resample_job))
 
-static tw_status decode_with_nvjpeg(workspace *w, uint32_t first, uint32_t end, tw_error *error)
+/* Freeing waits for the whole GPU, so there is room for later runs to be larger. */
+static uint64_t with_margin(uint64_t bytes, uint64_t most)
 {
-    buffer_clear(&w->gpu_jobs);
-    for (uint32_t i = first; i < end; i++) {
-        const image *im = &w->images[i];
-        if (!w->job->damage[i] && w->facts[i].suits_gpu) {
-            jpeg_job job = {decode_input(w->job, i), w->scratch.address + im->place,
-                            image_pitch(w, i)};
-            buffer_append(&w->gpu_jobs, &job, sizeof job);
-        }
-    }
-    if (w->gpu_jobs.failed) {
-        return fail_memory(error);
-    }
-    size_t count = BUFFER_COUNT(w->gpu_jobs, jpeg_job);
-    tw_error cause;
-    if (count == 0 || jpeg_decode(&w->nvjpeg, BUFFER_ITEMS(w->gpu_jobs, jpeg_job), count, w->stream,
-                                  &cause) == TW_OK) {
-        w->shared->decoded[w->nvjpeg.on_hardware ? BY_HARDWARE : BY_CUDA] += count;
-        return TW_OK;
-    }
-    error_prefix(&cause, "the CPU took over %zu images", count);
-    engine_note_fallback(w->shared->decoder->engine, &cause);
-    return images_decode_on_cpu(w, first, end, true, error);
+    return align_up(MAX(bytes, MIN(2 * bytes, most)), IMAGE_ALIGN);
 }
 
-/* Returns the position of the sample after these. */
-static uint64_t plan_set(workspace *w, unsigned set, uint32_t first, uint32_t end,
-                         uint64_t position)
-{
-    for (uint32_t i = first; i < end; position += !w->job->damage[i++]) {
-        const image_facts *facts = &w->facts[i];
-        uint64_t pixels = w->scratch.address + w->images[i].place;
-        uint32_t count = w->job->damage[i] ? 0 : w->shared->views.sets[set].count;
-        for (uint32_t view = 0; view < count; view++) {
-            resample_job job = images_plan(w, i, set, view, pixels, position);
-            bool repeats = facts->suits_gpu && w->nvjpeg.on_hardware;
-            job.x.blur_chroma = repeats && facts->halves_x;
-            job.y.blur_chroma = repeats && facts->halves_y;
-            buffer_append(&w->gpu_jobs, &job, sizeof job);
-        }
-    }
-    return position;
-}
-
-static tw_status resample_on_gpu(workspace *w, uint32_t first, uint32_t end, uint64_t *position,
-                                 tw_error *error)
-{
-    const views *v = &w->shared->views;
-    uint64_t start = *position;
-    buffer_clear(&w->gpu_jobs);
-    for (unsigned set = 0; set < v->set_count; set++) {
-        *position = plan_set(w, set, first, end, start);
-    }
-    if (w->gpu_jobs.failed) {
-        return fail_memory(error);
-    }
-    if (w->gpu_jobs.size == 0) {
-        return TW_OK;
-    }
-    uint64_t jobs = w->scratch.address;
-    TRY(gpu_copy_to_device(jobs, w->gpu_jobs.data, w->gpu_jobs.size, w->stream, error));
-    for (const view_set *s = v->sets; s < v->sets + v->set_count; s++) {
-        unsigned count = (unsigned)(*position - start) * s->count;
-        TRY(resample_launch(w->shared->decoder->gpu, jobs, count, &s->format, w->stream, error));
-        jobs += count * sizeof(resample_job);
-    }
-    return TW_OK;
-}
-
-/* The scratch area starts with the kernel's jobs. */
-tw_status images_decode_on_gpu(workspace *w, tw_error *error)
+tw_status worker_reserve(const workspace *w, worker *own, room needed, tw_error *error)
 {
     const gpu *g = w->shared->decoder->gpu;
-    uint32_t count = w->job->from->view.count;
-    uint32_t launch_images = LAUNCH_VIEWS / w->shared->views.total;
-    uint64_t position = 0;
-    for (uint32_t first = 0, end = 0; first < count; first = end) {
-        uint64_t used = align_up(LAUNCH_VIEWS * sizeof(resample_job), IMAGE_ALIGN);
-        for (; end < count && end - first < launch_images; end++) {
-            image *im = &w->images[end];
-            uint64_t size = w->job->damage[end]
-                                ? 0
-                                : align_up(image_pitch(w, end) * w->facts[end].height, IMAGE_ALIGN);
-            if (end > first && used + size > SCRATCH_BYTES) {
-                break;
-            }
-            im->place = used;
-            used += size;
+    if (!own->stream) {
+        TRY(gpu_stream_open(&own->stream, error));
+    }
+    if (needed.staged_bytes > own->staged.size) {
+        shared_free(g, &own->staged);
+        TRY(shared_allocate(g, needed.staged_bytes, &own->staged, error));
+    }
+    uint64_t others = own->staged.size + JOBS_BYTES;
+    if (others + needed.scratch_bytes <= own->memory.size) {
+        return TW_OK;
+    }
+    device_free(g, &own->memory);
+    return device_reserve(g, &own->memory,
+                          others + with_margin(needed.scratch_bytes, SCRATCH_BYTES), error);
+}
+
+static void plan_set(const workspace *w, unsigned set, image_run run, buffer *jobs)
+{
+    for (const uint32_t *i = run.images; i < run.images + run.count; i++) {
+        bool repeats_chroma = w->images[*i].method == BY_HARDWARE;
+        uint32_t count = w->images[*i].is_done ? w->shared->views.sets[set].count : 0;
+        for (uint32_t view = 0; view < count; view++) {
+            resample_job job = images_plan(w, *i, set, view);
+            job.x.blur_chroma = repeats_chroma && w->facts[*i].halves_x;
+            job.y.blur_chroma = repeats_chroma && w->facts[*i].halves_y;
+            buffer_append(jobs, &job, sizeof job);
         }
-        TRY(gpu_stream_wait(w->stream, error));
-        if (used > w->scratch.size) {
-            device_free(g, &w->scratch);
-            TRY(device_reserve(g, &w->scratch, MAX(used, MIN(used * 3 / 2, SCRATCH_BYTES)), error));
-        }
-        TRY(images_decode_on_cpu(w, first, end, false, error));
-        TRY(decode_with_nvjpeg(w, first, end, error));
-        TRY(resample_on_gpu(w, first, end, &position, error));
+    }
+}
+
+tw_status worker_resample(const workspace *w, worker *own, image_run run, tw_error *error)
+{
+    const views *v = &w->shared->views;
+    buffer_clear(&own->jobs);
+    for (unsigned set = 0; set < v->set_count; set++) {
+        plan_set(w, set, run, &own->jobs);
+    }
+    if (own->jobs.failed) {
+        return fail_memory(error);
+    }
+    unsigned images = (unsigned)BUFFER_COUNT(own->jobs, resample_job) / v->total;
+    if (images == 0) {
+        return TW_OK;
+    }
+    uint64_t jobs = own->memory.address + own->memory.size - JOBS_BYTES;
+    TRY(gpu_copy_to_device(jobs, own->jobs.data, own->jobs.size, own->stream, error));
+    for (const view_set *s = v->sets; s < v->sets + v->set_count; s++) {
+        unsigned count = images * s->count;
+        TRY(resample_launch(w->shared->decoder->gpu, jobs, count, &s->format, own->stream, error));
+        jobs += count * sizeof(resample_job);
+    }
+    return gpu_stream_wait(own->stream, error);
+}
+
+tw_status worker_rest(const gpu *g, worker *own, uint64_t kept_bytes, tw_error *error)
+{
+    buffer_clear(&own->waiting);
+    own->waiting_bytes = 0;
+    if (!own->stream) {
+        return TW_OK;
+    }
+    TRY(gpu_stream_wait(own->stream, error));
+    if (own->memory.size > kept_bytes) {
+        device_free(g, &own->memory);
     }
     return TW_OK;
+}
+
+void worker_close(const gpu *g, worker *own)
+{
+    device_free(g, &own->memory);
+    shared_free(g, &own->staged);
+    gpu_stream_close(own->stream);
+    buffer_free(&own->pixels);
+    buffer_free(&own->weights);
+    buffer_free(&own->jobs);
+    buffer_free(&own->interval_ends);
+    buffer_free(&own->waiting);
 }

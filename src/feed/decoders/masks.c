@@ -3,13 +3,16 @@
  */
 #include "base/options.h"
 #include "feed/decoders/cpu_pool.h"
+#include "feed/decoders/image_memory.h"
 #include "feed/decoders/views.h"
 #include "feed/media/image_file.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#define KEPT_MAX_BYTES (16 * MIB)
+/* For each pixel: its class, and the stored or turned pixel that it is made from. */
+#define PIXEL_BYTES 12
+
 #define PADDING (-1)
 
 typedef struct mask_worker {
@@ -19,6 +22,7 @@ typedef struct mask_worker {
 
 typedef struct masks {
     const views *views;
+    image_memory *memory; /* which it shares with the images */
     unsigned image_column;
     int64_t fill;
     int64_t class_max;
@@ -87,20 +91,12 @@ static bool have_one_shape(const image_facts *a, const image_facts *b)
     return difference < MAX(MAX(a->width, a->height), MAX(b->width, b->height));
 }
 
-static tw_status write_views(const decoder *d, const decode_job *job, uint32_t i, mask_worker *w,
-                             uint8_t *result, tw_error *error)
+static tw_status write_views(const decoder *d, const decode_job *job, uint32_t i, image_facts image,
+                             image_facts mask, mask_worker *w, uint8_t *result, tw_error *error)
 {
     const masks *m = d->state;
     const view_set *s = m->views->sets;
     const tw_images_options *o = &s->options;
-    image_facts image;
-    image_facts mask;
-    TRY(image_inspect(o, decode_field(job, m->image_column, i), &image, error));
-    TRY(image_inspect(o, decode_input(job, i), &mask, error));
-    if (!have_one_shape(&image, &mask)) {
-        return fail(error, TW_CORRUPT, "the mask has %u x %u pixels, but its image has %u x %u",
-                    mask.width, mask.height, image.width, image.height);
-    }
     TRY(image_decode_classes(o, decode_input(job, i), &mask, &w->classes, error));
     buffer_clear(&w->places);
     int *across = buffer_extend(&w->places, sizeof *across * (o->width + o->height));
@@ -126,14 +122,28 @@ static tw_status write_views(const decoder *d, const decode_job *job, uint32_t i
 static tw_status decode_sample(const decoder *d, const decode_job *job, uint32_t i, unsigned worker,
                                void *result, void *extra, tw_error *error)
 {
-    mask_worker *w = &((masks *)d->state)->workers[worker];
+    masks *m = d->state;
+    mask_worker *w = &m->workers[worker];
     if (d->engine->cancelled) {
         return fail_cancelled(error);
     }
-    tw_status status = write_views(d, job, i, w, result, error);
-    if (w->classes.capacity > KEPT_MAX_BYTES) {
+    const tw_images_options *o = &m->views->sets->options;
+    image_facts image;
+    image_facts mask;
+    TRY(image_inspect(o, decode_field(job, m->image_column, i), &image, error));
+    TRY(image_inspect(o, decode_input(job, i), &mask, error));
+    if (!have_one_shape(&image, &mask)) {
+        return fail(error, TW_CORRUPT, "the mask has %u x %u pixels, but its image has %u x %u",
+                    mask.width, mask.height, image.width, image.height);
+    }
+    uint64_t bytes = PIXEL_BYTES * (uint64_t)mask.width * mask.height + mask.working_bytes;
+    image_memory_take(m->memory, bytes);
+    tw_status status = d->engine->cancelled ? fail_cancelled(error)
+                                            : write_views(d, job, i, image, mask, w, result, error);
+    if (w->classes.capacity > m->memory->kept_bytes) {
         buffer_free(&w->classes);
     }
+    image_memory_give(m->memory, bytes);
     return status;
 }
 
@@ -179,6 +189,7 @@ static tw_status open_masks(decoder *d, const tw_loader_options *options, tw_err
         return fail_memory(error);
     }
     m->views = images_views(images);
+    m->memory = images_memory(images);
     m->image_column = images->column;
     TRY(read_options(d, m, options->images, error));
     return cpu_pool_open(&m->pool, d, decode_sample, error);

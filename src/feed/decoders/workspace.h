@@ -1,81 +1,172 @@
-/* What the parts of the image decoder share: images.c, images_cpu.c and images_gpu.c. */
+/* What the parts of the image decoder share.
+ *
+ *   workspace  all that belongs to one batch while it is decoded. A few batches are, at a time
+ *   method     the hardware decoder, the CUDA cores or the CPU. Each has a queue in each workspace
+ *   worker     the buffers with which a method decodes. All batches share them
+ *   run        the images that a worker takes from a queue at once
+ *   task       a thread of a batch, which borrows a worker and takes runs until its queue is empty
+ *
+ * Image i becomes sample i, whichever task decodes it, and the gaps are closed at the end. */
 #pragma once
 
 #include "base/threads.h"
-#include "feed/decoders/views.h"
+#include "feed/decoders/image_memory.h"
+#include "feed/decoders/shares.h"
 #include "feed/media/image_file.h"
 #include "gpu/jpeg.h"
 
-/* Enough that one batch is always ready for the hardware decoder, which takes one at a time. */
-#define WORKSPACES 3
+#include <sys/queue.h>
 
-/* What one launch of the kernel takes, unless a single image is larger. */
+/* Enough that each method has work while the slowest finishes a batch. */
+#define WORKSPACES 4
+
+/* One decodes while the other prepares its run, or waits for its last kernel. */
+#define GPU_WORKERS 2
+
+/* For the pixels of one run, unless a single image needs more. */
 #define SCRATCH_BYTES (256 * MIB)
 
-/* As TENSORWELL_JPEG_DECODER names them. */
-typedef enum decode_method {
-    BY_HARDWARE,
-    BY_CUDA,
-    BY_CPU,
-    DECODE_METHODS,
-} decode_method;
+/* The most that one launch of the resampling kernel makes. */
+#define LAUNCH_VIEWS 4096
+
+#define IMAGE_ALIGN 256
 
 typedef struct image {
+    decode_method method;
+    bool is_done;
     image_region region; /* that is decoded */
-    uint64_t place;      /* of its pixels in the scratch area */
+    uint64_t pixels;     /* their address */
+    uint64_t pitch;
 } image;
+
+/* What a worker needs for some images. */
+typedef struct room {
+    uint64_t staged_bytes;  /* in pinned memory, and again on the GPU */
+    uint64_t scratch_bytes; /* on the GPU alone */
+} room;
+
+typedef struct worker {
+    bool taken;
+
+    /* On the CPU. */
+    buffer pixels;
+    buffer weights;
+
+    /* With a GPU. Its memory holds a copy of `staged`, then the scratch area, then the jobs of the
+     * resampling kernel. */
+    void *stream;
+    shared_memory staged;
+    device_memory memory;
+    buffer jobs;
+    buffer interval_ends;
+
+    /* Images whose pixels the CPU has put in `staged`, a uint32_t each. */
+    buffer waiting;
+    uint64_t waiting_bytes;
+} worker;
+
+typedef struct image_queue {
+    buffer images; /* their numbers, a uint32_t each */
+    size_t taken;  /* of those */
+    unsigned tasks;
+} image_queue;
 
 typedef struct image_decoder image_decoder;
 
-/* All that decoding one batch needs. */
 typedef struct workspace {
     image_decoder *shared;
-    bool taken;
     void *stream;
-    jpeg_decoder nvjpeg;
-    device_memory scratch;
-    buffer pixels[THREADS_MAX];
-    buffer weights[THREADS_MAX];
+    worker_pool threads;
 
     /* For the batch that it is decoding. */
     pthread_t thread;
     decode_job *job;
     image_facts *facts;
     image *images;
-    buffer on_cpu; /* numbers of images, a uint32_t each */
-    buffer gpu_jobs;
+
+    /* Under the decoder's mutex. */
+    bool taken;
+    uint64_t batch; /* its number */
+    bool is_running;
+    image_queue queues[DECODE_METHODS];
 } workspace;
 
 struct image_decoder {
     const decoder *decoder;
     views views;
-    uint64_t kept_bytes;      /* the size of the buffer that each CPU worker keeps */
-    uint64_t large_bytes_max; /* for all larger images at once, unless there is only one */
+    shares shares;
+    jpeg_decoder nvjpeg;
+    baseline_kernels kernels;
+    image_memory memory;
+    unsigned cores;
     _Atomic uint64_t decoded[DECODE_METHODS];
     _Atomic int64_t helpers_cpu_ns;
 
-    /* Under `mutex`, with each workspace's `taken`. */
+    /* Under `mutex`, with each worker's `taken`. */
     pthread_mutex_t mutex;
-    pthread_cond_t freed;
-    pthread_cond_t room;
-    uint64_t large_bytes;
+    pthread_cond_t freed;                 /* a workspace */
+    pthread_cond_t moved[DECODE_METHODS]; /* a worker was given back */
+    LIST_HEAD(, waiting_batch) waiting;   /* for a workspace */
     workspace workspaces[WORKSPACES];
+    worker workers[DECODE_METHODS][THREADS_MAX];
 };
 
-static inline uint64_t image_pitch(const workspace *w, uint32_t i)
+typedef struct image_run {
+    const uint32_t *images;
+    size_t count;
+    room room;
+} image_run;
+
+typedef struct method_ops {
+    const char *name; /* in TENSORWELL_JPEG_DECODER */
+
+    /* Zeros, and no `measure`, if a run is one image. */
+    room run_max;
+    room (*measure)(const workspace *w, uint32_t i);
+
+    /* Sets `is_done` or notes damage. The CPU gets the images that have neither. */
+    tw_status (*decode)(workspace *w, worker *own, image_run run, tw_error *error);
+
+    /* After a task's last run. It may be NULL. */
+    tw_status (*finish)(workspace *w, worker *own, tw_error *error);
+} method_ops;
+
+extern const method_ops hardware_method, cuda_method, cpu_method;
+extern const method_ops *const image_methods[DECODE_METHODS];
+
+/* Decodes each image that is neither damaged nor done, by its method, and waits for that. */
+tw_status images_run_tasks(workspace *w, tw_error *error);
+
+/* How image `i` becomes one of its sample's views. */
+static inline resample_job images_plan(const workspace *w, uint32_t i, unsigned set, uint32_t view)
 {
-    const image_region *region = &w->images[i].region;
-    return align_up(3 * region_pixels(region, region->x), w->facts[i].suits_gpu ? 16 : 1);
+    const views *v = &w->shared->views;
+    const image *im = &w->images[i];
+    crop c = views_crop(v, set, view, decode_key(w->job, i), &w->facts[i]);
+    resample_job job = crop_job(&c, &im->region, im->pixels, im->pitch);
+    job.target = (uintptr_t)views_output(v, w->job, set, i) + view * v->sets[set].view_bytes;
+    return job;
 }
 
-/* How image `i`, whose pixels are at `pixels`, becomes a view of the batch's sample `position`. */
-resample_job images_plan(const workspace *w, uint32_t i, unsigned set, uint32_t view,
-                         uint64_t pixels, uint64_t position);
+static inline image_region images_need(const workspace *w, uint32_t i)
+{
+    return views_need(&w->shared->views, decode_key(w->job, i), &w->facts[i]);
+}
 
-/* Decodes the undamaged images from `first` to before `end` that suit nvJPEG, or those that do not.
- * With a GPU the pixels go to the scratch area. Without, image i becomes sample i. */
-tw_status images_decode_on_cpu(workspace *w, uint32_t first, uint32_t end, bool suiting,
-                               tw_error *error);
+/* ---- Workers on a GPU ---- */
 
-/* Queues the work for the whole batch on the workspace's stream. */
-tw_status images_decode_on_gpu(workspace *w, tw_error *error);
+/* The worker's stream must be idle. It keeps nothing that its memory held. */
+tw_status worker_reserve(const workspace *w, worker *own, room needed, tw_error *error);
+
+static inline uint64_t worker_scratch(const worker *own)
+{
+    return own->memory.address + own->staged.size;
+}
+
+/* Makes the views of images whose pixels are on the GPU, or queued for it, and waits for that. */
+tw_status worker_resample(const workspace *w, worker *own, image_run run, tw_error *error);
+
+/* Waits for the stream, and frees memory that a rare huge image has made huge. */
+tw_status worker_rest(const gpu *g, worker *own, uint64_t kept_bytes, tw_error *error);
+
+void worker_close(const gpu *g, worker *own);

@@ -9,9 +9,10 @@
 typedef struct image_facts {
     uint32_t width;
     uint32_t height;
-    bool suits_gpu; /* a whole, plain JPEG of a kind that nvJPEG is known to get right */
+    bool suits_gpu; /* a whole, plain JPEG of a kind that the GPU's decoders get right */
     bool halves_x;  /* its chroma */
     bool halves_y;
+    uint32_t intervals;     /* between its restart markers, if it suits a GPU */
     uint64_t working_bytes; /* that the CPU's decoder holds beside the pixels */
     bool ends_early;        /* or may do so, which only decoding all of it shows */
     bool needs_fallback;

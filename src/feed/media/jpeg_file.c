@@ -3,6 +3,8 @@
 #include "feed/media/jpeg_file.h"
 
 #include "feed/media/image_kind.h"
+#include "feed/media/jpeg_progressive.h"
+#include "feed/media/jpeg_scan.h"
 #include "feed/media/orientation.h"
 #include "gpu/jpeg.h"
 
@@ -11,9 +13,6 @@
 
 #include <jerror.h>
 #include <jpeglib.h>
-
-/* Each scan of a progressive JPEG costs a pass over the image, and can be a few bytes long. */
-#define SCANS_MAX 256
 
 /* Chroma is interpolated from this many pixels on either side. */
 #define CHROMA_REACH 2
@@ -28,12 +27,21 @@ typedef struct jpeg_reader {
     jmp_buf escape;
     tw_status status;
     tw_error *error;
+    void (*after_header)(struct jpeg_reader *r);
 
-    /* It sets `facts`, or else decodes `region` into `pixels`. */
+    /* To inspect. */
     image_facts *facts;
     bool reads_exif;
+
+    /* To decode. */
     image_region *region;
     buffer *pixels;
+    bool may_hurry; /* through a progressive JPEG, with jpeg_read_progressive */
+    buffer *interval_ends;
+
+    /* For the CUDA cores. */
+    baseline_job *job;
+    uint8_t *scan;
 } jpeg_reader;
 
 static void give_up(j_common_ptr info)
@@ -60,8 +68,8 @@ static void judge_warning(j_common_ptr info, int level)
 static void count_scans(j_common_ptr info)
 {
     jpeg_reader *r = (jpeg_reader *)info;
-    if (r->info.input_scan_number > SCANS_MAX) {
-        r->status = fail(r->error, TW_CORRUPT, "the JPEG has over %d scans", SCANS_MAX);
+    if (r->info.input_scan_number > JPEG_SCANS_MAX) {
+        r->status = fail(r->error, TW_CORRUPT, "the JPEG has over %d scans", JPEG_SCANS_MAX);
         longjmp(r->escape, 1);
     }
 }
@@ -79,8 +87,10 @@ static bool scan_is_whole(const uint8_t *at, const uint8_t *end)
 }
 
 /* nvJPEG garbles RGB JPEGs, and grey ones whose sampling factors are not 1. */
-static void describe_jpeg(const struct jpeg_decompress_struct *info, image_facts *facts)
+static void describe_jpeg(jpeg_reader *r)
 {
+    const struct jpeg_decompress_struct *info = &r->info;
+    image_facts *facts = r->facts;
     const jpeg_component_info *c = info->comp_info;
     *facts = (image_facts){info->image_width, info->image_height, false, c->h_samp_factor == 2,
                            c->v_samp_factor == 2};
@@ -92,9 +102,11 @@ static void describe_jpeg(const struct jpeg_decompress_struct *info, image_facts
         usual &= c[i].h_samp_factor * c[i].v_samp_factor == 1;
     }
     if (info->progressive_mode || info->comps_in_scan < info->num_components) {
-        /* All coefficients are kept until the last scan. */
+        /* All coefficients are kept until the last scan, with a bit for each and a scan's copy. */
+        facts->working_bytes = info->src->bytes_in_buffer + 1;
         for (int i = 0; i < info->num_components; i++) {
-            facts->working_bytes += sizeof(JBLOCK) * c[i].width_in_blocks * c[i].height_in_blocks;
+            facts->working_bytes +=
+                (sizeof(JBLOCK) + sizeof(uint64_t)) * c[i].width_in_blocks * c[i].height_in_blocks;
         }
     }
     const uint8_t *scan = info->src->next_input_byte;
@@ -103,6 +115,10 @@ static void describe_jpeg(const struct jpeg_decompress_struct *info, image_facts
     facts->suits_gpu = usual && has_one_scan && !facts->ends_early && !info->arith_code &&
                        info->dc_huff_tbl_ptrs[0] &&
                        MAX(facts->width, facts->height) <= JPEG_SIDE_MAX;
+    uint64_t mcus = divide_up(facts->width, (unsigned)DCTSIZE << facts->halves_x) *
+                    divide_up(facts->height, (unsigned)DCTSIZE << facts->halves_y);
+    facts->intervals =
+        info->restart_interval ? (uint32_t)divide_up(mcus, info->restart_interval) : 1;
     for (jpeg_saved_marker_ptr m = info->marker_list; m && !facts->orientation; m = m->next) {
         facts->orientation = orientation_read((slice){(const char *)m->data, m->data_length});
     }
@@ -119,14 +135,29 @@ static void mix_inks(uint8_t *row, size_t width)
     }
 }
 
-static tw_status read_rows(struct jpeg_decompress_struct *info, image_region *region,
-                           buffer *pixels, tw_error *error)
+static bool start_output(jpeg_reader *r)
 {
+    struct jpeg_decompress_struct *info = &r->info;
+    info->out_color_space = info->num_components == 4 ? JCS_CMYK : JCS_RGB;
+    info->scale_denom = (unsigned)r->region->shrink;
+    r->may_hurry &= info->progressive_mode && !info->arith_code;
+    info->buffered_image = r->may_hurry;
+    info->do_block_smoothing = !r->may_hurry;
+    jpeg_start_decompress(info);
+    return !r->may_hurry ||
+           (jpeg_read_progressive(info, r->region, r->interval_ends) && jpeg_start_output(info, 1));
+}
+
+static void read_rows(jpeg_reader *r)
+{
+    struct jpeg_decompress_struct *info = &r->info;
+    image_region *region = r->region;
     bool inks = info->num_components == 4;
     int shrink = region->shrink;
-    info->out_color_space = inks ? JCS_CMYK : JCS_RGB;
-    info->scale_denom = (unsigned)shrink;
-    jpeg_start_decompress(info);
+    if (!start_output(r)) {
+        r->status = TW_UNSUPPORTED;
+        return;
+    }
     JDIMENSION left = (JDIMENSION)MAX(region->x.start / shrink - CHROMA_REACH, 0);
     JDIMENSION right = (JDIMENSION)(region->x.end / shrink + 1 + CHROMA_REACH);
     JDIMENSION width = MIN(right, info->output_width) - left;
@@ -137,9 +168,10 @@ static tw_status read_rows(struct jpeg_decompress_struct *info, image_region *re
         jpeg_skip_scanlines(info, top);
     }
     size_t pitch = 3 * (size_t)width;
-    uint8_t *row = image_allocate(pixels, pitch * (bottom - top) + width);
+    uint8_t *row = image_allocate(r->pixels, pitch * (bottom - top) + width);
     if (!row) {
-        return fail_memory(error);
+        r->status = fail_memory(r->error);
+        return;
     }
     for (; info->output_scanline < bottom; row += pitch) {
         jpeg_read_scanlines(info, &row, 1);
@@ -147,10 +179,50 @@ static tw_status read_rows(struct jpeg_decompress_struct *info, image_region *re
             mix_inks(row, width);
         }
     }
-    pixels->size -= width;
+    r->pixels->size -= width;
     region->x = (image_span){(int)left * shrink, (int)(left + width) * shrink};
     region->y = (image_span){(int)top * shrink, (int)bottom * shrink};
-    return TW_OK;
+}
+
+static bool build_table(huffman_table *table, JHUFF_TBL *const *all, int number, uint8_t symbol_max)
+{
+    const JHUFF_TBL *given = number < NUM_HUFF_TBLS ? all[number] : NULL;
+    for (size_t i = 0; given && i < sizeof given->huffval; i++) {
+        given = given->huffval[i] <= symbol_max ? given : NULL;
+    }
+    return given && huffman_build(table, given->bits + 1, given->huffval);
+}
+
+static bool read_tables(const struct jpeg_decompress_struct *info, baseline_tables *tables)
+{
+    for (int i = 0; i < info->num_components; i++) {
+        const jpeg_component_info *c = &info->comp_info[i];
+        const JQUANT_TBL *quantisers =
+            c->quant_tbl_no < NUM_QUANT_TBLS ? info->quant_tbl_ptrs[c->quant_tbl_no] : NULL;
+        if (info->cur_comp_info[i] != c || !quantisers ||
+            !build_table(&tables->codes[i][0], info->dc_huff_tbl_ptrs, c->dc_tbl_no, 15) ||
+            !build_table(&tables->codes[i][1], info->ac_huff_tbl_ptrs, c->ac_tbl_no, UINT8_MAX)) {
+            return false;
+        }
+        memcpy(tables->quantisers[i], quantisers->quantval, sizeof tables->quantisers[i]);
+    }
+    return true;
+}
+
+static void read_for_cuda(jpeg_reader *r)
+{
+    const struct jpeg_decompress_struct *info = &r->info;
+    slice rest = {(const char *)info->src->next_input_byte, info->src->bytes_in_buffer};
+    if (info->data_precision != 8 || !read_tables(info, &r->job->tables) ||
+        !jpeg_scan_copy(&rest, r->scan, r->interval_ends) ||
+        jpeg_scan_bits(r->interval_ends) == 0) {
+        r->status = TW_UNSUPPORTED;
+        return;
+    }
+    r->job->components = info->num_components;
+    r->job->scan_bits = jpeg_scan_bits(r->interval_ends);
+    r->job->intervals = (unsigned)BUFFER_COUNT(*r->interval_ends, uint32_t);
+    r->job->interval_mcus = info->restart_interval;
 }
 
 /* What changes after setjmp lies in the caller's frame. */
@@ -166,11 +238,7 @@ static void run_reader(jpeg_reader *r, slice data)
         jpeg_save_markers(&r->info, EXIF_MARKER, UINT16_MAX);
     }
     jpeg_read_header(&r->info, TRUE);
-    if (r->facts) {
-        describe_jpeg(&r->info, r->facts);
-    } else {
-        r->status = read_rows(&r->info, r->region, r->pixels, r->error);
-    }
+    r->after_header(r);
 }
 
 static tw_status read_jpeg(jpeg_reader *r, slice data)
@@ -191,8 +259,9 @@ static bool recognises(slice data)
 
 static tw_status inspect(slice data, bool reads_exif, image_facts *facts, tw_error *error)
 {
-    return read_jpeg(&(jpeg_reader){.error = error, .facts = facts, .reads_exif = reads_exif},
-                     data);
+    jpeg_reader r = {
+        .error = error, .after_header = describe_jpeg, .facts = facts, .reads_exif = reads_exif};
+    return read_jpeg(&r, data);
 }
 
 static tw_status decode(slice data, const image_facts *facts, image_region *region, buffer *pixels,
@@ -202,7 +271,26 @@ static tw_status decode(slice data, const image_facts *facts, image_region *regi
     if (facts->ends_early) {
         region->y = orientation_to_stored(facts, image_whole(facts->width, facts->height)).y;
     }
-    return read_jpeg(&(jpeg_reader){.error = error, .region = region, .pixels = pixels}, data);
+    const jpeg_reader plain = {
+        .error = error, .after_header = read_rows, .region = region, .pixels = pixels};
+    jpeg_reader r = plain;
+    buffer interval_ends = {0};
+    r.may_hurry = true;
+    r.interval_ends = &interval_ends;
+    tw_status status = read_jpeg(&r, data);
+    buffer_free(&interval_ends);
+    if (status == TW_UNSUPPORTED) {
+        r = plain;
+        status = read_jpeg(&r, data);
+    }
+    return status;
+}
+
+bool jpeg_read_baseline(slice data, baseline_job *job, uint8_t *scan, buffer *interval_ends)
+{
+    jpeg_reader r = {
+        .after_header = read_for_cuda, .interval_ends = interval_ends, .job = job, .scan = scan};
+    return read_jpeg(&r, data) == TW_OK;
 }
 
 static bool is_too_costly(slice data)
@@ -212,7 +300,7 @@ static bool is_too_costly(slice data)
     for (const char *at = data.data; (at = memmem(at, (size_t)(end - at), "\xff\xda", 2)); at++) {
         scans++;
     }
-    return scans > SCANS_MAX;
+    return scans > JPEG_SCANS_MAX;
 }
 
 const image_kind jpeg_kind = {recognises, inspect, decode, .is_too_costly = is_too_costly};

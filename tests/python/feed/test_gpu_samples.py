@@ -188,10 +188,11 @@ def test_two_loaders_at_once_and_an_exit_while_they_decode(tmp_path):
     assert python(LEFT_OPEN, tmp_path) == "4000\n"
 
 
-def test_the_resample_kernel_under_the_sanitizer(kinds):
+def test_the_kernels_for_images_under_the_sanitizer(kinds):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is missing")
-    wrapper = ["compute-sanitizer", "--error-exitcode=9", "--kernel-name", "kns=resample"]
+    wrapper = ["compute-sanitizer", "--error-exitcode=9"]
+    wrapper += ["--kernel-name", "kns=resample", "--kernel-name", "kns=baseline"]
     output = python(BOTH_PRESETS, kinds[0], wrapper=wrapper)
     assert output.count(f"\n{len(kinds[1])}") == 2
     assert "ERROR SUMMARY: 0 errors" in output

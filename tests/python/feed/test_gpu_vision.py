@@ -29,7 +29,7 @@ def folder(tmp_path_factory):
     return write_tree(tmp_path_factory.mktemp("pairs"), files)
 
 
-@pytest.mark.parametrize("decoder", ["hardware", "cpu"])
+@pytest.mark.parametrize("decoder", ["hardware", "cuda", "cpu"])
 @pytest.mark.parametrize(
     "options",
     [

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from image_files import distance, encode, scene
 from PIL import Image, ImageOps
-from support import cpu_loader, write_tree
+from support import cpu_loader, python, write_tree
 
 import tensorwell as tw
 
@@ -227,3 +227,24 @@ def test_joined_names_stay_labels(folder, tmp_path):
     ready = tw.prepare(source, tmp_path / "out", decode=tw.Images(14))
     loader = cpu_loader(ready, shuffle=False, decode=tw.Images(14))
     assert (loader.classes, next(iter(loader)).labels.tolist()) == (["cat", "dog"], [1, 0] * 3)
+
+
+PEAK_GROWTH = """
+import pathlib, sys, tensorwell as tw
+def peak_mib():
+    return int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+decode = {"jpg": tw.Images(8), "png": tw.Masks()}
+options = {"device": "cpu", "framework": "numpy", "memory_budget": 2**26}
+loader = tw.Loader(sys.argv[1], 8, decode=decode, **options)
+before = peak_mib()
+print(sum(map(len, loader)), peak_mib() - before)
+"""
+
+
+def test_masks_that_exceed_the_budget_are_decoded_one_at_a_time(tmp_path):
+    """Each takes 120 MiB while it is decoded."""
+    pair = {"jpg": encode(scene(0, 16, 16)), "png": encode(Image.new("L", (5000, 5000), 3), "PNG")}
+    write_tree(tmp_path, {f"{i}.{end}": data for i in range(8) for end, data in pair.items()})
+    count, growth_mib = map(int, python(PEAK_GROWTH, tmp_path).split())
+    assert count == 8
+    assert growth_mib < 180
