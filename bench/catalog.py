@@ -166,6 +166,12 @@ class Node:
     def list_page(self) -> float:
         return self.ask("GET", list_type="2", start_after=self.some_key())
 
+    def list_page_again(self) -> float:
+        """The database then has the rows in memory, however large the catalog is."""
+        key = self.some_key()
+        self.ask("GET", list_type="2", start_after=key)
+        return self.ask("GET", list_type="2", start_after=key)
+
     def commit(self) -> float:
         self.added.append(self.some_key() + ".new")
         return self.ask("PUT", self.added[-1], bytes(16))
@@ -183,6 +189,7 @@ def bench_sizes(counts: list[int], folder: Path) -> None:
     kinds = [
         ("A lookup (HEAD)", Node.look_up, 400),
         ("A page of 1,000 keys", Node.list_page, 40),
+        ("The same page again", Node.list_page_again, 40),
         ("A commit (PUT of 16 bytes)", Node.commit, 40),
     ]
     with ExitStack() as stack:
