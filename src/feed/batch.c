@@ -290,6 +290,15 @@ tw_status batch_add_column(tw_batch *batch, const tw_column *column, tw_error *e
     return batch->named.failed ? fail_memory(error) : TW_OK;
 }
 
+uint64_t batch_field_bytes(const tw_batch *batch)
+{
+    uint64_t bytes = batch->view.bytes;
+    for (unsigned i = 1; i < schema_count(&batch->pool->columns); i++) {
+        bytes += batch->columns[i].bytes;
+    }
+    return bytes;
+}
+
 uint64_t batch_offset_unit(const tw_batch *batch, unsigned column)
 {
     const schema *columns = &batch->pool->columns;

@@ -95,6 +95,9 @@ void batch_shape(tw_batch *batch, uint32_t count, unsigned columns, const uint64
 /* Names the columns as the pool describes them, once their counts and sizes are final. */
 tw_status batch_name_columns(tw_batch *batch, tw_error *error);
 
+/* In all its fields together. */
+uint64_t batch_field_bytes(const tw_batch *batch);
+
 /* Adds a named column of any shape, after batch_shape. Its texts must outlast the batch. */
 tw_status batch_add_column(tw_batch *batch, const tw_column *column, tw_error *error);
 

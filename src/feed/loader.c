@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/options.h"
+#include "feed/batch.h"
 #include "feed/loader_kind.h"
 
 #include <stdlib.h>
@@ -226,7 +227,7 @@ tw_status tw_loader_next(tw_loader *loader, void *stream, int timeout_ms, tw_bat
     const tw_batch_view *view = tw_batch_get(*batch);
     stats->skipped += view->skipped;
     stats->samples += view->count;
-    stats->bytes += view->bytes;
+    stats->bytes += batch_field_bytes(*batch);
     stats->batches++;
     status = tw_batch_use_stream(*batch, stream, error);
     if (status != TW_OK) {
