@@ -159,6 +159,11 @@ typedef struct tw_reader tw_reader;
 typedef struct tw_value {
     const void *data; /* NULL for a null */
     size_t size;      /* in bytes */
+
+    /* Numbers of which some are null count as a null. This then has the numbers, and after them a
+     * byte for each, which is 0 if it is null. */
+    const void *partial;
+    size_t partial_size;
 } tw_value;
 
 /* `fields` ends with NULL, and NULL is all. Of the options it takes `interrupted`, for reads. */

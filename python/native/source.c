@@ -249,9 +249,9 @@ static PyObject *reader_read(reader_object *self, PyObject *given)
     }
     PyObject *list = PyList_New((Py_ssize_t)(count * self->fields));
     for (size_t i = 0; list && i < count * self->fields; i++) {
-        PyObject *item = values[i].data
-                             ? PyBytes_FromStringAndSize(values[i].data, (Py_ssize_t)values[i].size)
-                             : Py_NewRef(Py_None);
+        const tw_value *v = &values[i];
+        PyObject *item = v->partial ? Py_BuildValue("(y#)", v->partial, (Py_ssize_t)v->partial_size)
+                                    : Py_BuildValue("y#", v->data, (Py_ssize_t)v->size);
         if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) != 0) {
             Py_CLEAR(list);
         }

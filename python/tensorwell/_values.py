@@ -46,7 +46,19 @@ class FieldType(NamedTuple):
     shape: tuple[int, ...]
     origin: str | None
 
-    def value(self, data: bytes | None) -> Any:
+    def _numbers(self, data: bytes, has_nulls: bool) -> list[Any]:
+        code = _CODES[self.dtype or ""]
+        count = len(data) // (struct.calcsize(code) + has_nulls)
+        numbers = list(struct.unpack_from(f"<{count}{code}", data))
+        if has_nulls:
+            flags = data[len(data) - count :]
+            return [number if flag else None for number, flag in zip(numbers, flags, strict=True)]
+        return numbers
+
+    def value(self, data: bytes | tuple[bytes] | None) -> Any:
+        """A tuple holds tw_value's `partial`."""
+        has_nulls = isinstance(data, tuple)
+        data = data[0] if isinstance(data, tuple) else data
         if data is None or self.kind == BYTES:
             return data
         origin = self.origin or ""
@@ -55,8 +67,7 @@ class FieldType(NamedTuple):
             if self.kind == JSON:
                 return json.loads(text)
             return decimal.Decimal(text) if origin.startswith("decimal") else text
-        code = _CODES[self.dtype]
-        numbers = list(struct.unpack(f"<{len(data) // struct.calcsize(code)}{code}", data))
+        numbers = self._numbers(data, has_nulls)
         if origin.startswith(("time", "date", "duration")):
             return _time(numbers[0], origin)
         return numbers if self.kind == LIST else _nested(numbers, self.shape)

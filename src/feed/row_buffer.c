@@ -295,7 +295,7 @@ static tw_status pack_column(const feed *fd, shuffle_buffer *b, const row_cursor
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < to->count; i++) {
         slice value = rows_value(c->current, column, (uint32_t)(row_at(b, first + i) - c->first));
-        spans[i] = (value_span){bytes, value.data ? value.size : VALUE_NULL};
+        spans[i] = value.data ? (value_span){bytes, value.size} : (value_span){0, VALUE_NULL};
         bytes += value.size;
     }
     uint64_t start = atomic_fetch_add(&b->held_bytes, bytes);

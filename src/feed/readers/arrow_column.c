@@ -176,11 +176,11 @@ static tw_status take_strings(const struct ArrowSchema *type, const struct Arrow
     return TW_OK;
 }
 
-/* Goes down from a row to its numbers. False if the row, or any part of it, is null. */
+/* Goes down from a row to its numbers. False if any part of it is null. */
 static bool find_numbers(const field *f, const struct ArrowSchema *type,
                          const struct ArrowArray **a, int64_t *first, int64_t *end)
 {
-    bool whole = !any_null(*a, *first, *end);
+    bool whole = true;
     for (uint32_t axis = 0; axis < f->type.rank + (f->kind == TW_KIND_LIST); axis++) {
         const struct ArrowArray *child = (*a)->children[0];
         bool is_fixed = f->kind == TW_KIND_NUMBER;
@@ -193,6 +193,25 @@ static bool find_numbers(const field *f, const struct ArrowSchema *type,
     return whole;
 }
 
+static value_span put_partial(const field *f, const struct ArrowArray *a, int64_t first,
+                              int64_t end, buffer *partials)
+{
+    value_span span = {partials->size + 1, VALUE_NULL};
+    size_t unit = f->type.dtype->bytes;
+    buffer_put_varint(partials, (uint64_t)(end - first) * (unit + 1));
+    for (int64_t place = first; place < end; place++) {
+        if (f->type.dtype->kind == 'b') {
+            buffer_add_byte(partials, (char)bit_at(a->buffers[1], place));
+        } else {
+            buffer_append(partials, (const char *)a->buffers[1] + (size_t)place * unit, unit);
+        }
+    }
+    for (int64_t place = first; place < end; place++) {
+        buffer_add_byte(partials, (char)!any_null(a, place, place + 1));
+    }
+    return span;
+}
+
 static void take_numbers(const field *f, const struct ArrowSchema *type,
                          const struct ArrowArray *array, int64_t first, rows *to, row_column *c)
 {
@@ -202,8 +221,10 @@ static void take_numbers(const field *f, const struct ArrowSchema *type,
         const struct ArrowArray *a = array;
         int64_t start = first + i;
         int64_t end = start + 1;
-        if (!find_numbers(f, type, &a, &start, &end)) {
+        if (any_null(array, start, end)) {
             spans[i] = (value_span){0, VALUE_NULL};
+        } else if (!find_numbers(f, type, &a, &start, &end)) {
+            spans[i] = put_partial(f, a, start, end, &c->partials);
         } else if (f->type.dtype->kind == 'b') {
             spans[i] = (value_span){c->data.size, (uint64_t)(end - start)};
             for (; start < end; start++) {
@@ -227,7 +248,9 @@ tw_status arrow_take_column(const field *f, const struct ArrowSchema *type,
         return fail_memory(error);
     }
     if (!array) {
-        memset(spans, UINT8_MAX, c->spans.size);
+        for (uint32_t i = 0; i < to->count; i++) {
+            spans[i] = (value_span){0, VALUE_NULL};
+        }
         return TW_OK;
     }
     arrow_field found;
@@ -240,5 +263,5 @@ tw_status arrow_take_column(const field *f, const struct ArrowSchema *type,
         return take_strings(type, array, array->offset + first, to, c, error);
     }
     take_numbers(f, type, array, array->offset + first, to, c);
-    return c->data.failed ? fail_memory(error) : TW_OK;
+    return c->data.failed || c->partials.failed ? fail_memory(error) : TW_OK;
 }

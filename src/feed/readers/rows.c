@@ -30,6 +30,7 @@ void rows_release(rows *r)
     for (unsigned i = 0; i < r->column_count; i++) {
         buffer_free(&r->columns[i].spans);
         buffer_free(&r->columns[i].data);
+        buffer_free(&r->columns[i].partials);
     }
     buffer_free(&r->faults);
     free(r);
@@ -39,7 +40,7 @@ uint64_t rows_bytes(const rows *r)
 {
     uint64_t bytes = r->borrowed_bytes + r->faults.size;
     for (unsigned i = 0; i < r->column_count; i++) {
-        bytes += r->columns[i].spans.size + r->columns[i].data.size;
+        bytes += r->columns[i].spans.size + r->columns[i].data.size + r->columns[i].partials.size;
     }
     return bytes;
 }
@@ -100,6 +101,16 @@ const char *rows_fault(const rows *r, uint32_t row)
         at += sizeof bad + strlen(message) + 1;
     }
     return NULL;
+}
+
+slice rows_partial(const rows *r, unsigned column, uint32_t row)
+{
+    const row_column *c = &r->columns[column];
+    value_span v = BUFFER_ITEMS(c->spans, value_span)[row];
+    if (v.size != VALUE_NULL || v.start == 0) {
+        return (slice){0};
+    }
+    return cursor_slice(&(cursor){slice_from(buffer_slice(&c->partials), v.start - 1)});
 }
 
 tw_status rows_copy(rows *to, const rows *from, uint32_t row, tw_error *error)

@@ -20,13 +20,14 @@
 
 typedef struct value_span {
     uint64_t start;
-    uint64_t size; /* or VALUE_NULL */
+    uint64_t size; /* or VALUE_NULL, and then `start` is 0, or 1 more than a place in `partials` */
 } value_span;
 
 typedef struct row_column {
     buffer spans;         /* a value_span for each row */
     buffer data;          /* what they point into, unless `borrowed` is set */
     const char *borrowed; /* memory that lasts until the chunk's `release` */
+    buffer partials;      /* slices, each as tw_value's `partial` */
 } row_column;
 
 typedef struct rows {
@@ -67,6 +68,9 @@ const char *rows_fault(const rows *r, uint32_t row);
 
 /* Appends a copy of another chunk's row. */
 tw_status rows_copy(rows *to, const rows *from, uint32_t row, tw_error *error);
+
+/* Of numbers that count as null because some of them are; else it is empty. */
+slice rows_partial(const rows *r, unsigned column, uint32_t row);
 
 /* Its `data` is NULL for a null. */
 static inline slice rows_value(const rows *r, unsigned column, uint32_t row)

@@ -235,9 +235,14 @@ static tw_status read_row(tw_reader *r, row_place *place, tw_value *values, tw_e
         char key[TW_KEY_BYTES];
         slice value;
         TRY(pick_value(t, k, place, key, &value, error));
+        bool is_partial = !value.data && k->home == IN_CHUNK;
+        value = is_partial ? rows_partial(place->decoded, k->numbers[0], place->at) : value;
         char *to = value.data ? reserve(r, value.size, &values[i]) : NULL;
         if (to) {
             memcpy(to, value.data, value.size);
+        }
+        if (is_partial) {
+            values[i] = (tw_value){.partial = values[i].data, .partial_size = values[i].size};
         }
     }
     return r->memory.failed ? fail_memory(error) : TW_OK;
@@ -295,6 +300,7 @@ static tw_status read_samples(tw_reader *r, const uint64_t *wanted, size_t count
     }
     for (tw_value *v = values; v < values + count * width; v++) {
         v->data = v->data ? r->memory.data + ((uintptr_t)v->data - 1) : NULL;
+        v->partial = v->partial ? r->memory.data + ((uintptr_t)v->partial - 1) : NULL;
     }
     for (size_t i = 0; i < BUFFER_COUNT(r->host.ranges, range); i++) {
         BUFFER_ITEMS(r->host.ranges, range)[i].target += (uintptr_t)r->memory.data;
