@@ -128,8 +128,10 @@ class Source:
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}: {kind}" for name, kind in self.fields.items())
-        files = f"{self._files:,} {self._format} file{'s' * (self._files != 1)}"
-        return f"<Source {self._url}: {self._length:,} samples in {files}; {fields}>"
+        kind = "" if self._format == "files" else f" {self._format}"
+        files = f"{self._files:,}{kind} file{'s' * (self._files != 1)}"
+        samples = f"{self._length:,} sample{'s' * (self._length != 1)}"
+        return f"<Source {self._url}: {samples} in {files}; {fields}>"
 
     @property
     def fields(self) -> dict[str, str]:

@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from tensorwell._errors import StorageError
+
 _is = pa.types
 
 # The structs in which the Hub keeps images, audio and video.
@@ -93,6 +95,16 @@ def _as_json_value(value: Any) -> str:
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_json_value).encode
 
 
+def _media_bytes(values: pa.StructArray) -> pa.Array:
+    data, paths = (values.flatten()[values.type.get_field_index(n)] for n in ("bytes", "path"))
+    if data.null_count == len(data) > paths.null_count:
+        raise StorageError(
+            f"the rows hold only the paths of their files, such as {paths.drop_null()[0]}; write "
+            "the dataset with `save_to_disk`, which puts the files in, or leave that field out"
+        )
+    return data
+
+
 def _plain_array(values: pa.Array, wanted: pa.DataType | None) -> pa.Array:
     if wanted is None:
         texts = [None if value is None else _encode(value) for value in values.to_pylist()]
@@ -100,7 +112,7 @@ def _plain_array(values: pa.Array, wanted: pa.DataType | None) -> pa.Array:
     if isinstance(values.type, pa.BaseExtensionType):
         values = values.storage
     if _is.is_struct(values.type):
-        return values.flatten()[values.type.get_field_index("bytes")]
+        return _media_bytes(values)
     return values if values.type == wanted else values.cast(wanted)
 
 

@@ -77,7 +77,7 @@ static void note_numbered_classes(const labels *l, notes *n)
 }
 
 /* Whether the first and the last object lie in different folders of the second level. */
-static tw_status has_subfolders(const dataset *d, bool *found, tw_error *error)
+tw_status classes_have_subfolders(const dataset *d, bool *found, tw_error *error)
 {
     char texts[2][TW_KEY_BYTES];
     slice folders[2];
@@ -98,7 +98,7 @@ tw_status classes_review(samples *s, bool expects_labels, slice unused_folders, 
     bool are_classes = !all_are_splits_or_shards(l);
     bool misleading = !are_classes;
     if (l->folders == 1 && (expects_labels || !are_classes)) {
-        TRY(has_subfolders(s->dataset, &misleading, error));
+        TRY(classes_have_subfolders(s->dataset, &misleading, error));
     }
     /* Samples with fields often lie in shards' folders, and bring their own targets. */
     if (misleading && s->fields.count == 0) {

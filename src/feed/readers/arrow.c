@@ -25,8 +25,9 @@ static const tw_format *format_of(const reader_ops *ops)
 static file_role role_of(const reader_ops *ops, slice name)
 {
     const char *endings = format_of(ops)->endings;
-    return endings && name_is_among(name_extension(name), slice_of(endings)) ? ROLE_DATA
-                                                                             : ROLE_NONE;
+    /* In a name like pandas' df.parquet.gzip, the compression is that of the pages. */
+    slice ending = name_extension(name_without_compression(name));
+    return endings && name_is_among(ending, slice_of(endings)) ? ROLE_DATA : ROLE_NONE;
 }
 
 /* ---- Indexing ---- */

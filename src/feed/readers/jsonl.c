@@ -185,9 +185,19 @@ static tw_status index_rows(indexer *n, tw_error *error)
         buffer_printf(&n->index->warning, "rows cannot be read (%" PRIu64 "%s %s)", n->bad_rows,
                       n->bad_rows > 1 ? ", such as" : ":", n->first_fault.message);
     }
+    bool has_nested = false;
     for (unsigned i = 0; i < schema_count(&n->index->schema); i++) {
-        tally_choose_type(&BUFFER_ITEMS(n->tallies, value_tally)[i],
-                          schema_field(&n->index->schema, i));
+        field *f = schema_field(&n->index->schema, i);
+        tally_choose_type(&BUFFER_ITEMS(n->tallies, value_tally)[i], f);
+        has_nested |= f->kind == TW_KIND_JSON;
+    }
+    const tw_file *file = n->rows.stream.file;
+    if (has_nested && n->good_rows + n->bad_rows == 1 && !n->rows.is_array &&
+        file->dataset->count == 1 && slice_ends_with(slice_of(file->name), slice_of(".json"))) {
+        buffer_add_text(
+            &n->index->warning,
+            "it is one JSON object, and so one sample; for a sample in each row, pandas "
+            "needs to_json(orient=\"records\", lines=True)");
     }
     return end_group(n, NULL, error);
 }

@@ -388,6 +388,17 @@ static tw_status group(member_list *list, buffer *used, tw_error *error)
     return has_class_folders(list, uses, count) ? number_folders(list, error) : TW_OK;
 }
 
+static bool holds_only_tables(const schema *fields)
+{
+    for (unsigned i = 0; i < schema_count(fields); i++) {
+        slice name = slice_of(schema_field(fields, i)->name);
+        if (!name_is_among(name, slice_of("csv;tsv;jsonl;ndjson;parquet;arrow"))) {
+            return false;
+        }
+    }
+    return schema_count(fields) > 0;
+}
+
 tw_status members_group(member_list *list, tw_error *error)
 {
     buffer uses = {0};
@@ -398,6 +409,9 @@ tw_status members_group(member_list *list, tw_error *error)
         buffer_printf(&list->index->warning, "members are left out (%" PRIu64 "%s %s)",
                       list->left_out, list->left_out > 1 ? ", such as" : ":",
                       list->first_left_out.message);
+    } else if (status == TW_OK && holds_only_tables(&list->index->schema)) {
+        buffer_add_text(&list->index->warning,
+                        "each table in it is one sample; unpack it to scan the tables' rows");
     }
     return status;
 }

@@ -3,13 +3,14 @@
 #include "base/crc32c.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "feed/formats/notes.h"
+#include "feed/formats/classes.h"
 #include "feed/readers/arrow.h"
 #include "feed/readers/kinds.h"
 #include "source/glob.h"
 #include "source/open.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -101,6 +102,19 @@ static bool is_underscored(const reader_ops *format, const dataset *d, slice nam
            (slice_starts_with(name, slice_of("_")) || strstr(name.data, "/_"));
 }
 
+/* `datasets` keeps what `map` and `shuffle` have made beside a saved dataset's own files. */
+static bool is_cached_result(slice name)
+{
+    return fnmatch("cache-????????????????*.arrow", name_last_part(name).data, 0) == 0;
+}
+
+/* Such a table keeps its old files, and only its log says which are current. */
+static bool is_table_log(slice name)
+{
+    return fnmatch("*_delta_log/*.json", name.data, 0) == 0 ||
+           fnmatch("*metadata/*.metadata.json", name.data, 0) == 0;
+}
+
 static tw_status choose_format(scan_listing *l, tw_error *error)
 {
     const dataset *d = l->dataset;
@@ -150,6 +164,7 @@ static bool has_word(slice name, const char *words)
 typedef struct choice {
     bool takes_any;
     tally left_out;
+    tally logs;
     tally training;
     tally testing;
 } choice;
@@ -162,13 +177,15 @@ static tw_status take_file(scan_listing *l, choice *c, uint32_t object, tw_error
     TRY(name_of_object(l->dataset, object, key, &name, error));
     file_role role = format->role_of(format, name);
     role = c->takes_any && role == ROLE_NONE ? ROLE_DATA : role;
-    if (role == ROLE_DATA && !is_underscored(format, l->dataset, name)) {
+    if (role == ROLE_DATA && !is_underscored(format, l->dataset, name) &&
+        (c->takes_any || !is_cached_result(name))) {
         buffer_append(&l->objects, &object, sizeof object);
         slice words = format->is_one_per_file ? name_folder(name) : name;
         bool is_test = has_word(words, "test;validation;valid;val");
         note_add(is_test ? &c->testing : &c->training, is_test || has_word(words, "train"), name);
         return format->is_one_per_file ? labels_add(&l->labels, name, error) : TW_OK;
     }
+    note_add(&c->logs, is_table_log(name), name);
     slice extension = name_extension(name);
     bool is_plain = extension.size == 0 || name_is_among(extension, slice_of(PLAIN_EXTENSIONS));
     note_add(&c->left_out, role == ROLE_DATA || (role == ROLE_NONE && !is_plain), name);
@@ -185,6 +202,12 @@ static tw_status take_files(scan_listing *l, bool takes_any, tw_error *error)
         warning_add(&l->warning,
                     "%" PRIu64 " of the files are left out of this %s dataset, such as %s",
                     c.left_out.count, l->format->name, c.left_out.example);
+    }
+    if (l->objects.size > 0 && c.logs.count > 0) {
+        warning_add(&l->warning,
+                    "it takes all files, even those that the table has deleted or replaced, as it "
+                    "reads no log such as %s",
+                    c.logs.example);
     }
     if (c.training.count > 0 && c.testing.count > 0) {
         warning_add(&l->warning,
@@ -237,6 +260,16 @@ static tw_status make_digests(scan_listing *l, const tw_source_options *options,
 static tw_status name_classes(scan_listing *l, tw_error *error)
 {
     TRY(labels_finish(&l->labels, error));
+    bool lie_deeper = false;
+    if (l->labels.folders == 1) {
+        TRY(classes_have_subfolders(l->dataset, &lie_deeper, error));
+    }
+    if (lie_deeper) {
+        warning_add(&l->warning,
+                    "all samples have the label \"%s\"; if you use labels, scan the folder that "
+                    "holds the class folders",
+                    labels_name(&l->labels, 0));
+    }
     for (uint32_t i = 0; i < l->labels.folders; i++) {
         const char *name = labels_name(&l->labels, i);
         buffer_append(&l->classes, name, strlen(name) + 1);

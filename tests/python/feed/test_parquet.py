@@ -16,7 +16,7 @@ from dataset_files import values_of
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from image_files import encode, scene
-from support import cpu_loader, npy
+from support import cpu_loader, npy, write_tree
 from table_files import MIB, manifests, text_of, write_numbered, write_table  # noqa: F401
 
 import tensorwell as tw
@@ -120,6 +120,21 @@ def test_batches_have_typed_fields(tmp_path):
         cpu_loader(source, fields=["txt"])
 
 
+def test_a_null_among_numbers(tmp_path):
+    table = pa.table(
+        {
+            "list": [[None, 1.5], [2.0], None, [3.0]],
+            "flags": [[True, None], [], [None], [False]],
+            "pair": pa.array([[1, 2], [3, 4], [5, 6], [None, 8]], pa.list_(pa.int16(), 2)),
+        }
+    )
+    source = tw.scan(path := write_table(tmp_path / "a.parquet", table))
+    assert list(source) == table.to_pylist()
+    with pytest.raises(OSError, match='row 0: the field "list" is null'):
+        list(cpu_loader(source, shuffle=False))
+    assert values_of(cpu_loader(tw.scan(path, on_error="skip")), "pair") == [[3, 4]]
+
+
 def hub_images(path, labels, names, broken=()):
     images = [encode(scene(seed, 40, 30), "PNG") for seed in range(len(labels))]
     structs = [{"bytes": image, "path": None} for image in images]
@@ -191,6 +206,30 @@ def test_a_folder_as_spark_and_the_hub_leave_it(tmp_path, monkeypatch):
         write_numbered(tmp_path / "splits" / split, [1])
     with pytest.warns(RuntimeWarning, match=r"both train/0000.parquet and test/0000.parquet"):
         tw.scan(tmp_path / "splits")
+
+
+def test_what_other_tools_leave_beside_their_tables(tmp_path):
+    table = pa.table({"n": [1, 2]})
+    assert len(tw.scan(write_table(tmp_path / "df.parquet.gzip", table, compression="gzip"))) == 2
+    saved = write_tree(tmp_path / "saved", {"state.json": b"{}"})
+    for name in "data-00000-of-00001.arrow", "cache-e11662cd8583bcc1.arrow":
+        write_stream(table, str(saved / name), 2)
+    with pytest.warns(RuntimeWarning, match="left out.*cache-e11662"):
+        assert len(tw.scan(saved)) == 2
+    assert len(tw.scan(saved / "cache-*")) == 2
+    for kind, log in ("delta", "_delta_log/00.json"), ("iceberg", "metadata/v1.metadata.json"):
+        write_table(write_tree(tmp_path / kind, {log: b"{}"}) / "part-0.parquet", table)
+        with pytest.warns(RuntimeWarning, match=f"deleted or replaced.*{log}"):
+            tw.scan(tmp_path / kind)
+
+
+def test_images_that_are_only_paths(tmp_path):
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    columns = {"image": pa.array([None, {"path": "/a/0.jpg"}], kind), "n": [1, 2]}
+    source = tw.scan(write_table(tmp_path / "a.parquet", columns))
+    with pytest.raises(tw.Error, match=r"a.parquet: row 0: .*only the paths.*/a/0.jpg"):
+        list(cpu_loader(source))
+    assert sorted(values_of(cpu_loader(source, fields=["n"]), "n")) == [1, 2]
 
 
 def test_partition_folders_are_fields_as_in_pyarrow(tmp_path):

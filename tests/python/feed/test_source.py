@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -117,6 +118,16 @@ def test_folders_are_classes_that_can_be_pinned(photos):
         assert (next(iter(loader)).labels.tolist(), loader.classes) == ([2, 2, 0], ["b", "c", "a"])
         with pytest.raises(ValueError, match=r'3.jpg: the class "b" is not among'):
             list(cpu_loader(source, classes=["a"]))
+
+
+def test_samples_that_are_hardly_what_was_meant_get_a_warning(photos, tmp_path):
+    shutil.copytree(photos, tmp_path / "outer/train")
+    with pytest.warns(RuntimeWarning, match='all samples have the label "train"'):
+        assert "3 samples in 3 files;" in repr(tw.scan(tmp_path / "outer"))
+    files = {"pandas.json": b'{"a": {"0": 1, "1": 2}}', "a.tar": tar_of({"a.csv": b"a\n1\n2\n"})}
+    for name in files:
+        with pytest.warns(RuntimeWarning, match="one sample"):
+            assert len(tw.scan(write_tree(tmp_path, files) / name)) == 1
 
 
 def test_either_of_two_members(tmp_path):
@@ -257,6 +268,7 @@ def test_feed_takes_scanned_datasets(tmp_path, store, write, monkeypatch):
     options = "--device", "cpu", "--batch-size", "10"
     result = store.json("feed", folder, *options, "--epochs", "2", "--step-time", "0.001")
     assert (result["samples"], result["batches"]) == (100, 10) and result["compute_seconds"] > 0
+    assert result["bytes"] == 2 * sum(8 + len(text_of(i).encode()) for i in range(50))
     assert store.json("feed", folder, *options, "--format", "files")["samples"] == 2
     failed = store.run("feed", folder, *options, "--fields", "nope", status=2)
     assert 'no field "nope"' in failed.stderr
