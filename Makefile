@@ -185,7 +185,8 @@ bench-media: all
 	@tools/setup.sh speech
 	@tools/conda_programs.sh media-peers python=3.12 pytorch-cpu transformers numpy pip
 	@build/media-peers/bin/pip install -q av soundfile soxr
-	$(IN_VENV) PYTHONPATH=python build/media-peers/bin/python bench/media.py
+	$(IN_VENV) PYTHONPATH=python build/media-peers/bin/python bench/audio.py
+	$(IN_VENV) PYTHONPATH=python build/media-peers/bin/python bench/video.py
 
 bench-tokens: all
 	@tools/conda_programs.sh token-peers python=3.12 pytorch-cpu 'torchvision=*=cpu*' numpy pip \
@@ -228,6 +229,7 @@ bench-gpu:
 	$(if $(WHEEL),,$(MAKE) --no-print-directory all && cmake --build build/release --target delay_proxy)
 	$(GPU_SETUP) python3 bench/gpu.py
 	$(GPU_SETUP) python3 bench/images.py
+	$(GPU_SETUP) python3 bench/video.py
 	$(GPU_SETUP) python3 bench/tokens.py gpu
 	$(GPU_SETUP) python3 bench/tokens.py llama
 	$(GPU_SETUP) python3 bench/image_tables.py

@@ -16,10 +16,13 @@ find_path(CUFILE_HEADERS cufile.h PATH_SUFFIXES cu13/include ${only_there})
 find_path(NVJPEG_HEADERS nvjpeg.h PATH_SUFFIXES nvjpeg/include ${only_there})
 find_path(NVML_HEADERS nvml.h PATH_SUFFIXES nvml_dev/include ${only_there})
 find_file(NVRTC_LIBRARY libnvrtc.so.12 PATH_SUFFIXES cuda_nvrtc/lib ${only_there})
+# NVDEC's are not on PyPI. FFmpeg publishes them as nv-codec-headers.
+find_path(NVDEC_HEADERS ffnvcodec/dynlink_nvcuvid.h REQUIRED)
 
 add_library(nvidia_headers INTERFACE)
 target_include_directories(nvidia_headers SYSTEM INTERFACE ${CUDA_HEADERS} ${NVJPEG_HEADERS}
-                                                           ${CUFILE_HEADERS} ${NVML_HEADERS})
+                                                           ${CUFILE_HEADERS} ${NVML_HEADERS}
+                                                           ${NVDEC_HEADERS})
 
 set(KERNELS ${PROJECT_BINARY_DIR}/kernels.c)
 add_custom_command(
@@ -29,4 +32,5 @@ add_custom_command(
   DEPENDS tools/compile_kernels.py src/gpu/kernels.cu src/gpu/gather.cu src/gpu/piece.h
           src/gpu/resample.cu src/gpu/resample.h src/gpu/expand.cu src/gpu/expand.h
           src/gpu/screen.cu src/gpu/baseline.cu src/gpu/baseline.h src/gpu/huffman.h
+          src/gpu/yuv.cu src/gpu/yuv.h
   COMMENT "Compiling the kernels")

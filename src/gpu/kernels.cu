@@ -4,3 +4,4 @@
 #include "gather.cu"
 #include "resample.cu"
 #include "screen.cu"
+#include "yuv.cu"

@@ -27,6 +27,9 @@ fuzz_fn fuzz_parquet, fuzz_manifest;
 /* images.c */
 fuzz_fn fuzz_image;
 
+/* videos.c */
+fuzz_fn fuzz_bitstream;
+
 /* measured.c */
 fuzz_fn fuzz_events, fuzz_records, fuzz_table, fuzz_contract, fuzz_nccl, fuzz_nvbandwidth,
     fuzz_dcgm, fuzz_nvidia_smi, fuzz_gpu_burn, fuzz_superbench, fuzz_vllm, fuzz_prices,

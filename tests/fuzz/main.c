@@ -31,6 +31,7 @@ static const struct {
     {"tokens", fuzz_tokens},
     {"prepared", fuzz_prepared},
     {"image", fuzz_image},
+    {"bitstream", fuzz_bitstream},
     {"events", fuzz_events},
     {"records", fuzz_records},
     {"table", fuzz_table},

@@ -77,6 +77,11 @@ SEEDS = {
         b"\1" + encode(scene(0, 70, 41), progressive=progressive, restart_marker_rows=rows)
         for progressive, rows in [(True, 0), (True, 1), (False, 1)]
     ],
+    "bitstream": [
+        b"\0\x0d\1\x64\0\x1f\xff\xe1\0\1\x67\1\0\1\x68\0\0\0\5\6\5\1a\x80\0\0\0\2\x65\x88",
+        b"\1\x1e\1\1" + bytes(19) + b"\x0f\1\x21\0\1\0\2\x42\1\0\0\0\3\x26\1\xaf",
+        b"\2\0\x82\x49\x83\x42\x40",
+    ],
     "chunked": [
         b"\x025\r\nhello\r\n0\r\nx-amz-checksum-crc32c:mnG7TA==\r\n\r\n",
         b"\x035;chunk-signature=%s\r\nhello\r\n0;chunk-signature=%s\r\n" % (SIGNATURE, SIGNATURE)

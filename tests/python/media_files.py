@@ -1,8 +1,10 @@
 """Audio and video files as FFmpeg writes them, and FFmpeg's own view of their frames."""
 
 import io
+import re
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from functools import lru_cache, partial
 
 import av
 import numpy as np
@@ -112,6 +114,7 @@ def remux(path, *parts, container="mp4", rotation=0, options=None):
                 shift += source.streams.video[0].duration or 0
 
 
+@lru_cache(32)
 def frames_of(data):
     """Each frame's time in milliseconds, and its pixels as [3, height, width]."""
     with av.open(io.BytesIO(data)) as file:
@@ -121,3 +124,51 @@ def frames_of(data):
             ).transpose(2, 0, 1)
             for frame in file.decode(video=0)
         }
+
+
+def check_frames(data, pixels, times, stride=1):
+    """Returns the number of the clip's first frame."""
+    wanted = frames_of(data)
+    first = list(wanted).index(times[0])
+    assert times == list(wanted)[first::stride][: len(times)]
+    for frame, time in zip(pixels, times, strict=True):
+        assert np.abs(frame.astype(int) - wanted[time]).max() <= 2
+    return first
+
+
+def films_of_every_kind(size=(96, 64)):
+    film = partial(video, size=size)
+    uneven = np.cumsum(np.random.default_rng(0).choice([10, 40, 170], 40)).tolist()
+    made = {f"{kind}.{VIDEO_KINDS[kind][0]}": film(kind) for kind in VIDEO_KINDS}
+    recorded = Pipe()
+    remux(recorded, made["vp9.webm"], container="webm")
+    return made | {
+        "variable.mp4": film("h264", times_ms=uneven),
+        "variable.webm": film("vp9", times_ms=uneven),
+        "recorded.webm": recorded.getvalue(),
+        "bt709.MOV": film(colorspace=1),
+        "full_range.mp4": film(color_range=2),
+    }
+
+
+def bad_videos(folder, films):
+    """Files that give no clip of six frames from their middle, and what their errors say."""
+    inline = {"x264-params": "repeat-headers=1:bframes=0"}
+    parts = [video(count=3, size=size, options=inline) for size in ((96, 64), (64, 32))]
+    remux(folder / "resized.mp4", *parts)
+    remux(folder / "fast.mp4", films["h264.mp4"], options={"movflags": "faststart"})
+    fast, vp9 = (folder / "fast.mp4").read_bytes(), films["vp9.webm"]
+    with av.open(folder / "fast.mp4") as file:
+        middle = [p.pos + p.size // 2 for p in file.demux() if p.is_keyframe][1]
+    # Each keyframe states its size after these bytes.
+    huge = re.sub(rb"(?s)(\x82\x49\x83\x42).{5}", b"\\1\x07\xff\xf7\xff\xf0", vp9)
+    return {
+        "short.mp4": (video(count=5), "has 5 frames, and the clip needs 6"),
+        "resized.mp4": ((folder / "resized.mp4").read_bytes(), "from 96x64 to 64x32"),
+        "scratched.mp4": (fast[:middle] + bytes(40) + fast[middle + 40 :], "damaged"),
+        "cut.mp4": (fast[:-300], "truncated"),
+        "cut_with_no_index.mp4": (films["h264.mp4"][:3000], "truncated"),
+        "cut.webm": (vp9[: len(vp9) * 3 // 4], "truncated"),
+        "huge.webm": (huge, "too large"),
+        "radio.mp4": (sound([tone(440, 8000)], 8000, "m4a"), "no video track"),
+    }

@@ -2,18 +2,25 @@
  *
  * A clip is a small part of most files, so the loader does not fetch them. FFmpeg asks for the
  * index and for the clip's packets, and a *read-ahead* buffer turns its many small reads into a few
- * that double in size for as long as they follow each other. */
+ * that double in size for as long as they follow each other.
+ *
+ * With a GPU, each clip is offered to NVDEC. If that refuses it or fails, the CPU decodes it, and
+ * so it is always FFmpeg that calls a file damaged. */
 #include "base/options.h"
+#include "base/text.h"
 #include "feed/decoders/cpu_pool.h"
 #include "feed/decoders/crop.h"
 #include "feed/decoders/resample.h"
-#include "feed/media/clip.h"
+#include "feed/decoders/video_gpu.h"
 
 #include <stdlib.h>
 
 #define DEFAULT_FRAMES 16
 #define SPAN_MAX (1U << 20)
 #define CLIP_MAX_BYTES (4 * GIB)
+
+#define NVDEC_MAX_BYTES (2 * GIB)
+#define PACKETS_MAX_BYTES (256 * MIB)
 
 #define READ_AHEAD_MIN_BYTES (128 * KIB)
 #define READ_AHEAD_MAX_BYTES (2 * MIB)
@@ -24,6 +31,8 @@ typedef struct video_worker {
     host_reader reader;
     bool has_reader;
     buffer ahead;
+    gpu_worker on_gpu;
+    buffer frame; /* that the CPU has made for a GPU */
 } video_worker;
 
 typedef struct video_state {
@@ -31,6 +40,9 @@ typedef struct video_state {
     tw_video_options options;
     tw_images_options images;
     resample_format format;
+    nvdec *nvdec; /* or NULL */
+    _Atomic uint64_t hardware_clips;
+    _Atomic uint64_t cpu_clips;
     cpu_pool pool;
     video_worker workers[CPU_WORKERS_MAX];
 } video_state;
@@ -42,9 +54,10 @@ typedef struct clip_job {
     sample_extent file;
     uint64_t ahead_start;
     bool read_has_failed;
-    uint64_t key; /* decides what is random */
-    uint8_t *result;
+    uint64_t key;    /* decides what is random */
+    uint64_t result; /* on the batch's device */
     double *times;
+    bool is_from_hardware;
 } clip_job;
 
 static bool is_asked_for(const tw_loader_options *options)
@@ -116,17 +129,63 @@ static tw_status take_frame(void *context, const clip_frame *frame, tw_error *er
     crop plan = crop_plan(&s->images, c->key, frame->width, frame->height);
     image_region whole = image_whole(frame->width, frame->height);
     resample_job job = crop_job(&plan, &whole, (uintptr_t)frame->pixels, frame->pitch);
-    job.target =
-        (uintptr_t)c->result + frame->number * (c->decoder->output_bytes / s->options.frames);
+    video_worker *w = c->worker;
+    uint64_t size = c->decoder->output_bytes / s->options.frames;
+    uint64_t target = c->result + frame->number * size;
+    buffer_clear(&w->frame);
+    job.target = c->decoder->gpu ? (uintptr_t)buffer_extend(&w->frame, size) : target;
     c->times[frame->number] = frame->seconds;
-    return resample_on_host(&job, &s->format, &c->worker->weights) ? TW_OK : fail_memory(error);
+    if (!job.target || !resample_on_host(&job, &s->format, &w->weights)) {
+        return fail_memory(error);
+    }
+    return c->decoder->gpu
+               ? gpu_copy_to_device(target, w->frame.data, size, w->on_gpu.stream, error)
+               : TW_OK;
+}
+
+static tw_status take_packets(void *context, const undecoded_clip *from, tw_error *error)
+{
+    clip_job *c = context;
+    const video_state *s = c->decoder->state;
+    gpu_clip clip = {c->decoder,        s->nvdec, &c->worker->on_gpu, &s->images, &s->format,
+                     s->options.frames, c->key,   c->result,          c->times};
+    tw_status status = video_decode_on_gpu(&clip, from, error);
+    c->is_from_hardware = status == TW_OK;
+    if (status == TW_GPU || status == TW_NO_MEMORY) {
+        error_prefix(error, "the CPU took over a clip");
+        engine_note_fallback(c->decoder->engine, error);
+        return error->status = TW_UNSUPPORTED;
+    }
+    return status;
+}
+
+static tw_status read_clip(clip_job *c, const media_input *input, tw_error *error)
+{
+    const decoder *d = c->decoder;
+    video_state *s = d->state;
+    void **stream = &c->worker->on_gpu.stream;
+    if (d->gpu && !*stream) {
+        TRY(gpu_stream_open(stream, error));
+    }
+    double place = s->images.train ? (double)(mix64(~c->key) >> 11) * 0x1p-53 : 0.5;
+    clip_request request = {s->options.frames, s->options.stride, place, take_frame, c};
+    if (s->nvdec) {
+        request.take_packets = take_packets;
+        request.packets_max_bytes =
+            MIN(d->engine->budget_bytes / 4 / cpu_pool_workers(&s->pool, d), PACKETS_MAX_BYTES);
+    }
+    tw_status status = clip_read(&c->worker->clips, &s->av, input, &request, error);
+    tw_status waited = d->gpu ? gpu_stream_wait(*stream, status == TW_OK ? error : NULL) : TW_OK;
+    TRY(status);
+    ++*(c->is_from_hardware ? &s->hardware_clips : &s->cpu_clips);
+    return waited;
 }
 
 static tw_status decode_sample(const decoder *d, const decode_job *job, uint32_t i, unsigned worker,
                                void *result, void *extra, tw_error *error)
 {
     video_state *s = d->state;
-    clip_job c = {d, &s->workers[worker], .key = decode_key(job, i), .result = result,
+    clip_job c = {d, &s->workers[worker], .key = decode_key(job, i), .result = (uintptr_t)result,
                   .times = extra};
     slice file = decode_input(job, i);
     media_input input = {file.size, file.data, read_file, &c, &d->engine->cancelled};
@@ -136,9 +195,7 @@ static tw_status decode_sample(const decoder *d, const decode_job *job, uint32_t
         input.bytes = NULL;
         buffer_clear(&c.worker->ahead);
     }
-    double place = s->images.train ? (double)(mix64(~c.key) >> 11) * 0x1p-53 : 0.5;
-    clip_request request = {s->options.frames, s->options.stride, place, take_frame, &c};
-    tw_status status = clip_read(&c.worker->clips, &s->av, &input, &request, error);
+    tw_status status = read_clip(&c, &input, error);
     /* Bytes that fail their checksum are the store's fault, and no sample to be skipped. */
     if (c.read_has_failed && status == TW_CORRUPT) {
         status = error->status = TW_IO;
@@ -165,6 +222,29 @@ static tw_status read_options(video_state *s, const tw_video_options *given, tw_
     return TW_OK;
 }
 
+static tw_status open_nvdec(const decoder *d, video_state *s, tw_error *error)
+{
+    const char *wish = text_variable("TENSORWELL_VIDEO_DECODER");
+    bool wants_cpu = wish && text_matches(slice_of(wish), "cpu");
+    if (wish && !wants_cpu && !text_matches(slice_of(wish), "hardware")) {
+        return fail(error, TW_INVALID,
+                    "TENSORWELL_VIDEO_DECODER is \"%s\"; expected hardware or cpu", wish);
+    }
+    if (!d->gpu || wants_cpu) {
+        return TW_OK;
+    }
+    tw_error cause;
+    uint64_t bytes_max = MIN(d->engine->budget_bytes / 2, NVDEC_MAX_BYTES);
+    if (nvdec_open(d->gpu, bytes_max, &s->nvdec, &cause) == TW_OK) {
+        /* A worker also spends time on reading its file, without a decoder. */
+        s->pool.workers_min = nvdec_concurrency(s->nvdec) + 2;
+    } else {
+        error_prefix(&cause, "the CPU decodes all videos");
+        engine_note_fallback(d->engine, &cause);
+    }
+    return TW_OK;
+}
+
 static tw_status open_video(decoder *d, const tw_loader_options *options, tw_error *error)
 {
     video_state *s = d->state = calloc(1, sizeof *s);
@@ -183,7 +263,9 @@ static tw_status open_video(decoder *d, const tw_loader_options *options, tw_err
     field times = {"times", TW_KIND_NUMBER, {dtype_named("float64"), 1, {frames}}};
     TRY(schema_add(&d->extras, &times, error));
     TRY(ffmpeg_load(&s->av, s->options.ffmpeg_folder, error));
-    return cpu_pool_open(&s->pool, d, decode_sample, error);
+    TRY(cpu_pool_open(&s->pool, d, decode_sample, error));
+    s->pool.writes_to_gpu = d->gpu;
+    return open_nvdec(d, s, error);
 }
 
 static void close_video(decoder *d)
@@ -193,10 +275,13 @@ static void close_video(decoder *d)
         clip_reader_free(&w->clips);
         buffer_free(&w->weights);
         buffer_free(&w->ahead);
+        buffer_free(&w->frame);
+        gpu_worker_free(&w->on_gpu, d->gpu);
         if (w->has_reader) {
             host_reader_close(&w->reader);
         }
     }
+    nvdec_close(s->nvdec);
     cpu_pool_close(&s->pool);
     free(s);
 }
@@ -208,7 +293,11 @@ static tw_status decode(decoder *d, decode_job *job, tw_error *error)
 
 static void add_stats(const decoder *d, tw_loader_stats *stats)
 {
-    cpu_pool_add_stats(&((const video_state *)d->state)->pool, stats);
+    const video_state *s = d->state;
+    stats->hardware_clips += s->hardware_clips;
+    stats->cpu_clips += s->cpu_clips;
+    stats->hardware_frames += s->nvdec ? nvdec_decoded_frames(s->nvdec) : 0;
+    cpu_pool_add_stats(&s->pool, stats);
 }
 
 const decoder_ops video_decoder = {

@@ -23,6 +23,7 @@ typedef struct cutter {
     const clip_request *request;
     track track;
     uint64_t span;
+    bool offers_packets;
 
     /* Of the first frame that was taken. */
     struct SwsContext *converter;
@@ -37,10 +38,7 @@ static unsigned find_turns(const track *t)
 {
     const AVFrameSideData *of_frame =
         t->av->av_frame_get_side_data(t->frame, AV_FRAME_DATA_DISPLAYMATRIX);
-    const uint8_t *bytes = of_frame ? of_frame->data : NULL;
-    if (!bytes && t->av->av_stream_get_side_data) {
-        bytes = t->av->av_stream_get_side_data(t->stream, AV_PKT_DATA_DISPLAYMATRIX, NULL);
-    }
+    const uint8_t *bytes = of_frame ? of_frame->data : ffmpeg_stream_matrix(t->av, t->stream);
     int32_t row[2] = {1, 0};
     if (bytes) {
         memcpy(row, bytes, sizeof row);
@@ -143,12 +141,9 @@ static tw_status take_frame(cutter *c, uint32_t number, tw_error *error)
     return c->request->take(c->request->context, &taken, error);
 }
 
-/* Takes the clip from a time on, or from the first frame if that is 0. Counts the frames of its
- * span that the video has. */
-static tw_status cut(cutter *c, int64_t from, uint64_t *counted, tw_error *error)
+static tw_status cut_frames(cutter *c, uint64_t *counted, tw_error *error)
 {
     track *t = &c->track;
-    t->wanted_from = from > 0 ? from : INT64_MIN;
     for (*counted = 0; *counted < c->span;) {
         bool found = false;
         TRY(track_next(t, &found, error));
@@ -164,6 +159,35 @@ static tw_status cut(cutter *c, int64_t from, uint64_t *counted, tw_error *error
         ++*counted;
     }
     return TW_OK;
+}
+
+static tw_status cut_packets(cutter *c, uint64_t *counted, tw_error *error)
+{
+    track *t = &c->track;
+    const clip_request *r = c->request;
+    clip_packets *packets = &c->reader->packets;
+    TRY(packets_gather(packets, t, c->span, r->stride, r->packets_max_bytes, counted, error));
+    if (*counted < c->span) {
+        return TW_OK;
+    }
+    undecoded_clip clip = {t, packets, find_turns(t), av_q2d(t->facts->time_base)};
+    return r->take_packets(r->context, &clip, error);
+}
+
+/* Takes the clip from a time on, or from the first frame if that is 0. Counts the frames of its
+ * span that the video has. */
+static tw_status cut(cutter *c, int64_t from, uint64_t *counted, tw_error *error)
+{
+    c->track.wanted_from = from > 0 ? from : INT64_MIN;
+    if (c->offers_packets) {
+        tw_status status = cut_packets(c, counted, error);
+        if (status != TW_UNSUPPORTED) {
+            return status;
+        }
+        c->offers_packets = false;
+        TRY(track_seek(&c->track, from, error));
+    }
+    return cut_frames(c, counted, error);
 }
 
 /* In the stream's units. What a browser records states no duration, and has to be read through. */
@@ -221,6 +245,7 @@ tw_status clip_read(clip_reader *r, const ffmpeg *av, const media_input *input,
     cutter c = {r, request, .span = (uint64_t)(request->frames - 1) * request->stride + 1};
     tw_status status = track_open(&c.track, av, input, AVMEDIA_TYPE_VIDEO, error);
     if (status == TW_OK) {
+        c.offers_packets = request->take_packets && packets_suit_hardware(&c.track);
         status = find_and_cut(&c, error);
     }
     av->sws_freeContext(c.converter);
@@ -228,8 +253,31 @@ tw_status clip_read(clip_reader *r, const ffmpeg *av, const media_input *input,
     return status;
 }
 
+/* FFmpeg's decoder for H.264 keeps what the container says wherever the stream is silent. The
+ * others forget it. */
+tw_status clip_find_colours(const undecoded_clip *clip, const nvdec_frame *frame,
+                            yuv_colours *colours, tw_error *error)
+{
+    const track *t = clip->track;
+    const bitstream *stream = &clip->packets->stream;
+    int matrix = stream->codec == CODEC_VP9 ? stream->matrix : frame->matrix;
+    bool is_full_range = stream->codec == CODEC_VP9 ? stream->is_full_range : frame->is_full_range;
+    if (stream->codec == CODEC_H264) {
+        const int *space = ffmpeg_codec_field(t->av, t->codec, "colorspace");
+        const int *range = ffmpeg_codec_field(t->av, t->codec, "color_range");
+        if (*range == AVCOL_RANGE_JPEG && !is_full_range) {
+            return fail(error, TW_UNSUPPORTED, "the container and the stream differ in range");
+        }
+        matrix = matrix == MATRIX_UNSPECIFIED ? *space : matrix;
+    }
+    const int *factors = t->av->sws_getCoefficients(matrix);
+    *colours = (yuv_colours){factors[0], factors[1], factors[2], factors[3], is_full_range};
+    return TW_OK;
+}
+
 void clip_reader_free(clip_reader *r)
 {
     buffer_free(&r->rgb);
     buffer_free(&r->upright);
+    packets_free(&r->packets);
 }

@@ -103,6 +103,25 @@ const AVCodecParameters *ffmpeg_stream_codec(const ffmpeg *av, const AVStream *s
     return *(AVCodecParameters *const *)field;
 }
 
+/* FFmpeg 8 keeps a stream's side data in its parameters, after `extradata_size`. */
+const uint8_t *ffmpeg_stream_matrix(const ffmpeg *av, const AVStream *stream)
+{
+    if (av->av_stream_get_side_data) {
+        return av->av_stream_get_side_data(stream, AV_PKT_DATA_DISPLAYMATRIX, NULL);
+    }
+    const struct {
+        int extradata_size;
+        const AVPacketSideData *items;
+        int count;
+    } *side = (const void *)&ffmpeg_stream_codec(av, stream)->extradata_size;
+    for (int i = 0; i < side->count; i++) {
+        if (side->items[i].type == AV_PKT_DATA_DISPLAYMATRIX) {
+            return side->items[i].data;
+        }
+    }
+    return NULL;
+}
+
 int64_t ffmpeg_container_duration(const ffmpeg *av, const AVFormatContext *container)
 {
     const void *field = (const char *)container + av->release->container_duration;

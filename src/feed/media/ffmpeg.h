@@ -5,7 +5,7 @@
  *
  *     AVFormatContext     pb, nb_streams, streams
  *     AVIOContext         buffer
- *     AVCodecParameters   codec_type, codec_id
+ *     AVCodecParameters   codec_type, codec_id, extradata, extradata_size
  *     AVPacket            all up to duration
  *     AVFrame             data, linesize, extended_data, width, height, nb_samples, format, pts
  *
@@ -40,6 +40,7 @@
     X(avcodec_free_context)                                                                        \
     X(av_packet_alloc)                                                                             \
     X(av_packet_unref)                                                                             \
+    X(av_packet_get_side_data)                                                                     \
     X(av_packet_free)                                                                              \
     X(av_frame_alloc)                                                                              \
     X(av_frame_get_side_data)                                                                      \
@@ -87,6 +88,9 @@ typedef struct stream_facts {
 
 stream_facts *ffmpeg_stream_facts(const ffmpeg *av, AVStream *stream);
 const AVCodecParameters *ffmpeg_stream_codec(const ffmpeg *av, const AVStream *stream);
+
+/* The matrix by which the container turns the stream's frames, or NULL. */
+const uint8_t *ffmpeg_stream_matrix(const ffmpeg *av, const AVStream *stream);
 
 /* In AV_TIME_BASE units, or AV_NOPTS_VALUE. */
 int64_t ffmpeg_container_duration(const ffmpeg *av, const AVFormatContext *container);

@@ -130,6 +130,9 @@ static tw_status open_codec(track *t, tw_error *error)
     t->skip_frame = ffmpeg_codec_field(av, t->codec, "skip_frame");
     int result = av->avcodec_open2(t->codec, kind, &options);
     av->av_dict_free(&options);
+    const int *size = ffmpeg_codec_field(av, t->codec, "video_size");
+    t->width = size[0];
+    t->height = size[1];
     /* H.264 would also fail on sound frames after a seek into an open GOP, and marks bad ones. */
     if (parameters->codec_id == AV_CODEC_ID_H264) {
         *(int *)ffmpeg_codec_field(av, t->codec, "err_detect") = 0;
@@ -163,7 +166,7 @@ void track_close(track *t)
     }
 }
 
-static tw_status next_packet(track *t, bool *found, tw_error *error)
+tw_status track_next_packet(track *t, bool *found, tw_error *error)
 {
     int result = 0;
     do {
@@ -185,7 +188,7 @@ static tw_status fail_frame(const track *t, int result, tw_error *error)
 static tw_status feed_codec(track *t, tw_error *error)
 {
     bool found = false;
-    TRY(next_packet(t, &found, error));
+    TRY(track_next_packet(t, &found, error));
     if (found && t->bad_packet) {
         return fail_frame(t, t->bad_packet, error);
     }
@@ -233,7 +236,7 @@ tw_status track_find_end(track *t, int64_t *end, tw_error *error)
 {
     *end = 0;
     for (bool found = true; found;) {
-        TRY(next_packet(t, &found, error));
+        TRY(track_next_packet(t, &found, error));
         int64_t time = 0;
         if (found && !__builtin_add_overflow(t->packet->pts, t->packet->duration, &time)) {
             *end = MAX(*end, time);

@@ -15,6 +15,9 @@ typedef struct track {
     stream_facts *facts;
     AVCodecContext *codec;
     AVFrame *frame; /* the latest */
+    AVPacket *packet;
+    int width; /* of a video, as the container states it */
+    int height;
 
     /* Frames before this time may be left out, if no other frame depends on them. */
     int64_t wanted_from;
@@ -25,7 +28,6 @@ typedef struct track {
     tw_error read_failure;
     AVIOContext *io;
     int number;
-    AVPacket *packet;
     uint64_t packets;
     enum AVDiscard *skip_frame;
     int bad_packet; /* FFmpeg's result for one that is forgiven if it is the last */
@@ -38,6 +40,9 @@ void track_close(track *t);
 
 /* Decodes the next frame in the order of presentation. `*found` is false at the end. */
 tw_status track_next(track *t, bool *found, tw_error *error);
+
+/* Reads the next packet, and does not decode it. */
+tw_status track_next_packet(track *t, bool *found, tw_error *error);
 
 /* Goes to the last keyframe at or before a time in the stream's units, or else to the first. */
 tw_status track_seek(track *t, int64_t time, tw_error *error);

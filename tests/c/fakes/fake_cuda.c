@@ -28,6 +28,8 @@ static _Thread_local int context_depth;
 static int expand_function;
 
 static char screen_kernel;
+static char resample_kernel[] = "resample";
+static char yuv_kernel[] = "yuv_to_rgb";
 
 uint64_t *fake_clock_ns(void)
 {
@@ -111,9 +113,11 @@ GIVES(cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode), mode, *mode)
 GIVES(cuModuleLoadData(CUmodule *module, const void *image), module, (CUmodule)&fake)
 GIVES(cuDriverGetVersion(int *driverVersion), driverVersion, 12000)
 GIVES(cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name), hfunc,
-      strcmp(name, "expand") == 0   ? (CUfunction)&expand_function
-      : strcmp(name, "screen") == 0 ? (CUfunction)&screen_kernel
-                                    : (CUfunction)&fake)
+      strcmp(name, "expand") == 0          ? (CUfunction)&expand_function
+      : strcmp(name, resample_kernel) == 0 ? (CUfunction)resample_kernel
+      : strcmp(name, yuv_kernel) == 0      ? (CUfunction)yuv_kernel
+      : strcmp(name, "screen") == 0        ? (CUfunction)&screen_kernel
+                                           : (CUfunction)&fake)
 GIVES(cuMemGetInfo(size_t *free, size_t *total), free, 70 * MIB)
 GIVES(cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags), pdptr,
       (uintptr_t)p | FAKE_ADDRESS_BIT)
@@ -243,6 +247,10 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
 {
     if (f == (CUfunction)&screen_kernel) {
         return run_screen(kernelParams);
+    }
+    if (f == (CUfunction)resample_kernel || f == (CUfunction)yuv_kernel) {
+        fake.run_pixels((const char *)f, gridDimY, kernelParams);
+        return in_context(0);
     }
     fake_hang_if("gather_hangs");
     fake_stream *s = (fake_stream *)hStream;

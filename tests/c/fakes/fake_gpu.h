@@ -35,6 +35,9 @@ typedef struct fake_gpu {
     _Atomic uint64_t refused_inode;
     atomic_long live;     /* allocations, pins, streams, events and handles */
     atomic_uint contexts; /* a bit for each card */
+
+    /* A test's own version of the kernels "resample" and "yuv_to_rgb". */
+    void (*run_pixels)(const char *kernel, unsigned grid_height, void **arguments);
 } fake_gpu;
 
 extern fake_gpu fake;

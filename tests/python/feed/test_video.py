@@ -1,13 +1,19 @@
 """tw.Video on the CPU."""
 
 import random
-import re
 import tarfile
 
-import av
 import numpy as np
 import pytest
-from media_files import VIDEO_KINDS, Pipe, any_ffmpeg, frames_of, remux, sound, tone, video  # noqa: F401
+from media_files import (
+    any_ffmpeg,  # noqa: F401
+    bad_videos,
+    check_frames,
+    films_of_every_kind,
+    frames_of,
+    remux,
+    video,
+)
 from support import cpu_loader, write_tree
 
 import tensorwell as tw
@@ -27,29 +33,9 @@ def clips(url, decode, epochs=1, **options):
     ]
 
 
-def check_frames(data, pixels, times, stride=1):
-    """Returns the number of the clip's first frame."""
-    wanted = frames_of(data)
-    first = list(wanted).index(times[0])
-    assert times == list(wanted)[first::stride][: len(times)]
-    for frame, time in zip(pixels, times, strict=True):
-        assert np.abs(frame.astype(int) - wanted[time]).max() <= 2
-    return first
-
-
 @pytest.fixture(scope="module")
 def films():
-    uneven = np.cumsum(np.random.default_rng(0).choice([10, 40, 170], 40)).tolist()
-    made = {f"{kind}.{VIDEO_KINDS[kind][0]}": video(kind) for kind in VIDEO_KINDS}
-    recorded = Pipe()
-    remux(recorded, made["vp9.webm"], container="webm")
-    return made | {
-        "variable.mp4": video("h264", times_ms=uneven),
-        "variable.webm": video("vp9", times_ms=uneven),
-        "recorded.webm": recorded.getvalue(),
-        "bt709.MOV": video(colorspace=1),
-        "full_range.mp4": video(color_range=2),
-    }
+    return films_of_every_kind()
 
 
 @pytest.mark.usefixtures("any_ffmpeg")
@@ -119,31 +105,9 @@ def test_videos_in_tar_shards_beside_their_captions(tmp_path, films):
     assert bytes(batch["txt"].data) == b"first"
 
 
-def bad_files(folder, films):
-    inline = {"x264-params": "repeat-headers=1:bframes=0"}
-    parts = [video(count=3, size=size, options=inline) for size in ((96, 64), (64, 32))]
-    remux(folder / "resized.mp4", *parts)
-    remux(folder / "fast.mp4", films["h264.mp4"], options={"movflags": "faststart"})
-    fast, vp9 = (folder / "fast.mp4").read_bytes(), films["vp9.webm"]
-    with av.open(folder / "fast.mp4") as file:
-        middle = [p.pos + p.size // 2 for p in file.demux() if p.is_keyframe][1]
-    # Each keyframe states its size after these bytes.
-    huge = re.sub(rb"(?s)(\x82\x49\x83\x42).{5}", b"\\1\x07\xff\xf7\xff\xf0", vp9)
-    return {
-        "short.mp4": (video(count=5), "has 5 frames, and the clip needs 6"),
-        "resized.mp4": ((folder / "resized.mp4").read_bytes(), "from 96x64 to 64x32"),
-        "scratched.mp4": (fast[:middle] + bytes(40) + fast[middle + 40 :], "damaged"),
-        "cut.mp4": (fast[:-300], "truncated"),
-        "cut_with_no_index.mp4": (films["h264.mp4"][:3000], "truncated"),
-        "cut.webm": (vp9[: len(vp9) * 3 // 4], "truncated"),
-        "huge.webm": (huge, "too large"),
-        "radio.mp4": (sound([tone(440, 8000)], 8000, "m4a"), "no video track"),
-    }
-
-
 @pytest.mark.usefixtures("any_ffmpeg")
 def test_bad_files_are_errors_with_their_key_or_counted_skips(tmp_path, films):
-    bad = bad_files(tmp_path, films)
+    bad = bad_videos(tmp_path, films)
     files = {key: data for key, (data, _) in bad.items()} | {"z.mp4": films["h264.mp4"]}
     folder = write_tree(tmp_path / "in", files)
     with pytest.raises(OSError, match=r"cut\.mp4"):

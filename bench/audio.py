@@ -1,8 +1,7 @@
-"""Audio and video, beside a DataLoader on the same cores. See docs/reference/benchmarks.md."""
+"""Audio, beside a DataLoader on the same cores. See docs/reference/benchmarks.md."""
 
 import argparse
 import os
-import random
 import re
 import shutil
 import subprocess
@@ -10,7 +9,6 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-import av
 import harness
 import numpy as np
 import soundfile
@@ -37,9 +35,6 @@ SENTENCES = [
     "A small dog was sleeping under the table.",
 ]
 
-FRAMES, SIDE, VIDEO_BATCH = 16, 224, 4
-VIDEO_FRAMES, KEYFRAME_INTERVAL = 300, 60
-
 
 def copies(first: Path, count: int) -> list[Path]:
     others = [shutil.copy(first, first.with_stem(str(i))) for i in range(1, count)]
@@ -57,21 +52,6 @@ def write_sound(path: Path, rate: int) -> Path:
     return path
 
 
-def write_video(path: Path) -> Path:
-    """Ten seconds of 720p H.264 at 3 Mbit/s with B-frames: a pan over a textured scene."""
-    texture = np.random.default_rng(0).integers(0, 256, (90, 240, 3), "uint8")
-    scene = av.VideoFrame.from_ndarray(texture).to_ndarray(width=1920, height=720)
-    path.parent.mkdir()
-    with av.open(path, "w") as file:
-        options = {"g": str(KEYFRAME_INTERVAL), "preset": "veryfast"}
-        stream = file.add_stream("libx264", 30, options, width=1280, height=720, bit_rate=3_000_000)
-        for number in range(VIDEO_FRAMES):
-            pixels = np.ascontiguousarray(scene[:, 2 * number :][:, :1280])
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
-        file.mux(stream.encode())
-    return path
-
-
 def read_sound(path: Path) -> torch.Tensor:
     samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
     # NumPy's mean along the short axis is several times slower than this product.
@@ -79,22 +59,6 @@ def read_sound(path: Path) -> torch.Tensor:
     mono, padded = soxr.resample(mono, rate, RATE)[: RATE * SECONDS], torch.zeros(RATE * SECONDS)
     padded[: len(mono)] = torch.from_numpy(mono)
     return padded
-
-
-def read_clip(path: Path) -> torch.Tensor:
-    """It scales whole frames in one step and returns bytes, which is the quickest way."""
-    with av.open(path) as file:
-        stream, frames = file.streams.video[0], []
-        stream.codec_context.thread_count = 1
-        start = stream.duration * random.randrange(stream.frames - FRAMES) // stream.frames
-        file.seek(start, stream=stream)
-        scaler = av.video.reformatter.VideoReformatter()
-        for frame in file.decode(stream):
-            if frame.pts >= start:
-                frames.append(scaler.reformat(frame, SIDE, SIDE, "rgb24").to_ndarray())
-            if len(frames) == FRAMES:
-                break
-    return torch.from_numpy(np.stack(frames))
 
 
 class Files(torch.utils.data.Dataset):
@@ -162,9 +126,6 @@ def main() -> None:
             audio = tw.Audio(RATE, seconds=SECONDS)
             compare(f"{kind} files of {SECONDS} s", paths, read_sound, audio, AUDIO_BATCH, device)
         compare_words(Path(folder, "speech"))
-        paths = copies(write_video(Path(folder, "mp4", "0.mp4")), 24 * CORES)
-        video = tw.Video(FRAMES, SIDE, dtype="uint8")
-        compare("clips of 720p H.264", paths, read_clip, video, VIDEO_BATCH, device)
 
 
 if __name__ == "__main__":
