@@ -8,7 +8,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import bare_nvjpeg
@@ -99,6 +99,12 @@ def bench_decoding(files: Path, store: Path, peers: dict) -> None:
         show(f"DataLoader with PIL, {name}", [steady(loader)[0]], "images/s")
         for name, loader in peers.items()
     )
+    cores = os.sched_getaffinity(0)
+    harness.confine(set(sorted(cores)[:4]))
+    ours = loader_rate("loader on 4 cores", store)
+    show("  against the better DataLoader (target: 5)", [ours / peer], "x")
+    ours = loader_rate("the same without progressive JPEGs, as bare nvJPEG", store, "*.jpg")
+    harness.confine(cores)
     plain = sorted(files.glob("*/*-0.jpg"), key=lambda path: path.name)
     distinct = [path.read_bytes() for path in plain]
     show("mean size", [statistics.mean(map(len, distinct)) / 1000], "kB")
@@ -106,13 +112,7 @@ def bench_decoding(files: Path, store: Path, peers: dict) -> None:
         show(f"bare nvJPEG, {name}", bare_nvjpeg.rates(distinct, BATCH_SIZE, *how), "images/s")
         for name, how in {"plain": (1, False), "tuned": (1, True), "two threads": (2, True)}.items()
     )
-    cores = os.sched_getaffinity(0)
-    harness.confine(set(sorted(cores)[:4]))
-    ours = loader_rate("loader on 4 cores", store)
-    show("  against the better DataLoader (target: 5)", [ours / peer], "x")
-    ours = loader_rate("the same without progressive JPEGs, as bare nvJPEG", store, "*.jpg")
-    show("  share of the best bare nvJPEG (target: 80)", [100 * ours / bare], "%")
-    harness.confine(cores)
+    show("  the loader against the best of these", [ours / bare], "x")
 
 
 def bench_eval(files: Path) -> None:
@@ -134,8 +134,8 @@ def bench_eval(files: Path) -> None:
     show("  of the worst image", [distances.max().item()], "levels")
 
 
-def bench_training(folder: Path, peers: dict) -> None:
-    step = Trainer(photos.CLASSES).step
+def bench_training(folder: Path, step: Callable) -> float:
+    """Gives the synthetic rate."""
     with servers.tensorwell(folder, one_core=False) as server:
         os.environ.update(server.variables())
         with tw.Loader(f"s3://{servers.BUCKET}/", BATCH_SIZE, decode=IMAGES) as loader:
@@ -153,6 +153,10 @@ def bench_training(folder: Path, peers: dict) -> None:
     show("  share of the synthetic rate (target: 97)", [100 * ours / ceiling], "%")
     show("  waiting with an idle stream (target: 1)", [100 * share for share in idle], "%")
     show("  asking for a batch", [100 * share for share in asking], "%")
+    return ceiling
+
+
+def bench_training_peers(peers: dict, step: Callable, ceiling: float) -> None:
     for name, peer in peers.items():
         rate, waited, _ = steady(peer, step)
         show(f"ResNet-50 fed by the DataLoader, {name}", [rate], "images/s")
@@ -171,11 +175,13 @@ def main() -> None:
             return
         files, store = folder / "files", folder / "store"
         print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, {COUNT:,} images")
+        step = Trainer(photos.CLASSES).step
+        ceiling = bench_training(folder, step)
         peers = {"as usually written": FromDataLoader(files, False)}
         peers |= {"normalising on the GPU": FromDataLoader(files, True)}
         bench_decoding(files, store, peers)
+        bench_training_peers(peers, step, ceiling)
         bench_eval(files)
-        bench_training(folder, peers)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,9 @@
 /* The release left these out, and a dataset must keep its samples. So they count only alone. */
 #define RARE_EXTENSIONS "gif;avif;apng;jp2;j2k;jpx;pbm;pnm;tga;pcx;dds;ico;qoi;mpo"
 
+/* Planning searches each JPEG for its end. So many bytes are worth a thread. */
+#define PLAN_THREAD_BYTES (16 * MIB)
+
 extern const decoder_ops images_decoder;
 
 bool images_are_masks(const tw_images_options *given)
@@ -112,7 +115,7 @@ static tw_status open_images(decoder *d, const tw_loader_options *options, tw_er
     for (size_t i = 0; i < WORKSPACES; i++) {
         shared->workspaces[i].shared = shared;
     }
-    image_memory_open(&shared->memory, d->engine->budget_bytes, thread_cores());
+    image_memory_open(&shared->memory, d->engine->budget_bytes, shared->cores + shared->cores / 4);
     decode_method only = DECODE_METHODS;
     TRY(views_open(&shared->views, d, options->images, error));
     TRY(read_wish(&only, error));
@@ -131,7 +134,7 @@ static void close_images(decoder *d)
     }
     jpeg_close(&shared->nvjpeg);
     for (size_t method = 0; method < DECODE_METHODS; method++) {
-        for (size_t i = 0; i < THREADS_MAX; i++) {
+        for (size_t i = 0; i < WORKERS_MAX; i++) {
             worker_close(d->gpu, &shared->workers[method][i]);
         }
     }
@@ -164,14 +167,20 @@ static tw_status plan_image(workspace *w, uint32_t i, tw_error *error)
     return TW_OK;
 }
 
+static tw_status plan_item(void *context, unsigned thread, size_t i, tw_error *error)
+{
+    workspace *w = context;
+    return decode_note_damage(w->job, (uint32_t)i, plan_image(w, (uint32_t)i, error), error);
+}
+
 static tw_status decode_batch(workspace *w, tw_error *error)
 {
     decode_job *job = w->job;
     const views *v = &w->shared->views;
     uint32_t count = job->from->view.count;
-    for (uint32_t i = 0; i < count; i++) {
-        TRY(decode_note_damage(job, i, plan_image(w, i, error), error));
-    }
+    uint64_t threads = job->from->columns[job->column].bytes / PLAN_THREAD_BYTES;
+    TRY(images_in_parallel(w, count, (unsigned)clamp(threads, 1, w->shared->cores), plan_item,
+                           error));
     TRY(images_run_tasks(w, error));
     /* The CPU has the last word on what the GPU's decoders have refused. */
     for (uint32_t i = 0; i < count; i++) {

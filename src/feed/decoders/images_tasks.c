@@ -7,6 +7,13 @@
 /* On the GPU, for a worker of the CPU. */
 #define CPU_KEPT_BYTES (64 * MIB)
 
+/* One decodes while the other waits for its last kernel. */
+#define HARDWARE_WORKERS 2
+
+/* Each takes about a core to stage its scans. */
+#define CUDA_WORKERS_MIN 2
+#define CUDA_WORKERS_MAX 4
+
 const method_ops *const image_methods[DECODE_METHODS] = {&hardware_method, &cuda_method,
                                                          &cpu_method};
 
@@ -15,12 +22,14 @@ static size_t images_left(const image_queue *q)
     return BUFFER_COUNT(q->images, uint32_t) - q->taken;
 }
 
+/* Whether no earlier batch has a use for another worker. */
 static bool is_next(const workspace *w, decode_method method)
 {
     const workspace *all = w->shared->workspaces;
     for (const workspace *other = all; other < all + WORKSPACES; other++) {
-        if (other->is_running && other->batch < w->batch &&
-            images_left(&other->queues[method]) > 0) {
+        const image_queue *q = &other->queues[method];
+        if (other->is_running && other->batch < w->batch && images_left(q) > 0 &&
+            q->working < q->tasks) {
             return false;
         }
     }
@@ -31,12 +40,15 @@ static bool is_next(const workspace *w, decode_method method)
 static worker *take_worker(workspace *w, decode_method method)
 {
     image_decoder *shared = w->shared;
-    const image_queue *q = &w->queues[method];
+    image_queue *q = &w->queues[method];
     while (images_left(q) > 0) {
-        for (unsigned i = 0; i < q->tasks; i++) {
+        for (unsigned i = 0; i < q->workers; i++) {
             worker *own = &shared->workers[method][i];
             if (!own->taken && is_next(w, method)) {
                 own->taken = true;
+                if (++q->working == q->tasks && q->tasks < q->workers) {
+                    pthread_cond_broadcast(&shared->moved[method]);
+                }
                 return own;
             }
         }
@@ -101,13 +113,13 @@ static tw_status run_task(void *context, unsigned thread, size_t number, tw_erro
     for (; number >= w->queues[method].tasks; method++) {
         number -= w->queues[method].tasks;
     }
-    int64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     gpu_enter(shared->decoder->gpu);
     pthread_mutex_lock(&shared->mutex);
     tw_status status = TW_OK;
     for (worker *own; status == TW_OK && (own = take_worker(w, method));) {
         status = take_runs(w, method, own, error);
         own->taken = false;
+        w->queues[method].working--;
         pthread_cond_broadcast(&shared->moved[method]);
     }
     /* After a failure no more tasks start, and later batches must not wait for these images. */
@@ -117,9 +129,6 @@ static tw_status run_task(void *context, unsigned thread, size_t number, tw_erro
     }
     pthread_mutex_unlock(&shared->mutex);
     gpu_leave(shared->decoder->gpu);
-    if (!pthread_equal(pthread_self(), w->thread)) {
-        shared->helpers_cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
-    }
     return status;
 }
 
@@ -135,17 +144,41 @@ static tw_status fill_queues(workspace *w, tw_error *error)
             buffer_append(&queues[w->images[i].method].images, &i, sizeof i);
         }
     }
-    /* The threads that feed the GPU's decoders must not wait for a core. */
-    size_t for_gpu = images_left(&queues[BY_HARDWARE]) + images_left(&queues[BY_CUDA]);
     unsigned cores = w->shared->cores;
-    cores -= for_gpu > images_left(&queues[BY_CPU]) ? MIN(cores - 1, GPU_WORKERS) : 0;
-    for (size_t i = 0; i < DECODE_METHODS; i++) {
-        if (queues[i].images.failed) {
+    queues[BY_HARDWARE].workers = HARDWARE_WORKERS;
+    queues[BY_CUDA].workers = (unsigned)clamp(cores / 4, CUDA_WORKERS_MIN, CUDA_WORKERS_MAX);
+    /* The threads that feed the GPU's decoders must not wait for a core. Without those, spare
+     * workers keep the cores busy while others wait for the GPU. */
+    size_t for_gpu = images_left(&queues[BY_HARDWARE]) + images_left(&queues[BY_CUDA]);
+    queues[BY_CPU].workers =
+        for_gpu > images_left(&queues[BY_CPU]) ? (cores + 1) / 2 : cores + cores / 4;
+    for (image_queue *q = queues; q < queues + DECODE_METHODS; q++) {
+        if (q->images.failed) {
             return fail_memory(error);
         }
-        queues[i].tasks = images_left(&queues[i]) == 0 ? 0 : i == BY_CPU ? cores : GPU_WORKERS;
+        q->tasks = (unsigned)MIN(MIN(q->workers, THREADS_MAX), images_left(q));
     }
     return TW_OK;
+}
+
+/* The loader counts the time of its own threads. */
+static tw_status run_item(void *context, unsigned thread, size_t item, tw_error *error)
+{
+    workspace *w = context;
+    if (pthread_equal(pthread_self(), w->thread)) {
+        return w->work(w, thread, item, error);
+    }
+    int64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    tw_status status = w->work(w, thread, item, error);
+    w->shared->helpers_cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+    return status;
+}
+
+tw_status images_in_parallel(workspace *w, size_t count, unsigned threads, parallel_fn *work,
+                             tw_error *error)
+{
+    w->work = work;
+    return worker_pool_run(&w->threads, count, threads, run_item, w, error);
 }
 
 static void set_running(workspace *w, bool is_running)
@@ -158,11 +191,10 @@ static void set_running(workspace *w, bool is_running)
 tw_status images_run_tasks(workspace *w, tw_error *error)
 {
     TRY(fill_queues(w, error));
-    const image_queue *cpu = &w->queues[BY_CPU];
     size_t tasks =
-        w->queues[BY_HARDWARE].tasks + w->queues[BY_CUDA].tasks + MIN(cpu->tasks, images_left(cpu));
+        w->queues[BY_HARDWARE].tasks + w->queues[BY_CUDA].tasks + w->queues[BY_CPU].tasks;
     set_running(w, true);
-    tw_status status = worker_pool_run(&w->threads, tasks, THREADS_MAX, run_task, w, error);
+    tw_status status = images_in_parallel(w, tasks, THREADS_MAX, run_task, error);
     set_running(w, false);
     return status;
 }

@@ -18,7 +18,7 @@ typedef struct cost {
 
 static const cost costs[DECODE_METHODS] = {
     [BY_HARDWARE] = {30e3, 0, 1.45},
-    [BY_CUDA] = {8e6, 26, 0},
+    [BY_CUDA] = {5e6, 19, 0},
     [BY_CPU] = {400e3, 26, 2},
 };
 

@@ -20,8 +20,8 @@
 /* Enough that each method has work while the slowest finishes a batch. */
 #define WORKSPACES 4
 
-/* One decodes while the other prepares its run, or waits for its last kernel. */
-#define GPU_WORKERS 2
+/* Of one method. The CPU has more than it has cores; see images_tasks.c. */
+#define WORKERS_MAX (THREADS_MAX + THREADS_MAX / 4)
 
 /* For the pixels of one run, unless a single image needs more. */
 #define SCRATCH_BYTES (256 * MIB)
@@ -66,9 +66,11 @@ typedef struct worker {
 } worker;
 
 typedef struct image_queue {
-    buffer images; /* their numbers, a uint32_t each */
-    size_t taken;  /* of those */
+    buffer images;    /* their numbers, a uint32_t each */
+    size_t taken;     /* of those */
+    unsigned workers; /* of the method, that it may use */
     unsigned tasks;
+    unsigned working; /* the tasks that have a worker */
 } image_queue;
 
 typedef struct image_decoder image_decoder;
@@ -81,6 +83,7 @@ typedef struct workspace {
     /* For the batch that it is decoding. */
     pthread_t thread;
     decode_job *job;
+    parallel_fn *work;
     image_facts *facts;
     image *images;
 
@@ -108,7 +111,7 @@ struct image_decoder {
     pthread_cond_t moved[DECODE_METHODS]; /* a worker was given back */
     LIST_HEAD(, waiting_batch) waiting;   /* for a workspace */
     workspace workspaces[WORKSPACES];
-    worker workers[DECODE_METHODS][THREADS_MAX];
+    worker workers[DECODE_METHODS][WORKERS_MAX];
 };
 
 typedef struct image_run {
@@ -133,6 +136,10 @@ typedef struct method_ops {
 
 extern const method_ops hardware_method, cuda_method, cpu_method;
 extern const method_ops *const image_methods[DECODE_METHODS];
+
+/* Calls `work` with the workspace for each item, on the batch's thread and some of its helpers. */
+tw_status images_in_parallel(workspace *w, size_t count, unsigned threads, parallel_fn *work,
+                             tw_error *error);
 
 /* Decodes each image that is neither damaged nor done, by its method, and waits for that. */
 tw_status images_run_tasks(workspace *w, tw_error *error);

@@ -8,9 +8,8 @@
  */
 #include "feed/media/jpeg_progressive.h"
 
-#include "feed/media/jpeg_scan.h"
+#include "feed/media/jpeg_bands.h"
 
-#include <endian.h>
 #include <stdio.h>
 
 #include <jpeglib.h>
@@ -26,7 +25,6 @@
 #define REACH 3
 
 #define UNSEEN (-1)
-#define ZEROS_MAX 15
 
 typedef struct component {
     const jpeg_component_info *info;
@@ -40,11 +38,7 @@ typedef struct component {
 typedef struct scan {
     component *components[MAX_COMPS_IN_SCAN];
     int count;
-    const huffman_table *table;
-    unsigned first; /* of the band */
-    unsigned last;
-    int high_bit; /* 0 in a first scan */
-    int low_bit;
+    band band;
 } scan;
 
 typedef struct progression {
@@ -57,151 +51,6 @@ typedef struct progression {
     buffer *interval_ends;
 } progression;
 
-typedef struct bit_reader {
-    const uint8_t *next;
-    uint64_t bits; /* from the highest down */
-    unsigned count;
-    unsigned ended_blocks; /* that come next, and have no new coefficients */
-} bit_reader;
-
-static const uint8_t zigzag[DCTSIZE2] = HUFFMAN_ZIGZAG;
-
-/* ---- Blocks ---- */
-
-/* Afterwards there are 56 bits at least. */
-static inline void refill(bit_reader *r)
-{
-    uint64_t word = 0;
-    memcpy(&word, r->next, sizeof word);
-    r->bits |= be64toh(word) >> r->count;
-    r->next += (63 - r->count) / 8;
-    r->count |= 56;
-}
-
-static inline uint64_t take(bit_reader *r, unsigned count)
-{
-    uint64_t taken = r->bits >> 1 >> (63 - count);
-    r->bits <<= count;
-    r->count -= count;
-    return taken;
-}
-
-/* Appends up to 63 bits to `bits`. */
-static inline uint64_t take_more(bit_reader *r, uint64_t bits, unsigned count)
-{
-    if (__builtin_expect(count > 32, 0)) {
-        bits = bits << 32 | take(r, 32);
-        count -= 32;
-        refill(r);
-    }
-    return bits << count | take(r, count);
-}
-
-/* The table's entry. Afterwards there are 39 bits at least. */
-static inline unsigned take_code(bit_reader *r, const huffman_table *table)
-{
-    refill(r);
-    unsigned entry = huffman_look_up(table, (unsigned)(r->bits >> 48));
-    take(r, entry & 63);
-    return entry;
-}
-
-static inline unsigned lowest(uint64_t bits)
-{
-    return (unsigned)__builtin_ctzll(bits);
-}
-
-static inline bool read_first(bit_reader *r, const scan *s, uint64_t *not_zero, JCOEF *block)
-{
-    if (r->ended_blocks > 0) {
-        r->ended_blocks--;
-        return true;
-    }
-    uint64_t found = 0;
-    for (unsigned k = s->first; k <= s->last; k++) {
-        unsigned entry = take_code(r, s->table);
-        unsigned size = entry >> 8 & 15;
-        unsigned zeros = entry >> 12;
-        k += zeros;
-        if (size == 0 && zeros < ZEROS_MAX) {
-            r->ended_blocks = (1U << zeros) + (unsigned)take(r, zeros) - 1;
-            *not_zero |= found;
-            return entry != HUFFMAN_NO_CODE;
-        }
-        if (k > s->last || size + (unsigned)s->low_bit > 15) {
-            return false;
-        }
-        int value = huffman_number((unsigned)take(r, size), size);
-        block[zigzag[k]] = (JCOEF)(value * (1 << s->low_bit));
-        found |= (uint64_t)(size > 0) << k;
-    }
-    *not_zero |= found;
-    return true;
-}
-
-/* The last of `corrections` is for the last of the coefficients in `old`. */
-static inline void correct(JCOEF *block, uint64_t old, uint64_t corrections, int low_bit)
-{
-    for (corrections <<= (64 - __builtin_popcountll(old)) & 63; corrections; corrections *= 2) {
-        JCOEF *c = &block[zigzag[lowest(old)]];
-        int step = (int)(corrections >> 63) << low_bit;
-        int sign = *c >> 15;
-        *c = (JCOEF)(*c + ((step ^ sign) - sign));
-        old &= old - 1;
-    }
-}
-
-/* A code says how many zeros stay before the next new coefficient. Its sign follows, and then a
- * correction for each old coefficient that lies among those zeros. */
-static inline bool read_refining(bit_reader *r, const scan *s, uint64_t *not_zero, JCOEF *block,
-                                 bool is_wanted)
-{
-    uint64_t band = (UINT64_MAX << s->first) & (UINT64_MAX >> (63 - s->last));
-    uint64_t old = *not_zero & band;
-    uint64_t zeros = ~old & band;
-    uint64_t found = 0;
-    uint64_t corrections = 0;
-    unsigned k = s->first;
-    while (r->ended_blocks == 0 && k <= s->last) {
-        unsigned entry = take_code(r, s->table);
-        unsigned size = entry >> 8 & 15;
-        unsigned run = entry >> 12;
-        if (size == 0 && run < ZEROS_MAX) {
-            r->ended_blocks = (1U << run) + (unsigned)take(r, run);
-            if (entry == HUFFMAN_NO_CODE) {
-                return false;
-            }
-            break;
-        }
-        /* Most runs are short, and these steps have no branch. */
-        zeros &= zeros - (run > 0);
-        zeros &= zeros - (run > 1);
-        zeros &= zeros - (run > 2);
-        for (unsigned i = 3; i < run; i++) {
-            zeros &= zeros - 1;
-        }
-        if (zeros == 0 || size > 1) {
-            return false;
-        }
-        unsigned place = lowest(zeros);
-        zeros &= zeros - 1;
-        block[zigzag[place]] = (JCOEF)((2 * (int)take(r, size) - (int)size) * (1 << s->low_bit));
-        found |= (uint64_t)size << place;
-        corrections = take_more(r, corrections, place - k - run);
-        k = place + 1;
-    }
-    if (r->ended_blocks > 0) {
-        r->ended_blocks--;
-        refill(r);
-        corrections = take_more(r, corrections, (unsigned)__builtin_popcountll(old >> k));
-    }
-    if (is_wanted) {
-        correct(block, old, corrections, s->low_bit);
-    }
-    *not_zero |= found;
-    return true;
-}
-
 /* ---- Scans ---- */
 
 static inline bool is_within(image_span span, unsigned at)
@@ -209,15 +58,15 @@ static inline bool is_within(image_span span, unsigned at)
     return (int)at >= span.start && (int)at < span.end;
 }
 
-static inline bool read_band(bit_reader *r, const scan *s, unsigned x, unsigned y)
+static inline bool read_band(bit_reader *r, const scan *s, unsigned x, unsigned y, bool has_bmi2)
 {
     const component *c = s->components[0];
     JBLOCK unwanted;
     bool is_wanted = is_within(c->x, x) && is_within(c->y, y);
     JCOEF *block = is_wanted ? c->rows[y][x] : unwanted;
     uint64_t *not_zero = &c->not_zero[(size_t)y * c->info->width_in_blocks + x];
-    return s->high_bit == 0 ? read_first(r, s, not_zero, block)
-                            : read_refining(r, s, not_zero, block, is_wanted);
+    return s->band.high_bit == 0 ? read_first(r, &s->band, not_zero, block)
+                                 : read_refining(r, &s->band, not_zero, block, is_wanted, has_bmi2);
 }
 
 static inline void refine_dc(bit_reader *r, const scan *s, unsigned x, unsigned y)
@@ -230,7 +79,7 @@ static inline void refine_dc(bit_reader *r, const scan *s, unsigned x, unsigned 
         for (unsigned row = y * down; row < (y + 1) * down; row++) {
             for (unsigned column = x * across; column < (x + 1) * across; column++) {
                 JCOEF *dc = c->rows[row][column];
-                *dc = (JCOEF)(*dc | (int)take(r, 1) << s->low_bit);
+                *dc = (JCOEF)(*dc | (int)take(r, 1) << s->band.low_bit);
             }
         }
     }
@@ -238,7 +87,7 @@ static inline void refine_dc(bit_reader *r, const scan *s, unsigned x, unsigned 
 
 /* Reads the MCUs from `first` to before `end`, from the scan's bytes between two bits. */
 static bool read_interval(const progression *p, const scan *given, unsigned across, size_t first,
-                          size_t end, uint32_t first_bit, uint32_t end_bit)
+                          size_t end, uint32_t first_bit, uint32_t end_bit, bool has_bmi2)
 {
     const scan s = *given; /* which the blocks cannot alias */
     bit_reader r = {p->bytes + first_bit / 8};
@@ -246,9 +95,9 @@ static bool read_interval(const progression *p, const scan *given, unsigned acro
     unsigned x = (unsigned)(first % across);
     unsigned y = (unsigned)(first / across);
     for (size_t mcu = first; mcu < end; mcu++) {
-        if (s.first == 0) {
+        if (s.band.first == 0) {
             refine_dc(&r, &s, x, y);
-        } else if (!read_band(&r, &s, x, y)) {
+        } else if (!read_band(&r, &s, x, y, has_bmi2)) {
             return false;
         }
         if (r.next > last) {
@@ -263,24 +112,25 @@ static bool read_interval(const progression *p, const scan *given, unsigned acro
 /* Notes which bits the scan brings. False unless they are the next ones. */
 static bool is_in_turn(const scan *s)
 {
-    bool is_dc = s->first == 0;
-    bool fits = s->first <= s->last && s->last < DCTSIZE2 && s->low_bit < 14 &&
-                (is_dc ? s->last == 0 && s->high_bit > 0 : s->count == 1 && s->table) &&
-                (s->high_bit == 0 || s->high_bit == s->low_bit + 1);
+    bool is_dc = s->band.first == 0;
+    bool fits =
+        s->band.first <= s->band.last && s->band.last < DCTSIZE2 && s->band.low_bit < 14 &&
+        (is_dc ? s->band.last == 0 && s->band.high_bit > 0 : s->count == 1 && s->band.table) &&
+        (s->band.high_bit == 0 || s->band.high_bit == s->band.low_bit + 1);
     int blocks = 0;
     for (int i = 0; fits && i < s->count; i++) {
         component *c = s->components[i];
         blocks += c->info->h_samp_factor * c->info->v_samp_factor;
         fits = c->known_to[0] != UNSEEN;
-        for (unsigned k = s->first; k <= s->last; k++) {
-            fits &= c->known_to[k] == (s->high_bit == 0 ? UNSEEN : s->high_bit);
-            c->known_to[k] = s->low_bit;
+        for (unsigned k = s->band.first; k <= s->band.last; k++) {
+            fits &= c->known_to[k] == (s->band.high_bit == 0 ? UNSEEN : s->band.high_bit);
+            c->known_to[k] = s->band.low_bit;
         }
     }
     return fits && (s->count == 1 || blocks <= D_MAX_BLOCKS_IN_MCU);
 }
 
-static bool read_scan(progression *p, const scan *s, slice *rest)
+static inline bool read_codes(progression *p, const scan *s, slice *rest, bool has_bmi2)
 {
     if (!is_in_turn(s) || !jpeg_scan_copy(rest, p->bytes, p->interval_ends)) {
         return false;
@@ -301,11 +151,31 @@ static bool read_scan(progression *p, const scan *s, slice *rest)
     for (size_t i = 0; i * step < mcus; i++) {
         if (i == BUFFER_COUNT(*p->interval_ends, uint32_t) ||
             !read_interval(p, s, across, i * step, MIN((i + 1) * step, mcus),
-                           i > 0 ? ends[i - 1] : 0, ends[i])) {
+                           i > 0 ? ends[i - 1] : 0, ends[i], has_bmi2)) {
             return false;
         }
     }
     return true;
+}
+
+#ifdef __x86_64__
+__attribute__((target("bmi,bmi2,popcnt"), flatten)) static bool
+read_codes_with_bmi2(progression *p, const scan *s, slice *rest)
+{
+    return read_codes(p, s, rest, true);
+}
+#endif
+
+__attribute__((flatten)) static bool read_scan(progression *p, const scan *s, slice *rest)
+{
+#ifdef __x86_64__
+    /* Before Zen 3, AMD's `pdep` takes hundreds of cycles. */
+    if (__builtin_cpu_supports("bmi2") && __builtin_cpu_supports("bmi") &&
+        !__builtin_cpu_is("amdfam17h")) {
+        return read_codes_with_bmi2(p, s, rest);
+    }
+#endif
+    return read_codes(p, s, rest, false);
 }
 
 /* ---- Markers ---- */
@@ -357,14 +227,14 @@ static bool read_scan_header(progression *p, cursor c, scan *s)
     for (int i = 0; i < p->info->num_components && found < s->count && c.rest.size > 0; i++) {
         if (p->components[i].info->component_id == (uint8_t)c.rest.data[0]) {
             s->components[found++] = &p->components[i];
-            s->table = table_numbered(p, next_short(&c) & 15);
+            s->band.table = table_numbered(p, next_short(&c) & 15);
         }
     }
-    s->first = next_byte(&c);
-    s->last = next_byte(&c);
+    s->band.first = next_byte(&c);
+    s->band.last = next_byte(&c);
     uint8_t bits = next_byte(&c);
-    s->high_bit = bits >> 4;
-    s->low_bit = bits & 15;
+    s->band.high_bit = bits >> 4;
+    s->band.low_bit = bits & 15;
     return found > 0 && found == s->count && !c.failed && c.rest.size == 0;
 }
 
@@ -485,11 +355,11 @@ bool jpeg_read_progressive(struct jpeg_decompress_struct *info, const image_regi
     }
     p.interval_mcus = info->restart_interval;
     scan s = {.count = info->comps_in_scan,
-              .table = table_numbered(&p, (unsigned)info->cur_comp_info[0]->ac_tbl_no),
-              .first = (unsigned)info->Ss,
-              .last = (unsigned)info->Se,
-              .high_bit = info->Ah,
-              .low_bit = info->Al};
+              .band = {.table = table_numbered(&p, (unsigned)info->cur_comp_info[0]->ac_tbl_no),
+                       .first = (unsigned)info->Ss,
+                       .last = (unsigned)info->Se,
+                       .high_bit = info->Ah,
+                       .low_bit = info->Al}};
     for (int i = 0; i < s.count; i++) {
         s.components[i] = &p.components[info->cur_comp_info[i]->component_index];
     }

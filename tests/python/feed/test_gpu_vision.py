@@ -42,6 +42,7 @@ def folder(tmp_path_factory):
 )
 def test_the_gpu_gives_what_the_cpu_does(folder, monkeypatch, decoder, options):
     monkeypatch.setenv("TENSORWELL_JPEG_DECODER", decoder)
+    options = options | {"draft": decoder != "cuda"}  # which decodes every pixel of a crop
     decode = {"jpg": tw.Images((64, 80), **options, **LEVELS), "png": tw.Masks()}
     (on_gpu,), (on_cpu,) = (
         tw.Loader(folder, 32, shuffle=False, device=device, decode=decode)
