@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-images bench-shared bench-catalog bench-replay bench-history bench-fleet bench-gpu wheel install clean
+	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-images bench-shared bench-catalog bench-replay bench-manifests bench-history bench-fleet bench-gpu wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -135,6 +135,10 @@ bench: all
 	$(IN_VENV) python bench/pruning.py
 	@$(MAKE) --no-print-directory bench-server bench-remote bench-shared bench-rdma bench-replay \
 		bench-cores bench-sync bench-fleet
+
+bench-manifests: all
+	@cmake --build build/release --target fill_store delay_proxy
+	$(IN_VENV) python bench/manifests.py
 
 bench-history: all
 	@cmake --build build/release --target fill_store

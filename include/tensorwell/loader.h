@@ -112,6 +112,10 @@ typedef struct tw_loader_options {
      * order, or with `mix_ends` ends the epoch. */
     const tw_mix_source *const *mix;
     bool mix_ends;
+
+    /* For a tw:// or s3:// address: where its listing is saved, so that no other host lists it. One
+     * that is missing, damaged or out of date is made there. */
+    const char *manifest;
 } tw_loader_options;
 
 typedef struct tw_loader_stats {
@@ -337,7 +341,8 @@ TW_API const char *tw_dataset_warning(const tw_dataset *dataset);
 TW_API tw_status tw_dataset_key(const tw_dataset *dataset, uint64_t sample, char key[TW_KEY_BYTES],
                                 tw_error *error);
 
-/* The bytes in one field of a sample, or 0 if there is none. Without `fields`, it has one field. */
+/* The bytes in one field of a sample, or 0 if there is none. Without `fields`, it has one field.
+ * It is also 0 if the manifest cannot be read, and the next tw_dataset_read then fails. */
 TW_API uint64_t tw_dataset_size(const tw_dataset *dataset, uint64_t sample, uint32_t field);
 
 /* Reads `count` samples at once, as tw_read does. `memory` has an address for each field of the

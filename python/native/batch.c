@@ -122,19 +122,45 @@ static PyObject *batch_use_stream(batch_object *self, PyObject *stream_number)
                                                                      : raise_error(&error);
 }
 
+/* Writes each key with its terminator. That may have to fetch pages of a manifest. */
+static tw_status write_keys(const tw_batch *batch, FILE *text, tw_error *error)
+{
+    tw_status status = TW_OK;
+    for (uint32_t i = 0; status == TW_OK && i < tw_batch_get(batch)->count; i++) {
+        char key[TW_KEY_BYTES];
+        if ((status = tw_batch_key(batch, i, key, error)) == TW_OK) {
+            fwrite(key, strlen(key) + 1, 1, text);
+        }
+    }
+    return status;
+}
+
 static PyObject *batch_keys(batch_object *self, PyObject *unused)
 {
+    char *keys = NULL;
+    size_t size = 0;
+    FILE *text = open_memstream(&keys, &size);
+    if (!text) {
+        return PyErr_NoMemory();
+    }
+    tw_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    tw_status status = write_keys(self->batch, text, &error);
+    PyEval_RestoreThread(thread);
+    bool is_whole = !ferror(text);
+    is_whole &= fclose(text) == 0;
     uint32_t count = tw_batch_get(self->batch)->count;
-    PyObject *list = PyList_New(count);
-    for (uint32_t i = 0; list && i < count; i++) {
-        char key[TW_KEY_BYTES];
-        tw_error error;
-        PyObject *text = tw_batch_key(self->batch, i, key, &error) == TW_OK ? name_to_text(key)
-                                                                            : raise_error(&error);
-        if (!text || PyList_SetItem(list, i, text) != 0) {
+    PyObject *list = status != TW_OK ? raise_error(&error)
+                     : is_whole      ? PyList_New(count)
+                                     : PyErr_NoMemory();
+    const char *key = keys;
+    for (uint32_t i = 0; list && i < count; i++, key += strlen(key) + 1) {
+        PyObject *item = name_to_text(key);
+        if (!item || PyList_SetItem(list, i, item) != 0) {
             Py_CLEAR(list);
         }
     }
+    free(keys);
     return list;
 }
 

@@ -49,10 +49,21 @@ static PyObject *make_room(dataset_object *self, PyObject *indices, uint64_t *nu
                            void **memory)
 {
     Py_ssize_t count = PyList_Size(indices);
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++) {
+        numbers[i] = PyLong_AsSize_t(PyList_GetItem(indices, i));
+    }
+    if (PyErr_Occurred()) {
+        return NULL;
+    }
+    /* The first look at a sample may have to fetch a page of a manifest. */
+    self->thread = PyEval_SaveThread();
+    for (Py_ssize_t i = 0; i < count; i++) {
+        tw_dataset_size(self->dataset, numbers[i], 0);
+    }
+    PyEval_RestoreThread(self->thread);
     PyObject *list = PyList_New(count);
     for (Py_ssize_t i = 0; list && i < count; i++) {
-        numbers[i] = PyLong_AsSize_t(PyList_GetItem(indices, i));
-        PyObject *fields = PyErr_Occurred() ? NULL : PyTuple_New(self->fields);
+        PyObject *fields = PyTuple_New(self->fields);
         bool sound = fields && PyList_SetItem(list, i, fields) == 0;
         for (uint32_t field = 0; sound && field < self->fields; field++) {
             uint64_t size = tw_dataset_size(self->dataset, numbers[i], field);
@@ -97,9 +108,11 @@ static PyObject *dataset_key(dataset_object *self, PyObject *index)
 {
     char key[TW_KEY_BYTES];
     tw_error error;
-    return tw_dataset_key(self->dataset, PyLong_AsSize_t(index), key, &error) == TW_OK
-               ? name_to_text(key)
-               : raise_error(&error);
+    uint64_t sample = PyLong_AsSize_t(index);
+    self->thread = PyEval_SaveThread();
+    tw_status status = tw_dataset_key(self->dataset, sample, key, &error);
+    PyEval_RestoreThread(self->thread);
+    return status == TW_OK ? name_to_text(key) : raise_error(&error);
 }
 
 static PyObject *dataset_count(dataset_object *self, PyObject *unused)

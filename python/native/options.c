@@ -48,9 +48,10 @@ int options_take_source(PyObject *given, open_options *o)
     o->loader.transfer = &o->transfer;
     o->loader.interrupted = is_interrupted;
     o->loader.interrupted_context = (void *)o->thread;
-    return PyArg_ParseTuple(given, "yO&O&O&O&K", &o->url, options_take_name, &o->transfer.store,
+    return PyArg_ParseTuple(given, "yO&O&O&O&KO&", &o->url, options_take_name, &o->transfer.store,
                             options_take_name, &o->loader.glob, take_names, &o->loader.fields,
-                            options_take_name, &o->loader.cache_dir, &o->loader.cache_bytes);
+                            options_take_name, &o->loader.cache_dir, &o->loader.cache_bytes,
+                            options_take_name, &o->loader.manifest);
 }
 
 static bool take_arrays(PyObject *given, decoder_options *o)

@@ -89,6 +89,7 @@ class Source(NamedTuple):
     fields: tuple[bytes, ...]
     cache_dir: bytes | None
     cache_size: int
+    manifest: bytes | None
 
 
 def source(
@@ -98,6 +99,7 @@ def source(
     fields: Sequence[str] | None,
     cache_dir: Address | None,
     cache_size: int | None,
+    manifest: Address | None = None,
 ) -> Source:
     names = tuple(fields.split() if isinstance(fields, str) else fields or ())
     if not all(isinstance(field, str) for field in names):
@@ -111,6 +113,7 @@ def source(
         tuple(map(name, names)),
         None if cache_dir is None else os.fsencode(os.path.expanduser(cache_dir)),  # noqa: PTH111
         0 if cache_size is None else whole("cache_size", cache_size, 1, 63),
+        None if manifest is None else os.fsencode(anchored(manifest)),
     )
 
 

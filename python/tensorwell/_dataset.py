@@ -8,6 +8,7 @@ from typing import Any
 from tensorwell import _arguments, _native
 from tensorwell._arguments import Address
 from tensorwell._errors import RangeError
+from tensorwell._turns import after_first_rank
 
 
 class Dataset:
@@ -26,6 +27,8 @@ class Dataset:
         cache_dir: A local folder that keeps what is downloaded from S3. The default is
             `TENSORWELL_CACHE_DIR`, or else no cache.
         cache_size: The most bytes to keep there. The default is half of the disk's free space.
+        manifest: The address of a saved listing of a `tw://` or `s3://` dataset, with which any
+            machine starts at once. If there is none yet, it is saved there.
 
     Attributes:
         classes: The names of the dataset's folders. A label is a position in this list.
@@ -48,10 +51,12 @@ class Dataset:
         store: Address | None = None,
         cache_dir: Address | None = None,
         cache_size: int | None = None,
+        manifest: Address | None = None,
     ) -> None:
         self.transform = transform
-        self._source = _arguments.source(url, store, glob, fields, cache_dir, cache_size)
-        self._handle: _native.Dataset | None = _native.Dataset(self._source, b"")
+        self._source = _arguments.source(url, store, glob, fields, cache_dir, cache_size, manifest)
+        with after_first_rank(self._source.manifest):
+            self._handle: _native.Dataset | None = _native.Dataset(self._source, b"")
         self._length = self._handle.count()
         self._listing = b""
         self._locks: dict[int, threading.Lock] = {}

@@ -13,6 +13,7 @@ from tensorwell._errors import InvalidError, NoLengthError
 from tensorwell._mix import Mix
 from tensorwell._ranks import Ranks
 from tensorwell._source import Source, scan
+from tensorwell._turns import after_first_rank
 
 # To the values of tw_shuffle.
 _SHUFFLES = {None: 3, True: 3, "exact": 0, "blocks": 1, False: 2, "none": 2}
@@ -61,6 +62,8 @@ class Loader:
         cache_dir: A local folder that keeps what is downloaded from S3. The default is
             `TENSORWELL_CACHE_DIR`, or else no cache.
         cache_size: The most bytes to keep there. The default is half of the disk's free space.
+        manifest: The address of a saved listing of a `tw://` or `s3://` dataset, with which any
+            machine starts at once. If there is none yet, it is saved there.
 
     Raises:
         FileNotFoundError: There is no sample under `url`.
@@ -93,6 +96,7 @@ class Loader:
         memory_budget: int | None = None,
         cache_dir: Address | None = None,
         cache_size: int | None = None,
+        manifest: Address | None = None,
     ) -> None:
         if shuffle not in _SHUFFLES:
             raise InvalidError(f'shuffle is {shuffle!r}; expected True, "blocks" or False')
@@ -109,11 +113,18 @@ class Loader:
         self._transform = transform
         self._batch_size = whole("batch_size", batch_size, 1, 32)
         if not isinstance(url, Source | Mix) and any(d._needs_source for d in decoders.values()):
-            url = scan(url, glob=glob, store=store, cache_dir=cache_dir, cache_size=cache_size)
-            glob = None
+            url = scan(
+                url,
+                glob=glob,
+                manifest=manifest,
+                store=store,
+                cache_dir=cache_dir,
+                cache_size=cache_size,
+            )
+            glob = manifest = None
         scanned = url._open() if isinstance(url, Source) else None
         self._url = url._url if isinstance(url, Source | Mix) else os.fsdecode(url)
-        source = _arguments.source(self._url, store, glob, fields, cache_dir, cache_size)
+        source = _arguments.source(self._url, store, glob, fields, cache_dir, cache_size, manifest)
         is_scanned = isinstance(url, Source | Mix)
         if not is_scanned and (decoded := [key for key in decoders if key is not None]):
             source = source._replace(fields=tuple(dict.fromkeys([*decoded, *source.fields])))
@@ -121,21 +132,24 @@ class Loader:
         self._ranks = Ranks(rank, world_size, group)
         if ranks := self._framework.join_trainers():
             self._ranks.assume(*ranks)
-        self._native = _native.Loader(
-            source,
-            scanned,
-            url._native() if isinstance(url, Mix) else None,
-            native_decoders(decoders),
-            None if classes is None else tuple(_arguments.name(str(label)) for label in classes),
-            self._framework.device,
-            _arguments.path_number(path),
-            0 if memory_budget is None else whole("memory_budget", memory_budget, 1, 63),
-            self._batch_size,
-            _SHUFFLES[shuffle],
-            whole("seed", seed, -(2**63), 64),
-            drop_last,
-            *self._ranks.current,
-        )
+        with after_first_rank(source.manifest):
+            self._native = _native.Loader(
+                source,
+                scanned,
+                url._native() if isinstance(url, Mix) else None,
+                native_decoders(decoders),
+                None
+                if classes is None
+                else tuple(_arguments.name(str(label)) for label in classes),
+                self._framework.device,
+                _arguments.path_number(path),
+                0 if memory_budget is None else whole("memory_budget", memory_budget, 1, 63),
+                self._batch_size,
+                _SHUFFLES[shuffle],
+                whole("seed", seed, -(2**63), 64),
+                drop_last,
+                *self._ranks.current,
+            )
         self._batches = self._native.batches()
         self._samples = self._native.samples()
         self._final_stats: dict[str, Any] | None = None

@@ -12,6 +12,9 @@
 
 static void release(const buffer *b)
 {
+    if (b->capacity == BUFFER_NOT_OWNED) {
+        return;
+    }
     if (b->capacity >= LARGE_BYTES) {
         pages_free(b->data, b->capacity);
     } else {

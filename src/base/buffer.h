@@ -22,6 +22,14 @@ typedef struct buffer {
 bool buffer_reserve(buffer *b, size_t more);
 void buffer_free(buffer *b);
 
+#define BUFFER_NOT_OWNED SIZE_MAX
+
+/* A buffer of bytes that it does not own. It may be read and freed, and nothing else. */
+static inline buffer buffer_view(slice bytes)
+{
+    return (buffer){(char *)bytes.data, bytes.size, BUFFER_NOT_OWNED};
+}
+
 /* Adds `size` uninitialised bytes and returns them, or NULL. */
 static inline void *buffer_extend(buffer *b, size_t size)
 {

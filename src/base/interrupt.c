@@ -57,3 +57,13 @@ void interrupt_join(pthread_t thread, atomic_bool *flag)
         }
     }
 }
+
+static bool is_thread_asked(void *unused)
+{
+    return interrupt_is_asked();
+}
+
+interrupter interrupter_of_thread(void)
+{
+    return (interrupter){is_thread_asked};
+}

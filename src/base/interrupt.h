@@ -24,6 +24,9 @@ interrupter interrupter_of_flag(atomic_bool *flag);
 
 bool interrupt_is_asked(void);
 
+/* An interrupter that asks that of whichever thread calls it. */
+interrupter interrupter_of_thread(void);
+
 /* One pause of a wait. Gives TW_CANCELLED in its place if the thread is interrupted. */
 tw_status interrupt_pause(int64_t pause_ns, tw_error *error);
 

@@ -176,6 +176,14 @@ bool text_size(const char *text, uint64_t *bytes)
     return false;
 }
 
+uint64_t text_digest(uint64_t digest, slice text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        digest = mix64(digest + (uint8_t)text.data[i]);
+    }
+    return mix64(digest + 1);
+}
+
 const char *text_variable(const char *name)
 {
     const char *value = getenv(name);

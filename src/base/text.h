@@ -25,6 +25,9 @@ bool text_matches(slice text, const char *other);
 /* Only decimal digits, at least one. A number too large for the type gives its maximum. */
 bool text_number(slice text, uint64_t *number);
 
+/* Adds a text to a digest of several. Stored files hold the results, so it cannot change. */
+uint64_t text_digest(uint64_t digest, slice text);
+
 /* An environment variable, or NULL if it is unset or empty. */
 const char *text_variable(const char *name);
 

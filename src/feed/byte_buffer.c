@@ -113,6 +113,7 @@ static tw_status plan_buffer(filler *f, shuffle_buffer *b, uint64_t number, tw_e
     }
     order_samples(o, b->first_position, count, BUFFER_ITEMS(b->samples, uint64_t));
     TRY(shuffle_buffer_resolve(fd, b, error));
+    TRY(samples_need(&fd->samples, BUFFER_ITEMS(b->samples, uint64_t), count, error));
     b->has_gaps = measure_all(&fd->samples, b) > fd->buffer_bytes_max;
     if (b->has_gaps) {
         leave_out_largest(fd, b);

@@ -16,12 +16,12 @@ static void write_header_of_objects(const samples *s, batch_plan *plan)
         dataset_prefetch(d, numbers[MIN(i + PREFETCH_SAMPLES, count - 1)]);
         offsets[i + 1] = end += (int64_t)dataset_sample_bytes(d, numbers[i]);
         header[i] = (int64_t)numbers[i];
-        header[count + i] = labels_of(&s->labels, (uint32_t)numbers[i]);
+        header[count + i] = labels_of(&s->labels, numbers[i]);
     }
 }
 
 /* Writes the index, the labels and each column's offsets. */
-static void write_header(const samples *s, batch_plan *plan, uint32_t *objects)
+static void write_header(const samples *s, batch_plan *plan, uint64_t *objects)
 {
     uint32_t count = plan->count;
     int64_t *header = plan->header;
@@ -43,12 +43,15 @@ static void write_header(const samples *s, batch_plan *plan, uint32_t *objects)
 static tw_status plan_batch(filler *f, const shuffle_buffer *b, batch_plan *plan, tw_error *error)
 {
     const samples *s = &f->feed->samples;
+    if (!b) {
+        TRY(samples_need(s, plan->numbers, plan->count, error));
+    }
     if (s->format->is_one_to_one && !s->deferred) {
         write_header_of_objects(s, plan);
         return TW_OK;
     }
     buffer_clear(&f->scratch);
-    uint32_t *objects = buffer_extend(&f->scratch, plan->count * sizeof *objects);
+    uint64_t *objects = buffer_extend(&f->scratch, plan->count * sizeof *objects);
     if (!objects) {
         return fail_memory(error);
     }
@@ -64,7 +67,7 @@ static tw_status add_batch(filler *f, const shuffle_buffer *b, const batch_plan 
     if (!origins) {
         return fail_memory(error);
     }
-    const uint32_t *objects = BUFFER_ITEMS(f->scratch, uint32_t);
+    const uint64_t *objects = BUFFER_ITEMS(f->scratch, uint64_t);
     for (uint32_t i = 0; i < plan->count; i++) {
         origins[i] = s->format->is_one_to_one ? plan->numbers[i] : objects[i];
     }

@@ -45,6 +45,9 @@ static tw_status read_options(const tw_loader_options *given, tw_loader_options 
                     options->batch_size, BATCH_SIZE_MAX);
     }
     TRY(check_rank(options->rank, options->world_size, error));
+    if (options->manifest && (options->source || options->mix)) {
+        return fail(error, TW_INVALID, "a source has its own manifest; give that to the scan");
+    }
     if ((unsigned)options->shuffle > TW_SHUFFLE_AUTO) {
         return fail(error, TW_INVALID, "there is no shuffle number %d", (int)options->shuffle);
     }

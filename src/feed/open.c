@@ -1,8 +1,8 @@
 #include "feed/open.h"
 
 #include "base/interrupt.h"
+#include "feed/formats/manifests.h"
 #include "feed/formats/megatron_check.h"
-#include "feed/formats/selection.h"
 #include "feed/kinds.h"
 #include "feed/scannable.h"
 
@@ -63,12 +63,13 @@ static tw_status open_samples(samples *s, const samples_request *request, tw_err
     if (chosen && chosen->choose_names) {
         TRY(chosen->choose_names(options, &filter, error));
     }
-    TRY(selection_make(s, request, &filter, error));
+    TRY(selection_find(s, request, &filter, error));
 
     for (size_t i = 0; !s->format; i++) {
         s->format = formats[i]->accepts(s, options) ? formats[i] : NULL;
     }
     if (s->format->open) {
+        TRY(samples_need_all(s, error));
         TRY(s->format->open(s, options, error));
     }
     samples_end_reading(s);
@@ -83,8 +84,9 @@ static tw_status open_samples(samples *s, const samples_request *request, tw_err
         if (s->sample_bytes > 0) {
             snprintf(size, sizeof size, " of %" PRIu64 " bytes", s->sample_bytes);
         }
-        return fail(error, TW_INVALID, "the objects hold %" PRIu64 " samples%s; expected 1 to %u",
-                    s->count, size, DATASET_SAMPLES_MAX);
+        return fail(error, TW_INVALID,
+                    "the objects hold %" PRIu64 " samples%s; expected 1 to %" PRIu64, s->count,
+                    size, DATASET_SAMPLES_MAX);
     }
     TRY(notes_write(&s->notes, &s->warning, error));
     TRY(warn_of_scannable(s, error));

@@ -5,6 +5,7 @@
 #include "base/warning.h"
 #include "feed/open.h"
 #include "feed/state.h"
+#include "source/dataset_manifest.h"
 #include "transfer/host_reader.h"
 
 #include <inttypes.h>
@@ -16,6 +17,7 @@ struct tw_dataset {
     unsigned fork_generation;
     host_reader reader; /* opened by the first read of this generation */
     bool has_reader;
+    tw_error unsized; /* why tw_dataset_size has given 0; the next read fails with it */
 };
 
 /* How a saved listing starts. The source's own listing follows, if it has one. */
@@ -43,6 +45,7 @@ static tw_status open_dataset(tw_dataset *d, const char *address, const tw_loade
     if (given.images || given.arrays || given.decodings) {
         return fail(error, TW_INVALID, "%s: a dataset gives bytes; only a loader decodes", address);
     }
+    given.world_size = 1; /* it belongs to no rank */
     d->stop = (interrupter){given.interrupted, given.interrupted_context};
     samples_request request = {address, transfer.store, &given, true};
     if (saved.size > 0) {
@@ -96,7 +99,11 @@ tw_status tw_dataset_save(const tw_dataset *d, void **listing, size_t *size, tw_
 {
     identity start = identity_of(&d->samples);
     buffer rest = {0};
-    tw_status status = dataset_save_listing(d->samples.dataset, &rest, error);
+    const dataset *listed = d->samples.dataset;
+    tw_status status = listed->ops->save_listing ? dataset_need_all(listed, error) : TW_OK;
+    if (status == TW_OK) {
+        status = dataset_save_listing(listed, &rest, error);
+    }
     *size = sizeof start + rest.size;
     *listing = status == TW_OK ? malloc(*size) : NULL;
     if (*listing) {
@@ -126,7 +133,15 @@ const char *tw_dataset_warning(const tw_dataset *d)
 uint64_t tw_dataset_size(const tw_dataset *d, uint64_t sample, uint32_t column)
 {
     const samples *s = &d->samples;
-    return sample < s->count && column < s->columns ? samples_bytes(s, sample, column) : 0;
+    if (sample >= s->count || column >= s->columns || d->unsized.status != TW_OK) {
+        return 0;
+    }
+    tw_error cause;
+    if (samples_need(s, &sample, 1, &cause) != TW_OK) {
+        ((tw_dataset *)d)->unsized = cause;
+        return 0;
+    }
+    return samples_bytes(s, sample, column);
 }
 
 static tw_status check_number(const samples *s, uint64_t sample, tw_error *error)
@@ -143,6 +158,7 @@ tw_status tw_dataset_key(const tw_dataset *d, uint64_t sample, char key[TW_KEY_B
 {
     const samples *s = &d->samples;
     TRY(check_number(s, sample, error));
+    TRY(samples_need(s, &sample, 1, error));
     return keys_get(s->dataset->keys, samples_object(s, sample, 0), key, error);
 }
 
@@ -169,10 +185,16 @@ static tw_status read_samples(tw_dataset *d, const uint64_t *numbers, size_t cou
                               tw_error *error)
 {
     samples *s = &d->samples;
+    if (d->unsized.status != TW_OK) {
+        tw_status status = error_copy(error, &d->unsized);
+        d->unsized.status = TW_OK;
+        return status;
+    }
     for (size_t i = 0; i < count; i++) {
         TRY(check_number(s, numbers[i], error));
     }
     TRY(open_reader(d, error));
+    TRY(samples_need(s, numbers, count, error));
     for (unsigned column = 0; column < s->columns; column++) {
         for (size_t i = 0; i < count; i++) {
             places[i] = (uintptr_t)memory[i * s->columns + column];

@@ -9,6 +9,7 @@
 #include "feed/open.h"
 #include "feed/row_buffer.h"
 #include "feed/scanned.h"
+#include "source/dataset_manifest.h"
 #include "source/open.h"
 #include "transfer/path.h"
 
@@ -49,6 +50,10 @@
 #define HOST_JOB_BYTES (2 * MIB)
 #define JOB_SAMPLES 4096
 #define SINGLY_JOB_SAMPLES 256 /* where each costs an open, or a request */
+
+/* Exact shuffle looks all over the table of locations. A rank has its own copy of one that is small
+ * enough, as few file systems map a manifest with huge pages. */
+#define OWN_TABLE_MAX_BYTES (64 * MIB)
 
 /* Smaller samples count as this much, for what it takes to keep track of them. */
 #define SAMPLE_MIN_BYTES 256
@@ -282,6 +287,10 @@ static tw_status open_objects(feed *f, const char *address, const char *store,
     static const char *const unnamed[] = {"data", NULL};
     for (names = names ? names : unnamed; *names; names++) {
         TRY(schema_add(&f->decoding.input, &(field){*names}, error));
+    }
+    if (options->shuffle == TW_SHUFFLE_EXACT) {
+        uint64_t most_bytes = MIN(f->engine.budget_bytes / 64, OWN_TABLE_MAX_BYTES);
+        TRY(dataset_copy_table(f->samples.dataset, most_bytes, error));
     }
     f->has_labels = samples_have_labels(&f->samples);
     return options->classes ? pin_classes(f, options->classes, error) : TW_OK;

@@ -3,6 +3,7 @@
 #include "base/crc32c.h"
 #include "source/glob.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #define SAMPLES_PER_POLL 4096
@@ -31,6 +32,8 @@ void dataset_close(dataset *d)
         buffer_free(&d->patterns);
         buffer_free(&d->named);
         keys_release(d->keys);
+        paged_release(d->pages);
+        free(d->groups);
         free(d);
     }
 }
@@ -149,9 +152,10 @@ bool dataset_wants(dataset *d, const dataset_request *request, slice key, bool e
 tw_status dataset_add_sample(dataset *d, const dataset_request *request, slice key,
                              uint32_t version, tw_error *error)
 {
-    if (d->count == DATASET_SAMPLES_MAX) {
-        return fail(error, TW_INVALID, "%s: a dataset holds at most %u samples", request->address,
-                    DATASET_SAMPLES_MAX);
+    uint64_t most = request->has_wide_numbers ? DATASET_SAMPLES_MAX : DATASET_FILES_MAX;
+    if (d->count == most || d->file_count == DATASET_FILES_MAX) {
+        return fail(error, TW_INVALID, "%s: a dataset here holds at most %" PRIu64 " objects",
+                    request->address, d->count);
     }
     if (++d->count % SAMPLES_PER_POLL == 0) {
         TRY(interrupter_check(request->stop, error));
@@ -172,7 +176,7 @@ tw_status dataset_add_location(dataset *d, location l, tw_error *error)
     bool first = BUFFER_COUNT(d->locations, location) < d->count;
     buffer *list = first ? &d->locations : &d->overflow;
     buffer_append(list, &l, sizeof l);
-    if (list->failed) {
+    if (list->failed || BUFFER_COUNT(d->overflow, location) > UINT32_MAX) {
         return fail_memory(error);
     }
     d->bytes += l.size;

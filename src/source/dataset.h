@@ -8,7 +8,13 @@
 #include "source/keys.h"
 #include "store/format/segment.h"
 
-#define DATASET_SAMPLES_MAX UINT32_MAX
+#define DATASET_SAMPLES_MAX (UINT64_C(1) << 40)
+
+/* Where objects are numbered with 32 bits: as files, and for all but a loader's selection. */
+#define DATASET_FILES_MAX UINT32_MAX
+
+/* A folder of the store with more keys than this is worth a manifest. */
+#define DATASET_LARGE_KEYS 50000
 
 typedef struct location {
     uint64_t offset;
@@ -83,6 +89,10 @@ typedef struct dataset_ops {
                            tw_error *error);
     tw_status (*save_listing)(const dataset *d, buffer *listing, tw_error *error);
     tw_status (*origin)(const dataset *d, uint64_t sample, uint64_t *origin, tw_error *error);
+
+    /* If it can have a stamp: writes what its source's `reopen` needs. */
+    tw_status (*write_manifest)(const dataset *d, manifest_writer *w, buffer *root,
+                                tw_error *error);
 } dataset_ops;
 
 typedef struct dataset_request {
@@ -118,6 +128,12 @@ typedef struct dataset_request {
 
     interrupter stop;
     slice listing; /* from dataset_save_listing, to be taken instead of asking the server */
+
+    bool has_wide_numbers; /* the caller can number DATASET_SAMPLES_MAX objects */
+    bool wants_stamp;
+
+    /* If set, a listing that is worth a manifest ends early with TW_CANCELLED, and sets this. */
+    bool *is_large;
 } dataset_request;
 
 struct dataset {
@@ -145,6 +161,12 @@ struct dataset {
     uint64_t extra_names_digest;
     uint64_t extra_versions_digest;
     uint64_t extra_bytes; /* a part of `bytes` */
+
+    /* For manifests; see dataset_manifest.h. */
+    uint64_t stamp;      /* or 0 */
+    size_t address_size; /* of what was listed, without a pattern */
+    paged *pages;        /* NULL unless it comes from one */
+    struct table_groups *groups;
 
     /* While it is listed. */
     bool has_extras;

@@ -11,6 +11,12 @@
 
 #define GROUP_KEYS 16
 
+/* Where a group lies among a manifest's groups. */
+typedef struct group_place {
+    uint64_t start;
+    uint64_t size;
+} group_place;
+
 struct keys {
     atomic_uint references;
     uint64_t serial;
@@ -22,6 +28,12 @@ struct keys {
     buffer tail; /* holds the rest */
     size_t last_size;
     char last[TW_KEY_BYTES];
+
+    /* In place of those. */
+    paged *pages;
+    slice groups;
+    slice places;
+    size_t least_size;
 };
 
 keys *keys_new(uint64_t memory_bytes)
@@ -52,6 +64,7 @@ void keys_release(keys *k)
 {
     if (k && --k->references == 0) {
         io_close(&k->spill_fd);
+        paged_release(k->pages);
         buffer_free(&k->starts);
         buffer_free(&k->tail);
         free(k);
@@ -99,19 +112,45 @@ tw_status keys_add(keys *k, slice key, tw_error *error)
     return k->tail.failed || k->starts.failed ? fail_memory(error) : TW_OK;
 }
 
-static void decode(slice group, uint64_t place, char key[TW_KEY_BYTES])
+static bool decode(slice group, uint64_t place, char key[TW_KEY_BYTES])
 {
     cursor c = {group, false};
-    for (uint64_t i = 0; i <= place; i++) {
+    for (uint64_t i = 0, size = 0; i <= place; i++) {
         uint64_t shared = cursor_varint(&c);
         slice rest = cursor_slice(&c);
+        if (c.failed || shared > size || (size = shared + rest.size) >= TW_KEY_BYTES) {
+            return false;
+        }
         memcpy(key + shared, rest.data, rest.size);
-        key[shared + rest.size] = '\0';
+        key[size] = '\0';
     }
+    return true;
+}
+
+static tw_status get_paged(const keys *k, uint64_t index, char key[TW_KEY_BYTES], tw_error *error)
+{
+    if (index / GROUP_KEYS >= k->places.size / sizeof(group_place)) {
+        return fail_damaged_manifest(error);
+    }
+    const group_place *place = (const group_place *)(const void *)k->places.data;
+    place += index / GROUP_KEYS;
+    paged_touch(k->pages);
+    TRY(paged_need(k->pages, paged_offset(k->pages, place), sizeof *place, error));
+    if (place->start > k->groups.size || place->size > k->groups.size - place->start) {
+        return fail_damaged_manifest(error);
+    }
+    slice group = {k->groups.data + place->start, place->size};
+    paged_touch(k->pages);
+    TRY(paged_need(k->pages, paged_offset(k->pages, group.data), group.size, error));
+    bool sound = decode(group, index % GROUP_KEYS, key) && strlen(key) >= k->least_size;
+    return sound ? TW_OK : fail_damaged_manifest(error);
 }
 
 tw_status keys_get(const keys *k, uint64_t index, char key[TW_KEY_BYTES], tw_error *error)
 {
+    if (k->pages) {
+        return get_paged(k, index, key, error);
+    }
     const uint64_t *start = BUFFER_ITEMS(k->starts, uint64_t) + index / GROUP_KEYS;
     if (*start >= k->spilled) {
         decode(slice_from(buffer_slice(&k->tail), *start - k->spilled), index % GROUP_KEYS, key);
@@ -126,4 +165,41 @@ tw_status keys_get(const keys *k, uint64_t index, char key[TW_KEY_BYTES], tw_err
     }
     free(group);
     return code ? fail_errno(error, code, "cannot read the keys back") : TW_OK;
+}
+
+/* ---- In a manifest ---- */
+
+tw_status keys_write(const keys *k, manifest_writer *w, buffer *root, tw_error *error)
+{
+    uint64_t size = k->spilled + k->tail.size;
+    buffer_put_varint(root, manifest_align(w));
+    buffer_put_varint(root, size);
+    char part[64 * KIB];
+    for (uint64_t at = 0; at < k->spilled; at += sizeof part) {
+        size_t taken = MIN(k->spilled - at, sizeof part);
+        int code = io_read_all(k->spill_fd, part, taken, at);
+        if (code != 0) {
+            return fail_errno(error, code, "cannot read the keys back");
+        }
+        manifest_write(w, part, taken);
+    }
+    manifest_write(w, k->tail.data, k->tail.size);
+
+    const uint64_t *starts = BUFFER_ITEMS(k->starts, uint64_t);
+    size_t count = BUFFER_COUNT(k->starts, uint64_t);
+    buffer_put_varint(root, manifest_align(w));
+    buffer_put_varint(root, count);
+    for (size_t i = 0; i < count; i++) {
+        group_place place = {starts[i], (i + 1 < count ? starts[i + 1] : size) - starts[i]};
+        manifest_write(w, &place, sizeof place);
+    }
+    return TW_OK;
+}
+
+void keys_take_paged(keys *k, paged *pages, cursor *root, size_t least_size)
+{
+    k->pages = paged_retain(pages);
+    k->groups = paged_array(pages, root, 1);
+    k->places = paged_array(pages, root, sizeof(group_place));
+    k->least_size = least_size;
 }

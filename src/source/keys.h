@@ -1,11 +1,10 @@
 /* A dataset's keys, by index, in little memory whatever their length.
  *
  * Keys are front-coded in groups. Past a given size the groups go to an unnamed temporary file,
- * since a training loop seldom asks for keys. */
+ * since a training loop seldom asks for keys. Or they all lie in a manifest. */
 #pragma once
 
-#include "base/base.h"
-#include "base/error.h"
+#include "source/paged.h"
 
 typedef struct keys keys;
 
@@ -24,3 +23,9 @@ tw_status keys_add(keys *k, slice key, tw_error *error);
 
 /* Any thread may call this once the keys are all added. */
 tw_status keys_get(const keys *k, uint64_t index, char key[TW_KEY_BYTES], tw_error *error);
+
+/* Writes keys that have been added to a manifest's body, and their place to its root. */
+tw_status keys_write(const keys *k, manifest_writer *w, buffer *root, tw_error *error);
+
+/* Gives an empty list those keys, none of which is shorter than `least_size`. */
+void keys_take_paged(keys *k, paged *pages, cursor *root, size_t least_size);

@@ -58,12 +58,18 @@ typedef struct source_ops {
     const char *prefix; /* in upper or lower case */
 
     /* Capabilities. */
-    bool is_remote;    /* its addresses are on a server */
-    bool is_file_tree; /* its addresses are paths, and each sample costs an open */
-    bool has_urls;     /* it takes its addresses apart itself, as a '?' in one is no wildcard */
+    bool is_remote;     /* its addresses are on a server */
+    bool is_file_tree;  /* its addresses are paths, and each sample costs an open */
+    bool has_urls;      /* it takes its addresses apart itself, as a '?' in one is no wildcard */
+    bool has_stamps;    /* a dataset's stamp tells of every change, and not only where it lies */
+    bool calls_program; /* to read, which may need a lock that the caller holds */
 
     /* Lists a dataset into `d`, and sets `d->ops`, through which it is read. */
     tw_status (*open)(dataset *d, const dataset_request *request, tw_error *error);
+
+    /* NULL unless it has manifests. As `open`, but `d` has its samples from one, and the source's
+     * own part comes next in the root. TW_CHANGED if the manifest is out of date. */
+    tw_status (*reopen)(dataset *d, const dataset_request *request, cursor *root, tw_error *error);
 
     tw_status (*list)(source_context *c, const char *address, source_listing *l, tw_error *error);
 

@@ -222,7 +222,6 @@ static void close_remote(dataset *d)
     range_cache_close(state->cache);
     close_place(state->kind, &state->place);
     keys_release(state->listing.entries);
-    hasher_close(&state->listing.identity);
     free(state);
 }
 
@@ -253,8 +252,13 @@ static tw_status use_cache(dataset *d, const char *folder, uint64_t limit_bytes,
     }
     TRY(cache_read_limit(&limit_bytes, error));
     range_cache_request request = {folder, limit_bytes, .bytes = d->bytes, .entries = pieces};
-    hasher_add(&state->listing.identity, (slice){(const char *)&pieces, sizeof pieces});
-    if (!hasher_finish(&state->listing.identity, &request.identity)) {
+    hasher both = {0};
+    hasher_start(&both, CHECKSUM_SHA256);
+    hasher_add(&both, checksum_bytes(&state->listing.identity));
+    hasher_add(&both, (slice){(const char *)&pieces, sizeof pieces});
+    bool hashed = hasher_finish(&both, &request.identity);
+    hasher_close(&both);
+    if (!hashed) {
         return fail_memory(error);
     }
     TRY(range_cache_open(&request, &state->cache, error));
@@ -266,6 +270,11 @@ static tw_status use_cache(dataset *d, const char *folder, uint64_t limit_bytes,
 static tw_status save_listing(const dataset *d, buffer *saved, tw_error *error)
 {
     return remote_listing_save(&((const remote *)d->state)->listing, d, saved, error);
+}
+
+static tw_status write_manifest(const dataset *d, manifest_writer *w, buffer *root, tw_error *error)
+{
+    return remote_listing_write(&((const remote *)d->state)->listing, d, w, root, error);
 }
 
 static tw_status origin_of(const dataset *d, uint64_t sample, uint64_t *origin, tw_error *error)
@@ -291,6 +300,7 @@ static const dataset_ops remote_ops = {
     .use_cache = use_cache,
     .save_listing = save_listing,
     .origin = origin_of,
+    .write_manifest = write_manifest,
 };
 
 /* ---- Opening ---- */
@@ -298,17 +308,21 @@ static const dataset_ops remote_ops = {
 typedef struct opener {
     dataset *dataset;
     const dataset_request *request;
+    cursor *root;
 } opener;
 
 static tw_status list_dataset(const remote_access *a, void *context, tw_error *error)
 {
     const opener *o = context;
     remote *state = o->dataset->state;
+    if (o->root) {
+        return remote_listing_read(&state->listing, state->kind, a, o->dataset, o->root, error);
+    }
     return remote_listing_make(&state->listing, state->kind, a, o->dataset, o->request, error);
 }
 
-tw_status remote_open(const remote_kind *kind, dataset *d, const dataset_request *request,
-                      tw_error *error)
+tw_status remote_reopen(const remote_kind *kind, dataset *d, const dataset_request *request,
+                        cursor *root, tw_error *error)
 {
     remote *state = calloc(1, sizeof *state);
     if (!state || !(state->listing.entries = keys_new(LISTING_MEMORY_BYTES))) {
@@ -323,10 +337,17 @@ tw_status remote_open(const remote_kind *kind, dataset *d, const dataset_request
     d->state = state;
     remote_place *p = &state->place;
     TRY(open_place(kind, p, request, error));
-    tw_status status = use_place(p, request->stop, list_dataset, &(opener){d, request}, error);
+    tw_status status =
+        use_place(p, request->stop, list_dataset, &(opener){d, request, root}, error);
     if (status != TW_OK && status != TW_CANCELLED) {
         error_prefix(error, "%.*s%.*s", SLICE_ARG(buffer_slice(&p->label)), SLICE_ARG(p->key));
     }
     d->pinned = p->pinned.size > 0 ? buffer_text(&p->pinned) : NULL;
     return status;
+}
+
+tw_status remote_open(const remote_kind *kind, dataset *d, const dataset_request *request,
+                      tw_error *error)
+{
+    return remote_reopen(kind, d, request, NULL, error);
 }

@@ -14,6 +14,10 @@ tw_status remote_fetch_by_session(const remote_access *a, s3_fetch *f, tw_error 
 tw_status remote_open(const remote_kind *kind, dataset *d, const dataset_request *request,
                       tw_error *error);
 
+/* For source_ops.reopen. Without a root, it is remote_open. */
+tw_status remote_reopen(const remote_kind *kind, dataset *d, const dataset_request *request,
+                        cursor *root, tw_error *error);
+
 remote_place *remote_place_of(const dataset *d);
 
 /* Opens the link's session if need be. */

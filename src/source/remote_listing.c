@@ -17,6 +17,7 @@ typedef struct lister {
     dataset *dataset;
     const dataset_request *request;
     uint64_t count;
+    hasher identity;
     buffer entry; /* the latest */
     bool unsorted;
     tw_status status; /* of sorting */
@@ -57,8 +58,9 @@ static tw_status note_object(void *context, const s3_object *o, bool is_folder, 
     if (is_folder || !dataset_wants(l->dataset, l->request, o->key, o->size == 0)) {
         return TW_OK;
     }
-    if (l->count++ == DATASET_SAMPLES_MAX) {
-        return fail(error, TW_INVALID, "a dataset holds at most %u samples", DATASET_SAMPLES_MAX);
+    if (l->count++ == DATASET_FILES_MAX) {
+        return fail(error, TW_INVALID, "a dataset here holds at most %u objects",
+                    DATASET_FILES_MAX);
     }
     l->unsorted |=
         l->entry.size > 0 && slice_compare(o->key, parse_entry(buffer_slice(&l->entry)).key) <= 0;
@@ -229,7 +231,7 @@ static tw_status add_object(lister *l, uint32_t number, tw_error *error)
     }
     buffer_set(&l->entry, o.key);
     l->listing->lacks_versions |= o.etag.size == 0 && o.size > 0;
-    hasher_add(&l->listing->identity, (slice){text, strlen(text) + 1});
+    hasher_add(&l->identity, (slice){text, strlen(text) + 1});
     TRY(dataset_add_sample(d, l->request, o.key, crc32c(o.etag.data, o.etag.size), error));
     location at = {.file = d->file_count++, .crc = number};
     return dataset_add_whole_file(d, at, o.size, error);
@@ -256,12 +258,17 @@ static tw_status add_in_order(lister *l, tw_error *error)
     return l->status;
 }
 
+static uint64_t stamp_of(const remote_place *p)
+{
+    return text_digest(0, buffer_slice(&p->identity)) | 1;
+}
+
 tw_status remote_listing_make(remote_listing *r, const remote_kind *kind, const remote_access *a,
                               dataset *d, const dataset_request *request, tw_error *error)
 {
-    hasher_start(&r->identity, CHECKSUM_SHA256);
-    hasher_add(&r->identity, buffer_slice(&a->place->identity));
     lister l = {r, kind, a, d, request, .error = error};
+    hasher_start(&l.identity, CHECKSUM_SHA256);
+    hasher_add(&l.identity, buffer_slice(&a->place->identity));
     tw_status status =
         request->listing.size > 0 ? replay(&l, error) : ask_server(&l, a->place->key, error);
     if (status == TW_OK && l.count == 0) {
@@ -271,6 +278,61 @@ tw_status remote_listing_make(remote_listing *r, const remote_kind *kind, const 
     if (status == TW_OK) {
         status = add_in_order(&l, error);
     }
+    if (status == TW_OK && !hasher_finish(&l.identity, &r->identity)) {
+        status = fail_memory(error);
+    }
+    d->stamp = request->wants_stamp && !d->unfiltered ? stamp_of(a->place) : 0;
+    hasher_close(&l.identity);
     buffer_free(&l.entry);
     return status;
+}
+
+/* ---- Manifests ---- */
+
+tw_status remote_listing_write(const remote_listing *r, const dataset *d, manifest_writer *w,
+                               buffer *root, tw_error *error)
+{
+    buffer_add(root, checksum_bytes(&r->identity));
+    buffer_put_varint(root, r->lacks_versions);
+    for (size_t i = 0; i < 2; i++) {
+        char text[TW_KEY_BYTES];
+        TRY(keys_get(r->entries, dataset_first(d, i * (d->count - 1))->crc, text, error));
+        buffer_put_slice(root, slice_of(text));
+    }
+    return keys_write(r->entries, w, root, error);
+}
+
+static tw_status compare_end(void *context, const s3_object *o, bool is_folder, tw_error *error)
+{
+    const s3_object *ends = context;
+    const s3_object *listed = &ends[!slice_equal(o->key, ends->key)];
+    if (o->size != listed->size || !slice_equal(o->etag, listed->etag)) {
+        return fail(error, TW_CHANGED, "%.*s has changed since it was listed", SLICE_ARG(o->key));
+    }
+    return TW_OK;
+}
+
+tw_status remote_listing_read(remote_listing *r, const remote_kind *kind, const remote_access *a,
+                              const dataset *d, cursor *root, tw_error *error)
+{
+    if (d->stamp != stamp_of(a->place)) {
+        return fail(error, TW_CHANGED, "the manifest is of another server");
+    }
+    r->identity.kind = CHECKSUM_SHA256;
+    cursor_copy(root, r->identity.bytes, checksum_kinds[CHECKSUM_SHA256].size);
+    r->lacks_versions = cursor_varint(root);
+    s3_object ends[2];
+    slice names[2];
+    for (size_t i = 0; i < 2; i++) {
+        ends[i] = parse_entry(cursor_slice(root));
+        names[i] = ends[i].key;
+        root->failed |= names[i].size == 0 || key_check(names[i], NULL) != TW_OK;
+    }
+    keys_take_paged(r->entries, d->pages, root, 0);
+    if (root->failed || d->file_count != d->count) {
+        return fail_damaged_manifest(error);
+    }
+    /* The answers also tell the client which kind of server it has. */
+    tw_status status = kind->find(a, &(s3_search){names, 2, compare_end, ends}, error);
+    return status == TW_NOT_FOUND ? TW_CHANGED : status;
 }

@@ -7,7 +7,7 @@
 
 typedef struct remote_listing {
     keys *entries; /* "KEY\nETAG\nSIZE" for each object; a location's `crc` is its number here */
-    hasher identity;
+    checksum identity;   /* of the place and the entries */
     bool lacks_versions; /* of some object, whose changes a cache would then hide */
 } remote_listing;
 
@@ -18,6 +18,15 @@ tw_status remote_listing_get(const remote_listing *r, uint64_t number, char text
 /* Adds the samples to `d`, from the server or from the request's saved listing. */
 tw_status remote_listing_make(remote_listing *r, const remote_kind *kind, const remote_access *a,
                               dataset *d, const dataset_request *request, tw_error *error);
+
+/* For dataset_ops.write_manifest. */
+tw_status remote_listing_write(const remote_listing *r, const dataset *d, manifest_writer *w,
+                               buffer *root, tw_error *error);
+
+/* In place of remote_listing_make. TW_CHANGED if the manifest is of another server, or if its first
+ * or its last object is no longer as it was listed. */
+tw_status remote_listing_read(remote_listing *r, const remote_kind *kind, const remote_access *a,
+                              const dataset *d, cursor *root, tw_error *error);
 
 tw_status remote_listing_save(const remote_listing *r, const dataset *d, buffer *saved,
                               tw_error *error);

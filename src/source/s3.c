@@ -64,6 +64,7 @@ const source_ops s3_source = {
     .prefix = "s3://",
     .is_remote = true,
     .open = s3_dataset_open,
+    .reopen = s3_dataset_reopen,
     .list = list,
     .write = write_object,
     .remove = remove_object,

@@ -34,11 +34,17 @@ static const remote_kind s3_kind = {
     .fetch = remote_fetch_by_session,
 };
 
-tw_status s3_dataset_open(dataset *d, const dataset_request *request, tw_error *error)
+tw_status s3_dataset_reopen(dataset *d, const dataset_request *request, cursor *root,
+                            tw_error *error)
 {
-    TRY(remote_open(&s3_kind, d, request, error));
+    TRY(remote_reopen(&s3_kind, d, request, root, error));
     d->reads_in_bulk = s3_dataset_client(d)->is_tensorwell;
     return TW_OK;
+}
+
+tw_status s3_dataset_open(dataset *d, const dataset_request *request, tw_error *error)
+{
+    return s3_dataset_reopen(d, request, NULL, error);
 }
 
 s3_client *s3_dataset_client(const dataset *d)

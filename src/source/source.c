@@ -58,6 +58,7 @@ static tw_status list(dataset *d, const dataset_request *request, tw_error *erro
     if (d->named.failed) {
         return fail_memory(error);
     }
+    d->address_size = strlen(address);
     tw_status status = source_of(address)->open(d, request, error);
     if (status == TW_OK || (status == TW_NOT_FOUND && d->passed_over > 0)) {
         TRY(check_named(d, request, error));

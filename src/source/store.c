@@ -189,7 +189,9 @@ tw_status batch_end(source_context *c, buffer *handover, tw_error *error)
 
 const source_ops store_source = {
     .prefix = "tw://",
+    .has_stamps = true,
     .open = stored_open,
+    .reopen = stored_reopen,
     .list = list,
     .write = write_object,
     .remove = remove_object,

@@ -320,6 +320,7 @@ static tw_status list(source_context *c, const char *address, source_listing *l,
 }
 
 const source_ops supplied_source = {
+    .calls_program = true,
     .prefix = "",
     .is_remote = true,
     .open = open_dataset,

@@ -22,7 +22,7 @@ fuzz_fn fuzz_segment, fuzz_log, fuzz_handover, fuzz_safetensors, fuzz_npy;
 fuzz_fn fuzz_jsonl, fuzz_csv, fuzz_tar, fuzz_zip, fuzz_megatron, fuzz_prepared, fuzz_tokens;
 
 /* tables.c */
-fuzz_fn fuzz_parquet, fuzz_manifest;
+fuzz_fn fuzz_parquet, fuzz_manifest, fuzz_objects;
 
 /* images.c */
 fuzz_fn fuzz_image;

@@ -23,6 +23,7 @@ static const struct {
     {"safetensors", fuzz_safetensors},
     {"parquet", fuzz_parquet},
     {"manifest", fuzz_manifest},
+    {"objects", fuzz_objects},
     {"jsonl", fuzz_jsonl},
     {"csv", fuzz_csv},
     {"tar", fuzz_tar},

@@ -66,6 +66,7 @@ SEEDS = {
     "zip": [zip_of(MEMBERS), zip_of({"a/0.jpg": b"0", "b\\1.jpg": b"1"}, 0)],
     "parquet": [b"\x49\x2c" + (b"\x19\x2c" + b"\x3c\x15\x0c\x46\x02\0\0" * 2 + b"\x26\x02\0") * 2],
     "manifest": [b"\x10\x01"],
+    "objects": [b"\0\x10\x01", b"\1\x40\x02"],
     "megatron": [megatron_of([[1, 2], [], [3]])[1] + b"\6"],
     "tokens": [llmc_of([1, 2]), npy(np.ones((3, 2), ">i4", "F"), 1), npy(np.ones(3, "u2"), 1)],
     "prepared": [path.read_bytes() for path in (ROOT / "tests/stores/prepared-v1").iterdir()],

@@ -1,4 +1,4 @@
-/* A Parquet file's footer, and a saved manifest. */
+/* A Parquet file's footer, and the saved manifests of a scan and of a loader's objects. */
 #include "fuzz.h"
 
 #include "../../python/native/footer.h"
@@ -24,6 +24,17 @@ static void put(const char *path, slice data)
 }
 
 /* The input is pairs of a place and a byte, which spoil the body of a sound manifest. */
+static void put_spoiled(const char *path, const buffer *sound, slice input)
+{
+    buffer spoiled = {0};
+    buffer_add(&spoiled, buffer_slice(sound));
+    for (size_t i = 0; i + 1 < input.size; i += 2) {
+        spoiled.data[spoiled.size - 1 - (uint8_t)input.data[i]] = input.data[i + 1];
+    }
+    put(path, buffer_slice(&spoiled));
+    buffer_free(&spoiled);
+}
+
 void fuzz_manifest(slice input)
 {
     static buffer sound;
@@ -37,13 +48,7 @@ void fuzz_manifest(slice input)
         REQUIRE(io_read_file(AT_FDCWD, "manifest", &sound) == 0);
         tw_source_close(source);
     }
-    buffer spoiled = {0};
-    buffer_add(&spoiled, buffer_slice(&sound));
-    for (size_t i = 0; i + 1 < input.size; i += 2) {
-        spoiled.data[spoiled.size - 1 - (uint8_t)input.data[i]] = input.data[i + 1];
-    }
-    put("manifest", buffer_slice(&spoiled));
-    buffer_free(&spoiled);
+    put_spoiled("manifest", &sound, input);
     tw_reader *reader = NULL;
     const tw_value *values = NULL;
     if (tw_source_open("a.bin", &options, &source, NULL) == TW_OK &&
@@ -54,4 +59,54 @@ void fuzz_manifest(slice input)
     }
     tw_reader_close(reader);
     tw_source_close(source);
+}
+
+static void put_objects(void)
+{
+    tw_writer *writer = NULL;
+    REQUIRE(tw_writer_open(fuzz_store(), &writer, NULL) == TW_OK);
+    REQUIRE(tw_put(writer, "tw://set/a/1.x", "one", 3, NULL) == TW_OK);
+    REQUIRE(tw_put(writer, "tw://set/b/2.x", "two", 3, NULL) == TW_OK);
+    REQUIRE(tw_commit(writer, NULL) == TW_OK);
+    tw_writer_close(writer);
+}
+
+static void read_objects(const tw_loader_options *options)
+{
+    static char room[FILE_BYTES];
+    tw_dataset *d = NULL;
+    if (tw_dataset_open("tw://set/", options, NULL, 0, &d, NULL) != TW_OK) {
+        return;
+    }
+    for (uint64_t i = 0; i < MIN(tw_dataset_samples(d), 4); i++) {
+        int64_t label = -1;
+        if (tw_dataset_size(d, i, 0) <= sizeof room &&
+            tw_dataset_read(d, &i, 1, (void *[]){room}, &label, NULL) == TW_OK && label >= 0) {
+            tw_dataset_class(d, (uint32_t)label);
+        }
+        tw_dataset_key(d, i, (char[TW_KEY_BYTES]){0}, NULL);
+    }
+    tw_dataset_close(d);
+}
+
+/* The first byte says whether the samples have fields. */
+void fuzz_objects(slice input)
+{
+    static buffer sound[2];
+    static const char *const fields[] = {"x", NULL};
+    fuzz_blinds_checksums = true;
+    bool has_fields = input.size > 0 && input.data[0] & 1;
+    tw_transfer_options transfer = {sizeof transfer, "store"};
+    tw_loader_options options = {sizeof options, &transfer, .fields = has_fields ? fields : NULL,
+                                 .cache_dir = "/dev/null", .manifest = "objects"};
+    if (sound[0].size + sound[1].size == 0) {
+        put_objects();
+    }
+    if (sound[has_fields].size == 0) {
+        io_unlink(AT_FDCWD, "objects");
+        read_objects(&options);
+        REQUIRE(io_read_file(AT_FDCWD, "objects", &sound[has_fields]) == 0);
+    }
+    put_spoiled("objects", &sound[has_fields], slice_from(input, input.size > 0));
+    read_objects(&options);
 }

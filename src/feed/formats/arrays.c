@@ -25,7 +25,7 @@ static bool accepts(const samples *s, const tw_loader_options *options)
 }
 
 /* Reads as much of an object as a header may take. */
-static tw_status read_start(samples *s, uint32_t object, char text[NPY_HEADER_MAX_BYTES],
+static tw_status read_start(samples *s, uint64_t object, char text[NPY_HEADER_MAX_BYTES],
                             slice *start, tw_error *error)
 {
     *start = (slice){text, MIN(dataset_sample_bytes(s->dataset, object), NPY_HEADER_MAX_BYTES)};
@@ -76,7 +76,7 @@ static tw_status check_header(const samples *s, slice header, tw_error *error)
     return header_bytes == header.size ? TW_OK : npy_fail_size(error);
 }
 
-static tw_status check_size(samples *s, uint32_t object, tw_error *error)
+static tw_status check_size(samples *s, uint64_t object, tw_error *error)
 {
     const dataset *d = s->dataset;
     uint64_t size = dataset_sample_bytes(d, object);
@@ -101,7 +101,7 @@ static tw_status open_objects(samples *s, tw_arrays_options options, bool is_con
                               tw_error *error)
 {
     const dataset *d = s->dataset;
-    uint32_t first = fields_object(&s->fields, 0, 0);
+    uint64_t first = fields_object(&s->fields, 0, 0);
     char text[NPY_HEADER_MAX_BYTES];
     slice start;
     TRY(read_start(s, first, text, &start, error));
@@ -120,7 +120,7 @@ static tw_status open_objects(samples *s, tw_arrays_options options, bool is_con
     }
     s->has_check_column = is_npy;
     s->columns += is_npy;
-    for (uint32_t i = 0; i < s->count; i++) {
+    for (uint64_t i = 0; i < s->count; i++) {
         TRY(check_size(s, fields_object(&s->fields, i, 0), error));
     }
     if (d->count == 1 && !options.shape && options.split == TW_SPLIT_AUTO && s->type.rank > 0) {
@@ -167,7 +167,7 @@ static sample_run whole_objects(const samples *s, sample_run run)
     return (sample_run){run.numbers, run.count, is_header(s, run.column) ? 0 : run.column};
 }
 
-static void find_objects(const samples *s, sample_run run, uint32_t *objects)
+static void find_objects(const samples *s, sample_run run, uint64_t *objects)
 {
     grouped_format.find_objects(s, whole_objects(s, run), objects);
 }
@@ -186,7 +186,7 @@ static void measure(const samples *s, sample_run run, uint64_t *sizes)
 
 /* The bytes of an object from `first` to `end`. With `verify` that is its tail, and the checksum
  * covers all of it. */
-static void add_part(const dataset *d, uint32_t object, uint64_t first, uint64_t end, bool verify,
+static void add_part(const dataset *d, uint64_t object, uint64_t first, uint64_t end, bool verify,
                      uint64_t target, buffer *ranges)
 {
     uint64_t start = 0;
@@ -212,7 +212,7 @@ static tw_status add_ranges(samples *s, sample_run run, const uint64_t *places, 
         return grouped_format.add_ranges(s, run, places, base, ranges, error);
     }
     for (size_t i = 0; i < run.count; i++) {
-        uint32_t object = fields_object(&s->fields, run.numbers[i], 0);
+        uint64_t object = fields_object(&s->fields, run.numbers[i], 0);
         uint64_t size = dataset_sample_bytes(d, object);
         uint64_t header_bytes = size - s->sample_bytes;
         add_part(d, object, is_array ? header_bytes : 0, is_array ? size : header_bytes,

@@ -396,6 +396,9 @@ static tw_status find_arrays(view *v, interrupter stop, tw_error *error)
 
 tw_status converted_open(samples *s, tw_error *error)
 {
+    if (s->dataset->count > DATASET_FILES_MAX) {
+        return fail(error, TW_INVALID, "at most %u arrays can be converted", DATASET_FILES_MAX);
+    }
     samples_end_reading(s);
     slicer_free(&s->slicer);
     dataset *inner = s->dataset;
@@ -450,7 +453,7 @@ bool converted_is_needed(samples *s, uint64_t most)
     slicer parts = {d};
     tw_status status = texts ? TW_OK : fail_memory(error);
     for (uint64_t i = 0; status == TW_OK && i * step < s->count; i++) {
-        uint32_t object = fields_object(&s->fields, (uint32_t)(i * step), 0);
+        uint64_t object = fields_object(&s->fields, i * step, 0);
         uint64_t size = MIN(dataset_sample_bytes(d, object), sizeof *texts);
         slicer_free(&parts);
         status = slicer_add_object(&parts, object, false, error);

@@ -11,7 +11,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#define NO_OBJECT UINT32_MAX
+#define NO_OBJECT UINT64_MAX
 
 tw_status fields_name(field_set *f, const char *const *names, tw_error *error)
 {
@@ -82,7 +82,7 @@ bool fields_may_use(const field_set *f, slice name)
 /* ---- Grouping ---- */
 
 typedef struct dotted {
-    uint32_t object;
+    uint64_t object;
     uint32_t field;
     size_t name_start; /* in the family's `names` */
     uint32_t name_size;
@@ -96,8 +96,8 @@ typedef struct grouper {
     tally unnamed_fields; /* dotted names that are probably fields of their plain stem */
 
     /* The current family. */
-    uint32_t plain[TW_FIELDS_MAX];
-    uint32_t plain_last; /* object, or NO_OBJECT */
+    uint64_t plain[TW_FIELDS_MAX];
+    uint64_t plain_last; /* object, or NO_OBJECT */
     buffer dotted;
     buffer names;
     tally other_images;
@@ -120,7 +120,7 @@ static int compare_dotted(const void *a, const void *b, void *g)
 }
 
 /* The first field that is missing, or the count. */
-static unsigned first_missing(const field_set *f, const uint32_t *members)
+static unsigned first_missing(const field_set *f, const uint64_t *members)
 {
     unsigned i = 0;
     while (i < f->count && members[i] != NO_OBJECT) {
@@ -129,7 +129,7 @@ static unsigned first_missing(const field_set *f, const uint32_t *members)
     return i;
 }
 
-static void take_member(grouper *g, uint32_t *member, uint32_t object, slice name)
+static void take_member(grouper *g, uint64_t *member, uint64_t object, slice name)
 {
     if (*member == NO_OBJECT) {
         *member = object;
@@ -146,7 +146,7 @@ static bool is_extra(const field_set *f, unsigned column)
 static void add_dotted_stem(grouper *g, const dotted *entries, size_t count)
 {
     field_set *f = g->fields;
-    uint32_t members[TW_FIELDS_MAX];
+    uint64_t members[TW_FIELDS_MAX];
     memset(members, 0xff, sizeof members);
     for (size_t i = 0; i < count; i++) {
         take_member(g, &members[entries[i].field], entries[i].object, dotted_name(g, &entries[i]));
@@ -180,7 +180,7 @@ static void add_dotted_stems(grouper *g)
 
 static int compare_samples(const void *a, const void *b)
 {
-    return *(const uint32_t *)a < *(const uint32_t *)b ? -1 : 1;
+    return *(const uint64_t *)a < *(const uint64_t *)b ? -1 : 1;
 }
 
 static void begin_family(grouper *g)
@@ -225,7 +225,7 @@ static tw_status end_family(grouper *g, tw_error *error)
     return f->members.failed ? fail_memory(error) : TW_OK;
 }
 
-static void add_to_family(grouper *g, uint32_t object, slice name, slice stem)
+static void add_to_family(grouper *g, uint64_t object, slice name, slice stem)
 {
     const field_set *f = g->fields;
     int found = find_ending(f, slice_from(name, MIN(stem.size + 1, name.size)));
@@ -252,7 +252,7 @@ static tw_status group(grouper *g, tw_error *error)
     char texts[2][TW_KEY_BYTES];
     slice family = {"", 0};
     begin_family(g);
-    for (uint32_t i = 0; i < d->count; i++) {
+    for (uint64_t i = 0; i < d->count; i++) {
         slice name;
         TRY(name_of_object(d, i, texts[i % 2], &name, error));
         slice stem = name_stem(name);

@@ -12,7 +12,7 @@ typedef struct field_set {
     bool are_implied;    /* by .cls files beside images, and not named by the user */
     bool label_is_extra; /* so one that has no sample is no error */
     bool has_dotted_stems;
-    buffer members; /* each sample's objects, `count` of uint32_t */
+    buffer members; /* each sample's objects, `count` of uint64_t */
 } field_set;
 
 /* Adds fields. The list ends with NULL. */
@@ -29,14 +29,13 @@ tw_status fields_group(field_set *f, dataset *d, notes *n, tw_error *error);
 
 static inline size_t fields_samples(const field_set *f)
 {
-    return BUFFER_COUNT(f->members, uint32_t) / f->count;
+    return BUFFER_COUNT(f->members, uint64_t) / f->count;
 }
 
 /* The object that is a sample's field. Without fields, each object is a sample. */
-static inline uint32_t fields_object(const field_set *f, uint64_t sample, unsigned column)
+static inline uint64_t fields_object(const field_set *f, uint64_t sample, unsigned column)
 {
-    return f->count > 0 ? BUFFER_ITEMS(f->members, uint32_t)[(size_t)sample * f->count + column]
-                        : (uint32_t)sample;
+    return f->count > 0 ? BUFFER_ITEMS(f->members, uint64_t)[sample * f->count + column] : sample;
 }
 
 tw_status fields_parse_label(slice text, int64_t *label, tw_error *error);

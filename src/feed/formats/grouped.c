@@ -6,7 +6,7 @@ static bool accepts(const samples *s, const tw_loader_options *options)
     return s->fields.count > 0;
 }
 
-static void find_objects(const samples *s, sample_run run, uint32_t *objects)
+static void find_objects(const samples *s, sample_run run, uint64_t *objects)
 {
     for (size_t i = 0; i < run.count; i++) {
         objects[i] = fields_object(&s->fields, run.numbers[i], run.column);

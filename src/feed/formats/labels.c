@@ -6,6 +6,7 @@
 
 #define GUIDE_ENTRIES_PER_RUN 16
 #define GUIDE_STRIDE_MIN 16
+#define GUIDE_ENTRIES_ENOUGH 262144
 
 static const char *name_of(const labels *l, size_t run)
 {
@@ -38,12 +39,12 @@ tw_status labels_add(labels *l, slice name, tw_error *error)
     return l->runs.failed || l->starts.failed || l->names.failed ? fail_memory(error) : TW_OK;
 }
 
-void labels_keep_used(labels *l, const uint32_t *objects, size_t stride, size_t count)
+void labels_keep_used(labels *l, const uint64_t *objects, size_t stride, size_t count)
 {
     label_run *runs = BUFFER_ITEMS(l->runs, label_run);
     size_t run_count = BUFFER_COUNT(l->runs, label_run);
     for (size_t run = 0, sample = 0; run < run_count; run++) {
-        uint32_t end = run + 1 < run_count ? runs[run + 1].first : l->samples;
+        uint64_t end = run + 1 < run_count ? runs[run + 1].first : l->samples;
         size_t first = sample;
         while (sample < count && objects[sample * stride] < end) {
             sample++;
@@ -59,7 +60,8 @@ static int compare_runs(const void *a, const void *b, void *context)
 
 static tw_status make_guide(labels *l, size_t runs, tw_error *error)
 {
-    uint64_t stride = MAX(l->samples / runs / GUIDE_ENTRIES_PER_RUN, GUIDE_STRIDE_MIN);
+    uint64_t wanted = clamp(GUIDE_ENTRIES_ENOUGH, runs, runs * GUIDE_ENTRIES_PER_RUN);
+    uint64_t stride = MAX(l->samples / wanted, GUIDE_STRIDE_MIN);
     l->guide_shift = (unsigned)(63 - __builtin_clzll(stride));
     size_t entries = ((l->samples - 1) >> l->guide_shift) + (size_t)1;
     l->guide = calloc(entries, sizeof *l->guide);
@@ -81,7 +83,7 @@ tw_status labels_finish(labels *l, tw_error *error)
 {
     /* Name order is not key order: "a" comes before "a-b", but "a/" after "a-b/". */
     size_t runs = BUFFER_COUNT(l->runs, label_run);
-    uint32_t *sorted = calloc(runs + 1, sizeof *sorted);
+    uint32_t *sorted = runs < INT32_MAX ? calloc(runs + 1, sizeof *sorted) : NULL;
     if (!sorted) {
         return fail_memory(error);
     }
@@ -102,6 +104,46 @@ tw_status labels_finish(labels *l, tw_error *error)
         return fail_memory(error);
     }
     return runs > 0 ? make_guide(l, runs, error) : TW_OK;
+}
+
+void labels_write(const labels *l, buffer *root)
+{
+    buffer_put_varint(root, l->folders);
+    for (uint32_t i = 0; i < l->folders; i++) {
+        buffer_put_slice(root, slice_of(labels_name(l, i)));
+    }
+    const label_run *runs = BUFFER_ITEMS(l->runs, label_run);
+    size_t count = BUFFER_COUNT(l->runs, label_run) - 1;
+    buffer_put_varint(root, count);
+    for (size_t i = 0; i < count; i++) {
+        buffer_put_varint(root, runs[i + 1].first - runs[i].first);
+        buffer_put_varint(root, (uint64_t)(runs[i].label - LABEL_UNUSED));
+    }
+}
+
+tw_status labels_read(labels *l, cursor *root, tw_error *error)
+{
+    uint64_t folders = cursor_varint(root);
+    for (; !root->failed && l->folders < MIN(folders, INT32_MAX); l->folders++) {
+        buffer_append(&l->classes, &l->names.size, sizeof(size_t));
+        buffer_add(&l->names, cursor_slice(root));
+        buffer_add_byte(&l->names, '\0');
+    }
+    uint64_t runs = cursor_varint(root);
+    root->failed |= runs == 0 || runs >= INT32_MAX;
+    for (uint64_t i = 0; !root->failed && i < runs; i++) {
+        uint64_t count = cursor_varint(root);
+        uint64_t label = cursor_varint(root);
+        root->failed |= count == 0 || count > DATASET_SAMPLES_MAX - l->samples ||
+                        label >= l->folders + (uint64_t)-LABEL_UNUSED;
+        label_run run = {l->samples, (int32_t)((int64_t)(uint32_t)label + LABEL_UNUSED)};
+        buffer_append(&l->runs, &run, sizeof run);
+        l->samples += count;
+    }
+    if (l->classes.failed || l->names.failed || l->runs.failed) {
+        return fail_memory(error);
+    }
+    return root->failed ? TW_OK : make_guide(l, runs, error);
 }
 
 void labels_free(labels *l)

@@ -10,7 +10,7 @@
 #define LABEL_UNUSED (-2) /* of a run whose objects belong to no sample */
 
 typedef struct label_run {
-    uint32_t first; /* sample */
+    uint64_t first; /* sample */
     int32_t label;
 } label_run;
 
@@ -24,7 +24,7 @@ typedef struct labels {
     buffer classes; /* where each label's name starts, a size_t */
 
     /* Until labels_finish. */
-    uint32_t samples;
+    uint64_t samples;
     size_t folder_size; /* of the last run */
     buffer starts;      /* where each run's name starts, a size_t */
 } labels;
@@ -34,9 +34,14 @@ tw_status labels_add(labels *l, slice name, tw_error *error);
 
 /* Where only some objects begin a sample, folders with none of those get no label. `objects` has
  * them `stride` apart, and their folders are in key order. */
-void labels_keep_used(labels *l, const uint32_t *objects, size_t stride, size_t count);
+void labels_keep_used(labels *l, const uint64_t *objects, size_t stride, size_t count);
 
 tw_status labels_finish(labels *l, tw_error *error);
+
+/* Finished labels in a manifest's root. Reading fails the cursor if they are not sound. */
+void labels_write(const labels *l, buffer *root);
+tw_status labels_read(labels *l, cursor *root, tw_error *error);
+
 void labels_free(labels *l);
 
 /* NULL past the last. */
@@ -45,7 +50,7 @@ static inline const char *labels_name(const labels *l, uint32_t label)
     return label < l->folders ? l->names.data + BUFFER_ITEMS(l->classes, size_t)[label] : NULL;
 }
 
-static inline int64_t labels_of(const labels *l, uint32_t sample)
+static inline int64_t labels_of(const labels *l, uint64_t sample)
 {
     const label_run *run = &BUFFER_ITEMS(l->runs, label_run)[l->guide[sample >> l->guide_shift]];
     while (run[1].first <= sample) {

@@ -37,6 +37,10 @@ static const struct {
                    "check the dtype and the shape"},
     [NOTE_NOT_SPLIT] = {"The only array is taken as one sample",
                         "`split=True` makes its rows the samples"},
+    [NOTE_NO_MANIFEST] = {"No manifest could be made", "the dataset will be listed again"},
+    [NOTE_OLD_MANIFEST] = {"The manifest was out of date or for other samples, and is replaced",
+                           "each dataset and choice of samples needs an address of its own"},
+    [NOTE_DAMAGED_MANIFEST] = {"The manifest was damaged, and is replaced", "nothing is lost"},
     [NOTE_RELABELLED] = {"The state was saved while labels were folder numbers, and they come from "
                          ".cls files from here on",
                          "a model that has learned the folder numbers must start again"},

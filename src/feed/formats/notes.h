@@ -17,6 +17,9 @@ typedef enum note_kind {
     NOTE_TOO_SHORT,
     NOTE_TAIL,
     NOTE_NOT_SPLIT,
+    NOTE_NO_MANIFEST,
+    NOTE_OLD_MANIFEST,
+    NOTE_DAMAGED_MANIFEST,
 
     /* The rest are about labels. */
     NOTE_UNREAD_LABELS,

@@ -6,11 +6,9 @@ static bool accepts(const samples *s, const tw_loader_options *options)
     return true;
 }
 
-static void find_objects(const samples *s, sample_run run, uint32_t *objects)
+static void find_objects(const samples *s, sample_run run, uint64_t *objects)
 {
-    for (size_t i = 0; i < run.count; i++) {
-        objects[i] = (uint32_t)run.numbers[i];
-    }
+    memcpy(objects, run.numbers, run.count * sizeof *objects);
 }
 
 static void measure(const samples *s, sample_run run, uint64_t *sizes)

@@ -171,10 +171,10 @@ static const start *find_start(const samples *s, uint64_t sample)
     return &starts[low];
 }
 
-static void find_objects(const samples *s, sample_run run, uint32_t *objects)
+static void find_objects(const samples *s, sample_run run, uint64_t *objects)
 {
     for (size_t i = 0; i < run.count; i++) {
-        objects[i] = (uint32_t)(find_start(s, run.numbers[i]) - BUFFER_ITEMS(s->index, start));
+        objects[i] = (uint64_t)(find_start(s, run.numbers[i]) - BUFFER_ITEMS(s->index, start));
     }
 }
 

@@ -1,5 +1,9 @@
 #include "feed/formats/samples.h"
 
+#include "source/dataset_manifest.h"
+
+#define NEED_OBJECTS 1024
+
 void samples_close(samples *s)
 {
     samples_end_reading(s);
@@ -9,6 +13,74 @@ void samples_close(samples *s)
     buffer_free(&s->warning);
     labels_free(&s->labels);
     dataset_close(s->source ? NULL : s->dataset);
+}
+
+void samples_count_objects(samples *s)
+{
+    const field_set *f = &s->fields;
+    s->count = f->count > 0 ? fields_samples(f) : s->dataset->count;
+    s->bytes = s->dataset->bytes - s->dataset->extra_bytes;
+    s->columns = MAX(f->count, 1);
+    s->older_layout = f->has_dotted_stems ? "left out names with several dots" : NULL;
+}
+
+static tw_status check_members(const dataset *d, const uint64_t *objects, size_t count,
+                               tw_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (objects[i] >= d->count) {
+            return fail_damaged_manifest(error);
+        }
+    }
+    return TW_OK;
+}
+
+/* The samples have NEED_OBJECTS objects at most. */
+static tw_status need_members(const samples *s, const uint64_t *numbers, size_t count,
+                              tw_error *error)
+{
+    paged *pages = s->dataset->pages;
+    size_t size = s->fields.count * sizeof(uint64_t);
+    uint64_t start = paged_offset(pages, s->fields.members.data);
+    buffer missing = {0};
+    for (size_t i = 0; i < count; i++) {
+        manifest_want(&pages->manifest, start + numbers[i] * size, size, &missing);
+    }
+    TRY(paged_fill(pages, &missing, error));
+    uint64_t objects[NEED_OBJECTS];
+    for (size_t i = 0; i < count; i++) {
+        memcpy(objects + i * s->fields.count, s->fields.members.data + numbers[i] * size, size);
+    }
+    TRY(check_members(s->dataset, objects, count * s->fields.count, error));
+    return dataset_need(s->dataset, objects, count * s->fields.count, error);
+}
+
+tw_status samples_need(const samples *s, const uint64_t *numbers, size_t count, tw_error *error)
+{
+    if (!s->is_paged) {
+        return TW_OK;
+    }
+    if (s->fields.count == 0) {
+        return dataset_need(s->dataset, numbers, count, error);
+    }
+    for (size_t at = 0, step = NEED_OBJECTS / s->fields.count; at < count; at += step) {
+        TRY(need_members(s, numbers + at, MIN(count - at, step), error));
+    }
+    return TW_OK;
+}
+
+tw_status samples_need_all(samples *s, tw_error *error)
+{
+    const dataset *d = s->dataset;
+    const buffer *members = &s->fields.members;
+    if (s->is_paged) {
+        TRY(paged_need(d->pages, paged_offset(d->pages, members->data), members->size, error));
+        TRY(check_members(d, BUFFER_ITEMS(*members, uint64_t), BUFFER_COUNT(*members, uint64_t),
+                          error));
+        TRY(dataset_need_all(d, error));
+    }
+    s->is_paged = false;
+    return TW_OK;
 }
 
 tw_status samples_read(samples *s, uint64_t object, uint64_t offset, size_t size, void *to,
@@ -38,9 +110,9 @@ tw_status samples_prepare_slicer(samples *s, tw_error *error)
     return TW_OK;
 }
 
-uint32_t samples_object(const samples *s, uint64_t sample, unsigned column)
+uint64_t samples_object(const samples *s, uint64_t sample, unsigned column)
 {
-    uint32_t object = 0;
+    uint64_t object = 0;
     s->format->find_objects(s, (sample_run){&sample, 1, column}, &object);
     return object;
 }

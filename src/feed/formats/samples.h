@@ -43,7 +43,7 @@ typedef struct format_ops {
     tw_status (*open)(samples *s, const tw_loader_options *options, tw_error *error);
 
     /* The object that holds each sample's column. Column 0 gives a sample its key and class. */
-    void (*find_objects)(const samples *s, sample_run run, uint32_t *objects);
+    void (*find_objects)(const samples *s, sample_run run, uint64_t *objects);
     void (*measure)(const samples *s, sample_run run, uint64_t *sizes);
 
     /* Appends the ranges that put each sample's column at `base` plus its place. */
@@ -70,6 +70,7 @@ struct samples {
     labels labels;
     field_set fields;
     notes notes;
+    bool is_paged;  /* they lie in a manifest, of which not all has been read */
     buffer warning; /* the notes, as text */
 
     /* The format's `open` may set these. */
@@ -101,9 +102,13 @@ typedef struct samples_request {
     const tw_loader_options *options;
     bool is_map_style; /* so it has no junk files, and no saved state */
     slice listing;
+
+    /* For manifests.c, as in dataset_request. */
+    bool for_manifest;
+    bool *is_large;
 } samples_request;
 
-/* Which names a decoder takes. */
+/* Which names a decoder takes. Its texts are static. */
 typedef struct name_filter {
     bool drops_junk;
     const char *extensions; /* like "jpg;png", or NULL for any */
@@ -117,6 +122,13 @@ typedef struct name_filter {
 
 /* samples_open is in feed/open.h. */
 void samples_close(samples *s);
+
+/* Sets the count, the bytes and the columns from the dataset and the fields. */
+void samples_count_objects(samples *s);
+
+/* One of these comes before any question about a sample. A format's `open` sees all of them. */
+tw_status samples_need(const samples *s, const uint64_t *numbers, size_t count, tw_error *error);
+tw_status samples_need_all(samples *s, tw_error *error);
 
 /* ---- For a format's `open` ---- */
 
@@ -174,7 +186,7 @@ static inline tw_status samples_add_ranges(samples *s, unsigned column, const ui
 }
 
 /* These take one sample, and so are not for a loader's loops. */
-uint32_t samples_object(const samples *s, uint64_t sample, unsigned column);
+uint64_t samples_object(const samples *s, uint64_t sample, unsigned column);
 uint64_t samples_bytes(const samples *s, uint64_t sample, unsigned column);
 sample_extent samples_locate(const samples *s, uint64_t sample, unsigned column);
 

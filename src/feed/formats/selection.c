@@ -166,7 +166,10 @@ static tw_status open_dataset(selector *c, tw_error *error)
                                .cache_dir = options->cache_dir,
                                .cache_bytes = options->cache_bytes,
                                .stop = s->stop,
-                               .listing = c->request->listing};
+                               .listing = c->request->listing,
+                               .has_wide_numbers = true,
+                               .wants_stamp = c->request->for_manifest,
+                               .is_large = c->request->is_large};
     return dataset_open(&request, &s->dataset, error);
 }
 
@@ -174,7 +177,7 @@ static tw_status open_dataset(selector *c, tw_error *error)
 
 static tw_status check_first_label(samples *s, tw_error *error)
 {
-    uint32_t object = fields_object(&s->fields, 0, s->fields.label);
+    uint64_t object = fields_object(&s->fields, 0, s->fields.label);
     char text[LABEL_MAX_BYTES];
     size_t size = MIN(dataset_sample_bytes(s->dataset, object), sizeof text);
     TRY(samples_read(s, object, 0, size, text, error));
@@ -220,7 +223,12 @@ static tw_status list(selector *c, tw_error *error)
             return status;
         }
         c->lists_labels = false;
+        uint64_t stamp = s->dataset->stamp;
         status = open_dataset(c, error);
+        /* The choice rests on both listings. */
+        if (status == TW_OK && s->dataset->stamp != stamp) {
+            s->dataset->stamp = 0;
+        }
     }
     bool empty = status == TW_NOT_FOUND && s->labels.samples == 0;
     if (empty && c->saw_other && c->filter->other_extensions) {
@@ -247,13 +255,9 @@ static tw_status number_samples(const selector *c, tw_error *error)
 {
     samples *s = c->samples;
     const field_set *f = &s->fields;
-    s->count = s->dataset->count;
-    s->bytes = s->dataset->bytes - s->dataset->extra_bytes;
-    s->columns = MAX(f->count, 1);
-    s->older_layout = f->has_dotted_stems ? "left out names with several dots" : NULL;
+    samples_count_objects(s);
     if (f->count > 0) {
-        s->count = fields_samples(f);
-        labels_keep_used(&s->labels, BUFFER_ITEMS(f->members, uint32_t), f->count, s->count);
+        labels_keep_used(&s->labels, BUFFER_ITEMS(f->members, uint64_t), f->count, s->count);
     }
     TRY(labels_finish(&s->labels, error));
     if (c->narrowed_folders.names.failed || c->other_folders.names.failed) {

@@ -3,7 +3,7 @@
 
 #include "feed/scan/contents.h"
 #include "feed/scan/listing.h"
-#include "feed/scan/manifest.h"
+#include "source/manifest.h"
 
 /* Start it with the first field, and the writer's file. */
 typedef struct assembly {

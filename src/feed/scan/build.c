@@ -57,7 +57,7 @@ static tw_status index_file(const build *b, size_t number, tw_file *f, file_inde
     const scan_listing *l = b->listing;
     index_request request = {l->format, f, b->options, -1, .wants_groups = b->wants_groups};
     if (l->format->is_one_per_file) {
-        request.label = labels_of(&l->labels, (uint32_t)number);
+        request.label = labels_of(&l->labels, number);
         request.classes = buffer_slice(&l->classes);
         return file_blame(f, l->format->index(&request, x, error), error);
     }

@@ -1,74 +1,28 @@
 #include "feed/scan/table.h"
 
-#include "base/crc32c.h"
 #include "base/fork.h"
 #include "base/interrupt.h"
 #include "base/io.h"
+#include "base/text.h"
 #include "feed/scan/build.h"
-#include "feed/scan/manifest_cache.h"
-#include "source/open.h"
+#include "source/manifest_cache.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 /* A manifest up to this size is read and checked whole at the start. */
 #define SMALL_BYTES (4 * MIB)
-
-/* A saved one up to this size comes in one request, in place of three in a row. */
-#define ONE_REQUEST_BYTES MIB
-
-#define fail_damaged(error) fail(error, TW_CORRUPT, "the manifest is damaged")
-
-static bool is_interrupted(void *unused)
-{
-    return interrupt_is_asked();
-}
-
-static const interrupter thread_stop = {is_interrupted};
 
 static uint64_t request_digest(const scan_table *t)
 {
     const char *texts[] = {t->address, t->options.glob, t->options.store};
     uint64_t digest = 0;
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        for (const char *c = texts[i] ? texts[i] : ""; *c; c++) {
-            digest = mix64(digest + (uint8_t)*c);
-        }
-        digest = mix64(digest + 1);
+        digest = text_digest(digest, slice_of(texts[i] ? texts[i] : ""));
     }
     return digest;
 }
 
 /* ---- Fetching pages ---- */
-
-static tw_status fetch_saved(void *context, const tw_range *ranges, size_t count, tw_error *error)
-{
-    scan_table *t = context;
-    if (!t->has_origin_reader) {
-        host_reader_close(&t->origin_reader); /* what a failed open has left */
-        TRY(host_reader_open(&t->origin_reader, t->origin, thread_stop, error));
-        t->has_origin_reader = true;
-    }
-    return host_reader_read_many(&t->origin_reader, 0, ranges, count, error);
-}
-
-static tw_status fetch_held(void *whole, const tw_range *ranges, size_t count, tw_error *error)
-{
-    for (const tw_range *r = ranges; r < ranges + count; r++) {
-        memcpy(r->memory, (const char *)whole + r->offset, r->size);
-    }
-    return TW_OK;
-}
-
-static tw_status fetch_built(void *fd, const tw_range *ranges, size_t count, tw_error *error)
-{
-    for (const tw_range *r = ranges; r < ranges + count; r++) {
-        if (io_read_all(*(int *)fd, r->memory, r->size, r->offset) != 0) {
-            return fail_damaged(error);
-        }
-    }
-    return TW_OK;
-}
 
 /* Indexes the files again, and takes every page that is not sound from the result. */
 static tw_status repair(scan_table *t, tw_error *error)
@@ -77,14 +31,11 @@ static tw_status repair(scan_table *t, tw_error *error)
     manifest_root root;
     root_decode((slice){m->body + m->header.root, m->header.body_bytes - m->header.root}, &root);
     int fd = -1;
-    buffer missing = {0};
     TRY(manifest_cache_new_file(&(manifest_cache){-1, -1}, &fd, error));
     tw_status status = build_manifest(&t->listing, &t->options, root.numbers.request, fd, error);
     if (status == TW_OK) {
-        manifest_want(m, 0, m->header.body_bytes, &missing);
-        status = manifest_fill(m, &missing, fetch_built, &fd, error);
+        status = manifest_restore(m, fd, error);
     }
-    buffer_free(&missing);
     io_close(&fd);
     return status;
 }
@@ -95,11 +46,9 @@ tw_status table_fetch(scan_table *t, buffer *missing, tw_error *error)
         return TW_OK;
     }
     pthread_mutex_lock(&t->mutex);
-    tw_status status = t->origin
-                           ? manifest_fill(&t->manifest, missing, fetch_saved, t, error)
-                           : manifest_fill(&t->manifest, missing, fetch_built, &(int){-1}, error);
+    tw_status status = saved_manifest_fill(&t->saved, &t->manifest, missing, error);
     /* While it is being opened, the caller builds a whole new one. */
-    if (t->files && (status == TW_CORRUPT || status == TW_CHANGED || status == TW_NOT_FOUND)) {
+    if (t->files && saved_manifest_is_lost(status)) {
         status = repair(t, error);
     }
     pthread_mutex_unlock(&t->mutex);
@@ -111,7 +60,7 @@ tw_status table_need(scan_table *t, uint64_t offset, uint64_t size, tw_error *er
 {
     uint64_t end = t->manifest.header.body_bytes;
     if (offset > end || size > end - offset) {
-        return fail_damaged(error);
+        return fail_damaged_manifest(error);
     }
     buffer missing = {0};
     manifest_want(&t->manifest, offset, size, &missing);
@@ -127,7 +76,7 @@ static tw_status read_root(scan_table *t, manifest_root *root, tw_error *error)
     TRY(table_need(t, first, h->body_bytes - first, error));
     return root_decode((slice){t->manifest.body + h->root, h->body_bytes - h->root}, root)
                ? TW_OK
-               : fail_damaged(error);
+               : fail_damaged_manifest(error);
 }
 
 static tw_status add_layout(scan_table *t, const schema *own, tw_error *error)
@@ -160,7 +109,7 @@ static tw_status read_fields(scan_table *t, const manifest_root *root, tw_error 
         TRY(status);
     }
     if (bytes.failed || troubles.failed || layouts.failed) {
-        return fail_damaged(error);
+        return fail_damaged_manifest(error);
     }
     return t->doubts.failed ? fail_memory(error) : TW_OK;
 }
@@ -208,7 +157,7 @@ static tw_status read_contents(scan_table *t, const manifest_root *root, tw_erro
     if (MAX(t->file_count, t->group_count) > m->header.body_bytes ||
         (root->numbers.files | root->numbers.groups) % sizeof(uint64_t) != 0 ||
         (!t->has_cells && t->file_count > 0 && !t->format->open)) {
-        return fail_damaged(error);
+        return fail_damaged_manifest(error);
     }
     TRY(read_fields(t, root, error));
     TRY(table_need(t, root->numbers.files, (t->file_count + 1) * sizeof(file_entry), error));
@@ -217,7 +166,7 @@ static tw_status read_contents(scan_table *t, const manifest_root *root, tw_erro
     t->group_starts = (const void *)(m->body + root->numbers.groups);
     t->rows = files[t->file_count].first_row;
     if (!files_are_sound(t, files) || !groups_are_sound(t)) {
-        return fail_damaged(error);
+        return fail_damaged_manifest(error);
     }
     t->files = files;
     buffer_set(&t->warning, buffer_slice(&t->listing.warning));
@@ -229,11 +178,7 @@ static tw_status read_contents(scan_table *t, const manifest_root *root, tw_erro
 
 static void forget_manifest(scan_table *t)
 {
-    host_reader_close(&t->origin_reader);
-    dataset_close(t->origin);
-    t->origin = NULL;
-    t->origin_reader = (host_reader){0};
-    t->has_origin_reader = false;
+    saved_manifest_close(&t->saved);
     t->files = NULL;
     manifest_close(&t->manifest);
     schema_free(&t->schema);
@@ -247,7 +192,7 @@ static void forget_manifest(scan_table *t)
 static tw_status list(scan_table *t, const tw_source_options *options, slice saved, tw_error *error)
 {
     listing_close(&t->listing);
-    TRY(listing_open(&t->listing, t->address, options, saved, thread_stop, error));
+    TRY(listing_open(&t->listing, t->address, options, saved, interrupter_of_thread(), error));
     t->dataset = t->listing.dataset;
     t->format = t->listing.format;
     return TW_OK;
@@ -292,87 +237,15 @@ static tw_status open_cached(scan_table *t, const tw_source_options *options, tw
     return status;
 }
 
-/* `start` has the saved manifest's header at least, unless the file is shorter. */
-static tw_status open_copy(scan_table *t, const tw_source_options *options, buffer *start,
-                           tw_error *error)
-{
-    manifest *m = &t->manifest;
-    manifest_header h = {0};
-    uint64_t size = t->origin->bytes;
-    memcpy(&h, start->data, MIN(sizeof h, size));
-    TRY(dataset_blame(t->origin, 0, manifest_check_header(&h, size, error), error));
-    manifest_cache cache;
-    manifest_cache_open(&cache, options->cache_dir,
-                        (mix64(h.body_bytes) ^ ((uint64_t)h.sums_crc << 32 | h.crc)) & ~1ULL);
-    int fd = manifest_cache_find(&cache, true);
-    tw_status status = fd >= 0 ? TW_OK : manifest_cache_new_file(&cache, &fd, error);
-    manifest_cache_close(&cache);
-    TRY(status);
-    if (start->size < size) {
-        return manifest_open_copy(m, fd, &h, fetch_saved, t, error);
-    }
-    TRY(manifest_open_copy(m, fd, &h, fetch_held, start->data, error));
-    buffer missing = {0};
-    manifest_want(m, 0, h.body_bytes, &missing);
-    status = manifest_fill(m, &missing, fetch_held, start->data, error);
-    buffer_free(&missing);
-    return status;
-}
-
-static tw_status open_origin(scan_table *t, const tw_source_options *options, tw_error *error)
-{
-    dataset_request request = {options->manifest, options->store, true, .stop = thread_stop};
-    TRY(dataset_open(&request, &t->origin, error));
-    uint64_t size = t->origin->bytes;
-    if (size == 0) {
-        return fail_damaged(error);
-    }
-    buffer start = {0};
-    tw_range first = {0, size <= ONE_REQUEST_BYTES ? size : sizeof(manifest_header)};
-    first.memory = buffer_extend(&start, first.size);
-    tw_status status = first.memory ? fetch_saved(t, &first, 1, error) : fail_memory(error);
-    status = status == TW_OK ? open_copy(t, options, &start, error) : status;
-    buffer_free(&start);
-    return status;
-}
-
 static tw_status open_saved(scan_table *t, const tw_source_options *options, tw_error *error)
 {
     manifest_root root;
-    TRY(open_origin(t, options, error));
+    TRY(saved_manifest_open(&t->saved, options->manifest, options->store, options->cache_dir,
+                            &t->manifest, error));
     TRY(read_root(t, &root, error));
     TRY(list(t, options, root.numbers.request == request_digest(t) ? root.listing : (slice){0},
              error));
     return read_contents(t, &root, error);
-}
-
-static tw_status write_file(scan_table *t, tw_transfer *transfer, const char *address,
-                            tw_error *error)
-{
-    const char *slash = strrchr(address, '/');
-    if (slash && slash > address) {
-        char *folder = strndup(address, (size_t)(slash - address));
-        tw_status status = folder ? tw_folder_create(transfer, folder, error) : fail_memory(error);
-        free(folder);
-        TRY(status);
-    }
-    manifest *m = &t->manifest;
-    TRY(table_need(t, 0, m->header.body_bytes, error));
-    uint64_t sums = MANIFEST_BODY_START + m->header.body_bytes;
-    tw_range ranges[] = {{0, sums, (void *)(m->body - MANIFEST_BODY_START)},
-                         {sums, manifest_file_bytes(&m->header) - sums, m->sums}};
-    return tw_write(transfer, address, ranges, COUNT_OF(ranges), error);
-}
-
-static tw_status save(scan_table *t, const tw_source_options *options, tw_error *error)
-{
-    tw_transfer_options o = {sizeof o, options->store, .interrupted = options->interrupted,
-                             .interrupted_context = options->context};
-    tw_transfer *transfer = NULL;
-    TRY(tw_transfer_open(&o, &transfer, error));
-    tw_status status = write_file(t, transfer, options->manifest, error);
-    tw_transfer_close(transfer);
-    return status;
 }
 
 static tw_status find_manifest(scan_table *t, const tw_source_options *options, tw_error *error)
@@ -381,7 +254,7 @@ static tw_status find_manifest(scan_table *t, const tw_source_options *options, 
         return open_cached(t, options, error);
     }
     tw_status saved = open_saved(t, options, error);
-    if (saved != TW_NOT_FOUND && saved != TW_CORRUPT && saved != TW_CHANGED) {
+    if (!saved_manifest_is_lost(saved)) {
         return saved;
     }
     TRY(open_cached(t, options, error));
@@ -389,7 +262,8 @@ static tw_status find_manifest(scan_table *t, const tw_source_options *options, 
         warning_add(&t->warning, "the manifest %s was %s, and is replaced", options->manifest,
                     saved == TW_CORRUPT ? "damaged" : "out of date");
     }
-    return save(t, options, error);
+    TRY(table_need(t, 0, t->manifest.header.body_bytes, error));
+    return saved_manifest_write(&t->manifest, options->manifest, options->store, error);
 }
 
 static bool copy_text(const char **to, const char *from)
@@ -445,12 +319,8 @@ tw_status table_enter(scan_table *t, tw_error *error)
     tw_status status = TW_OK;
     pthread_mutex_lock(&entry_mutex);
     if (t->fork_generation != fork_generation()) {
-        /* The reader's connections are the parent's too, and even closing them would show. */
         pthread_mutex_init(&t->mutex, NULL);
-        t->origin_reader = (host_reader){0};
-        t->has_origin_reader = false;
         status = dataset_after_fork(t->dataset, error);
-        status = status == TW_OK && t->origin ? dataset_after_fork(t->origin, error) : status;
         t->fork_generation = status == TW_OK ? fork_generation() : t->fork_generation;
     }
     pthread_mutex_unlock(&entry_mutex);

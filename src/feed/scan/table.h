@@ -2,9 +2,9 @@
  * Rows are numbered from 0, and places.h finds them. */
 #pragma once
 
+#include "feed/formats/saved_manifest.h"
 #include "feed/scan/contents.h"
 #include "feed/scan/listing.h"
-#include "feed/scan/manifest.h"
 
 typedef struct field_doubts {
     slice conflict; /* how files disagree on its type */
@@ -33,9 +33,7 @@ typedef struct scan_table {
     /* Under `mutex`. */
     pthread_mutex_t mutex;
     unsigned fork_generation;
-    dataset *origin; /* the saved manifest, or NULL */
-    host_reader origin_reader;
-    bool has_origin_reader;
+    saved_manifest saved;
     bool has_asked_for_cache;
 } scan_table;
 

@@ -4,9 +4,9 @@
 #include "base/interrupt.h"
 #include "base/io.h"
 #include "feed/pipeline.h"
-#include "feed/scan/manifest_cache.h"
 #include "feed/tokens/documents.h"
 #include "gpu/expand.h"
+#include "source/manifest_cache.h"
 
 #include <stdlib.h>
 

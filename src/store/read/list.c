@@ -137,18 +137,6 @@ tw_status list_stamp(tw_store *store, url folder, uint64_t *stamp, tw_error *err
     return store_end(store, c, read_stamp(c, folder, stamp, error), error);
 }
 
-tw_status list_count(tw_store *store, url prefix, int64_t most, int64_t *count, tw_error *error)
-{
-    pager p = {0};
-    catalog_rows found = {0};
-    p.range = key_range_of(prefix.key, false, most, p.end);
-    TRY(pager_begin(&p, store, prefix.bucket, error));
-    tw_status status = pager_fetch(&p, &found, error);
-    *count = found.count;
-    buffer_free(&found.data);
-    return store_end(store, p.catalog, status, error);
-}
-
 static tw_status collect_object(void *context, const object *o, tw_error *error)
 {
     buffer *objects = context;

@@ -12,9 +12,6 @@ tw_status list_at_once(tw_store *store, url prefix, bool exact, object_fn *visit
  * the same, so do their keys and where their bytes lie. 0 if the catalog cannot tell. */
 tw_status list_stamp(tw_store *store, url folder, uint64_t *stamp, tw_error *error);
 
-/* Counts the keys with a prefix, but no more than `most`. */
-tw_status list_count(tw_store *store, url prefix, int64_t most, int64_t *count, tw_error *error);
-
 /* Some objects of one bucket, in key order, copied out of the catalog. */
 typedef struct page {
     slice bucket;

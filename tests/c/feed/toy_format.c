@@ -43,7 +43,7 @@ static tw_status open_records(samples *s, const tw_loader_options *options, tw_e
     return samples_prepare_slicer(s, error);
 }
 
-static void find_objects(const samples *s, sample_run run, uint32_t *objects)
+static void find_objects(const samples *s, sample_run run, uint64_t *objects)
 {
     for (size_t i = 0; i < run.count; i++) {
         objects[i] = BUFFER_ITEMS(s->index, record)[run.numbers[i]].object;

@@ -121,18 +121,12 @@ def test_a_long_listing_runs_in_key_ranges_and_in_any_order(proxy):
 
         def answer(request, listed=listed):
             query = request.query()
-            if "delimiter" in query:
-                folders = sorted({key.split("/")[0] for key in keys if "/" in key})
-                rows = [f"<CommonPrefixes><Prefix>{f}/</Prefix></CommonPrefixes>" for f in folders]
-            else:
-                after = [i for i, key in enumerate(listed) if key > query.get("start-after", "")]
-                at = int(query.get("continuation-token", after[0]))
-                rows = [
-                    f"<Contents><Key>{k}</Key><Size>0</Size></Contents>" for k in listed[at:][:10]
-                ]
-                if at + 10 < len(keys):
-                    rows.append("<IsTruncated>true</IsTruncated>")
-                    rows.append(f"<NextContinuationToken>{at + 10}</NextContinuationToken>")
+            after = [i for i, key in enumerate(listed) if key > query.get("start-after", "")]
+            at = int(query.get("continuation-token", [*after, len(keys)][0]))
+            rows = [f"<Contents><Key>{k}</Key><Size>0</Size></Contents>" for k in listed[at:][:10]]
+            if at + 10 < len(keys):
+                rows.append("<IsTruncated>true</IsTruncated>")
+                rows.append(f"<NextContinuationToken>{at + 10}</NextContinuationToken>")
             return Reply(200, f"<ListBucketResult>{''.join(rows)}</ListBucketResult>".encode())
 
         log = proxy(answer=answer).log

@@ -1,4 +1,4 @@
-#include "feed/scan/manifest.h"
+#include "source/manifest.h"
 
 #include "base/crc32c.h"
 #include "base/io.h"
@@ -10,8 +10,6 @@
 #define MAGIC "TWMANIF"
 #define VERSION 1
 #define FETCH_PAGES 64
-
-#define fail_damaged(error) fail(error, TW_CORRUPT, "the manifest is damaged")
 
 static uint64_t pages_of_body(const manifest_header *h)
 {
@@ -36,13 +34,17 @@ tw_status manifest_check_header(const manifest_header *h, uint64_t file_bytes, t
     bool sound = h->version == VERSION && h->crc == crc32c(h, offsetof(manifest_header, crc)) &&
                  h->root < h->body_bytes && h->body_bytes < file_bytes &&
                  manifest_file_bytes(h) == file_bytes;
-    return sound ? TW_OK : fail_damaged(error);
+    return sound ? TW_OK : fail_damaged_manifest(error);
 }
 
-static tw_status read_local(void *context, const tw_range *r, size_t count, tw_error *error)
+static tw_status read_local(void *fd, const tw_range *ranges, size_t count, tw_error *error)
 {
-    int code = io_read_all(*(int *)context, r->memory, r->size, r->offset);
-    return code ? fail_damaged(error) : TW_OK;
+    for (const tw_range *r = ranges; r < ranges + count; r++) {
+        if (io_read_all(*(int *)fd, r->memory, r->size, r->offset) != 0) {
+            return fail_damaged_manifest(error);
+        }
+    }
+    return TW_OK;
 }
 
 static tw_status map_body(manifest *m, manifest_fetch_fn *fetch, void *context, tw_error *error)
@@ -56,7 +58,7 @@ static tw_status map_body(manifest *m, manifest_fetch_fn *fetch, void *context, 
     }
     TRY(fetch(context, &(tw_range){sums_start(h), pages * sizeof *m->sums, m->sums}, 1, error));
     if (crc32c(m->sums, pages * sizeof *m->sums) != h->sums_crc) {
-        return fail_damaged(error);
+        return fail_damaged_manifest(error);
     }
     /* Not io_map, as the children of a fork read it too. */
     char *file = mmap(NULL, sums_start(h), PROT_READ, MAP_SHARED, m->fd, 0);
@@ -65,6 +67,13 @@ static tw_status map_body(manifest *m, manifest_fetch_fn *fetch, void *context, 
     }
     m->body = file + MANIFEST_BODY_START;
     return TW_OK;
+}
+
+void manifest_map_again(const manifest *m)
+{
+    /* MADV_DONTNEED would leave the page tables. */
+    void *file = (void *)(m->body - MANIFEST_BODY_START);
+    (void)!mmap(file, sums_start(&m->header), PROT_READ, MAP_SHARED | MAP_FIXED, m->fd, 0);
 }
 
 static void take_file(manifest *m, int fd)
@@ -80,7 +89,7 @@ tw_status manifest_open(manifest *m, int fd, tw_error *error)
     struct stat info;
     if (io_stat(fd, &info) != 0 || io_read_all(fd, &h, sizeof h, 0) != 0 ||
         manifest_check_header(&h, (uint64_t)info.st_size, NULL) != TW_OK) {
-        return fail_damaged(error);
+        return fail_damaged_manifest(error);
     }
     m->header = h;
     return map_body(m, read_local, &fd, error);
@@ -115,6 +124,38 @@ static uint64_t page_bytes(const manifest *m, uint64_t page)
     return MIN(MANIFEST_PAGE_BYTES, m->header.body_bytes - page * MANIFEST_PAGE_BYTES);
 }
 
+tw_status manifest_read(const manifest *m, uint64_t offset, size_t size, void *to, tw_error *error)
+{
+    return read_local(&(int){m->fd}, &(tw_range){MANIFEST_BODY_START + offset, size, to}, 1, error);
+}
+
+/* Through the mapping, a file that is cut short or cannot be read would end the process. */
+static bool check_page(manifest *m, uint64_t page)
+{
+    char part[32 * KIB];
+    uint32_t state = CRC32C_START;
+    for (uint64_t at = 0, end = page_bytes(m, page); at < end; at += sizeof part) {
+        size_t size = MIN(end - at, sizeof part);
+        if (manifest_read(m, page * MANIFEST_PAGE_BYTES + at, size, part, NULL) != TW_OK) {
+            return false;
+        }
+        state = crc32c_feed(state, part, size);
+    }
+    if (~state == m->sums[page]) {
+        m->checked[page] = true;
+    }
+    return m->checked[page];
+}
+
+bool manifest_check_again(manifest *m, const buffer *missing)
+{
+    bool sound = true;
+    for (size_t i = 0; sound && i < BUFFER_COUNT(*missing, uint64_t); i++) {
+        sound = check_page(m, BUFFER_ITEMS(*missing, uint64_t)[i]);
+    }
+    return sound;
+}
+
 void manifest_check_pages(manifest *m, uint64_t offset, uint64_t size, buffer *missing)
 {
     for (uint64_t page = offset / MANIFEST_PAGE_BYTES; page * MANIFEST_PAGE_BYTES < offset + size;
@@ -123,12 +164,7 @@ void manifest_check_pages(manifest *m, uint64_t offset, uint64_t size, buffer *m
         for (size_t i = BUFFER_COUNT(*missing, uint64_t); !known && i-- > 0;) {
             known = BUFFER_ITEMS(*missing, uint64_t)[i] == page;
         }
-        if (known) {
-            continue;
-        }
-        if (crc32c(m->body + page * MANIFEST_PAGE_BYTES, page_bytes(m, page)) == m->sums[page]) {
-            m->checked[page] = true;
-        } else {
+        if (!known && !check_page(m, page)) {
             buffer_append(missing, &page, sizeof page);
         }
     }
@@ -138,7 +174,7 @@ static tw_status keep_page(manifest *m, const tw_range *r, tw_error *error)
 {
     uint64_t page = (r->offset - MANIFEST_BODY_START) / MANIFEST_PAGE_BYTES;
     if (crc32c(r->memory, r->size) != m->sums[page]) {
-        return fail_damaged(error);
+        return fail_damaged_manifest(error);
     }
     int code = io_write(m->fd, r->memory, r->size, r->offset);
     m->checked[page] = code == 0;
@@ -166,6 +202,19 @@ tw_status manifest_fill(manifest *m, buffer *missing, manifest_fetch_fn *fetch, 
         }
     }
     free(memory);
+    return status;
+}
+
+tw_status manifest_restore(manifest *m, int built_fd, tw_error *error)
+{
+    buffer missing = {0};
+    for (uint64_t page = 0; page < pages_of_body(&m->header); page++) {
+        if (!m->checked[page] && !check_page(m, page)) {
+            buffer_append(&missing, &page, sizeof page);
+        }
+    }
+    tw_status status = manifest_fill(m, &missing, read_local, &built_fd, error);
+    buffer_free(&missing);
     return status;
 }
 

@@ -3,7 +3,7 @@
  * The body is mapped, and a page is checked when it is first needed. One that fails is fetched from
  * the manifest's *origin*, which is a saved copy or a new build. So a local file may start as
  * holes, and the ranks of a host fill it together. docs/internals/formats.md has the bytes, and
- * table.h says what the body holds. */
+ * says what the body holds for a scan, and for a loader's objects. */
 #pragma once
 
 #include "base/buffer.h"
@@ -13,6 +13,8 @@
 
 #define MANIFEST_PAGE_BYTES (256 * KIB)
 #define MANIFEST_BODY_START 4096
+
+#define fail_damaged_manifest(error) fail(error, TW_CORRUPT, "the manifest is damaged")
 
 typedef struct manifest_header {
     char magic[8];
@@ -49,6 +51,12 @@ tw_status manifest_open_copy(manifest *m, int fd, const manifest_header *h,
                              manifest_fetch_fn *fetch, void *context, tw_error *error);
 void manifest_close(manifest *m);
 
+/* Gives back the page tables of the body, which other threads may go on reading. */
+void manifest_map_again(const manifest *m);
+
+/* Copies a part of the body, and maps nothing. */
+tw_status manifest_read(const manifest *m, uint64_t offset, size_t size, void *to, tw_error *error);
+
 void manifest_check_pages(manifest *m, uint64_t offset, uint64_t size, buffer *missing);
 
 /* Appends to `missing` those pages of a part of the body that must be fetched: a uint64_t each. */
@@ -63,6 +71,12 @@ static inline void manifest_want(manifest *m, uint64_t offset, uint64_t size, bu
 /* Fetches those pages together. TW_CORRUPT if the origin's are damaged too. */
 tw_status manifest_fill(manifest *m, buffer *missing, manifest_fetch_fn *fetch, void *context,
                         tw_error *error);
+
+/* Whether another process has filled all those pages meanwhile. */
+bool manifest_check_again(manifest *m, const buffer *missing);
+
+/* Takes every page that is not sound from a new build. TW_CORRUPT if that has other bytes. */
+tw_status manifest_restore(manifest *m, int built_fd, tw_error *error);
 
 /* ---- Writing ---- */
 
