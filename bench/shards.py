@@ -37,6 +37,7 @@ PHOTO_SHARDS, SHARD_PHOTOS, PHOTO_BYTES = 8, 200, 105_000
 SHUFFLE_BUFFER = 10_000
 RANKS = 8
 RUNS = 3
+TURNS = 5
 
 # Connections, and the size of a request. The server's own bandwidth is that of the best.
 GET_SETTINGS = [(8, 64 * MIB), (16, 16 * MIB), (32, 8 * MIB)]
@@ -48,6 +49,23 @@ def rate(name: str, run: Callable[[], int], runs: int = RUNS) -> float:
         start = time.perf_counter()
         rates.append(run() / (time.perf_counter() - start))
     return show(name, rates, "samples/s")
+
+
+def rates_in_turns(runs: dict[str, Callable[[], int]]) -> list[float]:
+    """The machine's speed drifts, so readers that are compared closely take turns."""
+    rates: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(TURNS):
+        for name, run in runs.items():
+            start = time.perf_counter()
+            rates[name].append(run() / (time.perf_counter() - start))
+    return [show(name, found, "samples/s") for name, found in rates.items()]
+
+
+def warm_loader(source: tw.Source, **options: object) -> tw.Loader:
+    """It has run one epoch, so the kernel has cleared the pages of its shuffle buffers."""
+    loader = tw.Loader(source, BATCH_SIZE, device="cpu", framework="numpy", **options)
+    sum(map(len, loader))
+    return loader
 
 
 def epoch(source: tw.Source, field: str, **options: object) -> int:
@@ -132,17 +150,24 @@ def bench_lines(folder: Path, minio: Server, far: Delayed) -> None:
     os.sync()
     print(f"{LINE_FILES * FILE_LINES:,} texts of 3 kB in {LINE_FILES} .jsonl.zst files, shuffled")
     source = first_scan("  the first scan locally", str(files), folder, size_of(files))
-    own = rate("  Tensorwell locally", lambda: epoch(source, "text"))
-    for form, name in (None, "Python's strings"), ("arrow", "Arrow's tables"):
-        run = functools.partial(datasets_epoch, f"{files}/0[0-3].jsonl.zst", form)
-        peer = rate(f"  datasets locally, giving {name}", run)
-        show("  against that (target: 3)", [own / peer], "x")
+    peer = functools.partial(datasets_epoch, f"{files}/0[0-3].jsonl.zst")
+    with warm_loader(source) as loader:
+        own, _, strings, tables, _ = rates_in_turns(
+            {
+                "  Tensorwell locally": lambda: epoch(source, "text"),
+                "  its later epochs": lambda: sum(map(len, loader)),
+                "  datasets locally, giving Python's strings": lambda: peer(None),
+                "  datasets locally, giving Arrow's tables": lambda: peer("arrow"),
+                "  zstd alone, only decompressing": lambda: decompress(files / "00.jsonl.zst"),
+            }
+        )
+    show("  against its strings (target: 3)", [own / strings], "x")
+    show("  against its tables", [own / tables], "x")
     # `datasets` fails on compressed files in S3: it gives s3fs an option that is meant for HTTP.
     distant = first_scan(
         "  the first scan at 30 ms", f"s3://{BUCKET}/lines/", folder, size_of(files)
     )
     rate("  Tensorwell at 30 ms", lambda: epoch(distant, "text"))
-    rate("  zstd alone, only decompressing", lambda: decompress(files / "00.jsonl.zst"))
     bench_litdata(folder / "text-chunks", minio, far)
 
 
@@ -207,8 +232,7 @@ def bench_tars(folder: Path, minio: Server, far: Delayed) -> None:
 
     distant = first_scan("  the first scan at 30 ms", f"s3://{BUCKET}/tars/", folder, size)
     rate("  Tensorwell at 30 ms", lambda: epoch(distant, "bin"), 2)
-    with tw.Loader(distant, BATCH_SIZE, device="cpu", framework="numpy") as loader:
-        sum(map(len, loader))
+    with warm_loader(distant) as loader:
         before, start = far.sent_bytes(), time.perf_counter()
         rate("  its later epochs", lambda: sum(map(len, loader)))
         # The lesser of the two, so that neither bytes fetched earlier nor needless ones count.

@@ -22,7 +22,17 @@ import servers
 import zstandard
 from harness import BATCH_SIZE, MIB, show
 from servers import BUCKET, CLIENT_CORE, Delayed, Server
-from shards import RANKS, RUNS, SHUFFLE_BUFFER, bench_litdata, epoch, rate, write_chunks
+from shards import (
+    RANKS,
+    RUNS,
+    SHUFFLE_BUFFER,
+    bench_litdata,
+    epoch,
+    rate,
+    rates_in_turns,
+    warm_loader,
+    write_chunks,
+)
 from shards import write_shards as write_tars
 
 import tensorwell as tw
@@ -36,7 +46,7 @@ START_FILES, START_ROWS = 1000, 200
 # ---- Shuffled text ----
 
 
-def write_texts(folder: Path) -> list[dict[str, object]]:
+def write_texts(folder: Path, compression: str = "snappy") -> list[dict[str, object]]:
     """As FineWeb has them: Snappy, and a few columns beside the text. Returns one file's rows."""
     folder.mkdir()
     texts = pa.array(corpus.documents(DISTINCT_TEXTS))
@@ -47,7 +57,12 @@ def write_texts(folder: Path) -> list[dict[str, object]]:
             "id": order + number * FILE_ROWS,
             "url": [f"https://example.org/{i:x}/{i * 7919}" for i in order],
         }
-        pq.write_table(pa.table(columns), folder / f"{number}.parquet", row_group_size=GROUP_ROWS)
+        pq.write_table(
+            pa.table(columns),
+            folder / f"{number}.parquet",
+            row_group_size=GROUP_ROWS,
+            compression=compression,
+        )
     return pa.table(columns).select(["text"]).to_pylist()
 
 
@@ -76,27 +91,40 @@ def bench_text(folder: Path, minio: Server, far: Delayed) -> None:
     os.sync()
     print(f"{FILES * FILE_ROWS:,} texts of 3 kB in row groups of {GROUP_ROWS:,}, shuffled")
     storage = {"client_kwargs": {"endpoint_url": far.variables()["AWS_ENDPOINT_URL"]}}
-    limit = rate("  pyarrow locally, in order", lambda: pyarrow_in_order(files))
-    own = []
-    for where, url, options in (
-        ("locally", str(files), {}),
-        ("at 30 ms", f"s3://{BUCKET}/text", {"storage_options": storage}),
-    ):
-        source = tw.scan(url)
-        own.append(
-            rate(f"  Tensorwell {where}", lambda s=source: epoch(s, "text", fields=["text"]))
+    local, url = tw.scan(files), f"s3://{BUCKET}/text"
+    with warm_loader(local, fields=["text"]) as loader:
+        limit, first, later = rates_in_turns(
+            {
+                "  pyarrow locally, in order": lambda: pyarrow_in_order(files),
+                "  Tensorwell locally": lambda: epoch(local, "text", fields=["text"]),
+                "  its later epochs": lambda: sum(map(len, loader)),
+            }
         )
-        show("  share of pyarrow locally (target: 80)", [100 * own[-1] / limit], "%")
+    show("  share of pyarrow (target: 80)", [100 * first / limit], "%")
+    show("  in later epochs", [100 * later / limit], "%")
+    distant = tw.scan(url)
+    own = first, rate("  Tensorwell at 30 ms", lambda: epoch(distant, "text", fields=["text"]))
+    for where, ours, address, options in (
+        ("locally", own[0], str(files), {}),
+        ("at 30 ms", own[1], url, {"storage_options": storage}),
+    ):
         for form in None, "arrow":
             peer = rate(
                 f"  datasets {where}, in batches of {form or 'lists'}",
-                lambda u=url, f=form, o=options: datasets_epoch(u, f, **o),
+                lambda u=address, f=form, o=options: datasets_epoch(u, f, **o),
                 1,
             )
-            show("  against that", [own[-1] / peer], "x")
+            show("  against that", [ours / peer], "x")
     peers = bench_litdata(folder / "row-chunks", minio, far)
     for where, ours, peer in zip(("locally", "at 30 ms"), own, peers, strict=True):
         show(f"  against LitData {where} (target: 1)", [ours / peer], "x")
+    write_texts(folder / "plain", "none")
+    os.sync()
+    plain = tw.scan(folder / "plain")
+    ours = rate(
+        "  Tensorwell locally, not compressed", lambda: epoch(plain, "text", fields=["text"])
+    )
+    show("  against LitData, whose chunks are not compressed either", [ours / peers[0]], "x")
     wanted = sum(
         footer.row_group(group).column(0).total_compressed_size
         for footer in map(pq.read_metadata, files.iterdir())
