@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "../../python/native/footer.h"
+#include "base/decompress.h"
 #include "base/io.h"
 
 #define FILE_BYTES 3000
@@ -23,6 +24,18 @@ static void put(const char *path, slice data)
     io_close(&fd);
 }
 
+/* A manifest's notes may hold the state of a gzip stream. */
+static void restore_gzip(slice input)
+{
+    decompressor *d = NULL;
+    REQUIRE(decompressor_open(&gzip_codec, &d, NULL) == TW_OK);
+    if (decompressor_restore(d, input, NULL) == TW_OK) {
+        char out[FILE_BYTES];
+        decompressor_run(d, &input, out, sizeof out, &(size_t){0}, NULL);
+    }
+    decompressor_close(d);
+}
+
 /* The input is pairs of a place and a byte, which spoil the body of a sound manifest. */
 static void put_spoiled(const char *path, const buffer *sound, slice input)
 {
@@ -38,6 +51,7 @@ static void put_spoiled(const char *path, const buffer *sound, slice input)
 void fuzz_manifest(slice input)
 {
     static buffer sound;
+    restore_gzip(input);
     fuzz_blinds_checksums = true;
     tw_source_options options = {sizeof options, .dtype = "uint16", .manifest = "manifest",
                                  .cache_dir = "/dev/null"};

@@ -59,6 +59,18 @@ static tw_status index_file(const index_request *request, file_index *x, tw_erro
     return f->index(f->context, request->file, &(tw_index){x}, error);
 }
 
+/* pandas gives a column the type `null` in a file where it has no value. */
+static bool widen(field *into, const field *other)
+{
+    if (!arrow_is_null_type(into) || other->origin || other->classes.size > 0) {
+        return arrow_is_null_type(other);
+    }
+    into->kind = other->kind;
+    into->type = other->type;
+    into->origin = NULL;
+    return true;
+}
+
 /* ---- Reading ---- */
 
 /* The caller frees the list of fields, even after a failure. */
@@ -178,6 +190,7 @@ tw_status arrow_reader_init(arrow_reader *a, const tw_format *format, tw_error *
                           .version = a->format.version,
                           .role_of = role_of,
                           .index = index_file,
+                          .widen = widen,
                           .open = open_group,
                           .next = next_rows,
                           .close = close_group,

@@ -98,6 +98,11 @@ tw_status arrow_describe(const struct ArrowSchema *type, arrow_field *described,
     return TW_OK;
 }
 
+bool arrow_is_null_type(const field *f)
+{
+    return f->origin && strcmp(f->origin, "null") == 0;
+}
+
 /* ---- Values. A place in an array counts its `offset` in. ---- */
 
 static bool bit_at(const void *bits, int64_t place)
@@ -247,14 +252,16 @@ tw_status arrow_take_column(const field *f, const struct ArrowSchema *type,
     if (!spans) {
         return fail_memory(error);
     }
-    if (!array) {
+    arrow_field found;
+    if (array) {
+        TRY(arrow_describe(type, &found, error));
+    }
+    if (!array || arrow_is_null_type(&found.field)) {
         for (uint32_t i = 0; i < to->count; i++) {
             spans[i] = (value_span){0, VALUE_NULL};
         }
         return TW_OK;
     }
-    arrow_field found;
-    TRY(arrow_describe(type, &found, error));
     found.field.origin = f->origin;
     if (!field_same_type(f, &found.field) || array->length < first + to->count) {
         return fail(error, TW_CHANGED, "the field \"%s\" is not as the file's index says", f->name);

@@ -20,3 +20,5 @@ tw_status arrow_describe(const struct ArrowSchema *type, arrow_field *described,
 tw_status arrow_take_column(const field *f, const struct ArrowSchema *type,
                             const struct ArrowArray *array, int64_t first, rows *to,
                             unsigned column, tw_error *error);
+
+bool arrow_is_null_type(const field *f);

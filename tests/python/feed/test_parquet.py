@@ -358,6 +358,16 @@ def test_nulls_and_schemas_that_differ(tmp_path):
     assert sorted(values_of(loader, "text")) == [b"a", b"c"] and loader.stats()["skipped"] == 1
 
 
+def test_a_column_with_no_value_in_some_files(tmp_path):
+    parts = [([None], ["a"]), ([1.5], [None]), ([None], [None]), ([2.5], ["b"])]
+    for number, (x, text) in enumerate(parts):
+        write_table(tmp_path / f"{number}.parquet", {"x": x, "text": text})
+    source = tw.scan(tmp_path / "*.parquet", on_error="skip")
+    assert source.fields == {"x": "float64", "text": "text"}
+    assert list(source) == [{"x": x, "text": text} for (x,), (text,) in parts]
+    assert values_of(cpu_loader(source), "x") == [2.5]
+
+
 def test_a_file_that_changes_ends_the_run(tmp_path):
     source = tw.scan(write_numbered(tmp_path / "data", [10]), on_error="skip")
     os.utime(write_numbered(tmp_path / "data", [10]) / "0000.parquet", ns=(1, 1))
