@@ -9,8 +9,9 @@ model of small experts, that takes longer than to read it.
   transformers see no sharing. A block is freed with the last of its tensors.
 """
 
+import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -32,9 +33,9 @@ def _padded(size: int) -> int:
     return -(-size // _ALIGN) * _ALIGN
 
 
-def reserve(torch: Any, gpu: int, rows: _Rows) -> None:
+def reserve(torch: Any, gpu: int, wanted: Iterable[int]) -> None:
     """Leaves free memory in PyTorch's cache, in pieces that the large tensors fill exactly."""
-    sizes = [_padded(row[3]) for row in rows if row[3] > SMALL_BYTES]
+    sizes = [_padded(size) for size in wanted if size > SMALL_BYTES]
     if len(sizes) < _RESERVING_MIN_TENSORS:
         return
     cached = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
@@ -52,17 +53,19 @@ def reserve(torch: Any, gpu: int, rows: _Rows) -> None:
         held += (torch.empty(size, dtype=torch.uint8, device=gpu) for size in pieces)
 
 
+def _wait_for_users(cuda: Any, block: Any) -> None:
+    # A GPU that has failed, or the child of a fork, runs no more work.
+    with suppress(RuntimeError):
+        if block.is_cuda and not cuda.is_current_stream_capturing():
+            cuda.synchronize(block.device)
+
+
 class _Memory:
     """`record_stream` does not reach a block through its tensors, so freeing it waits instead."""
 
     def __init__(self, torch: Any, tensor: Any) -> None:
-        self._cuda, self.tensor = torch.cuda, tensor
-
-    def __del__(self) -> None:
-        # A GPU that has failed, or the child of a fork, runs no more work.
-        with suppress(RuntimeError):
-            if self.tensor.is_cuda and not self._cuda.is_current_stream_capturing():
-                self._cuda.synchronize(self.tensor.device)
+        self.tensor = tensor
+        weakref.finalize(self, _wait_for_users, torch.cuda, tensor).atexit = False
 
 
 class _Block(NamedTuple):
@@ -74,17 +77,23 @@ class _Block(NamedTuple):
 class Blocks:
     """The memory of the crowds among some rows."""
 
-    def __init__(self, torch: Any, device: Any, rows: _Rows, crowds: list[list[int]]) -> None:
+    def __init__(
+        self, torch: Any, device: Any, rows: _Rows, crowds: list[list[int]], others: list[int]
+    ) -> None:
         self._torch, self._rows = torch, rows
-        self._others = sorted(set(range(len(rows))).difference(*crowds))
+        self._others = others
         self._blocks: list[_Block] = []
+        planned = []
         for crowd in crowds:
             step = _padded(rows[crowd[0]][3])
-            for at in range(0, len(crowd), BLOCK_BYTES // step):
-                numbers = crowd[at : at + BLOCK_BYTES // step]
-                block = torch.empty(len(numbers) * step, dtype=torch.uint8, device=device)
-                addresses = range(block.data_ptr(), block.data_ptr() + len(block), step)
-                self._blocks.append(_Block(_Memory(torch, block), numbers, list(addresses)))
+            count = BLOCK_BYTES // step
+            planned += [(crowd[at : at + count], step) for at in range(0, len(crowd), count)]
+        if device != "cpu":
+            reserve(torch, device, (len(numbers) * step for numbers, step in planned))
+        for numbers, step in planned:
+            block = torch.empty(len(numbers) * step, dtype=torch.uint8, device=device)
+            addresses = range(block.data_ptr(), block.data_ptr() + len(block), step)
+            self._blocks.append(_Block(_Memory(torch, block), numbers, list(addresses)))
 
     def other_rows(self) -> _Rows:
         return [self._rows[number] for number in self._others]
@@ -132,11 +141,13 @@ def allocate(torch: Any, device: Any, rows: _Rows) -> Blocks | None:
     kinds = defaultdict(list)
     for number, row in enumerate(rows):
         kinds[row[1:]].append(number)
-    crowds = [
-        numbers
-        for (dtype, _, size), numbers in kinds.items()
-        if len(numbers) >= CROWD_MIN_TENSORS and 0 < size <= SMALL_BYTES and hasattr(torch, dtype)
-    ]
+    crowds: list[list[int]] = []
+    others: list[int] = []
+    for (dtype, _, size), numbers in kinds.items():
+        if len(numbers) >= CROWD_MIN_TENSORS and 0 < size <= SMALL_BYTES and hasattr(torch, dtype):
+            crowds.append(numbers)
+        else:
+            others += numbers
     with suppress(torch.cuda.OutOfMemoryError):
-        return Blocks(torch, device, rows, crowds) if crowds else None
+        return Blocks(torch, device, rows, crowds, sorted(others)) if crowds else None
     return None

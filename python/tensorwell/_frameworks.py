@@ -252,7 +252,7 @@ class _Torch(Framework):
     def empty_all(self, rows: list[Row], made: list[Any]) -> list[int]:
         """A model of experts has thousands of tensors of few shapes, and `empty_like` is quick."""
         if self._gpu is not None:
-            _blocks.reserve(self._torch, self._gpu, rows)
+            _blocks.reserve(self._torch, self._gpu, (row[3] for row in rows))
         first_of: dict[tuple[Any, ...], Any] = {}
         empty_like = self._torch.empty_like
         try:

@@ -14,6 +14,9 @@ from tensorwell._errors import InvalidError
 from tensorwell._frameworks import CPU, CUDA
 
 _HOST = -1
+
+# The objects of this many tensors stay in a core's cache from one question to the next.
+_CACHED_TENSORS = 256
 _CUDA_HOST = 3  # DLPack's number for pinned memory
 _LEGACY_STREAM = 1
 
@@ -21,6 +24,18 @@ _LEGACY_STREAM = 1
 @functools.cache
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def _ask(tensors: list[Any], attribute: str) -> Any:
+    return map(operator.attrgetter(attribute), tensors)
+
+
+def _are_plain(torch: Any, tensors: list[Any]) -> bool:
+    return (
+        set(map(type, tensors)) <= {torch.Tensor, torch.nn.Parameter}
+        and all(map(torch.Tensor.is_contiguous, tensors))
+        and not any(map(torch.Tensor.is_neg, tensors))
+    )
 
 
 class Columns(NamedTuple):
@@ -85,49 +100,44 @@ class Outgoing:
 
     def gpu_size(self) -> int:
         columns = self.tensors.columns
-        return sum(itertools.compress(columns.sizes, map(operator.not_, columns.on_host)))
+        return sum(columns.sizes) - sum(itertools.compress(columns.sizes, columns.on_host))
 
     def _plain_columns(self, tensors: Mapping[str, Any]) -> tuple[int, Columns] | None:
         """The GPU and the columns, if all are PyTorch's and can be saved as they lie.
 
         Training pauses for this, and a model of experts has tens of thousands of tensors. So each
-        question is put to all of them at once, which runs no Python for each.
+        question is put to many of them at once, which runs no Python for each.
         """
         torch, held = self._torch, list(tensors.values())
-
-        def ask(attribute: str) -> Any:
-            return map(operator.attrgetter(attribute), held)
-
-        def call(method: str) -> Any:
-            return map(getattr(held[0].__class__, method), held)
-
-        if not torch or not held or not set(map(type, held)) <= {torch.Tensor, torch.nn.Parameter}:
+        if not torch or not held:
             return None
-        if set(map(type, tensors)) != {str}:
+        devices: set[Any] = set()
+        shared_shape, name_of = functools.cache(tuple), functools.cache(dtype_name)
+        try:
+            names = "\0".join(tensors).encode(errors="surrogatepass").split(b"\0")
+            columns = Columns(names, [], [], [], [], [])
+            for at in range(0, len(held), _CACHED_TENSORS):
+                some = held[at : at + _CACHED_TENSORS]
+                if not _are_plain(torch, some):
+                    return None
+                devices |= (own := set(_ask(some, "device")))
+                columns.dtypes.extend(map(name_of, _ask(some, "dtype")))
+                columns.shapes.extend(map(shared_shape, map(torch.Tensor.size, some)))
+                columns.sizes.extend(_ask(some, "nbytes"))
+                columns.addresses.extend(map(torch.Tensor.data_ptr, some))
+                on_host = _ask(some, "is_cpu") if len(own) > 1 else [some[0].is_cpu] * len(some)
+                columns.on_host.extend(on_host)
+        except (RuntimeError, AttributeError, TypeError):
+            # A sparse tensor has no address, a nested one no shape, and a name may be no string.
             return None
-        names = "\0".join(tensors).encode(errors="surrogatepass").split(b"\0")
-        devices, dtypes = set(ask("device")), list(ask("dtype"))
         gpus = [device.index for device in devices if device.type == "cuda"]
-        named = {dtype: dtype_name(dtype) for dtype in set(dtypes)}
         if len(names) != len(held) or len(gpus) > 1:
             return None
         if any(device.type not in ("cpu", "cuda") for device in devices):
             return None
-        try:
-            if not all(call("is_contiguous")) or any(call("is_neg")):
-                return None
-            if any(dtype.is_complex for dtype in named) and any(call("is_conj")):
-                return None
-            columns = Columns(
-                names,
-                list(map(named.__getitem__, dtypes)),
-                list(map(functools.cache(tuple), call("size"))),
-                list(ask("nbytes")),
-                list(call("data_ptr")),
-                list(ask("is_cpu")) if len(devices) > 1 else [not gpus] * len(held),
-            )
-        except (RuntimeError, AttributeError):
-            # A sparse tensor has no address, and a nested one no shape.
+        if any("complex" in name for name in set(columns.dtypes)) and any(
+            map(torch.Tensor.is_conj, held)
+        ):
             return None
         self._held = held
         return gpus[0] if gpus else _HOST, columns
