@@ -64,7 +64,7 @@ static tw_status gather_pieces(const gpu *device, buffer *pieces, tw_error *erro
         if (!(g = malloc(sizeof *g))) {
             return fail_memory(error);
         }
-        *g = (gatherer){device, {.fills_gpu = true, .spins = true}};
+        *g = (gatherer){device, .fills_gpu = true, .spins = true};
     }
     tw_status status =
         gather_start(g, BUFFER_ITEMS(*pieces, piece), BUFFER_COUNT(*pieces, piece), NULL, error);

@@ -124,7 +124,7 @@ tw_status lane_send(lane *l, tw_error *error)
     }
     TRY(lane_finish_reads(l, error));
     TRY(lane_wait(l, error));
-    piece *pieces = BUFFER_ITEMS(l->pieces, piece);
+    const piece *pieces = BUFFER_ITEMS(l->pieces, piece);
     size_t count = BUFFER_COUNT(l->pieces, piece);
     uint32_t *totals = BUFFER_ITEMS(l->totals, uint32_t);
     if (l->engine->gpu) {

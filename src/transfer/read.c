@@ -13,10 +13,8 @@
 #define QUEUED_RANGES_MAX ((size_t)1 << 19)
 #define JOB_RANGES_MAX 8192
 
-/* Below this size the copy engine's set-up costs more than its speed saves. */
-#define RUN_MIN_BYTES (256 * KIB)
-
-/* A short read to a GPU ends before a sleeping thread would wake. A few lanes share it. */
+/* A short read to a GPU ends before a sleeping thread would wake, so the few lanes that share it
+ * spin while they wait. */
 #define SHORT_READ_BYTES (8 * MIB)
 #define SHORT_READ_LANES 4
 #define SHORT_JOB_MIN_BYTES (256 * KIB)
@@ -135,7 +133,7 @@ static void plan_read(tw_object *o)
     bool is_far = e->gpu && d->ops->is_remote && !o->route.server.path &&
                   d->bytes >= REMOTE_LARGE_BYTES && total > e->lane_count * e->slot_bytes;
     o->slot_bytes = is_far ? MIN(e->lane_bytes, REMOTE_SLOT_BYTES) : 0;
-    o->manner = (gather_manner){RUN_MIN_BYTES, .spins = total <= SHORT_READ_BYTES};
+    o->is_short = total <= SHORT_READ_BYTES;
     cut_jobs(o, total);
 }
 
@@ -146,11 +144,11 @@ static tw_status run_job(void *context, unsigned worker, size_t job, tw_error *e
     size_t first = job > 0 ? ends[job - 1] : 0;
     lane *l = &o->engine->lanes[worker];
     TRY(lane_grow_slot(l, o->slot_bytes, error));
-    l->gatherer.manner = o->manner;
+    l->gatherer.spins = o->is_short;
     tw_status status =
         engine_read(o->engine, worker, &o->route, BUFFER_ITEMS(o->ranges, range) + first,
                     ends[job] - first, error);
-    l->gatherer.manner = (gather_manner){0};
+    l->gatherer.spins = false;
     return status;
 }
 

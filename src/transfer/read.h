@@ -1,7 +1,6 @@
 /* Ranged reads of one object, or of all that a listing has found, by all lanes at once. */
 #pragma once
 
-#include "gpu/gather.h"
 #include "transfer/route.h"
 #include "transfer/slices.h"
 #include "transfer/transfer.h"
@@ -15,7 +14,7 @@ struct tw_object {
     /* The read in hand. */
     buffer ranges;
     buffer jobs; /* where each job's ranges end, a size_t */
-    gather_manner manner;
+    bool is_short;
     uint64_t slot_bytes; /* 0, unless the lanes need larger slots than usual */
 };
 

@@ -116,19 +116,6 @@ static void host_and_gpu_tensors_come_back_cold_and_warm(void **state)
     }
 }
 
-static void long_runs_take_the_copy_engine_and_are_still_verified(void **state)
-{
-    assert_ok(save("tw://b/m"));
-    assert_saved("tw://b/m", 1);
-    assert_in_range(fake.run_bytes, MATRIX_BYTES, ALL_BYTES);
-    fake.refuses_runs = true;
-    assert_saved("tw://b/m", 1);
-    fake.refuses_runs = false;
-    extent first = extent_of("tw://b/m");
-    flip_bit(path_of_segment(first.segment), first.offset + MIB + MIB / 2);
-    assert_fails(read_all("tw://b/m"), TW_CORRUPT, "tw://b/m");
-}
-
 static void a_snapshot_gathers_many_small_tensors(void **state)
 {
     enum {
@@ -426,7 +413,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         MODEL_TEST(host_and_gpu_tensors_come_back_cold_and_warm),
-        MODEL_TEST(long_runs_take_the_copy_engine_and_are_still_verified),
         MODEL_TEST(a_snapshot_gathers_many_small_tensors),
         STORE_TEST(threads_move_to_the_cores_next_to_the_gpu),
         MODEL_TEST(a_box_is_read_exactly),
