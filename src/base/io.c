@@ -19,6 +19,10 @@
 #define SMALL_FILE_BYTES (64 * MIB)
 #define OWN_FILES "/proc/self/fd/"
 
+/* The system call has this number on every architecture. Debian 12's headers lack it. */
+#define CACHESTAT 451
+#define CACHESTAT_COUNTS 5
+
 static int result_of(int returned)
 {
     return returned < 0 ? errno : 0;
@@ -331,6 +335,14 @@ bool io_is_resident(int fd, uint64_t offset, size_t size)
         io_map(fd, start, length, &address) == 0 && io_is_mapping_resident(address, length);
     io_unmap(address, length);
     return resident;
+}
+
+bool io_counts_as_resident(int fd, uint64_t offset, size_t size)
+{
+    const uint64_t range[] = {offset, size};
+    uint64_t pages[CACHESTAT_COUNTS] = {0}; /* the cached ones come first */
+    return syscall(CACHESTAT, fd, range, pages, 0) == 0 &&
+           pages[0] * memory_page_bytes() >= size - size / 4;
 }
 
 uint64_t io_stamp(const struct stat *info)

@@ -97,5 +97,9 @@ int io_populate(void *address, size_t size);
 bool io_is_mapping_resident(void *address, size_t size);
 bool io_is_resident(int fd, uint64_t offset, size_t size);
 
+/* Whether Linux counts three quarters of the range in the page cache, which takes no mapping. False
+ * proves nothing: there is no count before Linux 6.5, on an overlay, or of another user's file. */
+bool io_counts_as_resident(int fd, uint64_t offset, size_t size);
+
 /* Differs after any change to the file, but for one within the clock tick of the change before. */
 uint64_t io_stamp(const struct stat *info);

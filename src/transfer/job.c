@@ -125,8 +125,11 @@ static const path_ops *choose_path(lane *l, open_file *f, const part *parts, siz
     if (r->fills_cache || (r->dataset->uses.size == 0 && first.size < DIRECT_FILE_MIN_BYTES)) {
         return e->general;
     }
-    if (io_is_resident(f->fd, first.offset, first.size)) {
-        f->hot = r->pattern == ACCESS_ONCE && e->gpu;
+    /* Linux drops idle pages one by one. For a few of those, a model is not read again whole. */
+    bool is_once = r->pattern == ACCESS_ONCE;
+    if ((is_once && io_counts_as_resident(f->fd, first.offset, first.size)) ||
+        io_is_resident(f->fd, first.offset, first.size)) {
+        f->hot = is_once && e->gpu;
     } else {
         f->direct = io_set_direct(f->fd, true);
     }

@@ -1,8 +1,10 @@
 """tw.load and tw.save with NumPy, beside the safetensors library."""
 
+import ctypes
 import gc
 import json
 import os
+import resource
 import stat
 
 import ml_dtypes
@@ -135,6 +137,25 @@ def test_a_file_with_no_alignment(tmp_path, cold):
     loaded = load(tmp_path / "m")
     assert facts(loaded) == facts({"floats": floats, "odd": odd})
     assert all(t.flags.aligned and t.flags.owndata and t.flags.writeable for t in loaded.values())
+
+
+def test_a_file_that_lacks_a_few_cached_pages_is_not_read_again_whole(tmp_path):
+    def read_from_disk():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512
+
+    tensors, counts = {"w": seeded("uint8", (7 * 2**20,))}, (ctypes.c_uint64 * 5)()
+    tw.save(tensors, tmp_path / "m")
+    evict(tmp_path / "m")
+    with (tmp_path / "m").open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        file.read(6 * 2**20)
+        cachestat, whole = 451, (ctypes.c_uint64 * 2)()
+        ctypes.CDLL(None).syscall(cachestat, file.fileno(), whole, counts, 0)
+    if not counts[0]:
+        pytest.skip("Linux does not count this file's cached pages")
+    before = read_from_disk()
+    assert facts(load(tmp_path / "m")) == facts(tensors)
+    assert read_from_disk() - before < 2 * 2**20
 
 
 def test_numpys_other_kinds(tmp_path):
