@@ -119,6 +119,22 @@ PyObject *dlpack_export(const DLTensor *tensor, void (*release)(void *owner), vo
     return capsule;
 }
 
+static bool is_contiguous(const DLTensor *t, uint64_t *bytes)
+{
+    bool contiguous = true;
+    int64_t count = 1;
+    for (int i = t->ndim; i-- > 0; count *= t->shape[i]) {
+        contiguous &= !t->strides || t->shape[i] == 1 || t->strides[i] == count;
+    }
+    *bytes = (uint64_t)count * dlpack_bytes(t->dtype);
+    return contiguous || count == 0;
+}
+
+static unsigned long long address_of(const DLTensor *t)
+{
+    return (uintptr_t)t->data + t->byte_offset;
+}
+
 PyObject *dlpack_describe(PyObject *module, PyObject *capsule)
 {
     const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
@@ -126,13 +142,85 @@ PyObject *dlpack_describe(PyObject *module, PyObject *capsule)
         return NULL;
     }
     const DLTensor *t = &managed->dl_tensor;
-    bool contiguous = true;
-    int64_t count = 1;
-    for (int i = t->ndim; i-- > 0; count *= t->shape[i]) {
-        contiguous &= !t->strides || t->shape[i] == 1 || t->strides[i] == count;
+    uint64_t bytes = 0;
+    bool contiguous = is_contiguous(t, &bytes);
+    return Py_BuildValue("zNKKN", name_of(t->dtype), tuple_of(t->shape, t->ndim),
+                         (unsigned long long)bytes, address_of(t), PyBool_FromLong(contiguous));
+}
+
+/* ---- The C exchange API of DLPack 1.2, which describes a tensor without running Python ---- */
+
+typedef struct exchange_api {
+    uint32_t major;
+    uint32_t minor;
+    void *older_api;
+    void *unused[3];
+    int (*describe)(void *tensor, DLTensor *description); /* may be NULL */
+} exchange_api;
+
+enum {
+    DTYPES,
+    SHAPES,
+    SIZES,
+    ADDRESSES,
+    GPUS,
+    COLUMNS
+};
+
+static bool looks_alike(const DLTensor *a, const DLTensor *b)
+{
+    return memcmp(&a->dtype, &b->dtype, sizeof a->dtype) == 0 && a->ndim == b->ndim &&
+           (a->ndim == 0 || memcmp(a->shape, b->shape, (size_t)a->ndim * sizeof *a->shape) == 0);
+}
+
+/* A tensor that looks like the one before it shares the objects for its type, shape and size. */
+static bool add_row(PyObject *const *columns, Py_ssize_t i, const DLTensor *t, const DLTensor *last)
+{
+    uint64_t bytes = 0;
+    bool on_gpu = t->device.device_type == kDLCUDA;
+    if (!is_contiguous(t, &bytes) || (!on_gpu && t->device.device_type != kDLCPU)) {
+        return false;
     }
-    return Py_BuildValue("zNLKN", name_of(t->dtype), tuple_of(t->shape, t->ndim),
-                         (long long)count * (long long)dlpack_bytes(t->dtype),
-                         (unsigned long long)(uintptr_t)t->data + t->byte_offset,
-                         PyBool_FromLong(contiguous || count == 0));
+    PyObject *row[COLUMNS] = {[ADDRESSES] = PyLong_FromUnsignedLongLong(address_of(t)),
+                              [GPUS] = PyLong_FromLong(on_gpu ? t->device.device_id : -1)};
+    if (i > 0 && looks_alike(t, last)) {
+        for (size_t column = DTYPES; column <= SIZES; column++) {
+            row[column] = Py_NewRef(PyList_GetItem(columns[column], i - 1));
+        }
+    } else if (name_of(t->dtype)) {
+        row[DTYPES] = PyUnicode_FromString(name_of(t->dtype));
+        row[SHAPES] = tuple_of(t->shape, t->ndim);
+        row[SIZES] = PyLong_FromUnsignedLongLong(bytes);
+    }
+    bool sound = true;
+    for (size_t column = 0; column < COLUMNS; column++) {
+        sound = sound && row[column] && PyList_Append(columns[column], row[column]) == 0;
+        Py_XDECREF(row[column]);
+    }
+    return sound;
+}
+
+PyObject *dlpack_describe_all(PyObject *module, PyObject *arguments)
+{
+    PyObject *capsule = NULL;
+    PyObject *tensors = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyList_Type, &tensors)) {
+        return NULL;
+    }
+    const exchange_api *api = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    PyObject *all = api && api->major == 1 && api->describe ? Py_BuildValue("[][][][][]") : NULL;
+    PyObject *columns[COLUMNS];
+    for (Py_ssize_t column = 0; all && column < COLUMNS; column++) {
+        columns[column] = PyTuple_GetItem(all, column);
+    }
+    DLTensor last = {0};
+    for (Py_ssize_t i = 0; all && i < PyList_Size(tensors); i++) {
+        DLTensor t = {0};
+        if (api->describe(PyList_GetItem(tensors, i), &t) != 0 || !add_row(columns, i, &t, &last)) {
+            Py_CLEAR(all);
+        }
+        last = t;
+    }
+    PyErr_Clear();
+    return all ? all : Py_NewRef(Py_None);
 }

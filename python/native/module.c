@@ -80,6 +80,7 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyMethodDef functions[] = {
         {"describe_capsule", dlpack_describe, METH_O, NULL},
+        {"describe_tensors", dlpack_describe_all, METH_VARARGS, NULL},
         {"divide_block", memory_divide, METH_VARARGS, NULL},
         {"answer_request", protocol_answer_next, METH_O, NULL},
         {"read_file", formats_read_file, METH_VARARGS, NULL},

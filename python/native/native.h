@@ -69,6 +69,7 @@ DLDevice dlpack_device(int gpu);
 /* The capsule holds `owner`, and any thread may release that without the interpreter. */
 PyObject *dlpack_export(const DLTensor *tensor, void (*release)(void *owner), void *owner);
 PyObject *dlpack_describe(PyObject *module, PyObject *capsule);
+PyObject *dlpack_describe_all(PyObject *module, PyObject *arguments);
 
 /* memory.c. Capsules for tensors at some addresses, which together keep an object alive. */
 PyObject *memory_divide(PyObject *module, PyObject *arguments);

@@ -138,6 +138,10 @@ class Memory:
     def gpu(self) -> int: ...
     def capsule(self, dtype: str, shape: tuple[int, ...], /) -> object: ...
 
+# Their dtypes, shapes, sizes, addresses and GPUs, through the exchange API of their one type. None
+# unless all are contiguous, and on the host or on GPUs.
+def describe_tensors(api: object, tensors: list[Any], /) -> tuple[list[Any], ...] | None: ...
+
 # A capsule for a tensor at each address. Together they keep `owner` alive.
 def divide_block(
     owner: object, addresses: list[int], gpu: int, dtype: str, shape: tuple[int, ...], /

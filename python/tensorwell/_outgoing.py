@@ -14,28 +14,14 @@ from tensorwell._errors import InvalidError
 from tensorwell._frameworks import CPU, CUDA
 
 _HOST = -1
-
-# The objects of this many tensors stay in a core's cache from one question to the next.
-_CACHED_TENSORS = 256
 _CUDA_HOST = 3  # DLPack's number for pinned memory
 _LEGACY_STREAM = 1
+_EXCHANGE_API = "__dlpack_c_exchange_api__"
 
 
 @functools.cache
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def _ask(tensors: list[Any], attribute: str) -> Any:
-    return map(operator.attrgetter(attribute), tensors)
-
-
-def _are_plain(torch: Any, tensors: list[Any]) -> bool:
-    return (
-        set(map(type, tensors)) <= {torch.Tensor, torch.nn.Parameter}
-        and all(map(torch.Tensor.is_contiguous, tensors))
-        and not any(map(torch.Tensor.is_neg, tensors))
-    )
 
 
 class Columns(NamedTuple):
@@ -105,42 +91,28 @@ class Outgoing:
     def _plain_columns(self, tensors: Mapping[str, Any]) -> tuple[int, Columns] | None:
         """The GPU and the columns, if all are PyTorch's and can be saved as they lie.
 
-        Training pauses for this, and a model of experts has tens of thousands of tensors. So each
-        question is put to many of them at once, which runs no Python for each.
+        Training pauses for this, and a model of experts has tens of thousands of tensors. So no
+        Python runs for each of them.
         """
         torch, held = self._torch, list(tensors.values())
-        if not torch or not held:
+        if not torch or not set(map(type, held)) <= {torch.Tensor, torch.nn.Parameter}:
             return None
-        devices: set[Any] = set()
-        shared_shape, name_of = functools.cache(tuple), functools.cache(dtype_name)
-        try:
-            names = "\0".join(tensors).encode(errors="surrogatepass").split(b"\0")
-            columns = Columns(names, [], [], [], [], [])
-            for at in range(0, len(held), _CACHED_TENSORS):
-                some = held[at : at + _CACHED_TENSORS]
-                if not _are_plain(torch, some):
-                    return None
-                devices |= (own := set(_ask(some, "device")))
-                columns.dtypes.extend(map(name_of, _ask(some, "dtype")))
-                columns.shapes.extend(map(shared_shape, map(torch.Tensor.size, some)))
-                columns.sizes.extend(_ask(some, "nbytes"))
-                columns.addresses.extend(map(torch.Tensor.data_ptr, some))
-                on_host = _ask(some, "is_cpu") if len(own) > 1 else [some[0].is_cpu] * len(some)
-                columns.on_host.extend(on_host)
-        except (RuntimeError, AttributeError, TypeError):
-            # A sparse tensor has no address, a nested one no shape, and a name may be no string.
+        found = _native.describe_tensors(getattr(torch.Tensor, _EXCHANGE_API, None), held)
+        if not found or set(map(type, tensors)) != {str}:
             return None
-        gpus = [device.index for device in devices if device.type == "cuda"]
-        if len(names) != len(held) or len(gpus) > 1:
+        dtypes, shapes, sizes, addresses, devices = found
+        names = "\0".join(tensors).encode(errors="surrogatepass").split(b"\0")
+        used, kinds = set(devices), set(map(operator.attrgetter("dtype"), held))
+        if len(names) != len(held) or len(used - {_HOST}) > 1:
             return None
-        if any(device.type not in ("cpu", "cuda") for device in devices):
+        # DLPack knows neither PyTorch's narrowest integers, nor views that change their values.
+        if set(map(dtype_name, kinds)) != set(dtypes) or any(map(torch.Tensor.is_neg, held)):
             return None
-        if any("complex" in name for name in set(columns.dtypes)) and any(
-            map(torch.Tensor.is_conj, held)
-        ):
+        if any(kind.is_complex for kind in kinds) and any(map(torch.Tensor.is_conj, held)):
             return None
         self._held = held
-        return gpus[0] if gpus else _HOST, columns
+        on_host = [gpu == _HOST for gpu in devices] if _HOST in used else [False] * len(held)
+        return max(used), Columns(names, dtypes, shapes, sizes, addresses, on_host)
 
     def _is_torch(self, tensor: Any) -> bool:
         return bool(self._torch and isinstance(tensor, self._torch.Tensor))

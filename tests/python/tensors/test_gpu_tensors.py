@@ -141,7 +141,7 @@ def test_dlpack_without_pytorchs_allocator(tmp_path):
     shared = tw.load(tmp_path / "first", framework="dlpack")
     assert torch.cuda.memory_allocated() == before
     tw.async_save(shared, tmp_path / "second").result()
-    assert facts(safetensors.load_file(tmp_path / "second")) == facts(tensors)
+    assert facts(tw.load(tmp_path / "second")) == facts(tensors)
     assert facts({name: torch.from_dlpack(t) for name, t in shared.items()}) == facts(tensors)
 
 

@@ -50,7 +50,11 @@ def test_views_parameters_and_what_cannot_be_saved(tmp_path):
     assert all(torch.equal(loaded[name], tensor) for name, tensor in tensors.items())
     assert loaded["tied"] is loaded["parameter"] and loaded.keys() - theirs.keys() == {"tied"}
     assert all(torch.equal(tensors[name], tensor) for name, tensor in theirs.items())
-    for tensor in base.to_sparse(), base.to("meta"), base.to(torch.complex128):
+    for name, tensor in tensors.items():
+        tw.save({"plain": base[1:], name: tensor}, tmp_path / "m")
+        assert torch.equal(tw.load(tmp_path / "m", "cpu")[name], tensor)
+    narrow = torch.zeros(3, dtype=torch.uint8).view(torch.uint4)
+    for tensor in base.to_sparse(), base.to("meta"), base.to(torch.complex128), narrow:
         with pytest.raises(ValueError, match='/m: "w" is'):
             tw.save({"w": tensor}, tmp_path / "m")
 
