@@ -181,6 +181,16 @@ def read_whole(
     return dict(zip(map(operator.itemgetter(0), rows), made, strict=True))
 
 
+def allocate(
+    url: str, target: _frameworks.Framework, rows: list[Row]
+) -> tuple[list[Any], list[int]]:
+    """The rows' tensors and their addresses, for a read that is to come."""
+    addresses: list[int] = []
+    with _allocating(url, target.device, rows) as made:
+        target.read_new(rows, made, addresses.extend)
+    return made, addresses
+
+
 def _read_parts(
     url: str,
     transfer: _native.Transfer,

@@ -13,7 +13,7 @@ from tensorwell import _frameworks, _native, _transfers
 from tensorwell._arguments import Address, anchored
 from tensorwell._errors import DeniedError, InvalidError, NotFoundError
 from tensorwell._frameworks import Row
-from tensorwell._load import open_tensors, read_whole
+from tensorwell._load import allocate, open_tensors, read_whole
 
 CONFIG = "config.json"
 WINDOW_BYTES = 2**29
@@ -82,6 +82,7 @@ class Weights:
         self._framework = _frameworks.choose("torch", device)
         self._lock = threading.Lock()
         self._is_open = True
+        self._failure: Exception | None = None
         self._ready: dict[str, Any] = {}
         self.ties = transfer.ties()
         self.window_bytes = WINDOW_BYTES
@@ -94,31 +95,60 @@ class Weights:
         self._order = list(self.rows)
         self._unread = {name: at for at, name in enumerate(self._order)}
 
+    def read_ahead(self, most_bytes: int) -> None:
+        """Starts reading the first tensors, while the framework builds its model."""
+        if not self._order:
+            return
+        rows = self._next_window(self._order[0], most_bytes)
+        # Another thread would wait for the interpreter's lock after each tensor.
+        tensors, addresses = allocate(self._address, self._framework, rows)
+
+        def read() -> None:
+            with self._lock:
+                has_lock.set()
+                try:
+                    if self._is_open:
+                        self._transfer.read_whole(rows, addresses)
+                        self._ready |= {row[0]: t for row, t in zip(rows, tensors, strict=True)}
+                except Exception as cause:
+                    self._failure = cause
+                tensors.clear()
+
+        has_lock = threading.Event()
+        threading.Thread(target=read, name="tensorwell-load").start()
+        has_lock.wait()
+
     def take(self, name: str) -> Any:
         with self._lock:
             if not self._is_open:
                 raise InvalidError(f"{self._address}: the load has ended")
+            if self._failure:
+                raise self._failure
             if name not in self._ready:
-                self._ready |= read_whole(
-                    self._address, self._transfer, self._framework, self._next_window(name)
-                )
+                rows = self._next_window(name, self.window_bytes)
+                self._ready |= read_whole(self._address, self._transfer, self._framework, rows)
             return self._ready.pop(name)
 
-    def _next_window(self, name: str) -> list[Row]:
+    def _next_window(self, name: str, most_bytes: int) -> list[Row]:
         rows = [self.rows[name]]
         size = rows[0][3]
         for at in range(self._unread.pop(name, len(self._order)) + 1, len(self._order)):
             row = self.rows[self._order[at]]
             size += row[3]
-            if size > self.window_bytes or self._unread.pop(row[0], None) is None:
+            if size > most_bytes or self._unread.pop(row[0], None) is None:
                 break
             rows.append(row)
         return rows
 
     def close(self) -> None:
-        with self._lock:
-            self._is_open = False
-            self._ready.clear()
+        """The transfer must outlast another thread's read, so Ctrl-C waits for that too."""
+        self._is_open = False
+        try:
+            with self._lock:
+                self._ready.clear()
+        except KeyboardInterrupt:
+            self.close()
+            raise
 
 
 @contextmanager

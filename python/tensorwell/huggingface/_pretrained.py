@@ -5,9 +5,11 @@ and ties them. It is given stand-ins for the tensors, as it is by safetensors, a
 indexing it.
 """
 
+import functools
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -28,6 +30,12 @@ _GENERATION = "generation_config.json"
 
 # Without a conversion the model takes the tensors as they are, so a larger window costs no memory.
 _WINDOW_FACTOR = 4
+
+# The page cache gives about this many windows while transformers builds the model.
+_AHEAD_WINDOWS = 4
+
+_WARM_UP = "caching_allocator_warmup"
+_skips_warm_up = ContextVar("skips_warm_up", default=False)
 
 # These choose files or devices, which is done here.
 _REFUSED = "device_map", "state_dict", "gguf_file", "token", "cache_dir", "tp_plan"
@@ -105,8 +113,14 @@ def from_pretrained(
         weights.keep(lambda name: name not in own_ties)
         dtype = _choose_dtype(torch, dtype, options["config"], weights)
         floats = {f"torch.{row[1]}" for row in weights.rows.values() if "float" in row[1]}
-        weights.window_bytes *= _WINDOW_FACTOR if floats == {str(dtype)} else 1
-        try:
+        takes_as_is = floats == {str(dtype)} and not options.get("quantization_config")
+        weights.window_bytes *= _WINDOW_FACTOR if takes_as_is else 1
+        reads_ahead = takes_as_is and _has_room(torch, device, weights)
+        with _naming_no_memory(torch, address, device), _warm_up_skipped(reads_ahead):
+            if reads_ahead:
+                weights.read_ahead(
+                    weights.window_bytes * (_AHEAD_WINDOWS if is_path(address) else 1)
+                )
             model, report = model_class.from_pretrained(
                 None,
                 state_dict={name: _Pending(weights, name) for name in weights.rows},
@@ -116,11 +130,55 @@ def from_pretrained(
                 output_loading_info=True,
                 **options,
             )
-        except torch.cuda.OutOfMemoryError as cause:
-            raise NoMemoryError(f"{address}: out of memory on {device} ({cause})") from None
     _check(address, model, report, allows_mismatch)
     model.name_or_path = model.config.name_or_path = str(url)
     return (model, report) if wants_report else model
+
+
+def _has_room(torch: Any, device: str, weights: _models.Weights) -> bool:
+    """Whether all tensors fit with ease. The model may have no use for some of them."""
+    size = sum(row[3] for row in weights.rows.values())
+    return device == "cpu" or bool(torch.cuda.mem_get_info(device)[0] > size + size // 4)
+
+
+@functools.cache
+def _wrap_warm_up() -> None:
+    from transformers import modeling_utils
+
+    warm_up = getattr(modeling_utils, _WARM_UP, None)
+
+    def unless_skipped(*arguments: Any, **options: Any) -> None:
+        if warm_up and not _skips_warm_up.get():
+            warm_up(*arguments, **options)
+
+    setattr(modeling_utils, _WARM_UP, unless_skipped)
+
+
+@contextmanager
+def _warm_up_skipped(skips: bool) -> Iterator[None]:
+    """transformers reserves memory for the whole model, on top of what has been read ahead."""
+    _wrap_warm_up()
+    before = _skips_warm_up.set(skips)
+    try:
+        yield
+    finally:
+        _skips_warm_up.reset(before)
+
+
+@contextmanager
+def _naming_no_memory(torch: Any, address: str, device: str) -> Iterator[None]:
+    """transformers hides the lack of memory for merging experts behind an error of its own."""
+
+    def failures() -> int:
+        return 0 if device == "cpu" else int(torch.cuda.memory_stats(device).get("num_ooms", 0))
+
+    before = failures()
+    try:
+        yield
+    except RuntimeError as cause:
+        if failures() == before:
+            raise
+        raise NoMemoryError(f"{address}: out of memory on {device} ({cause})") from None
 
 
 def _locate(

@@ -84,3 +84,25 @@ def test_from_pretrained_gives_equal_logits_with_no_second_copy(tmp_path, monkey
         assert ours.lm_head.weight is ours.model.embed_tokens.weight
         assert torch.equal(ours(tokens).logits, theirs(tokens).logits)
         assert peak < 1.7 * sum(tensor.nbytes for tensor in ours.parameters())
+
+
+def test_experts_are_merged_as_transformers_does_or_the_lack_of_memory_is_named(tmp_path):
+    transformers = pytest.importorskip("transformers", "5.0")
+    pytest.importorskip("accelerate")
+    from tensorwell.huggingface import from_pretrained
+
+    auto, tokens = transformers.AutoModelForCausalLM, torch.arange(8, device="cuda")[None]
+    sizes = {"vocab_size": 64, "hidden_size": 512, "intermediate_size": 2048}
+    auto.from_config(transformers.MixtralConfig(**sizes, num_hidden_layers=1)).save_pretrained(
+        tmp_path
+    )
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 130 * 2**20
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        with pytest.raises(MemoryError, match=f"{tmp_path}: out of memory on cuda:0"):
+            from_pretrained(auto, tmp_path)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    ours, theirs = from_pretrained(auto, tmp_path), auto.from_pretrained(tmp_path, device_map=0)
+    assert torch.equal(ours(tokens).logits, theirs(tokens).logits)

@@ -133,6 +133,22 @@ def test_a_model_is_the_same_from_every_address(folder, store, monkeypatch):
         site.close()
 
 
+@pytest.mark.parametrize("window_bytes", [512, 2**20])
+def test_what_is_read_ahead_is_used_or_its_damage_is_named(
+    folder, store, monkeypatch, window_bytes
+):
+    monkeypatch.setattr(_models, "WINDOW_BYTES", window_bytes)
+    store.put({f"tw://b/m/{name}": data for name, data in read_tree(folder).items()})
+    ours = from_pretrained(AUTO, "tw://b/m", "cpu", store=store.folder)
+    assert same(ours.state_dict(), AUTO.from_pretrained(folder).state_dict())
+    monkeypatch.setattr(_models, "WINDOW_BYTES", 2**20)
+    large = AUTO.from_config(type(ours.config)(**ours.config.to_dict() | {"vocab_size": 20_000}))
+    tw.save(large.state_dict(), "tw://b/m/model.safetensors", store=store.folder)
+    store.flip_bit(large.get_input_embeddings().weight[-9].detach().numpy().tobytes())
+    with pytest.raises(OSError, match=r"tw://b/m/model\.safetensors: checksum mismatch"):
+        from_pretrained(AUTO, "tw://b/m", "cpu", store=store.folder, vocab_size=20_000)
+
+
 def test_options_reach_transformers(folder):
     options = {"dtype": torch.bfloat16, "attn_implementation": "eager", "rms_norm_eps": 0.1}
     ours = from_pretrained(transformers.MixtralForCausalLM, folder, "cpu", **options)
