@@ -1,5 +1,6 @@
 """Saving from a GPU: the pause, the steps that follow, and the disk."""
 
+import argparse
 import os
 import shutil
 import statistics
@@ -137,13 +138,24 @@ def bench_durable(folder: Path) -> None:
     show("safetensors' save_file, and a sync", [rate(save_file)], "GB/s")
 
 
+CASES = {
+    "pause": partial(bench_pause, llama.small, runs=3, with_dcp=True),
+    "pause-large": partial(bench_pause, llama.large, runs=2, with_dcp=False),
+    "durable": bench_durable,
+}
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; the default is all")
+    cases = parser.parse_args().cases or CASES
+    if not set(cases) <= set(CASES):
+        parser.error(f"the cases are {', '.join(CASES)}")
     with harness.scratch() as scratch:
         card = llama.alone(torch.cuda.get_device_name)
         print(f"{card}, {os.cpu_count()} cores, PyTorch {torch.__version__}", flush=True)
-        llama.alone(bench_pause, llama.small, Path(scratch), 3, True)
-        llama.alone(bench_pause, llama.large, Path(scratch), 2, False)
-        llama.alone(bench_durable, Path(scratch))
+        for case in cases:
+            llama.alone(CASES[case], Path(scratch))
 
 
 if __name__ == "__main__":

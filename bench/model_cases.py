@@ -65,7 +65,7 @@ def first_logits(load: Callable) -> tuple[float, str]:
     return seconds, hashlib.sha256(logits.view(torch.uint8).numpy().tobytes()).hexdigest()
 
 
-def race(contenders: dict[str, tuple[Callable, str, int]]) -> None:
+def race(contenders: dict[str, tuple[Callable, str, int]], warm: Callable[[], object]) -> None:
     """Each has a load, a target and a number of runs, which are each the first load of a fresh
     process. The first contender is ours."""
     # The children then find these imported.
@@ -74,6 +74,7 @@ def race(contenders: dict[str, tuple[Callable, str, int]]) -> None:
     importlib.import_module("tensorwell.huggingface").from_pretrained  # noqa: B018
     ours, digests = 0.0, set()
     for name, (load, target, count) in contenders.items():
+        warm()
         runs = [llama.alone(first_logits, load) for _ in range(count)]
         if not all(runs):
             print(f"{name}: does not run here")
@@ -92,7 +93,8 @@ def bench_logits(files: Files) -> None:
         {
             "first logits: our from_pretrained": (partial(by_us, url=model), "", 2),
             "first logits: transformers'": (partial(by_transformers, model=model), "3", 2),
-        }
+        },
+        files.dense,
     )
 
 
@@ -118,13 +120,13 @@ def streaming(model: Path, threads: int) -> Callable:
 def bench_logits_from_s3(files: Files) -> None:
     copy = files.root / "copy"
     contenders = {"from S3: our from_pretrained": (partial(by_us, url=URL), "", 2)}
-    for threads in (16, 64) if importlib.util.find_spec("runai_model_streamer_s3") else ():
+    for threads in (8, 32) if importlib.util.find_spec("runai_model_streamer_s3") else ():
         load = streaming(files.dense(), threads)
         contenders[f"from S3: Run:ai's streamer, {threads} threads"] = load, "over 1", 1
     download = partial(by_downloading, url=URL, copy=copy)
     contenders["from S3: export, then transformers'"] = download, "3", 1
     try:
         with distant_server(files):
-            race(contenders)
+            race(contenders, files.store)
     finally:
         shutil.rmtree(copy, ignore_errors=True)

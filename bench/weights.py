@@ -4,7 +4,9 @@ import argparse
 import importlib
 import os
 import statistics
+import sys
 import time
+import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -67,6 +69,7 @@ def best_of(module: str, loads: dict[str, Callable], model: Path, runs: int) -> 
             medians.append(Run(rate, statistics.median(cpus)))
         return max(medians)
 
+    weights_files.read_into_cache(shards_of(model))
     if not (best := llama.alone(work)):
         print(f"{model.name}: {module} does not run here")
     return best
@@ -88,13 +91,16 @@ def link_rate() -> float:
 
 
 def bench_dense(files: Files) -> None:
-    model, stored = files.dense(), partial(tw.load, "tw://bench/model", store=files.store())
+    model = files.dense()
     link = show("the link: a copy from pinned memory", [llama.alone(link_rate)], "GB/s")
     ours = best_of("tensorwell", {"load": partial(tw.load, model)}, model, 5)
     show("  share of the link (target: 90)", [100 * ours.rate / link], "%")
-    others = {path: partial(tw.load, model, path=path) for path in ("staged", "mapped")}
-    best_of("tensorwell", {"from the store, verified": stored} | others, model, 3)
     compare(ours, model, 3)
+    others = {
+        "from the store, verified": partial(tw.load, "tw://bench/model", store=files.store()),
+        "mapped": partial(tw.load, model, path="mapped"),
+    }
+    best_of("tensorwell", others, model, 3)
 
 
 def bench_cold(files: Files) -> None:
@@ -130,11 +136,14 @@ def pauses(files: Files, device: str) -> list[float]:
 
 def bench_experts(files: Files, device: str = "cuda") -> None:
     model = files.experts()
-    ours = best_of("tensorwell", {"load (target: 25)": partial(tw.load, model, device)}, model, 5)
+    best_of("tensorwell", {"load (target: 25)": partial(tw.load, model, device)}, model, 5)
     first, *later = llama.alone(pauses, files, device)
     show("experts: the pause of tw.async_save (target: 40)", later, "ms", f"first {first:.0f}")
-    if device != "cpu":
-        compare(ours, model, 1, settings=1)
+
+
+def bench_expert_peers(files: Files) -> None:
+    model = files.experts()
+    compare(best_of("tensorwell", {"load": partial(tw.load, model)}, model, 1), model, 1, 1)
 
 
 def bench_small(files: Files, device: str = "cuda") -> None:
@@ -159,6 +168,7 @@ CASES = {
     "prepare": prepare,
     "small": bench_small,
     "experts": bench_experts,
+    "expert-peers": bench_expert_peers,
     "dense": bench_dense,
     "logits": model_cases.bench_logits,
     "logits-s3": model_cases.bench_logits_from_s3,
@@ -181,10 +191,18 @@ def main() -> None:
     if not given.cpu and given.cases != ["prepare"]:
         card = llama.alone(torch.cuda.get_device_name)
         print(f"{card}, {os.cpu_count()} cores, PyTorch {torch.__version__}", flush=True)
+    failed = []
     with harness.scratch() as scratch:
         files = Files(given.keep or Path(scratch), given.tiny or given.cpu)
         for case in given.cases or known:
-            print(f"({case} took {harness.timed(partial(known[case], files)):.0f} s)", flush=True)
+            try:
+                seconds = harness.timed(partial(known[case], files))
+                print(f"({case} took {seconds:.0f} s)", flush=True)
+            except Exception:
+                traceback.print_exc()
+                failed.append(case)
+    if failed:
+        sys.exit(f"these cases failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

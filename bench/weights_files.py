@@ -86,6 +86,8 @@ def is_right(tensors: dict[str, torch.Tensor], folder: Path) -> bool:
 
 
 def read_into_cache(files: Iterable[Path]) -> None:
+    """Some virtual machines drop idle pages within a minute, so each contender gets this."""
+
     def read(path: Path, start: int) -> None:
         with path.open("rb", buffering=0) as file:
             file.seek(start)

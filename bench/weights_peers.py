@@ -30,6 +30,7 @@ def fastsafetensors(files: list[str], threads: int, bounce_mib: int) -> dict:
 
 def runai(files: list[str], threads: int) -> dict:
     os.environ["RUNAI_STREAMER_CONCURRENCY"] = str(threads)
+    os.environ["RUNAI_STREAMER_OBJ_CONCURRENCY"] = str(threads)
     os.environ["RUNAI_STREAMER_FS_STRATEGY"] = "sync_buffered"
     from runai_model_streamer import SafetensorsStreamer
 
