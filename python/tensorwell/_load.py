@@ -114,7 +114,7 @@ def load(
         stats: A dict that receives the bytes that each path moved, and any fallback.
 
     Returns:
-        A dict of tensors by name. Each has memory of its own, and is ready on every CUDA stream.
+        A dict of tensors by name. Each has its own storage, and is ready on every CUDA stream.
         Names that were tied when `save` wrote them give the same tensor.
 
     Raises:

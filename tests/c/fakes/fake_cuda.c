@@ -74,7 +74,7 @@ static CUresult remove_region(void *start)
     return in_context(-1);
 }
 
-static bool is_in_one_region(uint64_t address, uint64_t size, bool write)
+void *fake_resolve(uint64_t address, uint64_t size, bool write)
 {
     address ^= FAKE_ADDRESS_BIT;
     bool found = size == 0;
@@ -83,14 +83,8 @@ static bool is_in_one_region(uint64_t address, uint64_t size, bool write)
         found = address >= r->start && address + size <= r->start + r->size && r->writable >= write;
     }
     pthread_rwlock_unlock(&regions_lock);
-    return found;
-}
-
-void *fake_resolve(uint64_t address, uint64_t size, bool write)
-{
-    require(is_in_one_region(address, size, write),
-            "the GPU may use only memory that is allocated or pinned");
-    return pointer_to(address ^ FAKE_ADDRESS_BIT);
+    require(found, "the GPU may use only memory that is allocated or pinned");
+    return pointer_to(address);
 }
 
 /* Calls whose only effect is to store a value. */
@@ -302,17 +296,6 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
     }
     *fake_clock_ns() += ByteCount * FAKE_LINK_NS_PER_BYTE;
     return in_context(0);
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
-{
-    if (fake.refuses_runs || !is_in_one_region(dst, ByteCount, true) ||
-        !is_in_one_region(src, ByteCount, false)) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    run_kernel((fake_stream *)hStream);
-    fake.run_bytes += ByteCount;
-    return cuMemcpyDtoH(fake_resolve(dst, ByteCount, true), src, ByteCount);
 }
 
 CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)

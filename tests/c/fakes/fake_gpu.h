@@ -28,8 +28,6 @@ typedef enum fake_cufile_mode {
 
 typedef struct fake_gpu {
     atomic_bool refuses_file_pins;
-    atomic_bool refuses_runs;
-    _Atomic uint64_t run_bytes; /* that the copy engine has taken from the gather */
     atomic_bool out_of_memory;
     _Atomic fake_cufile_mode cufile_mode;
     _Atomic uint64_t refused_inode;
