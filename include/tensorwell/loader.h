@@ -13,6 +13,8 @@ typedef enum tw_shuffle {
     TW_SHUFFLE_BLOCKS = 1, /* for data that is cold or larger than memory */
     TW_SHUFFLE_NONE = 2,   /* key order */
     TW_SHUFFLE_AUTO = 3,   /* the one that suits the format */
+    /* As TW_SHUFFLE_BLOCKS, but blocks are short even where each costs a request. */
+    TW_SHUFFLE_SHORT_BLOCKS = 4,
 } tw_shuffle;
 
 typedef enum tw_pack {

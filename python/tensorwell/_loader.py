@@ -16,7 +16,7 @@ from tensorwell._source import Source, scan
 from tensorwell._turns import after_first_rank
 
 # To the values of tw_shuffle.
-_SHUFFLES = {None: 3, True: 3, "exact": 0, "blocks": 1, False: 2, "none": 2}
+_SHUFFLES = {None: 3, True: 3, "exact": 0, "blocks": 1, False: 2, "none": 2, "short-blocks": 4}
 
 # TW_UNCOUNTED and TW_ENDLESS.
 _UNCOUNTED, _ENDLESS = 2**64 - 2, 2**64 - 1
@@ -35,7 +35,8 @@ class Loader:
         shuffle: "exact" shuffles all samples. "blocks" shuffles runs of neighbouring samples, which
             is faster for data that is not cached or is larger than memory. True is "exact", but
             "blocks" for tar shards. False keeps key order. Formats with row groups, such as
-            Parquet, are always shuffled by blocks.
+            Parquet, are always shuffled by blocks. For a shared store or tar shards on S3,
+            "short-blocks" mixes sorted data better than "blocks", and makes more requests.
         seed: Chooses the order and the random crops. All ranks must give the same seed.
         drop_last: Whether an epoch's last batch is left out if it is not full.
         rank: This process's rank. The default is that of `torch.distributed`, even if its process
@@ -78,7 +79,7 @@ class Loader:
         url: Address | Source | Mix,
         batch_size: int = 256,
         *,
-        shuffle: bool | Literal["blocks", "exact"] = True,
+        shuffle: bool | Literal["blocks", "short-blocks", "exact"] = True,
         seed: int = 0,
         drop_last: bool = False,
         rank: int | None = None,
@@ -99,7 +100,8 @@ class Loader:
         manifest: Address | None = None,
     ) -> None:
         if shuffle not in _SHUFFLES:
-            raise InvalidError(f'shuffle is {shuffle!r}; expected True, "blocks" or False')
+            names = '"exact", "blocks", "short-blocks"'
+            raise InvalidError(f"shuffle is {shuffle!r}; expected True, {names} or False")
         name = f"cuda:{device}" if isinstance(device, int) else str(device).lower()
         self._framework = _frameworks.choose(framework, name)
         decoders = by_field(decode)

@@ -48,7 +48,7 @@ static tw_status read_options(const tw_loader_options *given, tw_loader_options 
     if (options->manifest && (options->source || options->mix)) {
         return fail(error, TW_INVALID, "a source has its own manifest; give that to the scan");
     }
-    if ((unsigned)options->shuffle > TW_SHUFFLE_AUTO) {
+    if ((unsigned)options->shuffle > TW_SHUFFLE_SHORT_BLOCKS) {
         return fail(error, TW_INVALID, "there is no shuffle number %d", (int)options->shuffle);
     }
     return TW_OK;
@@ -67,6 +67,10 @@ tw_status tw_loader_open(const char *address, const tw_loader_options *options, 
     *opened = NULL;
     loader_request request = {address};
     TRY(read_options(options, &request.options, &request.transfer, error));
+    if (request.options.shuffle == TW_SHUFFLE_SHORT_BLOCKS) {
+        request.options.shuffle = TW_SHUFFLE_BLOCKS;
+        request.wants_short_blocks = true;
+    }
     tw_loader *loader = calloc(1, sizeof *loader);
     if (!loader) {
         return fail_memory(error);

@@ -13,6 +13,7 @@ typedef struct loader_request {
     const char *address;
     tw_loader_options options;
     tw_transfer_options transfer;
+    bool wants_short_blocks; /* then the options have TW_SHUFFLE_BLOCKS */
 } loader_request;
 
 typedef struct loader_facts {

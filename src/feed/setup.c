@@ -40,10 +40,11 @@
 #define FIRST_BUFFER_LONG_BLOCKS 32
 #define DATASET_LONG_BLOCKS 64
 
-/* Those sizes are the first order's, and now the most. A shuffle buffer has this many blocks,
- * unless the budget is so small that they would be too short to read well. */
+/* Those sizes are the first order's, and the most in any other. Blocks are shortened until a
+ * shuffle buffer has this many, unless the budget is so small that they would not read well. Long
+ * blocks are shortened only on request, since that multiplies the requests. */
 #define BUFFER_BLOCKS 512
-#define BUFFER_LONG_BLOCKS 320
+#define BUFFER_SHORTENED_BLOCKS 320
 
 /* A job's lists stay small enough for the cache, and on the host its bytes too. On a GPU, or from
  * S3, it may fill a slot. */
@@ -92,10 +93,11 @@ static uint64_t block_bytes(const samples *s, uint64_t buffer_bytes)
     return clamp(buffer_bytes / FIRST_BUFFER_BLOCKS, BLOCK_MIN_BYTES, BLOCK_MAX_BYTES);
 }
 
-static uint32_t buffer_blocks(const samples *s, uint64_t buffer_bytes)
+static uint32_t buffer_blocks(const samples *s, uint64_t buffer_bytes, bool wants_short_blocks)
 {
     if (wants_long_runs(s)) {
-        return (uint32_t)clamp(buffer_bytes / BLOCK_MIN_BYTES, 1, BUFFER_LONG_BLOCKS);
+        uint32_t most = wants_short_blocks ? BUFFER_SHORTENED_BLOCKS : 1;
+        return (uint32_t)clamp(buffer_bytes / BLOCK_MIN_BYTES, 1, most);
     }
     return (uint32_t)clamp(buffer_bytes / (BLOCK_MIN_BYTES / 2), 1, BUFFER_BLOCKS);
 }
@@ -152,7 +154,7 @@ static tw_status start_threads(feed *f, prefetcher *p, uint64_t batch_bytes,
 /* Of the budget, an eighth is the engine's, up to an eighth holds ready batches, up to five
  * sixteenths each of two shuffle buffers, and the rest may be pinned page cache. */
 static tw_status start_feed(feed *f, prefetcher *p, const tw_loader_options *options,
-                            tw_error *error)
+                            bool wants_short_blocks, tw_error *error)
 {
     engine *e = &f->engine;
     const samples *s = &f->samples;
@@ -171,7 +173,7 @@ static tw_status start_feed(feed *f, prefetcher *p, const tw_loader_options *opt
     uint64_t buffer_bytes = blocks ? MIN(e->host_budget_bytes / 16 * 5, buffer_wish(s)) : 0;
     order_init(&f->order, options, s->count,
                (block_wishes){mean_bytes, buffer_bytes, block_bytes(s, buffer_bytes),
-                              buffer_blocks(s, buffer_bytes)});
+                              buffer_blocks(s, buffer_bytes, wants_short_blocks)});
     /* With a margin, so that samples of about the mean size are not left out of their shuffle
      * buffer. */
     uint64_t buffer_share =
@@ -368,7 +370,7 @@ tw_status feed_open(feed *f, prefetcher *p, const loader_request *request, tw_er
     status = decoding_settle(&f->decoding, f->gpu, &f->engine, f->samples.columns, error);
     gpu_leave(f->gpu);
     TRY(status);
-    return start_feed(f, p, &options, error);
+    return start_feed(f, p, &options, request->wants_short_blocks, error);
 }
 
 void feed_close(feed *f, prefetcher *p)

@@ -151,3 +151,35 @@ def test_states_of_the_first_version_go_on_as_they_did(records):
         loader = records(300, 40, shuffle=case["shuffle"], seed=7, rank=2, world_size=3)
         loader.load_state_dict(case["state"])
         assert take(loader) == case["batches"]
+
+
+def test_a_run_keeps_the_released_order_in_its_later_epochs(records):
+    released = [
+        77,
+        263,
+        119,
+        262,
+        25,
+        278,
+        288,
+        247,
+        92,
+        56,
+    ]  # how Tensorwell 0.1.0 begins the next epoch
+    state = json.loads((ROOT / "tests/stores/states-v1.json").read_text())[1]["state"]
+    old, new = (records(300, 40, shuffle="blocks", seed=7, rank=2, world_size=3) for _ in range(2))
+    old.load_state_dict(state)
+    take(old)
+    new.load_state_dict(old.state_dict())
+    assert take(old)[0][:10] == take(new)[0][:10] == released
+
+
+def test_states_of_the_second_version_go_on_as_they_did(tmp_path):
+    """The sample has the first two of every 16th batch, to the end of the next epoch."""
+    (tmp_path / "records").write_bytes(bytes(100_003 * 16))
+    options = {"decode": tw.Arrays("uint8", 16, split=True), "memory_budget": 2**24, "seed": 7}
+    options |= {"shuffle": "blocks", "rank": 2, "world_size": 3}
+    for case in json.loads((ROOT / "tests/stores/states-v2.json").read_text()):
+        loader = cpu_loader(tmp_path / "records", 256, **options)
+        loader.load_state_dict(case["state"])
+        assert [batch[:2] for batch in (take(loader) + take(loader))[::16]] == case["batches"]

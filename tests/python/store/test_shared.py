@@ -96,6 +96,22 @@ def test_a_dataset_larger_than_the_cache_streams(shared, files):
     epoch(node, files, cache_size=MIB)
 
 
+def test_short_blocks_mix_sorted_data_and_cost_more_requests(shared):
+    node, samples = shared.node(program="tensorwell"), 40_000
+    node.put({"tw://data/records": bytes(samples * 1024)})
+    options = {"decode": tw.Arrays("uint8", 1024, split=True), "rank": 3, "world_size": 8}
+    classes, requests = {}, {}
+    for shuffle in "blocks", "short-blocks":
+        where = shared.node().options() | {"cache_size": 16 * MIB}
+        with cpu_loader(URL, 256, shuffle=shuffle, **options, **where) as loader:
+            batches = [batch.index.tolist() for batch in loader]
+            requests[shuffle] = loader.stats()["s3"]["requests"]
+        assert len({index for batch in batches for index in batch}) == samples // 8
+        classes[shuffle] = min(len({i * 1000 // samples for i in each}) for each in batches[:-1])
+    assert classes["blocks"] < 200 <= classes["short-blocks"]
+    assert requests["blocks"] < 32 < requests["short-blocks"]
+
+
 def test_the_cache_keeps_to_its_size(shared, tmp_path, monkeypatch):
     monkeypatch.setenv("TENSORWELL_CACHE_SIZE", "8MiB")
     parts = {f"part{i}": random.Random(i).randbytes(2 * MIB) for i in range(8)}
