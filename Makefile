@@ -200,10 +200,12 @@ bench-tokens: all
 
 bench-shared: all
 	@tools/conda_programs.sh peers minio-server seaweedfs garage
-	@cmake --build build/release --target fill_store
+	@cmake --build build/release --target fill_store delay_proxy
 	$(IN_VENV) python bench/shared.py
+	$(IN_VENV) python bench/mixing.py mix
+	$(IN_VENV) python bench/mixing.py rate
 
-# Filling 50 million objects takes about ten minutes and 15 GB. MILLIONS="0.5 5" is quicker.
+# Filling 50 million objects takes about ten minutes and 24 GB. MILLIONS="0.5 5" is quicker.
 bench-catalog: all
 	@tools/setup.sh bench
 	@tools/conda_programs.sh peers minio-server seaweedfs garage
