@@ -64,7 +64,8 @@ set_source_files_properties(src/store/catalog/pq.c PROPERTIES INCLUDE_DIRECTORIE
                                                               "${POSTGRES_INCLUDE_DIRS}")
 # GCC vectorises loops of unknown length only at this level.
 set_source_files_properties(src/feed/decoders/resample.c src/gpu/expansion.c src/feed/tokens/stage.c
-                            src/feed/media/waveform.c src/feed/media/png_rows.c PROPERTIES COMPILE_OPTIONS -O3)
+                            src/feed/media/waveform.c src/feed/media/flac.c
+                            src/feed/media/png_rows.c PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(src/feed/media/polyphase.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 # Apart, so that a program that only reads or writes data loads no HTTP server and no libarchive.

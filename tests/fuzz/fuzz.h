@@ -27,8 +27,8 @@ fuzz_fn fuzz_parquet, fuzz_manifest, fuzz_objects;
 /* images.c */
 fuzz_fn fuzz_image;
 
-/* videos.c */
-fuzz_fn fuzz_bitstream;
+/* media.c */
+fuzz_fn fuzz_bitstream, fuzz_flac;
 
 /* measured.c */
 fuzz_fn fuzz_events, fuzz_records, fuzz_table, fuzz_contract, fuzz_nccl, fuzz_nvbandwidth,

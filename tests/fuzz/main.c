@@ -33,6 +33,7 @@ static const struct {
     {"prepared", fuzz_prepared},
     {"image", fuzz_image},
     {"bitstream", fuzz_bitstream},
+    {"flac", fuzz_flac},
     {"events", fuzz_events},
     {"records", fuzz_records},
     {"table", fuzz_table},

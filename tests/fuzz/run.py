@@ -83,6 +83,15 @@ SEEDS = {
         b"\1\x1e\1\1" + bytes(19) + b"\x0f\1\x21\0\1\0\2\x42\1\0\0\0\3\x26\1\xaf",
         b"\2\0\x82\x49\x83\x42\x40",
     ],
+    "flac": [
+        b"fLaC"
+        + bytes.fromhex("800000220240024000008100008101f402f000000020")
+        + bytes(16)
+        + bytes.fromhex("fff86488001fb54e000015ae28cc37163ede3f3638152a53e62d1b9046b03f02896d3e26")
+        + bytes.fromhex("21fabebf81287d5eb0f5eaa4fd7b9e28ca10b2b261cbf9527d18341789feeaad81b0355b")
+        + bytes.fromhex("fca500003ff0fff3bff9fffea000e3cc59a92d491ba6c71145df404065a5440e512da1b5")
+        + bytes.fromhex("be92492c28b2f734158f0231c8acb93b992cfaf22c")
+    ],
     "chunked": [
         b"\x025\r\nhello\r\n0\r\nx-amz-checksum-crc32c:mnG7TA==\r\n\r\n",
         b"\x035;chunk-signature=%s\r\nhello\r\n0;chunk-signature=%s\r\n" % (SIGNATURE, SIGNATURE)

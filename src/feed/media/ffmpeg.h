@@ -16,6 +16,7 @@
 
 #include <libavcodec/avcodec.h>
 #include <libavformat/avformat.h>
+#include <libavutil/crc.h>
 #include <libavutil/opt.h>
 #include <libswresample/swresample.h>
 #include <libswscale/swscale.h>
@@ -50,6 +51,8 @@
     X(av_opt_find)                                                                                 \
     X(av_opt_set_int)                                                                              \
     X(av_opt_set_double)                                                                           \
+    X(av_crc)                                                                                      \
+    X(av_crc_get_table)                                                                            \
     X(av_malloc)                                                                                   \
     X(av_free)                                                                                     \
     X(av_strerror)                                                                                 \

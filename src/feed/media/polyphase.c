@@ -6,6 +6,8 @@
  * other. */
 #include "feed/media/polyphase.h"
 
+#include "base/avx2.h"
+
 #include <math.h>
 
 #define LANES 8
@@ -136,23 +138,9 @@ filter_block(const polyphase_filter *f, const float *input, float *output, size_
     }
 }
 
-#ifdef __x86_64__
-__attribute__((target("avx2,fma"))) static void
-filter_block_with_fma(const polyphase_filter *f, const float *input, float *output, size_t room)
+FOR_AVX2 static void filter_block_avx2(const polyphase_filter *f, const float *input, float *output,
+                                       size_t room)
 {
-    filter_block(f, input, output, room);
-}
-#endif
-
-static void filter_block_quickly(const polyphase_filter *f, const float *input, float *output,
-                                 size_t room)
-{
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        filter_block_with_fma(f, input, output, room);
-        return;
-    }
-#endif
     filter_block(f, input, output, room);
 }
 
@@ -175,7 +163,7 @@ tw_status polyphase_run(polyphase *p, const float *input, size_t count, float *o
     size_t left = BUFFER_COUNT(p->waiting, float);
     size_t made = 0;
     for (; left >= step + f->rows && made < room; from += step, left -= step) {
-        filter_block_quickly(f, from, output + made, room - made);
+        (HAS_AVX2() ? filter_block_avx2 : filter_block)(f, from, output + made, room - made);
         made = MIN(made + BLOCK_PERIODS * f->outputs, room);
     }
     p->waiting.size = left * sizeof *from;

@@ -1,5 +1,7 @@
 #include "feed/media/waveform.h"
 
+#include "feed/media/flac.h"
+
 /* A stated duration may count the samples that an encoder adds at both ends. */
 #define ENCODER_PADDING_MAX 4096
 
@@ -48,6 +50,7 @@ static const struct {
 /* One file on its way to the caller's samples. */
 typedef struct conversion {
     waveform_reader *reader;
+    const ffmpeg *av;
     track track;
     int rate;
     int file_rate; /* 0 before the first frame */
@@ -70,7 +73,7 @@ static tw_status start_resampler(conversion *c, int file_rate, tw_error *error)
     if (c->is_polyphase) {
         return TW_OK;
     }
-    const ffmpeg *av = c->track.av;
+    const ffmpeg *av = c->av;
     SwrContext **resampler = &c->reader->resampler;
     AVChannelLayout mono = AV_CHANNEL_LAYOUT_MONO;
     bool failed = av->swr_alloc_set_opts2(resampler, &mono, AV_SAMPLE_FMT_FLTP, c->rate, &mono,
@@ -91,8 +94,7 @@ static tw_status resample(conversion *c, const float *mono, int count, tw_error 
     }
     uint8_t *to = (uint8_t *)(c->samples + c->length);
     const uint8_t *from = (const uint8_t *)mono;
-    int made =
-        c->track.av->swr_convert(c->reader->resampler, &to, (int)room, mono ? &from : NULL, count);
+    int made = c->av->swr_convert(c->reader->resampler, &to, (int)room, mono ? &from : NULL, count);
     c->length += (size_t)MAX(made, 0);
     return made < 0 ? fail_memory(error) : TW_OK;
 }
@@ -136,9 +138,10 @@ static tw_status finish(conversion *c, tw_error *error)
     return resample(c, NULL, 0, error);
 }
 
-static tw_status convert(conversion *c, tw_error *error)
+static tw_status convert(conversion *c, const media_input *input, tw_error *error)
 {
     track *t = &c->track;
+    TRY(track_open(t, c->av, input, AVMEDIA_TYPE_AUDIO, error));
     const int *file_rate = ffmpeg_codec_field(t->av, t->codec, "ar");
     const AVChannelLayout *layout = ffmpeg_codec_field(t->av, t->codec, "ch_layout");
     while (c->length < c->room) {
@@ -152,17 +155,48 @@ static tw_status convert(conversion *c, tw_error *error)
     return TW_OK;
 }
 
+/* TW_UNSUPPORTED leaves the file to FFmpeg, which says whether it is damaged. */
+static tw_status convert_flac(conversion *c, const media_input *input, tw_error *error)
+{
+    waveform_reader *r = c->reader;
+    flac_file f;
+    if (!input->bytes || !flac_open(&f, (slice){input->bytes, input->size})) {
+        return TW_UNSUPPORTED;
+    }
+    TRY(start_resampler(c, (int)f.rate, error));
+    const AVCRC *crc = c->av->av_crc_get_table(AV_CRC_16_ANSI);
+    while (c->length < c->room && f.rest.size > 0) {
+        slice frame = f.rest;
+        if (*input->cancelled) {
+            return fail_cancelled(error);
+        }
+        if (!flac_next(&f, &r->channels, &r->mono) ||
+            c->av->av_crc(crc, 0, (const uint8_t *)frame.data, frame.size - f.rest.size) != 0) {
+            return TW_UNSUPPORTED;
+        }
+        int count = (int)BUFFER_COUNT(r->mono, float);
+        c->decoded += count;
+        TRY(resample(c, BUFFER_ITEMS(r->mono, float), count, error));
+    }
+    if (c->length == c->room) {
+        return TW_OK;
+    }
+    return (uint64_t)c->decoded < f.samples ? TW_UNSUPPORTED : resample(c, NULL, 0, error);
+}
+
 tw_status waveform_read(waveform_reader *r, const ffmpeg *av, const media_input *input,
                         uint32_t rate, float *samples, uint32_t room, uint32_t *length,
                         tw_error *error)
 {
-    conversion c = {r, .rate = (int)rate, .room = room};
-    c.samples = samples;
-    tw_status status = track_open(&c.track, av, input, AVMEDIA_TYPE_AUDIO, error);
-    if (status == TW_OK) {
-        status = convert(&c, error);
+    conversion start = {r, av, .rate = (int)rate, .room = room};
+    start.samples = samples;
+    conversion c = start;
+    tw_status status = convert_flac(&c, input, error);
+    if (status == TW_UNSUPPORTED) {
+        c = start;
+        status = convert(&c, input, error);
+        track_close(&c.track);
     }
-    track_close(&c.track);
     *length = (uint32_t)c.length;
     return status;
 }
@@ -173,5 +207,6 @@ void waveform_reader_free(waveform_reader *r, const ffmpeg *av)
         av->swr_free(&r->resampler);
     }
     polyphase_free(&r->polyphase);
+    buffer_free(&r->channels);
     buffer_free(&r->mono);
 }

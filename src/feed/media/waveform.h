@@ -12,6 +12,7 @@
 typedef struct waveform_reader {
     polyphase polyphase;
     SwrContext *resampler; /* for other ratios; its filter is slow to make */
+    buffer channels;       /* of a FLAC frame */
     buffer mono;
 } waveform_reader;
 

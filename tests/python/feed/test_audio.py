@@ -55,6 +55,15 @@ def test_samples_at_the_wanted_rate_are_unchanged_and_long_ones_are_cut(tmp_path
     assert length == 32_000 and (samples == noise[:32_000]).all()
 
 
+@pytest.mark.parametrize("channels", [1, 2, 6])
+def test_flac_is_the_same_when_a_tag_leaves_it_to_ffmpeg(tmp_path, channels):
+    noise = np.random.default_rng(0).normal(0, 0.01, (channels, 44_100))
+    data = sound(noise + tone(440, 44_100), 44_100, "flac")
+    ours = decoded(tmp_path, {"a.flac": data, "b.flac": b"ID3\3\0\0\0\0\0\x0a" + bytes(10) + data})
+    assert ours["a.flac"][1] == ours["b.flac"][1] == 16_000
+    assert (ours["a.flac"][0] == ours["b.flac"][0]).all()
+
+
 def test_tones_above_the_new_rates_limit_do_not_fold_back(tmp_path):
     files = {f"{hertz}.wav": sound([tone(hertz, 44_100)], 44_100) for hertz in (6800, 8400)}
     peaks = {key: np.abs(s[500:15_000]).max() for key, (s, _) in decoded(tmp_path, files).items()}

@@ -1,4 +1,5 @@
 #include "feed/media/bitstream.h"
+#include "feed/media/flac.h"
 #include "fuzz.h"
 
 /* The codec, the size of the track's header, that header, and a packet. */
@@ -20,4 +21,20 @@ void fuzz_bitstream(slice input)
     }
     buffer_free(&first);
     buffer_free(&later);
+}
+
+void fuzz_flac(slice input)
+{
+    flac_file f;
+    buffer scratch = {0};
+    buffer mono = {0};
+    for (int frames = flac_open(&f, input) ? 4 : 0; frames > 0; frames--) {
+        size_t before = f.rest.size;
+        if (!flac_next(&f, &scratch, &mono)) {
+            break;
+        }
+        REQUIRE(f.rest.size < before && mono.size > 0 && BUFFER_COUNT(mono, float) <= 65536);
+    }
+    buffer_free(&scratch);
+    buffer_free(&mono);
 }
