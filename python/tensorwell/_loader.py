@@ -10,6 +10,7 @@ from tensorwell._arguments import Address, whole
 from tensorwell._batch import Batch
 from tensorwell._decode import Decoder, Images, by_field, find_nvjpeg, native_decoders
 from tensorwell._errors import InvalidError, NoLengthError
+from tensorwell._media import Video
 from tensorwell._mix import Mix
 from tensorwell._ranks import Ranks
 from tensorwell._source import Source, scan
@@ -166,8 +167,9 @@ class Loader:
         self._latest_counts = 0, 0
         self._shown_state: dict[str, Any] | None = None
         stats = self.stats()
-        # A missing nvJPEG, or a cache with no room, would otherwise show only as a slow run.
-        if stats["fallbacks"] and (has_images or stats["s3"]["requests"]):
+        # A missing nvJPEG or NVDEC, or a cache with no room, would show only as a slow run.
+        decodes = any(isinstance(decoder, Images | Video) for decoder in decoders.values())
+        if stats["fallbacks"] and (decodes or stats["s3"]["requests"]):
             warnings.warn(stats["fallback_reason"], RuntimeWarning, stacklevel=2)
         self._warning: str | None = None
         self._warn()
