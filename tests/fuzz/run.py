@@ -10,6 +10,7 @@ import os
 import re
 import runpy
 import shutil
+import struct
 import subprocess
 import sys
 import tarfile
@@ -28,6 +29,11 @@ from image_files import encode, scene  # noqa: E402
 BUILD = ROOT / "build/fuzz"
 LOGS = runpy.run_path(ROOT / "tests/python/tool_logs.py")
 RECORDS = (ROOT / "examples/fleet/simulated.jsonl").read_bytes().splitlines(keepends=True)
+# Of an object of three bytes. Its checksum is zero, as the target makes every checksum.
+OBJECT_RECORD = bytes.fromhex(
+    "0cb08caf9f0f8001032efc43d739fa5fc73c78f6180000000000"
+    "000000bed2a661bed37b5159a56aa04a020b14010000000000"
+)
 SIGNATURE = b"5" * 64
 SCOPE = b"test/NOW/us-east-1/s3/aws4_request"
 
@@ -133,6 +139,10 @@ SEEDS = {
         b"<Rule><Prefix/><Status>Disabled</Status><NoncurrentVersionExpiration>"
         b"<NoncurrentDays>1</NoncurrentDays></NoncurrentVersionExpiration></Rule>"
         b"</LifecycleConfiguration>"
+    ],
+    "handover": [
+        b"\1\x10%s\x18%s\x3c\4data\1a\x33%s\0%s"
+        % (bytes(16), struct.pack("<IxxxxQq", 1, 262, 0), OBJECT_RECORD, bytes(4))
     ],
     "log": [path.read_bytes() for path in (ROOT / "tests/stores/shared-v1/log").iterdir()],
     "address": [
