@@ -217,6 +217,26 @@ def plain_gets(server: Server, keys: list[str], size: int, connections: int, par
         return len(keys) * size / harness.timed(lambda: list(pool.map(get, buffers))) / 1e6
 
 
+def bench_bandwidth(source: tw.Source, far: Delayed, keys: list[str], size: int) -> None:
+    """A loader's later epochs take turns with each setting of plain GETs."""
+    own: list[float] = []
+    plain: dict[tuple[int, int], list[float]] = {setting: [] for setting in GET_SETTINGS}
+    with warm_loader(source) as loader:
+        for _ in range(TURNS):
+            before = far.sent_bytes()
+            seconds = harness.timed(lambda: sum(map(len, loader)))
+            # The lesser of the two, so that neither bytes fetched earlier nor needless ones count.
+            own.append(min(far.sent_bytes() - before, size) / seconds / 1e6)
+            for setting, rates in plain.items():
+                rates.append(plain_gets(far, keys, size // SHARDS, *setting))
+    bandwidth = show("  the bandwidth of its later epochs", own, "MB/s")
+    best = max(
+        show(f"  plain GETs of {part // MIB} MiB on {connections} connections", rates, "MB/s")
+        for (connections, part), rates in plain.items()
+    )
+    show("  share of their best (target: 80)", [100 * bandwidth / best], "%")
+
+
 def bench_tars(folder: Path, minio: Server, far: Delayed) -> None:
     files = folder / "tars"
     write_shards(files, SHARDS, SHARD_SAMPLES, {"bin": SAMPLE_BYTES})
@@ -232,21 +252,7 @@ def bench_tars(folder: Path, minio: Server, far: Delayed) -> None:
 
     distant = first_scan("  the first scan at 30 ms", f"s3://{BUCKET}/tars/", folder, size)
     rate("  Tensorwell at 30 ms", lambda: epoch(distant, "bin"), 2)
-    with warm_loader(distant) as loader:
-        before, start = far.sent_bytes(), time.perf_counter()
-        rate("  its later epochs", lambda: sum(map(len, loader)))
-        # The lesser of the two, so that neither bytes fetched earlier nor needless ones count.
-        moved = min(far.sent_bytes() - before, RUNS * size)
-        bandwidth = show("  their bandwidth", [moved / (time.perf_counter() - start) / 1e6], "MB/s")
-    plain = max(
-        show(
-            f"  plain GETs of {part // MIB} MiB on {connections} connections",
-            [plain_gets(far, keys, size // SHARDS, connections, part) for _ in range(RUNS)],
-            "MB/s",
-        )
-        for connections, part in GET_SETTINGS
-    )
-    show("  share of their best (target: 80)", [100 * bandwidth / plain], "%")
+    bench_bandwidth(distant, far, keys, size)
     endpoint = far.variables()["AWS_ENDPOINT_URL"]
     urls = [endpoint + far.target("GET", key) for key in keys[:PEER_SHARDS]]
     rate("  WebDataset at 30 ms", lambda: webdataset_epoch(urls), 2)
