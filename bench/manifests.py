@@ -34,19 +34,26 @@ RANKS = 1024
 RUNS = 5
 
 
+def mapped_bytes() -> int:
+    maps = Path("/proc/self/smaps").read_text()
+    return 1024 * sum(map(int, re.findall(r"/manifests/\w{16}\n(?:.*\n)+?Rss: +(\d+)", maps)))
+
+
 def be_rank(url: str, batches: int, options: dict) -> None:
     def own_bytes() -> int:
         return status_bytes("RssAnon") + status_bytes("VmPTE")
 
     before, start = own_bytes(), time.perf_counter()
     with tw.Loader(url, device="cpu", framework="numpy", **options) as loader:
-        found = {"open": time.perf_counter() - start, "own": 0.0, "samples": loader.samples}
+        found = {"open": time.perf_counter() - start, "samples": loader.samples}
+        own, mapped = [0], [0]
         for batch in itertools.islice(loader, batches) if batches else ():
             assert len(batch) == loader.batch_size
             found.setdefault("first", time.perf_counter() - start)
-            found["own"] = max(found["own"], (own_bytes() - before) / MIB)
+            own.append(own_bytes() - before)
+            mapped.append(mapped_bytes())
         found["requests"] = loader.stats()["s3"]["requests"]
-    print(json.dumps(found | {"resident": status_bytes("VmHWM") / MIB}))
+    print(json.dumps(found | {"own": max(own) / MIB, "mapped": max(mapped) / MIB}))
 
 
 def start_rank(url: str = URL, batches: int = 0, **options: object) -> subprocess.Popen:
@@ -64,7 +71,7 @@ def report(name: str, runs: list[dict]) -> None:
     if "first" in runs[0]:
         show("  first batch", [1000 * run["first"] for run in runs], "ms")
         show("  private memory and page tables", [run["own"] for run in runs], "MiB")
-        show("  peak resident, with Python and shared pages", [r["resident"] for r in runs], "MiB")
+        show("  mapped pages of the manifest, which ranks share", [r["mapped"] for r in runs], "MiB")
 
 
 def fill(store: Path, *arguments: int) -> None:
@@ -84,7 +91,7 @@ def bench_stored(folder: Path) -> None:
         with path.open("rb") as file:
             os.fsync(file)
     for shuffle in "exact", "blocks":
-        report(shuffle, [rank(batches=200, shuffle=shuffle, **options) for _ in range(RUNS)])
+        report(shuffle, [rank(batches=100, shuffle=shuffle, **options) for _ in range(RUNS)])
     report("not in the page cache", [harness.evict(kept) or rank(**options) for _ in range(RUNS)])
 
 
@@ -120,13 +127,15 @@ def bench_prefix(folder: Path) -> None:
         os.environ.update(far.variables(), XDG_CACHE_HOME=str(folder))
         name = f"{PREFIX_KEYS:,} keys at 30 ms"
         show(f"{name}: page by page", [harness.timed(lambda: list_page_by_page(far))], "s")
+        one_listing = far.sent_bytes()
         runs = [rank(url) for _ in range(3)]
         show(f"{name}: open", [run["open"] for run in runs], "s")
         show("  requests", [run["requests"] for run in runs], "")
+        sent = far.sent_bytes()
         started = [start_rank(url, 1, rank=number, world_size=8) for number in range(8)]
         runs = [json.loads(process.communicate()[0]) for process in started]
         show("  8 ranks of one host: open", [run["open"] for run in runs], "s")
-        show("  their requests, with a batch each", [sum(run["requests"] for run in runs)], "")
+        show("  what the server has sent them", [(far.sent_bytes() - sent) / one_listing], "listings")
         rank(url, manifest=folder / "saved")
         report("  with a saved manifest", [rank(url, manifest=folder / "saved") for _ in range(3)])
 

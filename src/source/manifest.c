@@ -2,6 +2,7 @@
 
 #include "base/crc32c.h"
 #include "base/io.h"
+#include "base/memory.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -185,7 +186,9 @@ tw_status manifest_fill(manifest *m, buffer *missing, manifest_fetch_fn *fetch, 
                         tw_error *error)
 {
     size_t total = BUFFER_COUNT(*missing, uint64_t);
-    char *memory = malloc(clamp(total, 1, FETCH_PAGES) * MANIFEST_PAGE_BYTES);
+    /* malloc would keep so much for each thread that has been here. */
+    size_t memory_bytes = clamp(total, 1, FETCH_PAGES) * MANIFEST_PAGE_BYTES;
+    char *memory = pages_allocate(memory_bytes);
     tw_status status = memory && !missing->failed ? TW_OK : fail_memory(error);
     for (size_t next = 0; status == TW_OK && next < total;) {
         tw_range ranges[FETCH_PAGES];
@@ -201,7 +204,7 @@ tw_status manifest_fill(manifest *m, buffer *missing, manifest_fetch_fn *fetch, 
             status = keep_page(m, &ranges[i], error);
         }
     }
-    free(memory);
+    pages_free(memory, memory_bytes);
     return status;
 }
 

@@ -255,3 +255,14 @@ def test_compute_sanitizer_is_clean(corpus, options, paths):
 
 def test_the_example_reaches_88_percent(tmp_path):
     assert train_example(tmp_path, "cuda") >= 88
+
+
+@pytest.mark.parametrize("shuffle", [True, "blocks"])
+def test_a_large_dataset_comes_from_its_manifest(store, tmp_path, shuffle):
+    files = {f"{i % 7}x/{i}": b"%d" % i for i in range(60_000)}
+    store.put({f"tw://large/{key}": data for key, data in files.items()})
+    options = {"shuffle": shuffle, "store": store.folder, "cache_dir": tmp_path / "cache"}
+    for _ in "built", "found":
+        with tw.Loader("tw://large/", 5000, **options) as loader:
+            check_epoch(loader, files)
+    assert sum("." not in path.name for path in (tmp_path / "cache/manifests").iterdir()) == 1
