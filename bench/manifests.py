@@ -71,7 +71,7 @@ def report(name: str, runs: list[dict]) -> None:
     if "first" in runs[0]:
         show("  first batch", [1000 * run["first"] for run in runs], "ms")
         show("  private memory and page tables", [run["own"] for run in runs], "MiB")
-        show("  mapped pages of the manifest, which ranks share", [r["mapped"] for r in runs], "MiB")
+        show("  mapped pages, which ranks share", [r["mapped"] for r in runs], "MiB")
 
 
 def fill(store: Path, *arguments: int) -> None:
@@ -135,7 +135,7 @@ def bench_prefix(folder: Path) -> None:
         started = [start_rank(url, 1, rank=number, world_size=8) for number in range(8)]
         runs = [json.loads(process.communicate()[0]) for process in started]
         show("  8 ranks of one host: open", [run["open"] for run in runs], "s")
-        show("  what the server has sent them", [(far.sent_bytes() - sent) / one_listing], "listings")
+        show("  sent to them all", [(far.sent_bytes() - sent) / one_listing], "listings")
         rank(url, manifest=folder / "saved")
         report("  with a saved manifest", [rank(url, manifest=folder / "saved") for _ in range(3)])
 

@@ -82,6 +82,9 @@ int manifest_cache_find(const manifest_cache *c, bool create)
         io_open(c->folder_fd, c->name, O_RDWR | (create ? O_CREAT : 0), &fd) == 0) {
         cache_touch(fd);
         flock(fd, LOCK_SH);
+        if (create && lseek(fd, 0, SEEK_END) == 0) {
+            remove_unused(c->folder_fd);
+        }
     }
     return fd;
 }

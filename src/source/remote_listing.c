@@ -306,7 +306,9 @@ static tw_status compare_end(void *context, const s3_object *o, bool is_folder, 
 {
     const s3_object *ends = context;
     const s3_object *listed = &ends[!slice_equal(o->key, ends->key)];
-    if (o->size != listed->size || !slice_equal(o->etag, listed->etag)) {
+    /* An empty object has no range to give, and that answer has no ETag. */
+    bool has_etags = o->etag.size > 0 && listed->etag.size > 0;
+    if (o->size != listed->size || (has_etags && !slice_equal(o->etag, listed->etag))) {
         return fail(error, TW_CHANGED, "%.*s has changed since it was listed", SLICE_ARG(o->key));
     }
     return TW_OK;

@@ -3,7 +3,9 @@
 
 #include "../../python/native/footer.h"
 #include "base/decompress.h"
+#include "base/crc32c.h"
 #include "base/io.h"
+#include "source/manifest.h"
 
 #define FILE_BYTES 3000
 
@@ -36,14 +38,21 @@ static void restore_gzip(slice input)
     decompressor_close(d);
 }
 
-/* The input is pairs of a place and a byte, which spoil the body of a sound manifest. */
+/* The input is pairs of a place and a byte, which spoil the body of a sound manifest of one page.
+ * The checksums are made right, since blind ones would pass the holes of a new copy as well. */
 static void put_spoiled(const char *path, const buffer *sound, slice input)
 {
     buffer spoiled = {0};
     buffer_add(&spoiled, buffer_slice(sound));
+    manifest_header *h = (manifest_header *)(void *)spoiled.data;
+    char *body = spoiled.data + MANIFEST_BODY_START;
     for (size_t i = 0; i + 1 < input.size; i += 2) {
-        spoiled.data[spoiled.size - 1 - (uint8_t)input.data[i]] = input.data[i + 1];
+        body[h->body_bytes - 1 - (uint8_t)input.data[i] % h->body_bytes] = input.data[i + 1];
     }
+    uint32_t sum = crc32c(body, h->body_bytes);
+    memcpy(body + h->body_bytes, &sum, sizeof sum);
+    h->sums_crc = crc32c(&sum, sizeof sum);
+    h->crc = crc32c(h, offsetof(manifest_header, crc));
     put(path, buffer_slice(&spoiled));
     buffer_free(&spoiled);
 }
@@ -52,7 +61,6 @@ void fuzz_manifest(slice input)
 {
     static buffer sound;
     restore_gzip(input);
-    fuzz_blinds_checksums = true;
     tw_source_options options = {sizeof options, .dtype = "uint16", .manifest = "manifest",
                                  .cache_dir = "/dev/null"};
     tw_source *source = NULL;
@@ -108,7 +116,6 @@ void fuzz_objects(slice input)
 {
     static buffer sound[2];
     static const char *const fields[] = {"x", NULL};
-    fuzz_blinds_checksums = true;
     bool has_fields = input.size > 0 && input.data[0] & 1;
     tw_transfer_options transfer = {sizeof transfer, "store"};
     tw_loader_options options = {sizeof options, &transfer, .fields = has_fields ? fields : NULL,

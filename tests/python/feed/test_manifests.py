@@ -8,14 +8,17 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from image_files import encode, scene
 from manifest_files import BODY, LOCATION, PAGE, Generated, Parsed, damage
 from proxy import Reply, Scripted, refusal
-from support import ROOT, Store, check_epoch, cpu_loader, npy, samples_of, varied_files
+from support import ROOT, Store, check_epoch, cpu_loader, npy, own_mounts, samples_of, varied_files
 
 import tensorwell as tw
 
@@ -116,6 +119,41 @@ def test_an_open_loader_keeps_its_samples_while_the_next_one_sees_the_change(lar
     batch = next(iter(old))
     old.close()
     assert samples_of(batch) == [LARGE[key.removeprefix("set/")] for key in batch.keys]
+
+
+def test_loaders_that_open_beside_a_writer_see_all_that_it_has_committed(large, cache):
+    written = []
+
+    def write():
+        for i in range(30):
+            put(large, {f"a/new{i}": b"new"})
+            written.append(i)
+            time.sleep(0.02)
+
+    def read(_):
+        least = len(written)
+        with cpu_loader(URL, store=large.address) as loader:
+            assert loader.samples >= len(LARGE) + least
+
+    with ThreadPoolExecutor(4) as pool:
+        writing = pool.submit(write)
+        while not writing.done():
+            list(pool.map(read, range(3)))
+        writing.result()
+    assert epoch(large) == LARGE | {f"a/new{i}": b"new" for i in range(30)}
+
+
+def test_without_room_for_a_manifest_the_listing_serves(large, tmp_path):
+    program = f"""
+import tensorwell as tw
+print(tw.Loader({URL!r}, device="cpu", framework="numpy", store={large.address!r}).samples)
+"""
+    (tmp_path / "home").mkdir()
+    script = f'mount -t tmpfs -o size=64k none {tmp_path}/home && exec "$@"'
+    command = [*own_mounts(), "sh", "-c", script, "sh", sys.executable, "-c", program]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == "60000\n"
+    assert "No manifest could be made" in done.stderr and "No space left" in done.stderr
 
 
 DAMAGES = {
@@ -226,7 +264,10 @@ def test_fields_arrays_patterns_and_warnings_come_from_a_manifest_too(store, tmp
     files = {f"{i % 2}0/{i}.npy": npy(np.full(4, i)) for i in range(50)}
     files |= {name.replace("npy", "cls"): b"%d" % i for i, name in enumerate(files)}
     put(store, files | {"loose.npy": npy(np.zeros(4, int)), "loose.cls": b"7"})
+    images = {f"{i}.png": encode(scene(i, 20, 20), "PNG") for i in range(3)}
+    put(store, images | {f"{i}.cls": b"%d" % (i + 5) for i in range(3)}, "tw://data/images/")
     choices = [
+        ("tw://data/images/", {"decode": tw.Images(8), "glob": "*.png"}),
         (URL, {"fields": ["npy", "cls"]}),
         (URL, {"decode": tw.Arrays()}),
         (URL + "1*/*.npy", {"decode": tw.Arrays(split=True)}),
@@ -364,7 +405,7 @@ def test_the_ranks_of_a_host_list_a_prefix_once(served, proxy, monkeypatch):
 
 
 def test_a_saved_manifest_spares_other_hosts_the_listing(served, s3, bucket, proxy, tmp_path):
-    files = {f"a/{i}": b"%d" % i for i in range(9)}
+    files = {f"a/{i}": bytes(i) for i in range(9)}
     for key, data in files.items():
         s3.put_object(Bucket=bucket, Key=f"set/{key}", Body=data)
     log = proxy(served.server).log
@@ -376,13 +417,13 @@ def test_a_saved_manifest_spares_other_hosts_the_listing(served, s3, bucket, pro
     for host in "ab":
         check_epoch(start(host), files, "set/")
     assert listings(log) == 1
-    s3.put_object(Bucket=bucket, Key="set/a/4", Body=b"x")
+    s3.put_object(Bucket=bucket, Key="set/a/4", Body=b"xxxx")
     with pytest.raises(OSError, match=r"set/a/4.*changed"):
         list(start("c"))
     s3.delete_object(Bucket=bucket, Key="set/a/8")
     del files["a/8"]
     with pytest.warns(RuntimeWarning, match="out of date"):
-        check_epoch(start("d"), files | {"a/4": b"x"}, "set/")
+        check_epoch(start("d"), files | {"a/4": b"xxxx"}, "set/")
 
 
 def bucket_of(keys, page=10, refuses_start=False):
