@@ -11,7 +11,9 @@ from harness import URL
 from scale import status_bytes
 
 COUNTS = (1_000_000, 10_000_000)
-FEED = ["feed", URL, "--device", "cpu", "--batch-size", "1024"]
+
+# Without a cache, no run leaves a manifest for the next.
+FEED = ["feed", URL, "--device", "cpu", "--batch-size", "1024", "--cache-dir", os.devnull]
 
 # Of the short commands, since a virtual machine's first touch of its memory is slow.
 RUNS = 5

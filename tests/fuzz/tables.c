@@ -2,8 +2,8 @@
 #include "fuzz.h"
 
 #include "../../python/native/footer.h"
-#include "base/decompress.h"
 #include "base/crc32c.h"
+#include "base/decompress.h"
 #include "base/io.h"
 #include "source/manifest.h"
 
