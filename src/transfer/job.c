@@ -43,7 +43,7 @@ static inline void add_piece(lane *l, uint32_t index, uint32_t at, uint32_t size
 static void cut_pieces(lane *l, uint32_t index, uint32_t at, uint32_t size, uint64_t source)
 {
     const range *r = &l->ranges[index];
-    uint32_t piece_bytes = l->engine->gpu ? GATHER_PIECE_BYTES : UINT32_MAX;
+    uint32_t piece_bytes = l->engine->gpu ? MAX(l->piece_bytes, GATHER_PIECE_BYTES) : UINT32_MAX;
     uint32_t delivered_end = r->size - r->trim_back;
     for (uint32_t end = at + size; at < end;) {
         bool delivered = at >= r->trim_front && at < delivered_end;

@@ -17,6 +17,7 @@ struct lane {
     route *route;
     range *ranges;
     uint32_t range_count;
+    uint32_t piece_bytes;        /* on a GPU; 0 for the usual size */
     const path_ops *remote_path; /* for bytes that are in no local file */
     buffer totals;               /* each range's CRC register, a uint32_t */
     buffer parts;                /* those outside the kept chunks */

@@ -19,6 +19,9 @@
 #define SHORT_READ_LANES 4
 #define SHORT_JOB_MIN_BYTES (256 * KIB)
 
+/* With all lanes at work, a few warps in each fill the link, and more of them slow it down. */
+#define LONG_PIECE_BYTES (64 * KIB)
+
 /* Jobs shrink to this size towards the end of a long read. */
 #define LAST_JOB_BYTES (8 * MIB)
 
@@ -145,10 +148,12 @@ static tw_status run_job(void *context, unsigned worker, size_t job, tw_error *e
     lane *l = &o->engine->lanes[worker];
     TRY(lane_grow_slot(l, o->slot_bytes, error));
     l->gatherer.spins = o->is_short;
+    l->piece_bytes = o->is_short ? 0 : LONG_PIECE_BYTES;
     tw_status status =
         engine_read(o->engine, worker, &o->route, BUFFER_ITEMS(o->ranges, range) + first,
                     ends[job] - first, error);
     l->gatherer.spins = false;
+    l->piece_bytes = 0;
     return status;
 }
 
