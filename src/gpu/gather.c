@@ -1,9 +1,22 @@
 #include "gpu/gather.h"
 
+#include "base/clock.h"
 #include "gpu/driver.h"
+
+#include <stdatomic.h>
 
 /* Enough warps to keep the link full, on few enough multiprocessors to leave the rest to others. */
 #define GATHER_BLOCKS_MAX 32
+
+/* A loader of small samples has several long lists under way, which share the link. So each needs
+ * fewer warps and ends later, and polling it at the usual rate would take a tenth of the CPU time.
+ */
+#define LONG_LIST_PIECES 2048
+#define SHARING_LISTS_MIN 3
+#define SHARING_BLOCKS_MAX 8
+#define SHARING_PAUSE_NS (50 * NS_PER_US) /* for each other list */
+
+static atomic_uint long_lists_waited_for;
 
 #define SUMS_AT (GATHER_LAUNCH_PIECES * sizeof(piece))
 
@@ -14,7 +27,10 @@ static tw_status launch(gatherer *g, const piece *pieces, unsigned count, tw_err
     uint64_t tables_address = g->gpu->gather_tables;
     void *arguments[] = {&g->list.address, &count, &sums_address, &tables_address};
     unsigned blocks = (unsigned)divide_up(count, GATHER_BLOCK_THREADS / GATHER_WARP);
-    blocks = g->fills_gpu ? blocks : MIN(blocks, GATHER_BLOCKS_MAX);
+    bool shares_link = count >= LONG_LIST_PIECES && long_lists_waited_for + 1 >= SHARING_LISTS_MIN;
+    if (!g->fills_gpu) {
+        blocks = MIN(blocks, shares_link ? SHARING_BLOCKS_MAX : GATHER_BLOCKS_MAX);
+    }
     TRY(driver_check(driver.cuLaunchKernel(g->gpu->gather, blocks, 1, 1, GATHER_BLOCK_THREADS, 1, 1,
                                            0, g->stream, arguments, NULL),
                      "launch the gather kernel", error));
@@ -38,6 +54,24 @@ tw_status gather_start(gatherer *g, const piece *pieces, size_t count, uint32_t 
     return TW_OK;
 }
 
+static tw_status wait_for_kernel(const gatherer *g, unsigned count, tw_error *error)
+{
+    if (g->spins) {
+        return gpu_stream_sync(g->stream, error);
+    }
+    if (count < LONG_LIST_PIECES) {
+        return gpu_stream_wait(g->stream, error);
+    }
+    unsigned lists = ++long_lists_waited_for;
+    while (lists >= SHARING_LISTS_MIN && gpu_stream_is_busy(g->stream)) {
+        sleep_ns((lists - 1) * SHARING_PAUSE_NS);
+        lists = long_lists_waited_for;
+    }
+    tw_status status = gpu_stream_wait(g->stream, error);
+    long_lists_waited_for--;
+    return status;
+}
+
 tw_status gather_finish(gatherer *g, uint32_t *totals, tw_error *error)
 {
     unsigned count = g->running;
@@ -45,7 +79,7 @@ tw_status gather_finish(gatherer *g, uint32_t *totals, tw_error *error)
         return TW_OK;
     }
     g->running = 0;
-    TRY((g->spins ? gpu_stream_sync : gpu_stream_wait)(g->stream, error));
+    TRY(wait_for_kernel(g, count, error));
     const piece *pieces = (const piece *)(void *)g->list.host;
     const uint32_t *sums = (const uint32_t *)(void *)(g->list.host + SUMS_AT);
     for (unsigned i = 0; i < count; i++) {

@@ -1,6 +1,9 @@
 /* The format of whole objects: sample i is object i. */
 #include "feed/formats/samples.h"
 
+/* A batch's locations were read for its sizes, and have left only the first cache since. */
+#define PREFETCH_LOCATIONS 8
+
 static bool accepts(const samples *s, const tw_loader_options *options)
 {
     return true;
@@ -23,6 +26,7 @@ static tw_status add_ranges(samples *s, sample_run run, const uint64_t *places, 
 {
     const dataset *d = s->dataset;
     for (size_t i = 0; i < run.count; i++) {
+        dataset_prefetch(d, run.numbers[MIN(i + PREFETCH_LOCATIONS, run.count - 1)]);
         ranges_add_sample(ranges, d, run.numbers[i], base + places[i]);
     }
     return TW_OK;

@@ -1,5 +1,7 @@
 #include "feed/order/permutation.h"
 
+#include "base/avx2.h"
+
 /* A round mixes little when rows and columns are few, so small sizes get more rounds. */
 #define SMALL_SIZE 256
 #define MEDIUM_SIZE 16384
@@ -103,6 +105,11 @@ static void scramble_many(const permutation *p, uint64_t *indices)
     scramble(p, indices, SIDE_BY_SIDE);
 }
 
+FOR_AVX2 static void scramble_many_avx2(const permutation *p, uint64_t *indices)
+{
+    scramble(p, indices, SIDE_BY_SIDE);
+}
+
 static void network_apply(const permutation *p, uint64_t *indices, size_t count)
 {
     if (p->rounds == 0 || p->sweeps > UINT32_MAX) {
@@ -112,8 +119,9 @@ static void network_apply(const permutation *p, uint64_t *indices, size_t count)
         return;
     }
     size_t whole = align_down(count, SIDE_BY_SIDE);
+    __typeof__(scramble_many) *scramble_whole = HAS_AVX2() ? scramble_many_avx2 : scramble_many;
     for (size_t at = 0; at < whole; at += SIDE_BY_SIDE) {
-        scramble_many(p, indices + at);
+        scramble_whole(p, indices + at);
     }
     if (whole < count) {
         uint64_t rest[SIDE_BY_SIDE] = {0};
@@ -122,7 +130,9 @@ static void network_apply(const permutation *p, uint64_t *indices, size_t count)
         memcpy(indices + whole, rest, (count - whole) * sizeof *rest);
     }
     for (size_t i = 0; i < count; i++) {
-        indices[i] = indices[i] < p->sweeps ? indices[i] : network_at(p, indices[i]);
+        if (indices[i] >= p->sweeps) {
+            indices[i] = network_at(p, indices[i]);
+        }
     }
 }
 
