@@ -6,7 +6,7 @@
 #include "gpu/nvdec_pool.h"
 
 /* An engine idles while its clip's thread parses, or waits for a frame. */
-#define CLIPS_PER_ENGINE 2
+#define CLIPS_PER_ENGINE 3
 
 /* Sizes are rounded up to these, so that similar videos share a decoder. */
 #define SIDE_STEP 128
