@@ -115,7 +115,7 @@ static tw_status open_images(decoder *d, const tw_loader_options *options, tw_er
     for (size_t i = 0; i < WORKSPACES; i++) {
         shared->workspaces[i].shared = shared;
     }
-    image_memory_open(&shared->memory, d->engine->budget_bytes, shared->cores + shared->cores / 4);
+    image_memory_open(&shared->memory, d->engine->budget_bytes, shared->cores);
     decode_method only = DECODE_METHODS;
     TRY(views_open(&shared->views, d, options->images, error));
     TRY(read_wish(&only, error));
@@ -134,7 +134,7 @@ static void close_images(decoder *d)
     }
     jpeg_close(&shared->nvjpeg);
     for (size_t method = 0; method < DECODE_METHODS; method++) {
-        for (size_t i = 0; i < WORKERS_MAX; i++) {
+        for (size_t i = 0; i < THREADS_MAX; i++) {
             worker_close(d->gpu, &shared->workers[method][i]);
         }
     }
@@ -162,7 +162,11 @@ static tw_status plan_image(workspace *w, uint32_t i, tw_error *error)
     w->images[i] = (image){BY_CPU, .region = images_need(w, i)};
     if (facts->suits_gpu && shared->decoder->gpu) {
         w->images[i].method =
-            shares_choose(&shared->shares, &shared->views, decode_key(w->job, i), facts, file.size);
+            shares_choose(&shared->shares, &shared->views, decode_key(w->job, i), facts, file);
+        /* The CUDA cores shrink nothing, and the CPU must give their pixels. */
+        if (shared->shares.multiprocessors > 0) {
+            w->images[i].region.shrink = 1;
+        }
     }
     return TW_OK;
 }

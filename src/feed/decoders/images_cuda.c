@@ -86,7 +86,6 @@ static bool stage_image(workspace *w, worker *own, uint32_t i, baseline_job *job
     used->staged_bytes += l.scan_bytes;
     used->scratch_bytes += l.tiles_bytes + l.planes_bytes + l.pixels_bytes;
     image *im = &w->images[i];
-    im->region.shrink = 1;
     im->pixels = job->target;
     im->pitch = l.pitch;
     return true;

@@ -22,14 +22,13 @@ static size_t images_left(const image_queue *q)
     return BUFFER_COUNT(q->images, uint32_t) - q->taken;
 }
 
-/* Whether no earlier batch has a use for another worker. */
+/* Whether no earlier batch has images left for the method. */
 static bool is_next(const workspace *w, decode_method method)
 {
     const workspace *all = w->shared->workspaces;
     for (const workspace *other = all; other < all + WORKSPACES; other++) {
         const image_queue *q = &other->queues[method];
-        if (other->is_running && other->batch < w->batch && images_left(q) > 0 &&
-            q->working < q->tasks) {
+        if (other->is_running && other->batch < w->batch && images_left(q) > 0) {
             return false;
         }
     }
@@ -40,15 +39,12 @@ static bool is_next(const workspace *w, decode_method method)
 static worker *take_worker(workspace *w, decode_method method)
 {
     image_decoder *shared = w->shared;
-    image_queue *q = &w->queues[method];
+    const image_queue *q = &w->queues[method];
     while (images_left(q) > 0) {
         for (unsigned i = 0; i < q->workers; i++) {
             worker *own = &shared->workers[method][i];
             if (!own->taken && is_next(w, method)) {
                 own->taken = true;
-                if (++q->working == q->tasks && q->tasks < q->workers) {
-                    pthread_cond_broadcast(&shared->moved[method]);
-                }
                 return own;
             }
         }
@@ -119,7 +115,6 @@ static tw_status run_task(void *context, unsigned thread, size_t number, tw_erro
     for (worker *own; status == TW_OK && (own = take_worker(w, method));) {
         status = take_runs(w, method, own, error);
         own->taken = false;
-        w->queues[method].working--;
         pthread_cond_broadcast(&shared->moved[method]);
     }
     /* After a failure no more tasks start, and later batches must not wait for these images. */
@@ -147,16 +142,14 @@ static tw_status fill_queues(workspace *w, tw_error *error)
     unsigned cores = w->shared->cores;
     queues[BY_HARDWARE].workers = HARDWARE_WORKERS;
     queues[BY_CUDA].workers = (unsigned)clamp(cores / 4, CUDA_WORKERS_MIN, CUDA_WORKERS_MAX);
-    /* The threads that feed the GPU's decoders must not wait for a core. Without those, spare
-     * workers keep the cores busy while others wait for the GPU. */
+    /* The threads that feed the GPU's decoders must not wait for a core. */
     size_t for_gpu = images_left(&queues[BY_HARDWARE]) + images_left(&queues[BY_CUDA]);
-    queues[BY_CPU].workers =
-        for_gpu > images_left(&queues[BY_CPU]) ? (cores + 1) / 2 : cores + cores / 4;
+    queues[BY_CPU].workers = for_gpu > images_left(&queues[BY_CPU]) ? (cores + 1) / 2 : cores;
     for (image_queue *q = queues; q < queues + DECODE_METHODS; q++) {
         if (q->images.failed) {
             return fail_memory(error);
         }
-        q->tasks = (unsigned)MIN(MIN(q->workers, THREADS_MAX), images_left(q));
+        q->tasks = (unsigned)MIN(q->workers, images_left(q));
     }
     return TW_OK;
 }

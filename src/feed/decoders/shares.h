@@ -1,6 +1,6 @@
-/* Which decoder takes a JPEG that all of them can decode. That follows from the file, its crop, the
- * GPU's model and the rank's cores. Neither timing nor the rest of the batch has a say, so a sample
- * has the same pixels in every run. */
+/* Which decoder takes a JPEG that all of them can decode. Neither timing nor the rest of the batch
+ * has a say. The hardware's share follows from the file, its crop and the GPU's model. The CUDA
+ * cores and the CPU divide the rest by the rank's cores, and both give the same pixels. */
 #pragma once
 
 #include "feed/decoders/views.h"
@@ -28,4 +28,4 @@ unsigned shares_spare_cores(unsigned cores);
 
 /* `key` is the sample's. */
 decode_method shares_choose(const shares *s, const views *v, uint64_t key, const image_facts *facts,
-                            uint64_t file_bytes);
+                            slice file);

@@ -20,9 +20,6 @@
 /* Enough that each method has work while the slowest finishes a batch. */
 #define WORKSPACES 4
 
-/* Of one method. The CPU has more than it has cores; see images_tasks.c. */
-#define WORKERS_MAX (THREADS_MAX + THREADS_MAX / 4)
-
 /* For the pixels of one run, unless a single image needs more. */
 #define SCRATCH_BYTES (256 * MIB)
 
@@ -70,7 +67,6 @@ typedef struct image_queue {
     size_t taken;     /* of those */
     unsigned workers; /* of the method, that it may use */
     unsigned tasks;
-    unsigned working; /* the tasks that have a worker */
 } image_queue;
 
 typedef struct image_decoder image_decoder;
@@ -111,7 +107,7 @@ struct image_decoder {
     pthread_cond_t moved[DECODE_METHODS]; /* a worker was given back */
     LIST_HEAD(, waiting_batch) waiting;   /* for a workspace */
     workspace workspaces[WORKSPACES];
-    worker workers[DECODE_METHODS][WORKERS_MAX];
+    worker workers[DECODE_METHODS][THREADS_MAX];
 };
 
 typedef struct image_run {

@@ -96,4 +96,6 @@ def test_shares_follow_from_the_samples_and_the_cores(tmp_path, decoded, monkeyp
     expected, _ = decoded(tmp_path, "cpu", 48, draft=False, **LEVELS)
     assert max(distance(first[key], expected[key]) for key in first) < 1
     monkeypatch.setenv("TENSORWELL_LOCAL_RANKS", str(os.cpu_count()))
-    assert decoded(tmp_path, "", 48)[1]["cpu"] == 25
+    on_few_cores, fewer = decoded(tmp_path, "", 48, **LEVELS)
+    assert (fewer["cpu"], fewer["hardware"]) == (25, counts["hardware"])
+    assert max(distance(first[key], on_few_cores[key]) for key in first) < 0.01
