@@ -17,7 +17,7 @@ GPU_SETUP = $(if $(WHEEL),,$(MAKE) --no-print-directory all && tools/setup.sh te
 
 .NOTPARALLEL:
 .PHONY: all demo test sanitized test-c test-python test-torch test-cluster test-verbs test-power \
-	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-images bench-shared bench-catalog bench-replay bench-manifests bench-history bench-fleet bench-gpu wheel install clean
+	test-outage test-vllm test-forks test-threads test-gpu fuzz lint format docs bench bench-load bench-rdma bench-server bench-cores bench-sync bench-remote bench-scan bench-tokens bench-media bench-images bench-shared bench-catalog bench-replay bench-manifests bench-history bench-fleet bench-gpu bench-dali wheel install clean
 
 all:
 	@tools/setup.sh build
@@ -243,6 +243,10 @@ bench-gpu:
 	$(GPU_SETUP) python3 bench/checkpoints.py
 	$(GPU_SETUP) BENCH_DIR=/dev/shm python3 bench/rdma.py
 	$(GPU_SETUP) python3 bench/mark.py
+
+bench-dali: all
+	@tools/setup.sh photos dali
+	$(IN_VENV) python bench/dali.py
 
 wheel:
 	@tools/setup.sh build wheel

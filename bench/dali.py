@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import harness
+import numpy as np
 import photos
 from harness import show
 
@@ -26,6 +27,9 @@ IMAGES = tw.Images(SIZE)
 SECONDS = 0.6
 BATCHES = 4
 
+MANY_CORES = 8
+DALI_BATCHES = 8
+
 
 @dataclass
 class Kind:
@@ -36,7 +40,9 @@ class Kind:
     count: int
     batch_size: int = 256
     sides: tuple[int, int] = (1024, 768)
-    loads: tuple[float, ...] = (0.65,)  # of DALI's hardware decoder, to choose from
+    # The shares of its hardware decoder that DALI tries, on few cores and on many.
+    few_loads: tuple[float, ...] = (0.65,)
+    many_loads: tuple[float, ...] = (0.65,)
 
 
 def picture(number: int, **options: object) -> bytes:
@@ -54,7 +60,8 @@ KINDS = {
         partial(photos.photo, progressive=False),
         distinct=512,
         count=102_400,
-        loads=(0.65, 0.8, 0.9, 1),
+        few_loads=(0.85, 1),
+        many_loads=(0.7, 0.8, 0.9),
     ),
     "large": Kind(
         "JPEGs of 12 megapixels",
@@ -64,7 +71,8 @@ KINDS = {
         count=8192,
         batch_size=64,
         sides=(4000, 3000),
-        loads=(0, 0.3, 0.5, 0.65, 0.85),
+        few_loads=(0.6, 0.75),
+        many_loads=(0.37, 0.45, 0.55),
     ),
     "progressive": Kind(
         "progressive JPEGs", "jpg", partial(photos.photo, progressive=True), 128, 32768
@@ -74,13 +82,14 @@ KINDS = {
 }
 
 
+def path_of(folder: Path, kind: Kind, number: int) -> Path:
+    return folder / f"{number % kind.distinct % 16:02}/{number:06}.{kind.ending}"
+
+
 def write_files(name: str, folder: Path) -> None:
     kind = KINDS[name]
     paths = [
-        [
-            folder / f"{n % 16:02}/{at:06}.{kind.ending}"
-            for at in range(n, kind.count, kind.distinct)
-        ]
+        [path_of(folder, kind, copy) for copy in range(n, kind.count, kind.distinct)]
         for n in range(kind.distinct)
     ]
     photos.write_copies(kind.make, paths)
@@ -102,16 +111,15 @@ def rate(batches: Iterator[int], scale: float = 1) -> float:
 def our_rate(folder: Path, kind: Kind, device: str) -> tuple[float, str]:
     options = {"device": device, "framework": "dlpack", "decode": IMAGES}
     with tw.Loader(folder, kind.batch_size, **options) as loader:
-        measured = rate((len(batch) for _ in itertools.count() for batch in loader), 2)
+        measured = rate((len(batch) for _ in itertools.count() for batch in loader), 1.5)
         counts = loader.stats()["decoders"]
     total = sum(counts.values())
     return measured, ", ".join(f"{name} {count / total:.0%}" for name, count in counts.items())
 
 
-def dali_rate(
-    files: list[str], kind: Kind, device: str, threads: int, load: float, **more
-) -> float:
-    """The pipeline of NVIDIA's ResNet-50 example, with its hints against allocating."""
+def dali_rate(files: list[np.ndarray], kind: Kind, device: str, threads: int, load: float) -> float:
+    """The pipeline of NVIDIA's ResNet-50 example, with its hints against allocating. It gets the
+    files from memory, as its reader would hold it back."""
     from nvidia.dali import fn, pipeline_def, types
 
     on_gpu = device != "cpu"
@@ -119,11 +127,11 @@ def dali_rate(
     hints = {"hw_decoder_load": load, "affine": False}
     hints |= {"preallocate_width_hint": width, "preallocate_height_hint": height}
     hints |= {"device_memory_padding": 3 * width * height, "host_memory_padding": width * height}
-    hints |= more
+    batches = [random.Random(n).choices(files, k=kind.batch_size) for n in range(DALI_BATCHES)]
 
     @pipeline_def(batch_size=kind.batch_size, num_threads=threads, device_id=0 if on_gpu else None)
     def pipeline():
-        encoded, labels = fn.readers.file(files=files, shuffle_after_epoch=True)
+        encoded = fn.external_source(batches, cycle=True, no_copy=True, dtype=types.UINT8)
         images = fn.decoders.image_random_crop(
             encoded,
             device="mixed" if on_gpu else "cpu",
@@ -138,21 +146,19 @@ def dali_rate(
             std=[255 * std for std in IMAGES.std],
             mirror=fn.random.coin_flip(),
         )
-        return images, labels.gpu() if on_gpu else labels
+        return images
 
     running = pipeline()
     running.build()
+    running.run()
     return rate(len(running.run()[0]) for _ in itertools.count())
 
 
 def best_dali_rate(folder: Path, kind: Kind, device: str, cores: int) -> tuple[float, str]:
-    """First the share of the hardware decoder is chosen, and then the number of threads."""
-    files = sorted(map(str, folder.glob("*/*")))
-    rates = {(cores, load): dali_rate(files, kind, device, cores, load) for load in kind.loads}
-    _, load = max(rates, key=rates.get)
-    threads = max(cores // 2, 1) if len(kind.loads) > 1 else cores + 2
-    rates[threads, load] = dali_rate(files, kind, device, threads, load)
-    tried = (f"{threads} threads at {load}: {got:,.0f}" for (threads, load), got in rates.items())
+    files = [np.fromfile(path_of(folder, kind, n), np.uint8) for n in range(kind.distinct)]
+    loads = kind.many_loads if cores >= MANY_CORES else kind.few_loads
+    rates = {load: dali_rate(files, kind, device, cores, load) for load in loads}
+    tried = (f"{got:,.0f} at a load of {load}" for load, got in rates.items())
     return max(rates.values()), "; ".join(tried)
 
 

@@ -95,16 +95,16 @@ def loader_rate(name: str, store: Path, glob: str | None = None) -> float:
 
 
 def bench_decoding(files: Path, store: Path, peers: dict) -> None:
+    cores = os.sched_getaffinity(0)
+    harness.confine(set(sorted(cores)[:4]))
+    ours = loader_rate("loader on 4 cores", store)
+    plain_rate = loader_rate("the same without progressive JPEGs, as bare nvJPEG", store, "*.jpg")
+    harness.confine(cores)
     peer = max(
         show(f"DataLoader with PIL, {name}", [steady(loader)[0]], "images/s")
         for name, loader in peers.items()
     )
-    cores = os.sched_getaffinity(0)
-    harness.confine(set(sorted(cores)[:4]))
-    ours = loader_rate("loader on 4 cores", store)
-    show("  against the better DataLoader (target: 5)", [ours / peer], "x")
-    ours = loader_rate("the same without progressive JPEGs, as bare nvJPEG", store, "*.jpg")
-    harness.confine(cores)
+    show("  the loader against the better DataLoader (target: 5)", [ours / peer], "x")
     plain = sorted(files.glob("*/*-0.jpg"), key=lambda path: path.name)
     distinct = [path.read_bytes() for path in plain]
     show("mean size", [statistics.mean(map(len, distinct)) / 1000], "kB")
@@ -112,7 +112,7 @@ def bench_decoding(files: Path, store: Path, peers: dict) -> None:
         show(f"bare nvJPEG, {name}", bare_nvjpeg.rates(distinct, BATCH_SIZE, *how), "images/s")
         for name, how in {"plain": (1, False), "tuned": (1, True), "two threads": (2, True)}.items()
     )
-    show("  the loader against the best of these", [ours / bare], "x")
+    show("  the loader against the best of these", [plain_rate / bare], "x")
 
 
 def bench_eval(files: Path) -> None:
@@ -177,8 +177,8 @@ def main() -> None:
         print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} cores, {COUNT:,} images")
         step = Trainer(photos.CLASSES).step
         ceiling = bench_training(folder, step)
-        peers = {"as usually written": FromDataLoader(files, False)}
-        peers |= {"normalising on the GPU": FromDataLoader(files, True)}
+        peers = {"normalising on the GPU": FromDataLoader(files, True)}
+        peers |= {"as usually written": FromDataLoader(files, False)}
         bench_decoding(files, store, peers)
         bench_training_peers(peers, step, ceiling)
         bench_eval(files)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, and says what it installs.
-# usage: setup.sh build|demo|test|cluster|verbs|fuzz|model|bench|speech|statistics|torch|lint|wheel...
+# usage: setup.sh build|demo|test|cluster|verbs|fuzz|model|bench|speech|statistics|photos|dali|torch|lint|wheel...
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -34,6 +34,7 @@ for group in "$@"; do
     bench) system+=(wrk nginx-light ucx-utils postgresql) ;;
     speech) system+=(espeak-ng) ;;
     statistics) python+=(statsmodels diptest) ;;
+    dali) python+=(nvidia-dali-cuda130 nvidia-nvjpeg) ;;
     photos) python+=(scikit-image) ;;
     torch) python+=(torch torchvision scikit-image transformers accelerate) ;;
     lint)
