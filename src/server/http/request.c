@@ -75,9 +75,28 @@ static slice bucket_of_host(const request *r)
     return (slice){"", 0};
 }
 
+/* HTTP lets a request name the whole URL, as AWS's CRT does if it is given an endpoint. That URL's
+ * host must be the one in the header, which is signed. */
+static slice path_of_target(const request *r, slice target)
+{
+    slice rest = target;
+    if (!text_skip(&rest, "http://") && !text_skip(&rest, "https://")) {
+        return target;
+    }
+    const char *slash = memchr(rest.data, '/', rest.size);
+    slice host = {rest.data, slash ? (size_t)(slash - rest.data) : rest.size};
+    slice signed_host = request_header(r, "host");
+    if (host.size == 0 || host.size != signed_host.size ||
+        strncasecmp(host.data, signed_host.data, host.size) != 0) {
+        return target;
+    }
+    return slash ? slice_from(rest, host.size) : slice_of("/");
+}
+
 static s3_code parse_name(parser *p)
 {
     request *r = p->request;
+    r->path = path_of_target(r, r->path);
     slice path = r->path;
     if (!text_skip(&path, "/")) {
         return S3_InvalidURI;

@@ -44,6 +44,17 @@ def test_keys_are_stored_as_written(server, s3, bucket):
         assert server.ask("PUT", f"/{bucket}/{path}").code == "InvalidURI"
 
 
+def test_a_request_may_name_the_whole_url_as_awss_crt_does(server, s3, bucket):
+    s3.put_object(Bucket=bucket, Key="a b", Body=b"data")
+    path = f"/{bucket}/a%20b"
+    signed = server.sign("GET", path, b"", {}, None)
+    assert server.send("GET", server.url + path, signed).body == b"data"
+    assert server.send("GET", f"{server.url}{path}c", signed).code == "SignatureDoesNotMatch"
+    for other in "http://other", "http://", f"{server.url}0", "ftp" + server.url[4:]:
+        assert server.send("GET", other + path, signed).code == "InvalidURI"
+    assert server.send("GET", server.url, server.sign("GET", "/", b"", {}, None)).status == 200
+
+
 @pytest.mark.parametrize(
     ("asked", "status", "body", "content_range"),
     [
