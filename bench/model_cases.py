@@ -80,11 +80,11 @@ def race(contenders: dict[str, tuple[Callable, str, int]], warm: Callable[[], ob
             print(f"{name}: does not run here")
             continue
         digests |= {digest for _, digest in runs}
-        assert len(digests) == 1, f"{name} gives other logits"
-        seconds = show(name, [run[0] * 1e3 for run in runs], "ms")
+        seconds = show(name, [run[0] * 1e3 for run in runs], "ms", f"logits {runs[0][1][:8]}")
         if ours:
             show(f"  ours against it (target: {target})", [seconds / ours], "x")
         ours = ours or (0.0 if target else seconds)
+    assert len(digests) == 1, "the logits differ"
 
 
 def bench_logits(files: Files) -> None:

@@ -52,6 +52,7 @@ typedef struct engine {
     worker_pool workers; /* for a transfer, whose lanes have no threads of their own */
 
     /* For the thread that has set them, between jobs. */
+    unsigned cores; /* that it may use. The workers may be older than that limit */
     interrupter stop;
     pthread_t stop_thread;
     int64_t stop_due_ns;

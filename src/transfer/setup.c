@@ -109,6 +109,7 @@ static tw_status open_lanes(engine *e, const tw_transfer_options *options, unsig
     uint64_t ring_bytes = e->budget_bytes - engine_spare_bytes(e);
     lanes = (unsigned)clamp(ring_bytes / LANE_MIN_BYTES, 1, lanes);
     e->lane_bytes = align_down(MIN(ring_bytes / lanes, LANE_MAX_BYTES), MIB);
+    e->cores = thread_cores();
     e->slot_bytes = MIN(e->lane_bytes, SLOT_MAX_BYTES);
     e->lanes = calloc(lanes, sizeof *e->lanes);
     if (!e->lanes) {

@@ -42,6 +42,7 @@ static tw_status work_at_gpu(void *context, unsigned worker, size_t item, tw_err
 tw_status transfer_run(engine *e, size_t count, unsigned lanes, parallel_fn *work, void *context,
                        tw_error *error)
 {
+    e->cores = thread_cores();
     lane_work w = {e->gpu, pthread_self(), work, context};
     return worker_pool_run(&e->workers, count, lanes, work_at_gpu, &w, error);
 }

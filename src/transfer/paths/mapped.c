@@ -4,7 +4,6 @@
 
 #include "base/io.h"
 #include "base/memory.h"
-#include "base/threads.h"
 
 #include <errno.h>
 
@@ -30,7 +29,7 @@ typedef struct mapped {
 static bool suits_file(const engine *e, const span *first)
 {
     return first->file->hot && first->size >= AUTO_MIN_BYTES &&
-           MIN(thread_cores(), e->lane_count) < COPYING_MIN_CORES;
+           MIN(e->cores, e->lane_count) < COPYING_MIN_CORES;
 }
 
 static uint64_t span_bytes(const engine *e, const open_file *f)

@@ -1,6 +1,7 @@
 """Conversion, load_into and from_pretrained on a real GPU."""
 
 import pytest
+from support import python
 
 import tensorwell as tw
 from tensorwell import _blocks, _filling, _models
@@ -96,13 +97,13 @@ def test_experts_are_merged_as_transformers_does_or_the_lack_of_memory_is_named(
     auto.from_config(transformers.MixtralConfig(**sizes, num_hidden_layers=1)).save_pretrained(
         tmp_path
     )
-    torch.cuda.empty_cache()
-    room = torch.cuda.memory_reserved() + 130 * 2**20
-    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
-    try:
-        with pytest.raises(MemoryError, match=f"{tmp_path}: out of memory on cuda:0"):
-            from_pretrained(auto, tmp_path)
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
+    # The files' 99 MiB fit, but merging takes 32 more. A new process has nothing in its cache.
+    code = """if True:
+        import sys, pytest, torch, transformers
+        from tensorwell.huggingface import from_pretrained
+        torch.cuda.set_per_process_memory_fraction(115 * 2**20 / torch.cuda.mem_get_info()[1])
+        with pytest.raises(MemoryError, match=f"{sys.argv[1]}: out of memory on cuda:0"):
+            from_pretrained(transformers.AutoModelForCausalLM, sys.argv[1])"""
+    python(code, tmp_path)
     ours, theirs = from_pretrained(auto, tmp_path), auto.from_pretrained(tmp_path, device_map=0)
     assert torch.equal(ours(tokens).logits, theirs(tokens).logits)
