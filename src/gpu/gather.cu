@@ -129,7 +129,7 @@ static __device__ unsigned gather_piece(const gather_tables *tables, const piece
     return (p.flags & PIECE_SUM) && p.after ? shift(tables, state, p.after, lane) : state;
 }
 
-/* The list is in host memory too. A warp fetches a group of pieces in one request, a word a lane. */
+/* The list is in host memory too. A warp fetches a group of pieces in one request. */
 static __device__ unsigned fetch_word(const piece *pieces, unsigned first, unsigned group,
                                       unsigned count, unsigned lane)
 {

@@ -101,15 +101,21 @@ static tw_status add_system_rows(void *name, transaction *t, tw_error *error)
                            error);
 }
 
-static int64_t count_system_rows(void)
+static int64_t count_rows_under(const char *prefix)
 {
     catalog *c = NULL;
     catalog_rows found = {0};
     assert_ok(store_begin(fx.store, false, &c, &fx.error));
-    tw_status status = system_scan(c, slice_of(""), (slice){0}, INT64_MAX, &found, &fx.error);
+    tw_status status = system_scan(c, slice_of(prefix), (slice){0}, INT64_MAX, &found, &fx.error);
     assert_ok(store_end(fx.store, c, status, &fx.error));
     buffer_free(&found.data);
     return found.count;
+}
+
+/* Stamps belong to a bucket's id, and stay for the next bucket that gets it. */
+static int64_t count_system_rows(void)
+{
+    return count_rows_under("") - count_rows_under("stamp/");
 }
 
 static void a_bucket_takes_just_its_own_settings_and_uploads_with_it(void **state)
