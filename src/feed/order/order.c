@@ -26,10 +26,16 @@ static bool has_even_buffers(const order *o, const partition *d)
     return o->strata > 0 && d->buffer_batches > 0;
 }
 
+/* An epoch with no batch left has one, which is empty. */
+static uint64_t count_even_buffers(const partition *d)
+{
+    return MAX(divide_up(d->batches, d->buffer_batches), 1);
+}
+
 static uint64_t buffer_start(const order *o, const partition *d, uint64_t number)
 {
     if (has_even_buffers(o, d)) {
-        uint64_t count = divide_up(d->batches, d->buffer_batches);
+        uint64_t count = count_even_buffers(d);
         return MIN(number * (d->batches / count) + MIN(number, d->batches % count), d->batches);
     }
     if (starts_small(o, d) && number <= EXTRA_BUFFERS) {
@@ -41,8 +47,8 @@ static uint64_t buffer_start(const order *o, const partition *d, uint64_t number
 static uint64_t buffer_of(const order *o, const partition *d, uint64_t batch)
 {
     if (has_even_buffers(o, d)) {
-        uint64_t count = divide_up(d->batches, d->buffer_batches);
-        uint64_t each = d->batches / count;
+        uint64_t count = count_even_buffers(d);
+        uint64_t each = MAX(d->batches / count, 1);
         return MAX(batch / (each + 1), (batch - MIN(batch, d->batches % count)) / each);
     }
     uint64_t number = batch / MAX(d->buffer_batches, 1) + (starts_small(o, d) ? EXTRA_BUFFERS : 0);
