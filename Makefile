@@ -77,14 +77,15 @@ test-verbs: all
 	@tools/setup.sh test verbs
 	$(IN_VENV) pytest -q tests/python/transfer/test_verbs.py
 
-# ThreadSanitizer needs its addresses where it expects them, and fails on UCX's hooks in libc.
+# ThreadSanitizer needs its addresses where it expects them, fails on UCX's hooks in libc, and can
+# misread the size of a loaded library's thread-local memory.
 test-threads: all
 	@tools/setup.sh test
 	@$(CONFIGURE) -B build/threads -DTW_TESTS=ON -DTW_SANITIZE=thread
 	@cmake --build build/threads
 	setarch -R ctest --test-dir build/threads --output-on-failure -j "$$(nproc)" -R '^test_'
-	$(IN_VENV) SANITIZED_BUILD=build/threads TSAN_OPTIONS=halt_on_error=1 UCX_MEM_EVENTS=n \
-		setarch -R pytest -q \
+	$(IN_VENV) SANITIZED_BUILD=build/threads UCX_MEM_EVENTS=n \
+		TSAN_OPTIONS=halt_on_error=1:intercept_tls_get_addr=0 setarch -R pytest -q \
 		$(addprefix tests/python/*/test_,s3_[abmor]*.py rdma.py shared*.py doctor.py mark.py)
 
 FORKS ?= 500

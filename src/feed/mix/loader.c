@@ -30,7 +30,7 @@ typedef struct mix_place {
 
 typedef struct mix_job {
     buffer picks;
-    mix_place after;
+    mix_place after; /* with only the sources that it has moved, so that threads share no JSON */
     tw_batch *batch;
 } mix_job;
 
@@ -45,7 +45,7 @@ typedef struct mix_loader {
     mix_job jobs[DEPTH];
 
     /* The planning thread's. */
-    mix_place planned;
+    uint64_t planned_turns;
     uint64_t counts[MIX_SOURCES_MAX];
     uint64_t end_turn;
     tw_error start_failure;
@@ -115,9 +115,10 @@ static tw_status pick_sample(mix_loader *m, uint32_t source, buffer *picks, tw_e
     return TW_OK;
 }
 
-static tw_status note_place(mix_loader *m, const uint64_t *counts_before, tw_error *error)
+static tw_status note_place(const mix_loader *m, const uint64_t *counts_before, mix_place *after,
+                            tw_error *error)
 {
-    json_t *sources = m->planned.sources ? json_copy(m->planned.sources) : json_object();
+    json_t *sources = json_object();
     int failed = !sources;
     for (size_t i = 0; i < m->parts.weights.count; i++) {
         const mix_part *input = &m->parts.parts[i];
@@ -130,7 +131,7 @@ static tw_status note_place(mix_loader *m, const uint64_t *counts_before, tw_err
             failed |= json_object_set_new(sources, m->parts.weights.sources[i].name, state);
         }
     }
-    place_set(&m->planned, m->planned.turns, sources);
+    place_set(after, m->planned_turns, sources);
     json_decref(sources);
     return failed ? fail_memory(error) : TW_OK;
 }
@@ -142,18 +143,16 @@ static tw_status plan_batch(void *context, size_t slot, bool *ended, tw_error *e
     if (m->start_failure.status != TW_OK) {
         return error_copy(error, &m->start_failure);
     }
-    uint64_t count = MIN(m->end_turn - m->planned.turns, m->options.batch_size);
+    uint64_t count = MIN(m->end_turn - m->planned_turns, m->options.batch_size);
     *ended = count < (m->options.drop_last ? m->options.batch_size : 1);
     uint64_t before[MIX_SOURCES_MAX];
     memcpy(before, m->counts, sources * sizeof *before);
-    for (; !*ended && count > 0; count--, m->planned.turns++) {
+    for (; !*ended && count > 0; count--, m->planned_turns++) {
         size_t source = schedule_next(m->periods, m->counts, sources);
         m->counts[source]++;
         TRY(pick_sample(m, (uint32_t)source, &m->jobs[slot].picks, error));
     }
-    TRY(note_place(m, before, error));
-    place_set(&m->jobs[slot].after, m->planned.turns, m->planned.sources);
-    return TW_OK;
+    return note_place(m, before, &m->jobs[slot].after, error);
 }
 
 static void release_picks(mix_job *job)
@@ -242,7 +241,7 @@ static void start_threads(mix_loader *m)
         }
     }
     m->end_turn = m->options.mix_ends ? MAX(turn_past(m, limits), m->place.turns) : UINT64_MAX;
-    place_set(&m->planned, m->place.turns, m->place.sources);
+    m->planned_turns = m->place.turns;
     m->engine.cancelled = false;
     pipeline_start(&m->pipeline);
 }
@@ -351,6 +350,9 @@ static tw_status next_batch(void *loader, int timeout_ms, tw_batch **batch, int6
         return TW_OK;
     }
     mix_job *job = &m->jobs[slot];
+    if (m->place.sources && json_object_update_missing(job->after.sources, m->place.sources) != 0) {
+        return fail_memory(error);
+    }
     for (size_t i = 0; i < BUFFER_COUNT(job->picks, sample_pick); i++) {
         const sample_pick *pick = &BUFFER_ITEMS(job->picks, sample_pick)[i];
         m->delivered[pick->source] += pick->count;
@@ -408,7 +410,6 @@ static void close_mix(void *loader)
     for (size_t i = 0; i < DEPTH; i++) {
         buffer_free(&m->jobs[i].picks);
     }
-    json_decref(m->planned.sources);
     json_decref(m->place.sources);
     free(m);
 }
