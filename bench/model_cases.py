@@ -74,8 +74,10 @@ def race(contenders: dict[str, tuple[Callable, str, int]], warm: Callable[[], ob
     importlib.import_module("tensorwell.huggingface").from_pretrained  # noqa: B018
     ours, digests = 0.0, set()
     for name, (load, target, count) in contenders.items():
-        warm()
-        runs = [llama.alone(first_logits, load) for _ in range(count)]
+        runs = []
+        for _ in range(count):
+            warm()
+            runs.append(llama.alone(first_logits, load))
         if not all(runs):
             print(f"{name}: does not run here")
             continue
@@ -91,8 +93,8 @@ def bench_logits(files: Files) -> None:
     model = files.dense()
     race(
         {
-            "first logits: our from_pretrained": (partial(by_us, url=model), "", 2),
-            "first logits: transformers'": (partial(by_transformers, model=model), "3", 2),
+            "first logits: our from_pretrained": (partial(by_us, url=model), "", 5),
+            "first logits: transformers'": (partial(by_transformers, model=model), "3", 5),
         },
         files.dense,
     )
