@@ -190,7 +190,8 @@ def run_once(target, log, *words):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as work:
         Path(work, "fleet").write_bytes(b"".join(RECORDS[::12]))
         command = [BUILD / "tests/fuzz/fuzz", f"-artifact_prefix={BUILD}/{target}-", "-timeout=60"]
-        command += ["-print_final_stats=1", *words]
+        # zstd reserves a window of up to 2 GiB. The limit on memory that is used stays.
+        command += ["-malloc_limit_mb=2100", "-print_final_stats=1", *words]
         process = subprocess.Popen(
             command, cwd=work, env=os.environ | {"FUZZ_TARGET": target}, stderr=log
         )
