@@ -15,6 +15,7 @@
 
 #define NUMBER_MAX_BYTES 64
 #define HEADING_MAX_BYTES 256
+#define UNNAMED "Unnamed: "
 #define NULL_SPELLINGS "NA;N/A;#N/A;<NA>;NULL;\\N"
 
 static file_role role_of(const reader_ops *format, slice name)
@@ -87,8 +88,9 @@ typedef struct indexer {
     byte_stream stream;
     csv_rows rows;
     csv_dialect dialect;
-    buffer header; /* as the row's `text` */
+    buffer header; /* as the row's `text`; empty if it has no word, as a sample may equal it */
     size_t width;
+    bool is_ragged;
     value_tally *tallies;
     uint64_t *word_lines; /* for each column, the first line where it has a word; or 0 */
 
@@ -101,8 +103,9 @@ typedef struct indexer {
  * carriage return, the dialect, the header as it is written, and the columns' names. */
 static void begin_group(indexer *n, uint64_t skipped_bytes)
 {
-    const uint64_t facts[] = {skipped_bytes, n->rows.lines, n->rows.after_return,
-                              (uint8_t)n->dialect.delimiter, n->dialect.trims};
+    const uint64_t facts[] = {skipped_bytes,        n->rows.lines,
+                              n->rows.after_return, (uint8_t)n->dialect.delimiter,
+                              n->dialect.trims,     n->dialect.is_raw};
     n->group_rows = 0;
     buffer_clear(&n->notes);
     for (size_t i = 0; i < COUNT_OF(facts); i++) {
@@ -119,15 +122,18 @@ static tw_status read_header(indexer *n, tw_error *error)
     TRY(csv_rows_begin(&n->rows, &n->stream, &n->dialect, error));
     n->width = n->rows.filled;
     TRY(check_row(&n->rows, n->width, error));
-    buffer_set(&n->header, buffer_slice(&n->rows.text));
     for (size_t i = 0; i < n->width; i++) {
         slice heading = csv_rows_cell(&n->rows, i);
         text_skip(&heading, i == 0 ? "# " : "");
         heading = text_trim(heading);
+        char json[NUMBER_MAX_BYTES];
+        if (n->header.size == 0 && classify(heading, n->dialect.delimiter, json) == TRAIT_TEXT) {
+            buffer_set(&n->header, buffer_slice(&n->rows.text));
+        }
         /* pandas gives its index no heading, and reads that column under this name. */
         char name[HEADING_MAX_BYTES];
         if (heading.size == 0) {
-            snprintf(name, sizeof name, "Unnamed: %zu", i);
+            snprintf(name, sizeof name, UNNAMED "%zu", i);
         } else if (heading.size < sizeof name) {
             snprintf(name, sizeof name, "%.*s", SLICE_ARG(heading));
         } else {
@@ -171,6 +177,33 @@ static void choose_type(indexer *n, unsigned column)
     }
 }
 
+/* Spark writes no header unless it is asked to. pandas numbers columns that have no names. */
+static void doubt_header(indexer *n)
+{
+    const char *number = NULL;
+    uint64_t counted = 0;
+    bool are_counted = true;
+    for (unsigned i = 0; i < n->width; i++) {
+        const field *f = schema_field(&n->index->schema, i);
+        char json[NUMBER_MAX_BYTES];
+        uint64_t value = 0;
+        bool is_value = classify(slice_of(f->name), n->dialect.delimiter, json) != TRAIT_TEXT;
+        if (f->kind == TW_KIND_NUMBER && !is_value &&
+            !slice_starts_with(slice_of(f->name), slice_of(UNNAMED))) {
+            return;
+        }
+        number = f->kind == TW_KIND_NUMBER && is_value && !number ? f->name : number;
+        are_counted &= (text_number(slice_of(f->name), &value) && value == counted++) ||
+                       (i == 0 && slice_is(slice_of(f->name), UNNAMED "0"));
+    }
+    if (number && !are_counted && n->index->warning.size == 0) {
+        buffer_printf(&n->index->warning,
+                      "its first row is taken for the header, though it has %s above other "
+                      "numbers; if that row is a sample, give the file a header",
+                      number);
+    }
+}
+
 static tw_status index_rows(indexer *n, tw_error *error)
 {
     byte_stream *s = &n->stream;
@@ -179,10 +212,11 @@ static tw_status index_rows(indexer *n, tw_error *error)
     TRY(read_header(n, error));
     begin_group(n, s->position);
     for (;;) {
-        TRY(csv_rows_next(&n->rows, s, error));
+        TRY(csv_rows_next_sound(&n->rows, s, error));
         if (n->rows.filled == 0) {
             break;
         }
+        n->is_ragged |= csv_rows_width(&n->rows) != n->width;
         if (is_header(&n->rows, buffer_slice(&n->header))) {
             continue;
         }
@@ -208,21 +242,46 @@ static tw_status index_rows(indexer *n, tw_error *error)
     for (unsigned i = 0; i < n->width; i++) {
         choose_type(n, i);
     }
+    doubt_header(n);
     return group_cutter_add(&n->cutter, n->index, n->group_rows, &n->notes, NULL, error);
 }
 
+/* Only the indexer's numbers and flags are left afterwards. */
+static tw_status index_with(indexer *n, tw_file *file, tw_error *error)
+{
+    tw_status status = byte_stream_open(&n->stream, file, error);
+    status = status == TW_OK ? index_rows(n, error) : status;
+    byte_stream_close(&n->stream);
+    csv_rows_close(&n->rows);
+    buffer_free(&n->header);
+    buffer_free(&n->notes);
+    free(n->tallies);
+    free(n->word_lines);
+    return status;
+}
+
+/* Many files with tabs, such as Common Voice's and GLUE's, have a row on each line, and quotes that
+ * mean nothing. */
 static tw_status index_file(const index_request *request, file_index *x, tw_error *error)
 {
     indexer n = {x};
-    tw_status status = byte_stream_open(&n.stream, request->file, error);
-    status = status == TW_OK ? index_rows(&n, error) : status;
-    byte_stream_close(&n.stream);
-    csv_rows_close(&n.rows);
-    buffer_free(&n.header);
-    buffer_free(&n.notes);
-    free(n.tallies);
-    free(n.word_lines);
-    return status;
+    tw_status status = index_with(&n, request->file, error);
+    if (status != TW_CORRUPT || n.dialect.delimiter != '\t' || !n.rows.stray_line ||
+        n.rows.escape_line) {
+        return status;
+    }
+    index_free(x);
+    indexer raw = {x, .dialect.is_raw = true};
+    tw_error failure;
+    if (index_with(&raw, request->file, &failure) != TW_OK) {
+        return error_copy(error, &failure);
+    }
+    if (raw.is_ragged) {
+        return status;
+    }
+    buffer_printf(&x->warning, "%sits quotes are read as text, as line %" PRIu64 " has a stray one",
+                  x->warning.size > 0 ? ", and " : "", n.rows.stray_line);
+    return TW_OK;
 }
 
 /* Any cell is text too. */
@@ -270,6 +329,7 @@ static tw_status open_group(const group_request *request, void **state, tw_error
     bool after_return = cursor_varint(&notes);
     r->dialect.delimiter = (char)cursor_varint(&notes);
     r->dialect.trims = cursor_varint(&notes);
+    r->dialect.is_raw = cursor_varint(&notes);
     r->header = cursor_slice(&notes);
     memset(r->places, UINT8_MAX, request->field_count * sizeof *r->places);
     for (; notes.rest.size > 0 && !notes.failed; r->width++) {
@@ -336,7 +396,7 @@ static void close_group(void *state)
 
 const reader_ops csv_reader = {
     .name = "csv",
-    .version = 2,
+    .version = 3,
     .allows_empty = true,
     .cuts_groups = true,
     .role_of = role_of,

@@ -6,6 +6,8 @@
 
 #define SAMPLE_BYTES (256 * KIB)
 #define SAMPLE_ROWS 64
+#define LAX CSV_REPALL_NL
+#define STRICT (LAX | CSV_STRICT | CSV_STRICT_FINI)
 
 static void on_cell(void *data, size_t size, void *context)
 {
@@ -34,7 +36,9 @@ static int is_never_space(unsigned char byte)
 void csv_rows_open(csv_rows *r, csv_dialect dialect)
 {
     *r = (csv_rows){0};
-    csv_init(&r->parser, CSV_REPALL_NL);
+    csv_init(&r->parser, STRICT);
+    /* No UTF-8 has that byte. */
+    csv_set_quote(&r->parser, dialect.is_raw ? UINT8_MAX : '"');
     csv_set_delim(&r->parser, (unsigned char)dialect.delimiter);
     csv_set_space_func(&r->parser, dialect.trims ? is_space : is_never_space);
     csv_set_blk_size(&r->parser, 64 * KIB);
@@ -45,6 +49,24 @@ void csv_rows_close(csv_rows *r)
     csv_free(&r->parser);
     buffer_free(&r->text);
     buffer_free(&r->ends);
+}
+
+/* A quote in a cell that began with none is text, as in 5" nail. */
+static bool feed(csv_rows *r, slice text)
+{
+    for (;;) {
+        size_t taken = csv_parse(&r->parser, text.data, text.size, on_cell, on_row, r);
+        if (taken == text.size || csv_error(&r->parser) != CSV_EPARSE) {
+            return taken == text.size;
+        }
+        if (!r->stray_line && (r->parser.quoted || r->escape_line)) {
+            r->stray_line = r->line;
+        }
+        csv_set_opts(&r->parser, LAX);
+        taken += csv_parse(&r->parser, text.data + taken, 1, on_cell, on_row, r);
+        csv_set_opts(&r->parser, STRICT);
+        text = (slice){text.data + taken, text.size - taken};
+    }
 }
 
 /* Feeds libcsv up to the next line end, so that it gives at most one row. */
@@ -58,7 +80,14 @@ static tw_status feed_line(csv_rows *r, byte_stream *s, tw_error *error)
         r->after_return = c == '\r';
     }
     slice line = byte_stream_take(s, size);
-    bool took_all = csv_parse(&r->parser, line.data, size, on_cell, on_row, r) == size;
+    bool took_all = true;
+    for (const char *at; !r->escape_line && (at = memmem(line.data, line.size, "\\\"", 2));) {
+        size_t before = (size_t)(at + 1 - line.data);
+        took_all &= feed(r, (slice){line.data, before});
+        r->escape_line = r->parser.quoted ? r->line : 0;
+        line = (slice){at + 1, line.size - before};
+    }
+    took_all &= feed(r, line);
     return took_all && !r->text.failed && !r->ends.failed ? TW_OK : fail_memory(error);
 }
 
@@ -81,8 +110,10 @@ static tw_status take_row(csv_rows *r, byte_stream *s, tw_error *error)
             TRY(feed_line(r, s, error));
             continue;
         }
-        csv_set_opts(&r->parser, CSV_REPALL_NL | CSV_STRICT | CSV_STRICT_FINI);
         if (csv_fini(&r->parser, on_cell, on_row, r) != 0) {
+            if (!r->stray_line && r->lines >= r->line) {
+                r->stray_line = r->line;
+            }
             return fail(error, TW_CORRUPT,
                         "line %" PRIu64 ": a quote is not closed, or the file is truncated",
                         r->line);
@@ -100,6 +131,24 @@ tw_status csv_rows_next(csv_rows *r, byte_stream *s, tw_error *error)
     return TW_OK;
 }
 
+tw_status csv_rows_next_sound(csv_rows *r, byte_stream *s, tw_error *error)
+{
+    tw_status status = csv_rows_next(r, s, error);
+    if (r->stray_line && r->escape_line) {
+        return fail(error, TW_CORRUPT,
+                    "line %" PRIu64 ": a backslash escapes a quote, where CSV doubles it; in "
+                    "Spark, write with option(\"escape\", '\"'), or write Parquet",
+                    r->escape_line);
+    }
+    if (r->stray_line) {
+        return fail(error, TW_CORRUPT,
+                    "line %" PRIu64 ": a quote is not closed at the end of its cell; the file is "
+                    "truncated, or that cell needs quotes around it and doubled ones within",
+                    r->stray_line);
+    }
+    return status;
+}
+
 /* ---- The dialect and the header ---- */
 
 /* How the first rows look with one delimiter. */
@@ -110,7 +159,7 @@ typedef struct trial {
     bool has_spaces; /* after the header's delimiters */
 } trial;
 
-static trial try_delimiter(slice sample, char delimiter)
+static trial try_dialect(slice sample, csv_dialect dialect)
 {
     size_t widths[SAMPLE_ROWS];
     bool is_title[SAMPLE_ROWS];
@@ -118,7 +167,7 @@ static trial try_delimiter(slice sample, char delimiter)
     size_t count = 0;
     csv_rows r;
     byte_stream s = {sample, .has_ended = true};
-    csv_rows_open(&r, (csv_dialect){delimiter});
+    csv_rows_open(&r, dialect);
     for (; count < SAMPLE_ROWS && csv_rows_next(&r, &s, NULL) == TW_OK && r.filled > 0; count++) {
         widths[count] = csv_rows_width(&r);
         is_title[count] = r.filled == 1 && csv_rows_width(&r) > 1;
@@ -154,14 +203,15 @@ tw_status csv_rows_begin(csv_rows *r, byte_stream *s, csv_dialect *dialect, tw_e
     /* Decimal commas and commas in text can pass for delimiters, so the others win a tie. A table
      * of one column has its header on the first line, with no delimiter. */
     trial best = {0};
-    *dialect = (csv_dialect){','};
+    bool is_raw = dialect->is_raw;
+    *dialect = (csv_dialect){',', false, is_raw};
     for (const char *delimiter = "\t;,|"; *delimiter; delimiter++) {
-        trial t = try_delimiter(sample, *delimiter);
+        trial t = try_dialect(sample, (csv_dialect){*delimiter, false, is_raw});
         bool is_better =
             t.header != best.header ? t.header < best.header : t.agreeing > best.agreeing;
         if (t.width > 1 && (best.width == 0 || is_better)) {
             best = t;
-            *dialect = (csv_dialect){*delimiter, t.has_spaces};
+            *dialect = (csv_dialect){*delimiter, t.has_spaces, is_raw};
         }
     }
     csv_rows_open(r, *dialect);

@@ -286,6 +286,41 @@ def test_a_word_among_numbers_is_named(tmp_path):
     assert rows_of(source) == [{"a": 1, "b": "2"}, {"b": "#DIV/0!"}, {"a": 3, "b": "4"}]
 
 
+@pytest.mark.parametrize("text", ['"Hello," he said', '"Hello, he said', '"A "b" c"'])
+def test_a_stray_quote_joins_no_rows(tmp_path, text):
+    rows = [{"n": n, "text": t} for n, t in enumerate(['5" nail', text, "b", 'c "d" e', "f"])]
+    lines = ["n\ttext", *(f"{row['n']}\t{row['text']}" for row in rows), ""]
+    with pytest.warns(RuntimeWarning, match="quotes are read as text, as line 3"):
+        assert rows_of(scan_of(tmp_path, "a.tsv", "\n".join(lines).encode())) == rows
+    with pytest.raises(tw.Error, match="line 3: a quote is not closed at the end of its cell"):
+        scan_of(tmp_path, "a.csv", "\n".join(lines).replace("\t", ";").encode())
+
+
+@pytest.mark.parametrize("data", [b'1\t"two\nlines"\n2\t"a" b\n', b'1\t"a"\n2\t"cut sh'])
+def test_a_damaged_table_with_tabs_keeps_its_quotes(tmp_path, data):
+    with pytest.raises(tw.Error, match=r"line [34]: .*quote"):
+        scan_of(tmp_path, "a.tsv", b"n\ttext\n" + data)
+
+
+@pytest.mark.parametrize("text", [r"say \"hi\" now", r"5\"", r"a\",b", 'a\\"\nb'])
+def test_sparks_escapes_are_named(tmp_path, text):
+    with pytest.raises(tw.Error, match=r"line 3: a backslash escapes a quote.*Spark"):
+        scan_of(tmp_path, "a.csv", f'n,text,m\n0,a,0\n1,"{text}",1\n2,b,2\n'.encode())
+
+
+def test_a_backslash_before_a_quote_is_text_in_a_sound_table(tmp_path):
+    rows = [{"text": text} for text in ("C:\\a, b\\", json.dumps({"a": 'say "hi"'}))]
+    assert rows_of(scan_of(tmp_path, "a.csv", table(rows))) == rows
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_table_that_may_have_no_header(tmp_path):
+    with pytest.warns(RuntimeWarning, match="first row is taken for the header, though it has 0"):
+        scan_of(tmp_path, "a.csv", b"a.jpg,0\nb.jpg,1\n")
+    for header in b",0,1", b"0,1,2", b"id,2025,2026":
+        assert len(scan_of(tmp_path, "a.csv", header + b"\n0,1,2\n1,3,4\n")) == 2
+
+
 def test_a_long_table_with_a_bad_row(tmp_path):
     data = table(LARGE, lineterminator="\r\n") + b"1,two,cells\r\n"
     source = scan_of(tmp_path, "a.csv", data, on_error="skip")
