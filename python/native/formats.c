@@ -7,7 +7,7 @@
 
 #include <errno.h>
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 
 typedef struct python_stream {
     PyObject *batches;         /* an iterator of pyarrow's RecordBatch */

@@ -33,7 +33,8 @@ _CHUNK_ROWS_MAX = 16384
 _FETCHED_MAX_BYTES = 32 * _MIB
 _STREAM_BUFFER_BYTES = 4 * _MIB
 _PAGE_HEADER_START_BYTES = 16
-_BYTE_ARRAY = 6
+_INT96, _BYTE_ARRAY = 3, 6
+_SPARK_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 _WIDTHS = {0: 1, 1: 4, 2: 8, 3: 8, 4: 4, 5: 8}  # by Parquet's physical type
 _COLUMN = struct.Struct("11q")
 
@@ -89,6 +90,7 @@ class _Footer(NamedTuple):
     leaves: dict[str, list[int]]  # the file's columns that make up each field
     size: int
     columns: bytes
+    int96_unit: str
 
     def column(self, group: int, leaf: int) -> _Column:
         place = (group * self.metadata.num_columns + leaf) * _COLUMN.size
@@ -130,9 +132,17 @@ def _count_leaves(kind: pa.DataType) -> int:
     return sum(_count_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
-def _parse(footer: pa.Buffer) -> _Footer:
+def _open(source: Any, int96_unit: str, **options: Any) -> pq.ParquetReader:
     reader = pq.ParquetReader()
-    reader.open(pa.BufferReader(footer), pre_buffer=False)
+    reader.open(source, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit, **options)
+    return reader
+
+
+def _parse(footer: pa.Buffer) -> _Footer:
+    unit, reader = "ns", _open(pa.BufferReader(footer), "ns")
+    # Spark's times are whole microseconds, and have years that nanoseconds do not reach.
+    if _SPARK_KEY in (reader.metadata.metadata or {}):
+        unit, reader = "us", _open(pa.BufferReader(footer), "us", metadata=reader.metadata)
     schema, leaves, start = reader.schema_arrow, {}, 0
     for field in schema:
         leaves[field.name] = list(range(start, start + _count_leaves(field.type)))
@@ -142,7 +152,7 @@ def _parse(footer: pa.Buffer) -> _Footer:
     columns = _native.read_footer(footer.address, footer.size, *counts)
     if columns is None or start != metadata.num_columns:
         raise StorageError("the footer of this Parquet file is damaged")
-    return _Footer(metadata, schema, leaves, footer.size, columns)
+    return _Footer(metadata, schema, leaves, footer.size, columns, unit)
 
 
 def _read_footer(file: File) -> _Footer:
@@ -255,6 +265,20 @@ def measure(file: File, group: tuple[int, int, int, int], names: list[str], byte
     return max(_memory_bytes(file, plan) for plan in plans)
 
 
+def _check_years(file: File, footer: _Footer, number: int, leaves: list[int]) -> None:
+    """pyarrow lets an INT96 time wrap around if it has too many nanoseconds for 64 bits."""
+    fine = _open(file, "ns", metadata=footer.metadata).read_row_groups([], leaves, False)
+    coarse = _open(file, "ms", metadata=footer.metadata).read_row_group(number, leaves, False)
+    for field, values in zip(fine.schema, coarse.columns, strict=True):
+        try:
+            values.cast(field.type)
+        except pa.ArrowInvalid:
+            raise StorageError(
+                f'the field "{field.name}" has an INT96 time outside the years 1678 to 2261, which '
+                "nanoseconds cannot hold; leave it out of `fields`, or write it in microseconds"
+            ) from None
+
+
 def _read_own_group(
     file: File, footer: _Footer, number: int, names: Sequence[str], bytes_max: int
 ) -> Iterator[pa.RecordBatch]:
@@ -262,13 +286,15 @@ def _read_own_group(
     make_room(sum(column.uncompressed_bytes for column in plan.columns.values()), bytes_max)
     extents = [(column.start(), column.stored_bytes) for column in plan.columns.values()]
     file.fetch([] if plan.buffer_bytes else extents)
-    reader = pq.ParquetReader()
-    reader.open(
+    times = [leaf for leaf, column in plan.columns.items() if column.type == _INT96]
+    if times and footer.int96_unit == "ns":
+        _check_years(file, footer, number, times)
+    reader = _open(
         file,
+        footer.int96_unit,
         metadata=footer.metadata,
         read_dictionary=plan.coded,
         buffer_size=plan.buffer_bytes,
-        pre_buffer=False,
         page_checksum_verification=True,
     )
     yield from reader.iter_batches(plan.chunk_rows, [number], list(plan.columns), use_threads=False)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ _is = pa.types
 
 # The structs in which the Hub keeps images, audio and video.
 _MEDIA_FIELDS = {"bytes", "path"}
+_HUB_ARRAY = re.compile(r"datasets\.features\.features\.Array\dDExtensionType")
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -37,11 +39,11 @@ def _is_array(kind: pa.DataType) -> bool:
 
 
 def is_media(kind: pa.DataType) -> bool:
-    return (
-        _is.is_struct(kind)
-        and {field.name for field in kind} == _MEDIA_FIELDS
-        and _is_bytes(getattr(kind.field("bytes").type, "value_type", kind.field("bytes").type))
-    )
+    if not _is.is_struct(kind) or {field.name for field in kind} != _MEDIA_FIELDS:
+        return False
+    data = kind.field("bytes").type
+    data = data.value_type if _is.is_dictionary(data) else data
+    return bool(_is_bytes(data) or _is.is_binary_view(data))
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType | None:
@@ -50,9 +52,13 @@ def _plain_type(kind: pa.DataType) -> pa.DataType | None:
         return _plain_type(kind.storage_type)
     if _is.is_dictionary(kind):
         values = kind.value_type
-        return kind if _is_text(values) or _is_bytes(values) else _plain_type(values)
+        if _is_text(values) or _is_bytes(values):
+            return kind
+        if _is.is_string_view(values) or _is.is_binary_view(values):
+            return pa.dictionary(kind.index_type, _plain_type(values))
+        return _plain_type(values)
     if is_media(kind):
-        return kind.field("bytes").type
+        return _plain_type(kind.field("bytes").type)
     if _is_array(kind) or _is_time(kind) or _is_text(kind) or _is_bytes(kind):
         return kind
     if _is.is_list(kind) or _is.is_large_list(kind):
@@ -64,6 +70,30 @@ def _plain_type(kind: pa.DataType) -> pa.DataType | None:
     return None
 
 
+def _hub_array_type(field: pa.Field) -> pa.DataType | None:
+    """`datasets` keeps its Array2D and the like as lists of lists, with their shape beside them.
+    pyarrow makes a type of that only if `datasets` has been imported."""
+    notes = field.metadata or {}
+    name = notes.get(b"ARROW:extension:name", b"").decode(errors="replace")
+    if not _HUB_ARRAY.fullmatch(getattr(field.type, "extension_name", name)):
+        return None
+    kind = getattr(field.type, "storage_type", field.type)
+    text = notes.get(b"ARROW:extension:metadata") or field.type.__arrow_ext_serialize__()
+    shape, _ = json.loads(text)
+    for _ in shape:
+        kind = kind.value_type
+    if not _is_number(kind) or not all(shape):
+        return None
+    for size in reversed(shape):
+        kind = pa.list_(kind, size)
+    return kind
+
+
+def _wanted_type(field: pa.Field) -> pa.DataType | None:
+    array = _hub_array_type(field)
+    return _plain_type(field.type) if array is None else array
+
+
 def _hub_features(schema: pa.Schema) -> dict[str, Any]:
     try:
         return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
@@ -72,7 +102,7 @@ def _hub_features(schema: pa.Schema) -> dict[str, Any]:
 
 
 def _plain_field(field: pa.Field, feature: Any = None) -> pa.Field:
-    kind = _plain_type(field.type)
+    kind = _wanted_type(field)
     notes = {}
     if kind is None:
         notes["ARROW:extension:name"] = "arrow.json"
@@ -112,16 +142,16 @@ def _plain_array(values: pa.Array, wanted: pa.DataType | None) -> pa.Array:
     if isinstance(values.type, pa.BaseExtensionType):
         values = values.storage
     if _is.is_struct(values.type):
-        return _media_bytes(values)
+        values = _media_bytes(values)
     return values if values.type == wanted else values.cast(wanted)
 
 
 def plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
-    kinds = batch.schema.types
-    wanted = [_plain_type(kind) for kind in kinds]
-    if all(ours is theirs for ours, theirs in zip(wanted, kinds, strict=True)):
+    fields = list(batch.schema)
+    wanted = list(map(_wanted_type, fields))
+    if all(ours is field.type for ours, field in zip(wanted, fields, strict=True)):
         return batch
     return pa.RecordBatch.from_arrays(
         list(map(_plain_array, batch.columns, wanted)),
-        schema=pa.schema(map(_plain_field, batch.schema)),
+        schema=pa.schema(map(_plain_field, fields)),
     )

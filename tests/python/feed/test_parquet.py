@@ -16,7 +16,7 @@ from dataset_files import values_of
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from image_files import encode, scene
-from support import cpu_loader, npy, write_tree
+from support import ROOT, cpu_loader, npy, write_tree
 from table_files import MIB, manifests, text_of, write_numbered, write_table  # noqa: F401
 
 import tensorwell as tw
@@ -221,6 +221,46 @@ def test_what_other_tools_leave_beside_their_tables(tmp_path):
         write_table(write_tree(tmp_path / kind, {log: b"{}"}) / "part-0.parquet", table)
         with pytest.warns(RuntimeWarning, match=f"deleted or replaced.*{log}"):
             tw.scan(tmp_path / kind)
+
+
+WRITTEN = ROOT / "tests/written"
+
+
+@pytest.mark.parametrize("name", ["polars.arrow", "polars.arrows"])
+def test_arrow_as_polars_writes_it(name):
+    source = tw.scan(WRITTEN / name)
+    rows = [{"n": n, "pet": ["cat", "dog"][n // 4], "image": b"%d" % n * 20} for n in range(8)]
+    assert list(source) == rows
+    batches = list(cpu_loader(source, 3, shuffle=False))
+    assert values_of(batches, "pet") == [row["pet"].encode() for row in rows]
+
+
+def test_an_arrow_file_whose_dictionary_grows(tmp_path):
+    options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
+    words = [pa.DictionaryArray.from_arrays([n, 0], list("abc"[: n + 1])) for n in range(3)]
+    batches = [pa.record_batch({"w": column}) for column in words]
+    with pa.ipc.new_file(str(tmp_path / "a.arrow"), batches[0].schema, options=options) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    assert [row["w"] for row in tw.scan(tmp_path / "a.arrow")] == list("aabaca")
+
+
+def test_sparks_times_may_have_any_year():
+    times = [datetime.datetime(year, 1, 2, 3, 4, 5, 678901) for year in (1, 2020, 9999)]
+    rows = [{"at": at, "inner": {"at": str(at)}} for at in times]
+    assert list(tw.scan(WRITTEN / "spark.parquet")) == rows
+
+
+@pytest.mark.parametrize("nest", [lambda at: at, lambda at: [{"n": 1, "at": at}]])
+def test_other_int96_times_keep_their_nanoseconds_and_do_not_wrap(tmp_path, nest):
+    old = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    fine = write_table(tmp_path / "a.parquet", {"at": pa.array([7], pa.timestamp("ns"))}, **old)
+    assert values_of(cpu_loader(tw.scan(fine)), "at") == [7]
+    times = [nest(datetime.datetime(year, 1, 1)) for year in (2020, 9999)]
+    source = tw.scan(write_table(tmp_path / "b.parquet", {"n": [0, 1], "at": times}, **old))
+    with pytest.raises(tw.Error, match=r'b\.parquet.*"at" has an INT96 time outside the years'):
+        list(cpu_loader(source))
+    assert sorted(values_of(cpu_loader(source, fields=["n"]), "n")) == [0, 1]
 
 
 def test_images_that_are_only_paths(tmp_path):

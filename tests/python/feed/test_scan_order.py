@@ -153,20 +153,24 @@ def test_weights_hold_in_every_epoch(folders):
     assert sorted(real_index(cpu_loader(source.weighted([0.1] * 1000)))) == list(range(1000))
 
 
-def test_the_first_versions_manifest_and_state_still_serve(tmp_path):
-    """Never write these files again."""
+@pytest.mark.filterwarnings("ignore:.*out of date, and is replaced")
+@pytest.mark.parametrize(
+    ("name", "sample", "is_current"),
+    [("tars", "tars", True), ("parquet", "parquet", False), ("parquet", "parquet-2", True)],
+)
+def test_the_first_versions_manifest_and_state_still_serve(tmp_path, name, sample, is_current):
+    """Never write these files again. The manifest of an older reader is built again."""
     kept = ROOT / "tests/stores/scan-v1"
-    recorded = json.loads((kept / "states.json").read_text())
-    for name, (state, rest) in recorded.items():
-        manifest = tmp_path / f"{name}.manifest"
-        manifest.write_bytes((kept / manifest.name).read_bytes())
-        store = Store(tmp_path / f"{name}-store")
-        store.run("import", kept / name, "tw://v1/")
-        source = tw.scan("tw://v1/", store=store.folder, manifest=manifest)
-        loader = cpu_loader(source, 4, rank=1, world_size=2)
-        loader.load_state_dict(state)
-        assert real_index(loader) == rest
-        assert manifest.read_bytes() == (kept / manifest.name).read_bytes()
+    state, rest = json.loads((kept / "states.json").read_text())[name]
+    manifest, saved = tmp_path / "manifest", (kept / f"{sample}.manifest").read_bytes()
+    manifest.write_bytes(saved)
+    store = Store(tmp_path / "store")
+    store.run("import", kept / name, "tw://v1/")
+    source = tw.scan("tw://v1/", store=store.folder, manifest=manifest)
+    loader = cpu_loader(source, 4, rank=1, world_size=2)
+    loader.load_state_dict(state)
+    assert real_index(loader) == rest
+    assert (manifest.read_bytes() == saved) == is_current
 
 
 @pytest.mark.parametrize("name", ["a.jsonl.gz", "a.csv.gz", "a.tar.gz"])
