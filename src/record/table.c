@@ -3,10 +3,10 @@
 #include "record/table.h"
 
 #include "base/buffer.h"
+#include "base/csv_feed.h"
 #include "base/text.h"
 #include "record/cell.h"
 
-#include <csv.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -22,6 +22,7 @@ typedef struct row {
     size_t filled; /* up to the last cell that is not empty */
     uint64_t line;
     bool unended;
+    bool has_open_quote; /* a quoted cell goes on past its quote, perhaps over other rows */
 } row;
 
 typedef struct place {
@@ -86,6 +87,11 @@ static void on_row(int end, void *context)
     t->growing = (row){.start = t->cells.size, .line = t->line};
 }
 
+static void on_stray_quote(bool is_in_quotes, void *context)
+{
+    ((table *)context)->growing.has_open_quote |= is_in_quotes;
+}
+
 static void split(const buffer *cells, row *r, slice *values)
 {
     r->width = MIN(r->width, TABLE_WIDTH_MAX);
@@ -112,10 +118,10 @@ static tw_status read_chunk(table *t, tw_error *error)
 
 static tw_status parse(table *t, slice text, tw_error *error)
 {
-    bool whole = csv_parse(&t->parser, text.data, text.size, on_cell, on_row, t) == text.size;
+    static const csv_handlers handlers = {on_cell, on_row, on_stray_quote};
+    bool whole = csv_feed(&t->parser, text, &handlers, t);
     if (t->ended) {
         /* The strict ending only tells of an open quote; the lenient one hands over the row. */
-        csv_set_opts(&t->parser, CSV_REPALL_NL | CSV_STRICT | CSV_STRICT_FINI);
         t->in_quotes = csv_fini(&t->parser, on_cell, on_row, t) != 0;
         csv_set_opts(&t->parser, CSV_REPALL_NL);
         csv_fini(&t->parser, on_cell, on_row, t);
@@ -131,7 +137,7 @@ static int is_space(unsigned char byte)
 static tw_status parse_start(table *t, slice text, char delimiter, tw_error *error)
 {
     csv_free(&t->parser);
-    csv_init(&t->parser, CSV_REPALL_NL);
+    csv_init(&t->parser, CSV_FEED_OPTIONS);
     csv_set_delim(&t->parser, (unsigned char)delimiter);
     csv_set_space_func(&t->parser, is_space);
     csv_set_blk_size(&t->parser, 16 * KIB);
@@ -385,7 +391,7 @@ static tw_status check_row(const table *t, tw_error *error)
                     "cell that has a \"%c\" in it",
                     t->name, r->line, r->filled, t->header.width, t->parser.delim_char);
     }
-    if (r->unended && t->in_quotes && t->line > r->line + 1) {
+    if (r->has_open_quote || (r->unended && t->in_quotes && t->line > r->line + 1)) {
         return fail(error, TW_INVALID, "%s, line %" PRIu64 ": a quote is left open", t->name,
                     r->line);
     }

@@ -6,8 +6,6 @@
 
 #define SAMPLE_BYTES (256 * KIB)
 #define SAMPLE_ROWS 64
-#define LAX CSV_REPALL_NL
-#define STRICT (LAX | CSV_STRICT | CSV_STRICT_FINI)
 
 static void on_cell(void *data, size_t size, void *context)
 {
@@ -23,6 +21,14 @@ static void on_row(int end, void *context)
     ((csv_rows *)context)->is_whole = true;
 }
 
+static void on_stray_quote(bool is_in_quotes, void *context)
+{
+    csv_rows *r = context;
+    if (!r->stray_line && (is_in_quotes || r->escape_line)) {
+        r->stray_line = r->line;
+    }
+}
+
 static int is_space(unsigned char byte)
 {
     return byte == ' ';
@@ -36,7 +42,7 @@ static int is_never_space(unsigned char byte)
 void csv_rows_open(csv_rows *r, csv_dialect dialect)
 {
     *r = (csv_rows){0};
-    csv_init(&r->parser, STRICT);
+    csv_init(&r->parser, CSV_FEED_OPTIONS);
     /* No UTF-8 has that byte. */
     csv_set_quote(&r->parser, dialect.is_raw ? UINT8_MAX : '"');
     csv_set_delim(&r->parser, (unsigned char)dialect.delimiter);
@@ -51,22 +57,10 @@ void csv_rows_close(csv_rows *r)
     buffer_free(&r->ends);
 }
 
-/* A quote in a cell that began with none is text, as in 5" nail. */
 static bool feed(csv_rows *r, slice text)
 {
-    for (;;) {
-        size_t taken = csv_parse(&r->parser, text.data, text.size, on_cell, on_row, r);
-        if (taken == text.size || csv_error(&r->parser) != CSV_EPARSE) {
-            return taken == text.size;
-        }
-        if (!r->stray_line && (r->parser.quoted || r->escape_line)) {
-            r->stray_line = r->line;
-        }
-        csv_set_opts(&r->parser, LAX);
-        taken += csv_parse(&r->parser, text.data + taken, 1, on_cell, on_row, r);
-        csv_set_opts(&r->parser, STRICT);
-        text = (slice){text.data + taken, text.size - taken};
-    }
+    static const csv_handlers handlers = {on_cell, on_row, on_stray_quote};
+    return csv_feed(&r->parser, text, &handlers, r);
 }
 
 /* Feeds libcsv up to the next line end, so that it gives at most one row. */

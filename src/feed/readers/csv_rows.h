@@ -1,9 +1,8 @@
 /* Cuts a stream of CSV into rows and cells, with libcsv. It passes over rows that are blank. */
 #pragma once
 
+#include "base/csv_feed.h"
 #include "feed/readers/byte_stream.h"
-
-#include <csv.h>
 
 /* How a file is written. */
 typedef struct csv_dialect {

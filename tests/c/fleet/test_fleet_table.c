@@ -65,6 +65,7 @@ static void what_is_wrong_or_ambiguous_names_its_line(void **state)
         {"name,price\na,inf\n", "is not a number"},
         {"name,price\n\xe9,1\n", "is not UTF-8"},
         {"name,price\n\"a,1\nb,2\nc,3\n", "line 2: a quote is left open"},
+        {"name,price\n\"a\" x,1\nb,2\n\"c\",3\n", "line 2: a quote is left open"},
         {"name,price,date\na,1,01/02/2026\n", "may have the day or the month first"},
         {"name,price,date\na,1,2026-02-30\n", "is not a date"},
     };
