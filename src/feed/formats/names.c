@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 #define JUNK_NAMES "__MACOSX;@eaDir;Thumbs.db;desktop.ini;_SUCCESS"
@@ -114,4 +115,26 @@ bool name_is_no_sidecar(slice name)
     slice extension = name_extension(name);
     return extension.size > 0 ? !name_is_among(extension, slice_of(SIDECAR_EXTENSIONS))
                               : !name_is_among(name_last_part(name), slice_of(SIDECAR_NAMES));
+}
+
+static bool has_word(slice name, const char *words)
+{
+    for (size_t start = 0, end = 0; start < name.size; start = ++end) {
+        while (end < name.size && isalpha((uint8_t)name.data[end])) {
+            end++;
+        }
+        if (end > start &&
+            name_is_among((slice){name.data + start, end - start}, slice_of(words))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+named_split name_split(slice name)
+{
+    if (has_word(name, "test;validation;valid;val")) {
+        return SPLIT_TESTING;
+    }
+    return has_word(name, "train") ? SPLIT_TRAINING : SPLIT_NONE;
 }

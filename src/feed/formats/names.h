@@ -40,3 +40,12 @@ slice name_stem(slice name);
 
 /* Whether text is one of some choices, like "jpg;png", in any letter case. */
 bool name_is_among(slice text, slice choices);
+
+typedef enum named_split {
+    SPLIT_NONE,
+    SPLIT_TRAINING,
+    SPLIT_TESTING
+} named_split;
+
+/* By words such as "train" and "val". */
+named_split name_split(slice name);

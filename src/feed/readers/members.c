@@ -268,7 +268,8 @@ static tw_status form_samples(member_list *list, field_use *uses, tw_error *erro
 
 static bool is_media(const field_use *use)
 {
-    return name_is_among(slice_of(use->name), slice_of(MEDIA_EXTENSIONS));
+    const char *dot = strrchr(use->name, '.');
+    return name_is_among(slice_of(dot ? dot + 1 : use->name), slice_of(MEDIA_EXTENSIONS));
 }
 
 /* A few notes and tables among images or recordings are no samples. */
@@ -399,6 +400,27 @@ static bool holds_only_tables(const schema *fields)
     return schema_count(fields) > 0;
 }
 
+static void warn_of_splits(member_list *list)
+{
+    slice examples[SPLIT_TESTING + 1] = {0};
+    slice last = slice_of("");
+    for (size_t i = 0; i < BUFFER_COUNT(list->samples, uint32_t); i++) {
+        slice stem = members_stem(list, members_first(list, i));
+        slice path = {stem.data, stem.size - name_last_part(stem).size};
+        if (!slice_equal(path, last)) {
+            examples[name_split(path)] = last = path;
+        }
+    }
+    if (examples[SPLIT_TRAINING].data && examples[SPLIT_TESTING].data) {
+        buffer *warning = &list->index->warning;
+        buffer_printf(
+            warning,
+            "%sit has both %.*s and %.*s; `select` the samples whose `key` is in one split",
+            warning->size > 0 ? ", and " : "", SLICE_ARG(examples[SPLIT_TRAINING]),
+            SLICE_ARG(examples[SPLIT_TESTING]));
+    }
+}
+
 tw_status members_group(member_list *list, tw_error *error)
 {
     buffer uses = {0};
@@ -412,6 +434,9 @@ tw_status members_group(member_list *list, tw_error *error)
     } else if (status == TW_OK && holds_only_tables(&list->index->schema)) {
         buffer_add_text(&list->index->warning,
                         "each table in it is one sample; unpack it to scan the tables' rows");
+    }
+    if (status == TW_OK) {
+        warn_of_splits(list);
     }
     return status;
 }

@@ -9,7 +9,6 @@
 #include "source/glob.h"
 #include "source/open.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -146,20 +145,6 @@ static tw_status choose_format(scan_listing *l, tw_error *error)
     return TW_OK;
 }
 
-static bool has_word(slice name, const char *words)
-{
-    for (size_t start = 0, end = 0; start < name.size; start = ++end) {
-        while (end < name.size && isalpha((uint8_t)name.data[end])) {
-            end++;
-        }
-        if (end > start &&
-            name_is_among((slice){name.data + start, end - start}, slice_of(words))) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* What the choice of data files has seen. */
 typedef struct choice {
     bool takes_any;
@@ -180,9 +165,8 @@ static tw_status take_file(scan_listing *l, choice *c, uint32_t object, tw_error
     if (role == ROLE_DATA && !is_underscored(format, l->dataset, name) &&
         (c->takes_any || !is_cached_result(name))) {
         buffer_append(&l->objects, &object, sizeof object);
-        slice words = format->is_one_per_file ? name_folder(name) : name;
-        bool is_test = has_word(words, "test;validation;valid;val");
-        note_add(is_test ? &c->testing : &c->training, is_test || has_word(words, "train"), name);
+        named_split split = name_split(format->is_one_per_file ? name_folder(name) : name);
+        note_add(split == SPLIT_TESTING ? &c->testing : &c->training, split != SPLIT_NONE, name);
         return format->is_one_per_file ? labels_add(&l->labels, name, error) : TW_OK;
     }
     note_add(&c->logs, is_table_log(name), name);

@@ -186,6 +186,17 @@ def test_a_name_that_comes_again_starts_a_sample(tmp_path):
 
 
 @pytest.mark.parametrize("pack", [zip_of, tar_of])
+def test_an_archive_with_two_splits_gets_a_warning(tmp_path, pack):
+    names = [
+        f"pets/{split}/{kind}/a.v2.jpg" for split in ("train", "val") for kind in ("cat", "dog")
+    ]
+    with pytest.warns(RuntimeWarning, match="both pets/train/dog/ and pets/val/dog/; `select`"):
+        source = scan_of(tmp_path, f"a.{pack.__name__[:3]}", pack(dict.fromkeys(names, b"x")))
+    train = source.select(["/train/" in source.key(i) for i in range(len(source))])
+    assert [row["label"] for row in train] == [0, 1]
+
+
+@pytest.mark.parametrize("pack", [zip_of, tar_of])
 def test_an_archive_of_class_folders(tmp_path, pack):
     names = [f"pets/{kind}/{kind}.{i}.jpg" for kind in ("dog", "cat") for i in range(300)]
     members = {name: name.encode() for name in names} | {"pets/labels.csv": b"x"}
