@@ -73,7 +73,7 @@ def scene(number, width, height):
 def encode_video(kind, frames, size, times_ms, options, tags):
     container, codec, settings = VIDEO_KINDS[kind]
     out = io.BytesIO()
-    with av.open(out, "w", format=container) as file:
+    with av.open(out, "w", format=tags.pop("container", container)) as file:
         stream = file.add_stream(codec, rate=25, options=settings | options)
         stream.width, stream.height = size
         for name, value in ({"pix_fmt": "yuv420p"} | tags).items():
@@ -96,10 +96,10 @@ def video(kind="h264", count=40, size=(96, 64), times_ms=None, options=None, fra
         return work.result()
 
 
-def remux(path, *parts, container="mp4", rotation=0, options=None):
-    """Joins videos without encoding them again."""
+def remux(path, *parts, container="mp4", rotation=0, options=None, shift=0):
+    """Joins videos without encoding them again. The shift is in the first one's units."""
     with av.open(path, "w", format=container, options=options or {}) as file:
-        stream, shift = None, 0
+        stream = None
         for part in parts:
             with av.open(io.BytesIO(part)) as source:
                 stream = stream or file.add_stream_from_template(source.streams.video[0])

@@ -24,6 +24,8 @@ typedef struct cutter {
     track track;
     uint64_t span;
     bool offers_packets;
+    double period; /* of a frame, on average, in the stream's units */
+    double time;   /* of the latest frame; NaN if nothing tells it */
 
     /* Of the first frame that was taken. */
     struct SwsContext *converter;
@@ -129,28 +131,36 @@ static tw_status take_frame(cutter *c, uint32_t number, tw_error *error)
         return ffmpeg_fail(t->av, result, "a frame cannot be converted to RGB", error);
     }
     clip_frame taken = {number,
-                        (double)frame->pts * av_q2d(t->facts->time_base),
+                        c->time * av_q2d(t->facts->time_base),
                         (uint32_t)c->width,
                         (uint32_t)c->height,
                         rgb,
                         (uint64_t)pitch};
-    taken.seconds = frame->pts == AV_NOPTS_VALUE ? NAN : taken.seconds;
     if (c->quarter_turns > 0) {
         TRY(turn_upright(c, &taken, error));
     }
     return c->request->take(c->request->context, &taken, error);
 }
 
+/* AVI has only times of decoding, so a frame is shown when its decoder gives it out. */
+static double time_of(const cutter *c, const AVFrame *frame)
+{
+    int64_t time = frame->pts != AV_NOPTS_VALUE ? frame->pts : frame->pkt_dts;
+    return time != AV_NOPTS_VALUE ? (double)time : c->time + c->period;
+}
+
 static tw_status cut_frames(cutter *c, uint64_t *counted, tw_error *error)
 {
     track *t = &c->track;
+    c->time = NAN;
     for (*counted = 0; *counted < c->span;) {
         bool found = false;
         TRY(track_next(t, &found, error));
         if (!found) {
             break;
         }
-        if (*counted == 0 && t->frame->pts != AV_NOPTS_VALUE && t->frame->pts < t->wanted_from) {
+        c->time = time_of(c, t->frame);
+        if (*counted == 0 && c->time < (double)t->wanted_from) {
             continue;
         }
         if (*counted % c->request->stride == 0) {
@@ -190,38 +200,69 @@ static tw_status cut(cutter *c, int64_t from, uint64_t *counted, tw_error *error
     return cut_frames(c, counted, error);
 }
 
-/* In the stream's units. What a browser records states no duration, and has to be read through. */
-static tw_status find_duration(track *t, double *duration, bool *has_moved, tw_error *error)
+/* When a video begins and ends, in the stream's units. */
+typedef struct extent {
+    double first;
+    double end;
+} extent;
+
+static double bounded(double time)
 {
-    int64_t of_container = ffmpeg_container_duration(t->av, t->container);
-    if (t->facts->duration > 0) {
-        *duration = (double)t->facts->duration;
-    } else if (of_container > 0) {
-        *duration = (double)of_container / AV_TIME_BASE / av_q2d(t->facts->time_base);
-    } else {
-        int64_t end = 0;
-        TRY(track_find_end(t, &end, error));
-        *duration = (double)end;
+    return fmin(fmax(time, 0), DURATION_MAX);
+}
+
+static tw_status find_first(track *t, double *first, bool *has_moved, tw_error *error)
+{
+    int64_t time = t->facts->start_time;
+    if (time == AV_NOPTS_VALUE) {
+        bool found = false;
+        TRY(track_next_packet(t, &found, error));
+        time = found ? t->packet->pts : 0;
         *has_moved = true;
     }
-    *duration = fmin(*duration, DURATION_MAX);
+    *first = bounded((double)time);
+    return TW_OK;
+}
+
+/* A piece of a longer video may begin late. If it does not count its frames, writers differ on
+ * whether its duration is from there or from 0, so its last packets are read. What a browser
+ * records states no duration, and has to be read through. */
+static tw_status find_extent(track *t, extent *x, bool *has_moved, tw_error *error)
+{
+    double second = 1 / av_q2d(t->facts->time_base);
+    double of_container = (double)ffmpeg_container_duration(t->av, t->container) / AV_TIME_BASE;
+    double duration =
+        bounded(t->facts->duration > 0 ? (double)t->facts->duration : of_container * second);
+    TRY(find_first(t, &x->first, has_moved, error));
+    x->end = t->facts->nb_frames > 0 ? x->first + duration : duration;
+    if (duration > 0 && (t->facts->nb_frames > 0 || x->first < second)) {
+        return TW_OK;
+    }
+    if (duration > 0) {
+        TRY(track_seek(t, (int64_t)(x->first + duration), error));
+    }
+    int64_t end = 0;
+    TRY(track_find_end(t, &end, error));
+    x->end = bounded((double)end);
+    *has_moved = true;
     return TW_OK;
 }
 
 static tw_status find_and_cut(cutter *c, tw_error *error)
 {
     track *t = &c->track;
-    double duration = 0;
+    extent x = {0};
     bool has_moved = false;
-    TRY(find_duration(t, &duration, &has_moved, error));
+    TRY(find_extent(t, &x, &has_moved, error));
+    double duration = x.end - x.first;
     double period = t->facts->nb_frames > 0
                         ? duration / (double)t->facts->nb_frames
                         : 1 / av_q2d(t->facts->time_base) / GUESSED_FRAMES_PER_S;
-    period = fmax(period, 1);
+    c->period = period = fmax(period, 1);
     /* Each frame is first for the starts in the period before it. */
     double start = (duration - (double)(c->span - 1) * period) * c->request->place - period;
     for (double caution = 1;; caution *= 2, has_moved = true) {
-        int64_t from = (int64_t)ceil(fmax(start, 0));
+        int64_t from = start > 0 ? (int64_t)ceil(x.first + start) : 0;
         if (from > 0 || has_moved) {
             TRY(track_seek(t, from, error));
         }

@@ -7,7 +7,8 @@
  *     AVIOContext         buffer
  *     AVCodecParameters   codec_type, codec_id, extradata, extradata_size
  *     AVPacket            all up to duration
- *     AVFrame             data, linesize, extended_data, width, height, nb_samples, format, pts
+ *     AVFrame             data, linesize, extended_data, width, height, nb_samples, format, pts,
+ *                         pkt_dts
  *
  * A codec's fields are found by their options' names, and the rest through this file. */
 #pragma once

@@ -1,8 +1,10 @@
 """tw.Video on the CPU."""
 
+import io
 import random
 import tarfile
 
+import av
 import numpy as np
 import pytest
 from media_files import (
@@ -60,6 +62,41 @@ def test_every_start_is_drawn_and_evaluation_takes_the_middle(tmp_path):
     folder = write_tree(tmp_path, {f"{i}.mp4": data for i in range(60)})
     assert {times[0] for *_, times in clips(folder, tw.Video(8, size=8))} == {0, 40, 80, 120, 160}
     assert {times[0] for *_, times in clips(folder, tw.Video(8, size=8, train=False))} == {80}
+
+
+def begun_late(container, options=None):
+    out = io.BytesIO()
+    remux(out, video(count=30), container=container, options=options, shift=100 * 12800)
+    return out.getvalue()
+
+
+UNUSUAL_TIMES = {
+    "xvid.avi": lambda: video("mpeg4", 30, options={"bf": "2", "g": "250"}),
+    "h264.avi": lambda: video("h264", 30, options={"g": "250"}, container="avi"),
+    "late.mp4": lambda: begun_late("mp4"),
+    "late.mkv": lambda: begun_late("matroska"),
+    "piece.mp4": lambda: begun_late("mp4", {"movflags": "frag_keyframe+delay_moov+frag_discont"}),
+}
+
+
+@pytest.mark.usefixtures("any_ffmpeg")
+@pytest.mark.parametrize("name", UNUSUAL_TIMES)
+def test_clips_start_anywhere_if_times_are_missing_or_begin_late(tmp_path, name):
+    data = UNUSUAL_TIMES[name]()
+    with av.open(io.BytesIO(data)) as file:
+        frames = [f.to_ndarray(format="rgb24", interpolation="BICUBIC") for f in file.decode()]
+    frames = np.array(frames, int).transpose(0, 3, 1, 2)
+
+    def start_of(pixels, times):
+        start = np.abs(frames - pixels[0]).sum(axis=(1, 2, 3)).argmin()
+        assert np.abs(frames[start : start + 6] - pixels).max() <= 2
+        assert set(np.diff(times)) == {40}
+        return start
+
+    folder = write_tree(tmp_path, {f"{i}{name}": data for i in range(100)})
+    starts = {start_of(*clip[1:]) for clip in clips(folder, tw.Video(6, **UNCROPPED))}
+    assert len(starts) >= 20
+    assert 10 <= start_of(*clips(folder, tw.Video(6, train=False, **WHOLE))[0][1:]) <= 14
 
 
 def test_a_clip_has_one_crop_and_the_seed_repeats_it(tmp_path):
