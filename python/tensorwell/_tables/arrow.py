@@ -163,7 +163,7 @@ def read(
     for batch in _open(file, ranges, fields):
         # pyarrow hands a file's offsets on unchecked.
         batch.validate(full=True)
-        step = max(batch.num_rows * _GROUP_BYTES // (batch.nbytes + 1), 1)
+        step = max(batch.num_rows * _GROUP_BYTES // (batch.get_total_buffer_size() + 1), 1)
         for at in range(first, batch.num_rows, step):
             yield batch.slice(at, step)
         first = max(first - batch.num_rows, 0)

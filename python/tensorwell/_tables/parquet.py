@@ -267,8 +267,10 @@ def measure(file: File, group: tuple[int, int, int, int], names: list[str], byte
 
 def _check_years(file: File, footer: _Footer, number: int, leaves: list[int]) -> None:
     """pyarrow lets an INT96 time wrap around if it has too many nanoseconds for 64 bits."""
-    fine = _open(file, "ns", metadata=footer.metadata).read_row_groups([], leaves, False)
-    coarse = _open(file, "ms", metadata=footer.metadata).read_row_group(number, leaves, False)
+    fine, coarse = (
+        _open(file, unit, metadata=footer.metadata).read_row_group(number, leaves, False)
+        for unit in ("ns", "ms")
+    )
     for field, values in zip(fine.schema, coarse.columns, strict=True):
         try:
             values.cast(field.type)
