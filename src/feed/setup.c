@@ -41,8 +41,8 @@
 #define DATASET_LONG_BLOCKS 64
 
 /* Those sizes are the first order's, and the most in any other. Blocks are shortened until a
- * shuffle buffer has this many, unless the budget is so small that they would not read well. Long
- * blocks are shortened only on request, since that multiplies the requests. */
+ * shuffle buffer has this many, unless the budget is so small that they would not read well. Remote
+ * blocks are shortened only by choice, since that multiplies the requests. */
 #define BUFFER_BLOCKS 512
 #define BUFFER_SHORTENED_BLOCKS 320
 
@@ -69,10 +69,15 @@ static void choose_shuffle(tw_loader_options *options)
     }
 }
 
+static bool block_costs_request(const samples *s)
+{
+    return s->dataset->wants_long_runs || (s->format->cuts_objects && s->dataset->ops->is_remote);
+}
+
+/* The arrays of a plain address keep the sizes of the first order. */
 static bool wants_long_runs(const samples *s)
 {
-    return s->dataset->wants_long_runs ||
-           (s->source && s->format->cuts_objects && s->dataset->ops->is_remote);
+    return s->dataset->wants_long_runs || (s->source && block_costs_request(s));
 }
 
 /* Nothing is delivered before a whole shuffle buffer has come, and fresh memory is slow to touch.
@@ -95,7 +100,7 @@ static uint64_t block_bytes(const samples *s, uint64_t buffer_bytes)
 
 static uint32_t buffer_blocks(const samples *s, uint64_t buffer_bytes, bool wants_short_blocks)
 {
-    if (wants_long_runs(s)) {
+    if (block_costs_request(s)) {
         uint32_t most = wants_short_blocks ? BUFFER_SHORTENED_BLOCKS : 1;
         return (uint32_t)clamp(buffer_bytes / BLOCK_MIN_BYTES, 1, most);
     }

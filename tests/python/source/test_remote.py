@@ -56,6 +56,18 @@ def test_each_rank_receives_only_its_share(remote, shuffle):
         assert loader.stats()["s3"]["bytes"] == delivered
 
 
+def test_the_blocks_of_an_array_are_shortened_only_by_choice(minio, monkeypatch):
+    minio.export(monkeypatch)
+    minio.put("arrays/", {"records": bytes(40 << 20)})
+    options = {"decode": tw.Arrays("uint8", 1024), "rank": 3, "world_size": 8}
+    requests = {}
+    for shuffle in "blocks", "short-blocks":
+        loader = cpu_loader("s3://data/arrays/records", 256, shuffle=shuffle, **options)
+        assert sum(map(len, loader)) == 5120
+        requests[shuffle] = loader.stats()["s3"]["requests"]
+    assert requests["blocks"] < 32 < 128 < requests["short-blocks"]
+
+
 def test_the_commands(remote, tmp_path):
     store = Store(tmp_path / "store", SANITIZED)
     rows = store.json("ls", remote.url)
