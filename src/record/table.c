@@ -22,7 +22,7 @@ typedef struct row {
     size_t filled; /* up to the last cell that is not empty */
     uint64_t line;
     bool unended;
-    bool has_open_quote; /* a quoted cell goes on past its quote, perhaps over other rows */
+    bool has_open_quote; /* a cell goes on past a stray quote, into other lines */
 } row;
 
 typedef struct place {
@@ -44,7 +44,8 @@ struct table {
     row growing;
     uint64_t line;
     bool after_return;
-    bool in_quotes; /* at the file's end */
+    bool has_stray_quote; /* within the quotes of the cell that is being parsed */
+    bool in_quotes;       /* at the file's end */
 
     buffer header_cells;
     row header;
@@ -60,10 +61,13 @@ static void on_cell(void *data, size_t size, void *context)
 {
     table *t = context;
     slice text = size ? (slice){data, size} : slice_of("");
+    uint64_t first_line = t->line;
     for (size_t i = 0; i < size; i++) {
         t->line +=
             text.data[i] == '\r' || (text.data[i] == '\n' && (!i || text.data[i - 1] != '\r'));
     }
+    t->growing.has_open_quote |= t->has_stray_quote && t->line > first_line;
+    t->has_stray_quote = false;
     text = size ? cell_tidy(data, strnlen(text.data, size)) : text;
     if (++t->growing.width <= TABLE_WIDTH_MAX) {
         buffer_append(&t->cells, &text.size, sizeof text.size);
@@ -89,7 +93,7 @@ static void on_row(int end, void *context)
 
 static void on_stray_quote(bool is_in_quotes, void *context)
 {
-    ((table *)context)->growing.has_open_quote |= is_in_quotes;
+    ((table *)context)->has_stray_quote |= is_in_quotes;
 }
 
 static void split(const buffer *cells, row *r, slice *values)
@@ -145,7 +149,7 @@ static tw_status parse_start(table *t, slice text, char delimiter, tw_error *err
     buffer_clear(&t->rows);
     t->line = 1;
     t->growing = (row){.line = 1};
-    t->after_return = t->in_quotes = false;
+    t->after_return = t->has_stray_quote = t->in_quotes = false;
     return parse(t, text, error);
 }
 

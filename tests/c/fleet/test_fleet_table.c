@@ -47,6 +47,7 @@ static void tables_read_as_they_are_saved(void **state)
         {"name,price,date\na,1,02/01/1970\nb,1,13/01/1970\n", "2:a=1@86400 3:b=1@1036800 "},
         {"name,price,date\na,1,\nb,2", "2:a=1 3:b=2 cut"},
         {"price,name\n1,\"a", "2:a=1 cut"},
+        {"name,price\n\"5\" nail\",1\n\"b\nc\",2\n", "2:5\" nail=1 3:b\nc=2 "},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_string_equal(read_rows(cases[i][0]), cases[i][1]);
