@@ -21,3 +21,13 @@ void warning_print(const char *format, ...)
         {(char *)PREFIX, strlen(PREFIX)}, {text, strlen(text)}, {(char *)"\n", 1}};
     (void)!writev(STDERR_FILENO, line, COUNT_OF(line));
 }
+
+void warning_add(buffer *warning, const char *format, ...)
+{
+    char text[sizeof(tw_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    buffer_printf(warning, "%s%s", warning->size > 0 ? "; " : "", text);
+}

@@ -4,6 +4,7 @@
  * A column is of numbers or booleans if all its cells are, and else of text. An empty cell is a
  * null among numbers. "007" is text, so that an identifier keeps its zeros. */
 #include "base/text.h"
+#include "base/warning.h"
 #include "feed/formats/names.h"
 #include "feed/readers/csv_rows.h"
 #include "feed/readers/inferred.h"
@@ -279,8 +280,8 @@ static tw_status index_file(const index_request *request, file_index *x, tw_erro
     if (raw.is_ragged) {
         return status;
     }
-    buffer_printf(&x->warning, "%sits quotes are read as text, as line %" PRIu64 " has a stray one",
-                  x->warning.size > 0 ? ", and " : "", n.rows.stray_line);
+    warning_add(&x->warning, "its quotes are read as text, as line %" PRIu64 " has a stray one",
+                n.rows.stray_line);
     return TW_OK;
 }
 

@@ -3,6 +3,7 @@
 #include "base/crc32c.h"
 #include "base/member_name.h"
 #include "base/text.h"
+#include "base/warning.h"
 #include "feed/formats/fields.h"
 
 #include <inttypes.h>
@@ -412,12 +413,9 @@ static void warn_of_splits(member_list *list)
         }
     }
     if (examples[SPLIT_TRAINING].data && examples[SPLIT_TESTING].data) {
-        buffer *warning = &list->index->warning;
-        buffer_printf(
-            warning,
-            "%sit has both %.*s and %.*s; `select` the samples whose `key` is in one split",
-            warning->size > 0 ? ", and " : "", SLICE_ARG(examples[SPLIT_TRAINING]),
-            SLICE_ARG(examples[SPLIT_TESTING]));
+        warning_add(&list->index->warning,
+                    "it has both %.*s and %.*s; `select` the samples whose `key` is in one split",
+                    SLICE_ARG(examples[SPLIT_TRAINING]), SLICE_ARG(examples[SPLIT_TESTING]));
     }
 }
 

@@ -1,5 +1,6 @@
 #include "feed/scan/assembly.h"
 
+#include "base/warning.h"
 #include "feed/formats/names.h"
 
 #include <inttypes.h>

@@ -3,6 +3,7 @@
 #include "base/crc32c.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "base/warning.h"
 #include "feed/formats/classes.h"
 #include "feed/readers/arrow.h"
 #include "feed/readers/kinds.h"
@@ -11,21 +12,10 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 /* What lies beside the data in a repository, and is no loss. */
 #define PLAIN_EXTENSIONS "md;txt;json;yaml;yml;py;sh;log;lock;crc;md5;sha256;pdf;html;twm;ipynb"
-
-void warning_add(buffer *warning, const char *format, ...)
-{
-    char text[sizeof(tw_error)];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    buffer_printf(warning, "%s%s", warning->size > 0 ? "; " : "", text);
-}
 
 /* The program's own formats come first. NULL past the last. */
 static const reader_ops *format_at(const scan_listing *l, size_t number)

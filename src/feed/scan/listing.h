@@ -23,6 +23,3 @@ typedef struct scan_listing {
 tw_status listing_open(scan_listing *l, const char *address, const tw_source_options *options,
                        slice saved, interrupter stop, tw_error *error);
 void listing_close(scan_listing *l);
-
-/* Adds a sentence to a warning. */
-void warning_add(buffer *warning, const char *format, ...) PRINTF_LIKE(2);

@@ -4,6 +4,7 @@
 #include "base/interrupt.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "base/warning.h"
 #include "feed/scan/build.h"
 #include "source/manifest_cache.h"
 
