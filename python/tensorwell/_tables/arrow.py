@@ -87,7 +87,8 @@ def index(file: File) -> tuple[pa.Schema, list[int], list[tuple[int, int, int, i
     is_file = _has_at(file, 0, FILE_MAGIC)
     start = len(FILE_MAGIC) * is_file
     is_bare = is_file and not _has_at(file, start, CONTINUATION)
-    start = head_end = stored = sum(listed_head(file)[0]) if is_bare else start
+    bare_head = listed_head(file) if is_bare else []
+    start = head_end = stored = sum(bare_head[0]) if is_bare else start
     rows, expansion, has_late_dictionary = 0, 0.0, False
     runs: list[tuple[int, int, int]] = []
     for message in messages(file, start, file.size, False):
@@ -109,7 +110,7 @@ def index(file: File) -> tuple[pa.Schema, list[int], list[tuple[int, int, int, i
     # In a stream, a later dictionary changes what all the batches after it mean.
     if has_late_dictionary and not is_file:
         runs = [(total, head_end, stored - head_end)]
-    schema = _open(file, _head(file, note)).schema
+    schema = _open(file, bare_head or _head(file, note)).schema
     fixed = [_fixed_bytes(field.type) * total for field in schema]
     rest = max(int(stored * expansion) - sum(fixed), 0) // max(fixed.count(0), 1)
     return schema, [size or rest for size in fixed], [(*run, note) for run in runs if run[0]]

@@ -10,13 +10,13 @@ from tensorwell._tables.file import File
 LOOK_BYTES = 4096
 FILE_MAGIC = b"ARROW1\0\0"
 CONTINUATION = b"\xff\xff\xff\xff"
-DICTIONARY, RECORD_BATCH = 2, 3  # of a message's kind, and of the footer's fields that list them
+_DICTIONARY, RECORD_BATCH = 2, 3  # of a message's kind, and of the footer's fields that list them
 
 _MIB = 1 << 20
 _SMALL_MESSAGE_BYTES = 256 << 10
 _HEADER_MAX_BYTES = 64 * _MIB
+_TAIL_BYTES = 16 << 10
 _TRAILER = struct.Struct("<I6s")
-_BLOCK = struct.Struct("<QI4xQ")
 
 
 class Message(NamedTuple):
@@ -45,6 +45,12 @@ def _follow(data: bytes, table: int, number: int) -> int:
     return _field(data, table, number) + _number(data, table, number, "<I")
 
 
+def _structs(data: bytes, table: int, number: int, layout: str) -> Iterator[tuple[int, ...]]:
+    vector = _follow(data, table, number) + 4
+    count = struct.unpack_from("<I", data, vector - 4)[0]
+    return struct.iter_unpack(layout, data[vector : vector + struct.calcsize(layout) * count])
+
+
 def _parse(header: bytes, body: int) -> Message:
     message = struct.unpack_from("<I", header)[0]
     kind, end = _number(header, message, 1, "<B"), body + _number(header, message, 3, "<Q")
@@ -53,9 +59,7 @@ def _parse(header: bytes, body: int) -> Message:
     batch = _follow(header, message, 2)
     starts = []
     if _field(header, batch, 3):
-        vector = _follow(header, batch, 2) + 4
-        count = struct.unpack_from("<I", header, vector - 4)[0]
-        buffers = struct.iter_unpack("<QQ", header[vector : vector + 16 * count])
+        buffers = _structs(header, batch, 2, "<QQ")
         starts = [body + offset for offset, size in buffers if size >= 8]
     return Message(kind, _number(header, batch, 0, "<Q"), body, end, starts)
 
@@ -94,22 +98,22 @@ def _blocks(footer: bytes, kind: int) -> list[tuple[int, int]]:
     table = struct.unpack_from("<I", footer)[0]
     if not _field(footer, table, kind):
         return []
-    vector = _follow(footer, table, kind) + 4
-    count = struct.unpack_from("<I", footer, vector - 4)[0]
-    blocks = _BLOCK.iter_unpack(footer[vector : vector + _BLOCK.size * count])
+    blocks = _structs(footer, table, kind, "<QI4xQ")
     return [(start, header + body) for start, header, body in blocks]
 
 
 def listed_head(file: File) -> list[tuple[int, int]]:
     """The start and the size of a file's schema, and of each dictionary, as its footer has them."""
-    trailer = file.read_at(max(file.size - _TRAILER.size, 0), _TRAILER.size).to_pybytes()
-    size, magic = _TRAILER.unpack(trailer.ljust(_TRAILER.size))
+    tail = file.read_at(max(file.size - _TAIL_BYTES, 0), _TAIL_BYTES).to_pybytes()
+    size, magic = _TRAILER.unpack(tail[-_TRAILER.size :].ljust(_TRAILER.size))
     start = file.size - _TRAILER.size - size
     if magic != FILE_MAGIC[:6] or size > _HEADER_MAX_BYTES or start < 2 * len(FILE_MAGIC):
         raise StorageError("the file is cut short or damaged: it has no footer")
-    footer = file.read_range(start, size).to_pybytes()
+    if file.size - start > len(tail):
+        tail = file.read_range(start, file.size - start).to_pybytes()
+    footer = tail[start - file.size : -_TRAILER.size]
     try:
-        dictionaries, batches = _blocks(footer, DICTIONARY), _blocks(footer, RECORD_BATCH)
+        dictionaries, batches = _blocks(footer, _DICTIONARY), _blocks(footer, RECORD_BATCH)
     except struct.error:
         raise StorageError("the footer of this Arrow file is damaged") from None
     schema_end = min([start - 2 * len(CONTINUATION), *(at for at, _ in dictionaries + batches)])
