@@ -91,7 +91,7 @@ def _remove_dead(
         else:
             dead_before_ns = max(first_commit_ns, time.time_ns() - _SAVE_MAX_NS)
         files = _folder.entries(transfer, folder)
-        begun_ns = _folder.begun_ns(files)
+        begun_ns = _folder.begun_ns(folder, files)
         if begun_ns is None or INDEX in files:
             continue
         if begun_ns < min(dead_before_ns, parent.saved_ns):

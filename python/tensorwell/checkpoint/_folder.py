@@ -130,9 +130,15 @@ def examine(transfer: _native.Transfer, folder: str) -> Checkpoint | None:
     return describe(folder, transfer.get(index, _HEAD_BYTES))
 
 
-def begun_ns(files: Collection[str]) -> int | None:
-    """When the last of a save's files was begun, if there is one."""
+def begun_ns(folder: str, files: Collection[str]) -> int | None:
+    """When the last of a save's files was begun, if there is one. If a kill has left only
+    temporary names, their last write stands in for that."""
     starts = [int(found[1], 16) for found in map(_RANK_FILE.fullmatch, files) if found]
+    if not starts and is_path(folder):
+        # One that has gone since the listing belongs to a save that is alive.
+        with contextlib.suppress(OSError):
+            temporaries = filter(_TEMPORARY.fullmatch, files)
+            starts = [Path(folder, name).lstat().st_mtime_ns for name in temporaries]
     return max(starts, default=None)
 
 

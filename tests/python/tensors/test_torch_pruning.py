@@ -1,6 +1,7 @@
 """`keep=` removes only what its own run has superseded, and no clock changes the order."""
 
 import json
+import os
 import re
 import shutil
 import time
@@ -224,6 +225,22 @@ def test_only_this_runs_unfinished_saves_are_removed(tmp_path):
     run.skew_ns = YEAR_NS
     run.save("seed1-step50", "seed1-step60")
     assert folders() == {"seed1-step60", "seed1-step90", "seed2-step5"}
+
+
+def test_a_shard_that_never_got_its_name_is_removed_once_it_is_dead(tmp_path):
+    def leave_unnamed(name):
+        Process(tmp_path).leave_unfinished(name)
+        (shard,) = (tmp_path / name).iterdir()
+        os.utime(shard, ns=(time.time_ns(),) * 2)
+        shard.rename(shard.with_name(".tensorwell-0123456789abcdef"))
+
+    Process(tmp_path).save("step-10")
+    leave_unnamed("step-15")
+    run = Process(tmp_path)
+    run.save("step-20")
+    leave_unnamed("step-1")  # a run that has started over, and is alive
+    run.save("step-30", "step-40")
+    assert {path.name for path in tmp_path.iterdir()} == {"step-1", "step-40"}
 
 
 def test_links_are_not_followed_to_remove_and_a_stale_one_does_no_harm(tmp_path):
