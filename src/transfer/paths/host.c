@@ -1,10 +1,20 @@
 /* The path `host`. It reads as `staged` does, but where it can, straight into the target. */
 #include "transfer/paths/staged.h"
 
-static bool is_of_one_range(const span *s)
+static uint64_t target_of(const lane *l, const part *p)
 {
-    for (size_t i = 1; i < s->part_count; i++) {
-        if (s->parts[i].range != s->parts->range) {
+    const range *r = &l->ranges[p->range];
+    return r->target + (p->offset - r->offset);
+}
+
+/* Whether every byte of the span is wanted once, and all lie together in the target too. */
+static bool is_wanted_whole(const lane *l, const span *s)
+{
+    uint64_t size = 0;
+    for (const part *p = s->parts; p < s->parts + s->part_count; size += p++->size) {
+        const range *r = &l->ranges[p->range];
+        if (r->trim_front || r->trim_back || p->offset != s->offset + size ||
+            target_of(l, p) != target_of(l, s->parts) + size) {
             return false;
         }
     }
@@ -13,10 +23,8 @@ static bool is_of_one_range(const span *s)
 
 static tw_status submit(lane *l, void *state, span *s, tw_error *error)
 {
-    const range *r = &l->ranges[s->parts->range];
-    bool padded = (s->file && s->file->direct) || r->trim_front || r->trim_back;
-    char *place = pointer_to(r->target + (s->offset - r->offset));
-    return staged_read(l, state, s, padded || !is_of_one_range(s) ? NULL : place, error);
+    bool in_place = !(s->file && s->file->direct) && is_wanted_whole(l, s);
+    return staged_read(l, state, s, in_place ? pointer_to(target_of(l, s->parts)) : NULL, error);
 }
 
 const path_ops host_path = {
