@@ -43,10 +43,10 @@ def write_all(folder: Path) -> None:
                 member = tarfile.TarInfo(f"{number}.{ending}")
                 member.size = len(data)
                 archive.addfile(member, io.BytesIO(data))
-    harness.cli(folder / "store", "import", folder / "files", f"{URL}0/")
+    harness.cli(folder / "store", "import", folder / "files", f"{URL}copy0/")
     # In all three, the copies share their bytes on the disk.
     for copy in range(1, COPIES):
-        harness.cli(folder / "store", "cp", "-r", f"{URL}0/", f"{URL}{copy}/")
+        harness.cli(folder / "store", "cp", "-r", f"{URL}copy0/", f"{URL}copy{copy}/")
         (folder / f"parquet/{copy}.parquet").hardlink_to(folder / "parquet/0.parquet")
         (folder / f"tars/{copy}.tar").hardlink_to(folder / "tars/0.tar")
 

@@ -2,14 +2,17 @@
 #include "support.h"
 
 #include "store/write/writer.h"
+#include "transfer/lane.h"
 #include "transfer/transfer.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #define OBJECT_BYTES (11 * MIB + 123)
 #define BUDGET_BYTES (64 * MIB)
 #define RANGES 40
+#define NEIGHBOUR_BYTES (128 * KIB)
 
 static const tw_path paths[] = {TW_PATH_HOST, TW_PATH_AUTO, TW_PATH_MAPPED, TW_PATH_STAGED,
                                 TW_PATH_GDS};
@@ -110,6 +113,54 @@ static void ranged_reads_are_exact_by_every_path(void **state)
         assert_int_equal(stats.host_bytes > 0, path == TW_PATH_HOST);
         assert_int_equal(stats.gds_bytes > 0, path == TW_PATH_GDS);
         assert_true(path == TW_PATH_AUTO || (stats.mapped_bytes > 0) == (path == TW_PATH_MAPPED));
+    }
+    free(wanted);
+}
+
+static void check_neighbours(const char *address, const char *wanted, size_t file_step,
+                             size_t memory_step)
+{
+    tw_range ranges[RANGES];
+    for (size_t i = 0; i < RANGES; i++) {
+        ranges[i] = (tw_range){i * file_step, NEIGHBOUR_BYTES,
+                               pointer_to(memory.address + i * memory_step)};
+    }
+    memset(bytes, 0x5a, RANGES * memory_step + 1);
+    assert_ok(read_ranges(address, ranges, RANGES));
+    for (size_t i = 0; i < RANGES; i++) {
+        assert_memory_equal(bytes + i * memory_step, wanted + i * file_step, NEIGHBOUR_BYTES);
+        assert_true(memory_step == NEIGHBOUR_BYTES || bytes[(i + 1) * memory_step - 1] == 0x5a);
+    }
+    assert_true(bytes[RANGES * memory_step] == 0x5a);
+}
+
+static bool has_used_a_slot(void)
+{
+    bool used = false;
+    for (unsigned i = 0; i < transfer->engine.lane_count; i++) {
+        used |= transfer->engine.lanes[i].slot.size > 0;
+    }
+    return used;
+}
+
+static void only_bytes_that_lie_alike_in_file_and_memory_are_read_in_place(void **state)
+{
+    const size_t steps[][2] = {{NEIGHBOUR_BYTES, NEIGHBOUR_BYTES},
+                               {NEIGHBOUR_BYTES, NEIGHBOUR_BYTES + 1},
+                               {NEIGHBOUR_BYTES + 1, NEIGHBOUR_BYTES + 1},
+                               {NEIGHBOUR_BYTES + 1, NEIGHBOUR_BYTES},
+                               {NEIGHBOUR_BYTES - 1, NEIGHBOUR_BYTES}};
+    char *wanted = seeded_bytes(1, OBJECT_BYTES);
+    commit_seeded("tw://b/k", 1, OBJECT_BYTES);
+    FILE *file = fopen(text("%s/file", fx.root), "w");
+    assert_int_equal(fwrite(wanted, 1, OBJECT_BYTES, file), OBJECT_BYTES);
+    assert_int_equal(fclose(file), 0);
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        open_transfer(TW_PATH_HOST, BUDGET_BYTES);
+        check_neighbours(text("%s/file", fx.root), wanted, steps[i][0], steps[i][1]);
+        assert_int_equal(has_used_a_slot(), i > 0);
+        check_neighbours("tw://b/k", wanted, steps[i][0], steps[i][1]);
+        close_transfer();
     }
     free(wanted);
 }
@@ -284,6 +335,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORE_TEST(ranged_reads_are_exact_by_every_path),
+        STORE_TEST(only_bytes_that_lie_alike_in_file_and_memory_are_read_in_place),
         STORE_TEST(an_object_of_odd_extents_is_read_by_every_path),
         STORE_TEST(writes_are_exact_by_every_path_that_writes),
         STORE_TEST(a_write_spans_segments),
