@@ -16,7 +16,7 @@ from harness import URL, show
 import tensorwell as tw
 
 DISTINCT = 1024
-COPIES = 16
+COPIES = 64
 GROUP_ROWS = 100  # as the Hub writes images
 
 

@@ -38,4 +38,5 @@ def read(name: str, request: tuple[Any, ...]) -> Iterator[Any]:
     """Returns the record batches of a row group."""
     file, group, first, names, bytes_max = request
     batches = _module(name).read(_module("file").File(*file), group, first, names, bytes_max)
-    return map(_module("types").plain_batch, batches)
+    plain: Iterator[Any] = _module("types").plain_batches(batches)
+    return plain

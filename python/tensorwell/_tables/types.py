@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -126,6 +127,9 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_a
 
 
 def _media_bytes(values: pa.StructArray) -> pa.Array:
+    data = values.field("bytes")
+    if values.null_count == data.null_count == 0:
+        return data
     data, paths = (values.flatten()[values.type.get_field_index(n)] for n in ("bytes", "path"))
     if data.null_count == len(data) > paths.null_count:
         raise StorageError(
@@ -146,12 +150,19 @@ def _plain_array(values: pa.Array, wanted: pa.DataType | None) -> pa.Array:
     return values if values.type == wanted else values.cast(wanted)
 
 
-def plain_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
-    fields = list(batch.schema)
-    wanted = list(map(_wanted_type, fields))
-    if all(ours is field.type for ours, field in zip(wanted, fields, strict=True)):
-        return batch
-    return pa.RecordBatch.from_arrays(
-        list(map(_plain_array, batch.columns, wanted)),
-        schema=pa.schema(map(_plain_field, fields)),
-    )
+def plain_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """All of a loader's threads wait for this, so it looks at types only when they change."""
+    schema = pa.schema([])
+    changes: list[tuple[int, pa.Field, pa.DataType | None]] = []
+    for batch in batches:
+        if not schema.equals(batch.schema, check_metadata=True):
+            schema = batch.schema
+            changes = [
+                (place, _plain_field(field), wanted)
+                for place, field in enumerate(schema)
+                if (wanted := _wanted_type(field)) is not field.type
+            ]
+        plain = batch
+        for place, field, wanted in changes:
+            plain = plain.set_column(place, field, _plain_array(batch.column(place), wanted))
+        yield plain

@@ -122,6 +122,15 @@ static tw_status open_images(decoder *d, const tw_loader_options *options, tw_er
     return d->gpu ? open_gpu(shared, only, error) : TW_OK;
 }
 
+/* Unpacking row groups keeps the spare cores busy, so they get no share of the JPEGs. */
+static tw_status take_field(decoder *d, tw_source *source, const field *f, tw_error *error)
+{
+    if (!source->table->has_cells) {
+        ((image_decoder *)d->state)->shares.cores = 0;
+    }
+    return decoder_take_bytes(d, source, f, error);
+}
+
 static void close_images(decoder *d)
 {
     image_decoder *shared = d->state;
@@ -271,7 +280,7 @@ const decoder_ops images_decoder = {
     .choose_names = choose_names,
     .open = open_images,
     .close = close_images,
-    .take_field = decoder_take_bytes,
+    .take_field = take_field,
     .decode = decode,
     .add_stats = add_stats,
 };

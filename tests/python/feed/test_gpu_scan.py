@@ -44,6 +44,13 @@ def test_parquet_with_and_without_decoders(tmp_path):
     assert compare(source, decode=decode)["skipped"] == 2
 
 
+def test_the_cpu_gets_no_share_of_the_jpegs_in_parquet(tmp_path):
+    images = [encode(scene(i)) for i in range(200)]
+    source = tw.scan(write_table(tmp_path / "a.parquet", {"image": images, "label": range(200)}))
+    counts = compare(source, decode=tw.Images(32))["decoders"]
+    assert (counts["cpu"], sum(counts.values())) == (0, 200)
+
+
 @pytest.mark.parametrize("shuffle", ["exact", "blocks"])
 @pytest.mark.parametrize("path", ["auto", "staged", "mapped"])
 def test_tars_in_the_store(tmp_path, store, shuffle, path):
