@@ -27,8 +27,9 @@ _DATA_PER_FOOTER = 16
 _KEPT_FOOTER_BYTES = 16 * _MIB
 _KEPT_FOOTERS = 256
 _CHUNK_BYTES = _MIB
-_LARGE_CHUNK_BYTES = 4 * _MIB
-_CHUNK_ROWS_WISH = 32
+_LARGE_CHUNK_BYTES = 16 * _MIB
+_LARGE_PAGE_BYTES = 4 * _MIB
+_CHUNK_ROWS_WISH = 100  # a whole row group of the Hub's images
 _CHUNK_ROWS_MAX = 16384
 _FETCHED_MAX_BYTES = 32 * _MIB
 _STREAM_BUFFER_BYTES = 4 * _MIB
@@ -228,7 +229,7 @@ def _plan(footer: _Footer, number: int, names: Sequence[str], bytes_max: int) ->
 def _page_bytes(file: File, column: _Column) -> int:
     """Where the footer does not count the pages, the header of the first one tells its size."""
     most = column.page_bytes()
-    if column.plain_pages or column.coded_pages or most <= _LARGE_CHUNK_BYTES:
+    if column.plain_pages or column.coded_pages or most <= _LARGE_PAGE_BYTES:
         return most
     header = file.read_at(column.data_offset, _PAGE_HEADER_START_BYTES).to_pybytes()
     first = _native.read_page_bytes(header)
