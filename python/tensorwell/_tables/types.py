@@ -127,6 +127,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_a
 
 
 def _media_bytes(values: pa.StructArray) -> pa.Array:
+    # Only nulls need `flatten`, which costs another turn at the interpreter's lock.
     data = values.field("bytes")
     if values.null_count == data.null_count == 0:
         return data
